@@ -1,0 +1,1 @@
+"""The command-line launchers of sgjax. Run one with `python -m launch.<name> --help`."""

@@ -1,0 +1,10 @@
+"""A JAX sweep engine for research on systematic generalization.
+
+The names below are public, with those that docs/python.md lists. All else may change.
+"""
+
+from sgjax.api import plan, report, sweep
+from sgjax.errors import UsageError
+from sgjax.version import __version__
+
+__all__ = ["UsageError", "__version__", "plan", "report", "sweep"]

@@ -1,0 +1,1 @@
+"""Intervals, plots and the report. Reads tables, never a model."""

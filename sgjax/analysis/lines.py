@@ -1,0 +1,54 @@
+"""Splits runs into the lines of a figure, so that unlike conditions are never averaged."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from sgjax.tables import Tables
+
+
+class Line(NamedTuple):
+    label: str
+    runs: pd.DataFrame
+
+
+def split_lines(tables: Tables, x: str, may_follow: Collection[str] = ()) -> list[Line]:
+    """A line for each combination of the conditions other than `x`.
+
+    A condition in `may_follow` splits lines only if it varies at one value of `x`.
+    """
+    results = tables.results
+    keys = [name for name in tables.conditions if name != x and name not in may_follow]
+    for name in may_follow:
+        if results.groupby([*keys, x], dropna=False)[name].nunique().max() > 1:
+            keys.append(name)
+    named = telling_apart(results, keys)
+    return [
+        Line(", ".join(_phrase(name, runs[name].iloc[0]) for name in named), runs)
+        for _, runs in results.groupby(named, dropna=False)
+    ]
+
+
+def telling_apart(results: pd.DataFrame, conditions: Sequence[str]) -> list[str]:
+    """`model`, and as few other conditions as tell the rows apart. The rest follow from these."""
+    chosen = ["model"]
+
+    def priority(name: str) -> tuple[bool, int]:
+        return results[name].dtype.kind in "if", -results[name].nunique(dropna=False)
+
+    # Names say more than numbers. Among equals, a family's own settings, listed last, say most.
+    for name in sorted(conditions[::-1], key=priority):
+        if len(results[[*chosen, name]].drop_duplicates()) > len(results[chosen].drop_duplicates()):
+            chosen.append(name)
+    return chosen
+
+
+def show_value(value: Any) -> str:
+    if pd.isna(value):
+        return "auto"
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def _phrase(name: str, value: Any) -> str:
+    return str(value) if name in ("model", "sweep") else f"{name}={show_value(value)}"

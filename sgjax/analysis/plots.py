@@ -1,0 +1,115 @@
+"""Figures over seeds. They use no pyplot, so they leave a notebook's state alone."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from sgjax.analysis.lines import Line, show_value
+from sgjax.analysis.statistics import summarise
+
+# Okabe and Ito's palette for colour-blind readers. Markers tell the lines apart in grey.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = "osD^vP<X>*h"
+_MOST_PANELS = 24
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+
+
+def accuracy_axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(6, 4))
+    axes = figure.subplots()
+    axes.set(xlabel=x_label, ylabel=y_label)
+    _style(axes)
+    return figure, axes
+
+
+def draw_lines(axes: Axes, lines: Sequence[Line], x: str, metric: str, reference: str) -> list[Any]:
+    """Each seed, the mean and its interval, with the in-distribution `reference` dotted.
+
+    Returns the legend's keys.
+    """
+    levels = np.unique(np.concatenate([line.runs[x] for line in lines]))
+    # Lines stand slightly apart, so that their bars do not hide each other.
+    gap = min(0.012 * np.ptp(levels), 0.3 * np.diff(levels).min(initial=np.inf) / len(lines))
+    keys = []
+    for index, line in enumerate(lines):
+        runs = line.runs.reindex(columns=[x, "status", metric, reference])
+        summary = summarise(runs, [x], [metric, reference])
+        style, shift = line_style(index), gap * (index - (len(lines) - 1) / 2)
+        at = summary[x] + shift
+        low, high = (summary[f"{metric}_ci_{end}"].clip(0, 1) for end in ("low", "high"))
+        mean = summary[f"{metric}_mean"]
+        axes.plot(at, summary[f"{reference}_mean"], ":", color=style["color"], linewidth=1.2)
+        bars = np.abs([mean - low, high - mean])
+        axes.errorbar(at, mean, bars, fmt="none", color=style["color"], capsize=3, linewidth=1)
+        axes.scatter(runs[x] + shift, runs[metric], s=14, alpha=0.45, linewidths=0, **style)
+        keys += axes.plot(at, mean, label=line.label, markersize=6, **style)
+    if len(levels) <= 10:
+        axes.set_xticks(levels, map(show_value, levels))
+    return [
+        *keys,
+        Line2D([], [], color="grey", marker="o", markersize=3.5, linestyle="", label="one seed"),
+        Line2D([], [], color="grey", marker="|", markersize=11, linestyle="", label="95% interval"),
+        Line2D([], [], color="grey", linestyle=":", label="in distribution"),
+    ]
+
+
+def draw_published(axes: Axes, index: int, x: pd.Series, mean: pd.Series, std: pd.Series) -> Line2D:
+    """A published curve, dashed and hollow, in the colour of line `index`."""
+    style = line_style(index)
+    low, high = (mean - std).clip(0, 1), (mean + std).clip(0, 1)
+    axes.fill_between(x, low, high, color=style["color"], alpha=0.1, linewidth=0)
+    return axes.plot(x, mean, "--", markerfacecolor="white", linewidth=1, markersize=5, **style)[0]
+
+
+def add_legend(figure: Figure, keys: Sequence[Any], title: str | None = None) -> None:
+    """Puts the legend beside the axes. Saving widens the picture to hold it."""
+    corner = (figure.subplotpars.right, figure.subplotpars.top)
+    labels = [key.get_label() for key in keys]
+    legend = figure.legend(keys, labels, title=title, loc=2, bbox_to_anchor=corner, frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)  # A label may hold a user's dollar signs.
+
+
+def learning_curves(
+    lines: Sequence[Line], curves: pd.DataFrame, by: str, by_label: str, metrics: Mapping[str, str]
+) -> Figure | None:
+    """Accuracies against steps: a row of panels for each line, and a curve for each `by`."""
+    if curves.empty or len(lines) * len(metrics) > _MOST_PANELS:
+        return None
+    height = 0.9 + 2.3 * len(lines)
+    figure = Figure(figsize=(3.8 * len(metrics), height))
+    spacing = {"hspace": 0.45, "wspace": 0.28, "top": 1 - 0.4 / height, "bottom": 0.5 / height}
+    grid = figure.subplots(len(lines), len(metrics), squeeze=False, gridspec_kw=spacing)
+    levels = sorted({level for line in lines for level in line.runs[by]})
+    shades = matplotlib.colormaps["viridis"](np.linspace(0, 0.85, len(levels)))
+    styles = {
+        level: {"color": shade, "marker": marker, "markersize": 3.5, "label": show_value(level)}
+        for level, shade, marker in zip(levels, shades, itertools.cycle(_MARKERS), strict=False)
+    }
+    for line, row in zip(lines, grid, strict=True):
+        own = curves.merge(line.runs[["run_id", by, *{"sweep"} & {*curves}]])
+        row[0].set_title(line.label, loc="left", fontsize="medium", parse_math=False)
+        for axes, (metric, label) in zip(row, metrics.items(), strict=True):
+            for level, points in own.groupby(by):
+                axes.plot(points.groupby("step")[metric].mean(), **styles[level])
+            axes.set(xlabel="Step", ylabel=label, xlim=(0, None))
+            _style(axes)
+    add_legend(figure, [Line2D([], [], **style) for style in styles.values()], by_label)
+    return figure
+
+
+def _style(axes: Axes) -> None:
+    axes.set_ylim(-0.03, 1.03)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", color="0.92")
+    axes.set_axisbelow(True)

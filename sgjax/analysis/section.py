@@ -1,0 +1,28 @@
+"""What a family contributes to the report."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    """A part of the report. All text is plain, and is escaped when the page is written.
+
+    Attributes:
+        findings: Sentences that the terminal repeats.
+        figure_name: The figure is saved as figures/<figure_name>.png and .pdf.
+    """
+
+    title: str
+    text: str = ""
+    findings: Sequence[str] = ()
+    figure_name: str = ""
+    figure: Figure | None = None
+    table: pd.DataFrame | None = None

@@ -1,0 +1,159 @@
+"""What a notebook calls. Each launcher is one of these functions behind flags."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+from etils import epath
+
+from sgjax import families, files
+from sgjax.analysis.report import Report, write_report
+from sgjax.engine import grid, hosts
+from sgjax.engine.experiment import Run
+from sgjax.engine.options import Options, split_options
+from sgjax.engine.store import Store
+from sgjax.engine.sweep import run_sweep
+from sgjax.engine.tabulate import read_tables
+from sgjax.errors import UsageError
+from sgjax.families import Family
+from sgjax.tables import Tables, overlay
+
+_OVERLAY_MARK = ".sgjax-overlay"
+
+
+def sweep(
+    family: str | Family, *, out: epath.PathLike | None = None, preset: str = "quick", **flags: Any
+) -> pd.DataFrame:
+    """Finishes the runs that `out` still lacks, then writes its tables, figures and report.
+
+    Example:
+        sgjax.sweep("entropy", entropy=[0, 1.5, 3], seeds="0-4", out="runs/mine")
+
+    Args:
+        family: A built-in family's name, or a Family.
+        out: The sweep's directory or bucket path. By default runs/<family>-<preset>.
+        preset: "smoke", "quick" or "paper".
+        **flags: Any of the launcher's flags. A setting takes a value, a list or the flag's text.
+
+    Returns:
+        The rows of results.csv that this call asked for. Empty on hosts other than process 0.
+    """
+    request = Request.of(family, out, preset, flags)
+    arguments = ", ".join(
+        f"{name}={value!r}" for name, value in {"preset": preset, **flags}.items()
+    )
+    if request.run(f"sgjax.sweep({request.family.name!r}, {arguments})") is None:
+        return pd.DataFrame()
+    results = read_tables(request.store, request.family.settings).results
+    return results[results.run_id.isin([run.id for run in request.runs])].reset_index(drop=True)
+
+
+def plan(
+    family: str | Family, *, out: epath.PathLike | None = None, preset: str = "quick", **flags: Any
+) -> pd.DataFrame:
+    """The runs that `sweep` would cover, with their cohort and state. Trains and writes nothing."""
+    return Request.of(family, out, preset, flags).plan()
+
+
+def report(
+    *directories: epath.PathLike, out: epath.PathLike | None = None, family: Family | None = None
+) -> pd.DataFrame:
+    """Redraws one sweep in place, or overlays several in `out` (by default runs/overlay).
+
+    A sweep that is still running or was killed is drawn as far as it has got. Only a family that
+    is not built in needs `family`. Returns the rows of summary.csv.
+    """
+    return redraw(directories, out, family).summary
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """A sweep whose arguments have all been checked."""
+
+    family: Family
+    runs: list[Run]
+    store: Store
+    options: Options
+
+    @classmethod
+    def of(
+        cls, family: str | Family, out: epath.PathLike | None, preset: str, flags: Mapping[str, Any]
+    ) -> "Request":
+        family = families.load(family) if isinstance(family, str) else family
+        options, settings = split_options(flags)
+        runs = grid.expand(family, preset, settings)
+        if out == "":
+            raise UsageError("--out is empty. Name a directory, or leave the flag out.")
+        store = Store(out or f"runs/{family.name}-{preset}")
+        store.check_holds(family.name)
+        return cls(family, runs, store, options)
+
+    def plan(self) -> pd.DataFrame:
+        status = {record["run_id"]: record["status"] for record in self.store.records()}
+        return pd.DataFrame(
+            {
+                "run_id": run.id,
+                "cohort": number,
+                "status": status.get(run.id, "to do"),
+                **dataclasses.asdict(run.settings),
+            }
+            for number, cohort in enumerate(grid.cohorts(self.runs).values(), 1)
+            for run in cohort
+        )
+
+    def run(self, command: str) -> Report | None:
+        """Runs the sweep. Only process 0 gets the report."""
+        reports = []
+
+        def conclude() -> None:
+            tables = read_tables(self.store, self.family.settings)
+            reports.append(_publish(self.family, tables, self.store.directory))
+
+        run_sweep(self.family, self.runs, self.store, self.options, command, conclude)
+        return reports[0] if hosts.is_leader() else None
+
+
+def redraw(
+    directories: Sequence[epath.PathLike], out: epath.PathLike | None, family: Family | None = None
+) -> Report:
+    stores = {store.directory: store for store in map(Store, directories)}
+    names = {_family_name(store) for store in stores.values()} | (
+        {family.name} if family else set()
+    )
+    if not stores:
+        raise UsageError("No sweep was given. Name one directory, or several to overlay.")
+    if len(names) > 1:
+        raise UsageError(
+            f"The families {' and '.join(sorted(names))} differ. Report on each alone."
+        )
+    family = family or families.load(names.pop())
+    sweeps = {path: read_tables(store, family.settings) for path, store in stores.items()}
+    if len(sweeps) == 1 and (out is None or files.as_path(out) in sweeps):
+        ((directory, tables),) = sweeps.items()
+        return _publish(family, tables, directory)
+    directory = files.as_path(out or "runs/overlay")
+    taken = directory.exists() and (not directory.is_dir() or files.visible_entries(directory))
+    if taken and not (directory / _OVERLAY_MARK).exists():
+        raise UsageError(
+            f"--out={directory} holds something else. Choose a new or empty directory."
+        )
+    files.write_atomically(directory / _OVERLAY_MARK, "")
+    shared = os.path.commonpath([path.parent for path in sweeps])
+    named = {os.path.relpath(path, shared): tables for path, tables in sweeps.items()}
+    return _publish(family, overlay(named), directory)
+
+
+def _family_name(store: Store) -> str:
+    manifest = store.manifest()
+    if manifest is None:
+        raise UsageError(f"{store.directory} holds no sgjax sweep. Give the --out of a sweep.")
+    if not store.finished_ids():
+        raise UsageError(f"{store.directory} has no finished run yet. Let its sweep go on first.")
+    return manifest["family"]
+
+
+def _publish(family: Family, tables: Tables, directory: epath.Path) -> Report:
+    tables.write(directory)
+    return write_report(directory, family.title, tables, family.headline, family.present(tables))

@@ -1,0 +1,135 @@
+"""What the launchers share: flags derived from settings, and errors without a traceback."""
+
+import contextlib
+import logging
+import shlex
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from absl import flags
+
+from sgjax.analysis.lines import show_value
+from sgjax.api import Request
+from sgjax.engine.experiment import PRESETS
+from sgjax.engine.options import OPTION_SPECS
+from sgjax.engine.settings import Spec, specs
+from sgjax.errors import UsageError, did_you_mean
+from sgjax.families import Family
+
+
+class Launcher:
+    """One command's flags. They are its own, so other libraries' flags stay out of its help."""
+
+    def __init__(self, description: str) -> None:
+        self._description = description
+        self._values = flags.FlagValues()
+        self._values.set_gnu_getopt()
+        self._help: dict[str, list[str]] = {}
+        self.words: list[str] = []
+
+    def add(self, name: str, help: str, group: str = "Flags", switch: bool = False) -> None:
+        define: Any = flags.DEFINE_bool if switch else flags.DEFINE_string
+        define(name, None, help, flag_values=self._values)
+        entry = textwrap.fill(
+            help, 100, initial_indent=f"  --{name:<20}", subsequent_indent=" " * 24
+        )
+        self._help.setdefault(group, []).append(entry)
+
+    def add_spec(self, spec: Spec, group: str) -> None:
+        choices = f" Choices: {', '.join(spec.choices)}." if spec.choices else ""
+        self.add(spec.flag, spec.help + choices, group, switch=spec.kind is bool)
+
+    def parse(self, arguments: Sequence[str] | None = None) -> tuple[dict[str, Any], list[str]]:
+        """The flags that were given, and the other arguments. Flagfiles are read in place."""
+        arguments = sys.argv[1:] if arguments is None else arguments
+        if {"--help", "-h", "--helpfull"} & set(arguments):
+            groups = (f"{group}:\n" + "\n".join(lines) for group, lines in self._help.items())
+            print(self._description.strip(), *groups, sep="\n\n")
+            raise SystemExit(0)
+        try:
+            self.words = self._values.read_flags_from_files(arguments)
+            rest = self._values(["", *self.words])[1:]
+        except flags.UnrecognizedFlagError as error:
+            hint = did_you_mean(error.flagname, self._values, "--") or " See --help."
+            raise UsageError(f"--{error.flagname} is not a flag of this command.{hint}") from None
+        except flags.Error as error:
+            raise UsageError(f"{error}. See --help.") from None
+        given = {name: self._values[name].value for name in self._values}
+        return {name: value for name, value in given.items() if value is not None}, rest
+
+
+class SweepLauncher(Launcher):
+    """The flags of design and execution that every sweep has, and one for each setting."""
+
+    def __init__(self, family: Family, description: str) -> None:
+        super().__init__(description)
+        self._family = family
+        self.add("out", f"Where the sweep lives, by default runs/{family.name}-<preset>.")
+        self.add("preset", f"The recipe: {', '.join(PRESETS)}. By default quick.")
+        self.add("dry_run", "Print the runs and what is done, and train nothing.", switch=True)
+        self._help["Flags"].append(f"  --{'flagfile':<20}Read flags from a file, one to a line.")
+        for spec in specs(family.settings).values():
+            self.add_spec(spec, "Settings (they override the preset; a,b,c sweeps one)")
+        for spec in OPTION_SPECS.values():
+            self.add_spec(spec, "Execution")
+
+    def parse_flags(self, arguments: Sequence[str] | None = None) -> dict[str, Any]:
+        given, rest = self.parse(arguments)
+        if rest:
+            raise UsageError(
+                f"{rest[0]!r} belongs to no flag. Write lists with commas and no spaces, "
+                "as in --seeds=0,1."
+            )
+        return given
+
+    def run(self, given: dict[str, Any]) -> None:
+        out, preset = given.pop("out", None), given.pop("preset", "quick")
+        dry_run = given.pop("dry_run", False)
+        request = Request.of(self._family, out, preset, given)
+        if dry_run:
+            _print_plan(request)
+        elif report := request.run(shlex.join(["python", *_program(), *self.words])):
+            print(report)
+
+
+@contextlib.contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Sends sgjax's log to standard error, and ends a user's mistake with one line there."""
+    logger, handler = logging.getLogger("sgjax"), logging.StreamHandler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # Orbax gives the root logger a handler, which would repeat each line.
+    try:
+        yield
+    except UsageError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+    except OSError as error:
+        print(f"Error: {error}. Mend that and run the same command again.", file=sys.stderr)
+        raise SystemExit(1) from None
+    except KeyboardInterrupt as error:
+        print(f"{str(error) or 'Stopped.'} Run the same command to go on.", file=sys.stderr)
+        raise SystemExit(130) from None
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
+
+
+def _program() -> list[str]:
+    module = getattr(sys.modules["__main__"], "__spec__", None)
+    return ["-m", module.name] if module else sys.argv[:1]
+
+
+def _print_plan(request: Request) -> None:
+    plan = request.plan()
+    constant = [name for name in plan.columns[3:] if plan[name].nunique(dropna=False) == 1]
+    print(plan.drop(columns=constant).map(show_value).to_string(index=False))
+    common = " ".join(f"{name}={show_value(plan[name].iloc[0])}" for name in constant)
+    print(textwrap.fill(f"All have: {common}", 100, subsequent_indent="  "))
+    to_do = (plan.status == "to do").sum()
+    print(
+        f"Runs: {len(plan)} ({len(plan) - to_do} finished, {to_do} to do). "
+        f"Cohorts: {plan.cohort.max()}. Directory: {request.store.directory}"
+    )

@@ -1,0 +1,1 @@
+"""Vocabularies, packing, and the files that users bring or take away."""

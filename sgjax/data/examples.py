@@ -1,0 +1,49 @@
+"""Pairs of token sequences, as a set of examples and as a batch."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sgjax.data.vocabulary import PAD, Vocabulary
+
+
+class Examples(NamedTuple):
+    """One example a row: its tokens, then EOS, then PAD. A row of PAD alone is a blank."""
+
+    source: jax.Array  # [example, longest source]
+    target: jax.Array  # [example, longest target]
+
+    @property
+    def size(self) -> int:
+        return self.source.shape[0]
+
+    def take(self, index: jax.Array) -> "Examples":
+        return Examples(self.source[index], self.target[index])
+
+    def as_lines(self, vocabulary: Vocabulary) -> str:
+        """The text of a file in SCAN's `IN: … OUT: …` format."""
+        pairs = zip(np.asarray(self.source).tolist(), np.asarray(self.target).tolist(), strict=True)
+        return "".join(
+            f"IN: {vocabulary.decode(s)} OUT: {vocabulary.decode(t)}\n" for s, t in pairs
+        )
+
+
+def concatenate(parts: list[Examples]) -> Examples:
+    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts)
+
+
+def lengths(tokens: jax.Array) -> jax.Array:
+    return (tokens != PAD).sum(-1)
+
+
+class Tokens(NamedTuple):
+    """One side of a batch. A row holds one example or several, and each array is [row, column].
+
+    An example's source and target lie in the same row and have the same segment.
+    """
+
+    ids: jax.Array
+    positions: jax.Array  # Counted from 0 within each example.
+    segments: jax.Array  # Tells the examples of a row apart. Padding has 0.

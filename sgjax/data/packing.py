@@ -1,0 +1,122 @@
+"""Lays the slots of a batch out in rows, several to a row, at places fixed when compiling."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sgjax.data.examples import Examples, Tokens, lengths
+from sgjax.data.vocabulary import BOS, PAD
+
+# One token costs about as much as this many attention scores, in the models that we train.
+_SCORES_PER_TOKEN = 600
+
+Rooms = tuple[tuple[int, int], ...]  # Source and target tokens of each slot.
+
+
+class Batch(NamedTuple):
+    source: Tokens
+    target: Tokens  # The decoder's input: BOS, then each label but the last.
+    labels: jax.Array  # [row, target column]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Side:
+    """Which token lies where. Both are [row, column]; a column that no slot owns has slot -1."""
+
+    slot: np.ndarray
+    position: np.ndarray
+
+    def lay_out(self, tokens: jax.Array) -> Tokens:
+        owned = self.slot >= 0
+        ids = jnp.where(owned, tokens[np.maximum(self.slot, 0), self.position], PAD)
+        segments = jnp.where(ids != PAD, self.slot + 1, 0)
+        return Tokens(ids.astype(jnp.int32), jnp.asarray(self.position), segments)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Packing:
+    rooms: Rooms
+    source: _Side
+    target: _Side
+
+    def pack(self, examples: Examples) -> Batch:
+        """Lays out one example [slot, token] for each slot."""
+        labels = self.target.lay_out(examples.target)
+        shifted = jnp.where(labels.positions == 0, BOS, jnp.roll(labels.ids, 1, axis=1))
+        inputs = labels._replace(ids=jnp.where(labels.segments > 0, shifted, PAD))
+        return Batch(self.source.lay_out(examples.source), inputs, labels.ids)
+
+    def sum_by_slot(self, values: jax.Array) -> jax.Array:
+        """Sums values [row, target column] over each example's tokens, into [slot]."""
+        owned = self.target.slot == np.arange(len(self.rooms))[:, None, None]
+        return jnp.where(owned, values, 0).sum((1, 2))
+
+    def overflow(self, strata: Examples) -> jax.Array:
+        """How many of the examples [slot, member, token] are too long for their slot."""
+        source_room, target_room = np.array(self.rooms).T[:, :, None]
+        return (
+            (lengths(strata.source) > source_room) | (lengths(strata.target) > target_room)
+        ).sum()
+
+
+@functools.cache
+def packed(rooms: Rooms) -> Packing:
+    """The cheapest layout that we find. Fewer rows pad less, but attention costs their square."""
+    longest, total = max(target for _, target in rooms), sum(target for _, target in rooms)
+    most = max(1, -(-total // longest))
+    counts = {min(len(rooms), max(1, round(most * share / 16))) for share in range(6, 19)}
+    layouts = [_packing(rooms, _balance(rooms, count)) for count in sorted(counts)]
+    return min([*layouts, padded(rooms)], key=_cost)
+
+
+def padded(rooms: Rooms) -> Packing:
+    """The ordinary layout, with one example a row."""
+    return _packing(rooms, [[slot] for slot in range(len(rooms))])
+
+
+def _cost(packing: Packing) -> int:
+    (rows, source), (_, target) = packing.source.slot.shape, packing.target.slot.shape
+    scores = source**2 + source * target + target**2
+    return rows * (_SCORES_PER_TOKEN * (source + target) + scores)
+
+
+def _balance(rooms: Rooms, count: int) -> list[list[int]]:
+    """Deals the slots out to `count` rows, then evens the rows out by swapping pairs of slots."""
+    sizes = np.array(rooms)  # [slot, side]
+    row_of = np.zeros(len(rooms), int)
+    load = np.zeros((count, 2), int)
+    for first in range(0, len(rooms), count):  # Each round gives the longest to the emptiest row.
+        for slot, row in zip(range(first, len(rooms)), np.argsort(load[:, 1]), strict=False):
+            row_of[slot] = row
+            load[row] += sizes[slot]
+    for slot in [*range(len(rooms))] * 3:
+        moved = sizes[slot] - sizes  # What its row would hand to the row of each other slot.
+        gain = (moved * (load[row_of[slot]] - load[row_of] - moved)).sum(1)
+        other = int(gain.argmax())
+        if gain[other] > 0:  # The sum of squared loads falls.
+            load[row_of[slot]] -= moved[other]
+            load[row_of[other]] += moved[other]
+            row_of[[slot, other]] = row_of[[other, slot]]
+    return [np.flatnonzero(row_of == row).tolist() for row in range(count)]
+
+
+def _packing(rooms: Rooms, rows: Sequence[Sequence[int]]) -> Packing:
+    def side(room: Sequence[int]) -> _Side:
+        width = max(sum(room[slot] for slot in row) for row in rows)
+        slots = np.full((len(rows), width), -1, np.int32)
+        positions = np.zeros_like(slots)
+        for index, row in enumerate(rows):
+            column = 0
+            for slot in row:
+                slots[index, column : column + room[slot]] = slot
+                positions[index, column : column + room[slot]] = np.arange(room[slot])
+                column += room[slot]
+        return _Side(slots, positions)
+
+    sources, targets = zip(*rooms, strict=True)
+    return Packing(rooms, side(sources), side(targets))

@@ -1,0 +1,110 @@
+"""Batches whose size in tokens is bounded in advance, so that packing never loses an example.
+
+The examples are sorted by target length and cut into as many equal strata as a batch has slots.
+A batch takes one example from each stratum, so slot i needs room only for stratum i's longest.
+"""
+
+import dataclasses
+import math
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sgjax.data.examples import Examples, lengths
+from sgjax.hashing import hash_bits, shuffled_index
+
+# The chance, for each length, that a random sample has more long examples than we allow for.
+_OVERFLOW_CHANCE = 1e-9
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LengthBound:
+    """What is known about the lengths of a set of examples before it is drawn.
+
+    Attributes:
+        longer: At most `longer[n]` targets have more than n tokens.
+        source: No example with a target of up to n tokens has a source longer than `source[n]`.
+    """
+
+    size: int
+    longer: np.ndarray
+    source: np.ndarray
+
+    @classmethod
+    def of(cls, source_lengths: np.ndarray, target_lengths: np.ndarray) -> Self:
+        """The exact bound of known examples."""
+        counts = np.bincount(target_lengths)
+        source = np.zeros_like(counts)
+        np.maximum.at(source, target_lengths, source_lengths)
+        size = len(target_lengths)
+        return cls(size, size - counts.cumsum(), np.maximum.accumulate(source))
+
+    def sample(self, size: int) -> Self:
+        """A bound for `size` random draws from examples with these exact lengths.
+
+        This is Chernoff's, which also holds without replacement (Hoeffding, 1963).
+        """
+        shares = np.arange(1, size + 1) / size
+
+        def most(chance: float) -> int:
+            if chance in (0, 1):
+                return int(chance * size)
+            rest = np.maximum(1 - shares, 1e-300)
+            divergence = shares * np.log(shares / chance) + rest * np.log(rest / (1 - chance))
+            possible = (shares <= chance) | (size * divergence < -math.log(_OVERFLOW_CHANCE))
+            return int(possible.sum())
+
+        longer = np.array([most(count / self.size) for count in self.longer])
+        return dataclasses.replace(self, size=size, longer=longer)
+
+    def __add__(self, other: "LengthBound") -> "LengthBound":
+        """The bound of both sets together."""
+        width = max(len(self.longer), len(other.longer))
+
+        def extended(values: np.ndarray) -> np.ndarray:
+            return np.pad(values, (0, width - len(values)), mode="edge")
+
+        return LengthBound(
+            self.size + other.size,
+            extended(self.longer) + extended(other.longer),
+            np.maximum(extended(self.source), extended(other.source)),
+        )
+
+    def rooms(self, slots: int) -> tuple[tuple[int, int], ...]:
+        """The source and target tokens that each slot needs. Strata of blanks get no slot."""
+        ranks = range(0, self.size, math.ceil(self.size / slots))
+        targets = [int(np.argmax(self.longer <= rank)) for rank in ranks]
+        return tuple((int(self.source[target]), target) for target in targets)
+
+
+class Strata(NamedTuple):
+    """Examples, longest first. Blanks fill up the last stratum, so none is left over."""
+
+    examples: Examples  # [stratum, member, token]
+    origin: jax.Array  # [stratum, member]: the row before sorting; past the end for a blank.
+
+    def training_batch(self, key: jax.Array, step: jax.Array) -> Examples:
+        """One member of each stratum. An epoch shows each once, in an order that `key` fixes."""
+        count, members = self.origin.shape
+        epoch_seed = hash_bits(jax.random.bits(key, dtype=jnp.uint32), step // members)
+        chosen = shuffled_index(hash_bits(epoch_seed, np.arange(count)), step % members, members)
+        return jax.tree.map(lambda tokens: tokens[np.arange(count), chosen], self.examples)
+
+    def all_batches(self) -> Examples:
+        """Every example once, as [batch, slot, token]."""
+        return jax.tree.map(lambda tokens: tokens.swapaxes(0, 1), self.examples)
+
+    def in_original_order(self, values: jax.Array) -> jax.Array:
+        """Turns values [batch, slot] of `all_batches` into values [example], blanks last."""
+        restored = jnp.zeros(self.origin.size, values.dtype)
+        return restored.at[self.origin.T].set(values, unique_indices=True)
+
+
+def stratify(examples: Examples, slots: int) -> Strata:
+    members = math.ceil(examples.size / slots)
+    blanks = -examples.size % members
+    filled = jax.tree.map(lambda tokens: jnp.pad(tokens, ((0, blanks), (0, 0))), examples)
+    origin = jnp.argsort(-lengths(filled.target), stable=True).reshape(-1, members)
+    return Strata(filled.take(origin), origin)

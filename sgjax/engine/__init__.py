@@ -1,0 +1,1 @@
+"""Grid, cohorts, compiled training and the store. Knows no task and no model."""

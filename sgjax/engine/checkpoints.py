@@ -1,0 +1,138 @@
+"""Orbax checkpoints of whole waves, without padding: training state, and finished weights.
+
+Only process 0 uses this. A state checkpoint counts once its `wave.json`, written last, exists.
+"""
+
+import collections
+import dataclasses
+import hashlib
+import json
+import logging
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from etils import epath
+
+from sgjax import files
+
+_INDEX = "wave.json"
+_KEPT_PER_RUN = 2  # The older one stands in when the newer is damaged.
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedWave:
+    """What is known of a state checkpoint without reading its arrays. All of it is plain JSON."""
+
+    run_ids: list[str]
+    step: int
+    layout: dict[str, Any]
+    curves: list[list[dict[str, float]]]
+
+    @property
+    def name(self) -> str:
+        return f"{_wave_name(self.run_ids)}-{self.step}"
+
+
+class Checkpoints:
+    def __init__(self, directory: epath.Path) -> None:
+        self._directory = directory
+        self._states = directory / "state"
+        self._saved: list[SavedWave] = []
+        self._finished: set[str] = set()
+
+    def open(self, finished: Collection[str]) -> None:
+        """Finds what can be resumed, and clears away what a killed process left half done."""
+        self._finished = set(finished)
+        for path in files.visible_entries(self._states):
+            try:
+                self._saved.append(SavedWave(**json.loads((path / _INDEX).read_bytes())))
+            except (FileNotFoundError, ValueError):
+                path.rmtree()
+            except NotADirectoryError:
+                continue
+        for path in files.visible_entries(self._directory / "weights"):
+            if ".orbax-checkpoint-tmp" in path.name:
+                path.rmtree()
+        self._prune()
+
+    def latest(self, run_id: str) -> SavedWave | None:
+        holding = (wave for wave in self._saved if run_id in wave.run_ids)
+        return max(holding, key=lambda wave: (wave.step, wave.name), default=None)
+
+    def save_state(self, wave: SavedWave, arrays: dict[str, Any]) -> None:
+        """Saves named arrays whose first axis follows `wave.run_ids`."""
+        if any(saved.name == wave.name for saved in self._saved):
+            return
+        _save(self._states / wave.name / "arrays", arrays)
+        files.write_json(self._states / wave.name / _INDEX, dataclasses.asdict(wave))
+        self._saved.append(wave)
+        self._prune()
+
+    def load_state(self, wave: SavedWave, shapes: dict[str, Any]) -> dict[str, Any] | None:
+        """The saved arrays. If they are unreadable or not of these shapes, forgets them."""
+        try:
+            arrays = _load(self._states / wave.name / "arrays")
+            if {name: array.shape[1:] for name, array in arrays.items()} != shapes:
+                raise ValueError("it holds other arrays than this version trains")
+        except Exception as error:  # Orbax and TensorStore raise many kinds, some bare.
+            _logger.warning(
+                "Checkpoint %s cannot be used (%.120s). Its runs go back to the one before, "
+                "or start again.",
+                self._states / wave.name,
+                " ".join(str(error).split()),
+            )
+            self._delete(wave)
+            return None
+        return arrays
+
+    def save_weights(self, run_ids: Sequence[str], params: Any) -> str:
+        """Saves parameters whose first axis follows `run_ids`, and returns the name to load."""
+        name = _wave_name(run_ids)
+        _save(self._directory / "weights" / name, params)
+        return name
+
+    def load_weights(self, name: str) -> Any:
+        return _load(self._directory / "weights" / name)
+
+    def release(self, run_id: str) -> None:
+        """Notes that a run is finished, so its optimiser state may go."""
+        self._finished.add(run_id)
+        self._prune()
+
+    def _prune(self) -> None:
+        newer: collections.Counter[str] = collections.Counter()
+        for wave in sorted(self._saved, key=lambda wave: wave.step, reverse=True):
+            unfinished = [run_id for run_id in wave.run_ids if run_id not in self._finished]
+            if all(newer[run_id] >= _KEPT_PER_RUN for run_id in unfinished):
+                self._delete(wave)
+            newer.update(unfinished)
+
+    def _delete(self, wave: SavedWave) -> None:
+        self._saved.remove(wave)
+        (self._states / wave.name / _INDEX).unlink(missing_ok=True)
+        (self._states / wave.name).rmtree(missing_ok=True)
+
+
+def _wave_name(run_ids: Sequence[str]) -> str:
+    return "w" + hashlib.sha256(" ".join(run_ids).encode()).hexdigest()[:15]
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # Slow to import, and of no use to a dry run or a refusal.
+
+    # Naming process 0 as the only member keeps orbax from waiting for the other hosts.
+    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _save(path: epath.Path, tree: Any) -> None:
+    with _checkpointer() as checkpointer:
+        checkpointer.save(path, tree, force=True)
+
+
+def _load(path: epath.Path) -> Any:
+    with _checkpointer() as checkpointer:
+        return checkpointer.restore(path)

@@ -1,0 +1,74 @@
+"""The sweep's contract: a grid of runs goes in, and each run's named tables come out."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from sgjax.engine.settings import Settings
+
+if TYPE_CHECKING:
+    from sgjax.engine.checkpoints import Checkpoints
+    from sgjax.engine.options import Options
+
+PRESETS = ("smoke", "quick", "paper")
+
+Row = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """One point of the grid."""
+
+    id: str
+    settings: Settings
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """What a finished run leaves behind. All of it must be plain JSON values.
+
+    Attributes:
+        metrics: Its columns of results.csv.
+        tables: Its rows of other tables, each of which becomes `<name>.csv`.
+        status: "done" or "diverged".
+        notes: Stored with the record but not tabulated, such as where the weights lie.
+    """
+
+    run: Run
+    metrics: Row
+    tables: Mapping[str, Sequence[Row]] = dataclasses.field(default_factory=dict)
+    status: str = "done"
+    notes: Row = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What is asked of an executor: a result for each pending run, in any order."""
+
+    runs: Sequence[Run]
+    pending: Sequence[Run]
+    options: Options
+    checkpoints: Checkpoints
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """What the engine needs to sweep something.
+
+    Attributes:
+        name: Names the default directory, and enters every run id.
+        settings: The Settings subclass.
+        preset: Maps a preset's name and the settings chosen so far to values for the others,
+            by field name. A list is swept, and the preset is asked again for each of its values.
+        execute: Turns runs into results: `Trainer(task)`, or any other function. Each result is
+            stored before the next is asked for.
+        revision: Raise it when a fix changes results, so that old runs are not reused.
+    """
+
+    name: str
+    settings: type[Settings]
+    preset: Callable[[str, Any], Mapping[str, Any]]
+    execute: Callable[[Job], Iterator[Result]]
+    revision: int = 1

@@ -1,0 +1,59 @@
+"""How a sweep is executed. Unlike settings, none of this enters a run id."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from sgjax.engine.settings import setting, specs
+from sgjax.engine.values import parse_values
+from sgjax.errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    parallel: int | None = setting(
+        None, "Runs trained side by side on each device, or auto.", minimum=1, maximum=4096
+    )
+    checkpoint_every: float = setting(60.0, "Seconds between checkpoints.", minimum=0)
+    deterministic: bool = setting(False, "Make GPU runs repeat bit for bit, at a cost in speed.")
+    compilation_cache: str | None = setting(
+        None, "Directory for compiled programs, or off. By default ~/.cache/sgjax."
+    )
+    progress: bool = setting(True, "Show the progress bar.")
+    distributed: bool = setting(False, "Join the other hosts of a TPU slice or SLURM job.")
+    coordinator: str | None = setting(None, "HOST:PORT of process 0, to join hosts by hand.")
+    num_processes: int | None = setting(None, "Number of hosts, with --coordinator.", minimum=1)
+    process_id: int | None = setting(None, "This host's number, with --coordinator.", minimum=0)
+
+
+OPTION_SPECS = specs(Options)
+
+
+def split_options(arguments: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
+    """Separates a caller's arguments into checked options and the rest, which are settings."""
+    chosen = {}
+    for name in arguments.keys() & OPTION_SPECS.keys():
+        spec, given = OPTION_SPECS[name], arguments[name]
+        values = parse_values(spec, [given] if spec.kind is str else given)
+        if len(values) > 1:
+            raise UsageError(f"--{name}={given} cannot be swept. Give one value.")
+        chosen[name] = values[0]
+    options = Options(**chosen)
+    _check_hosts(options)
+    return options, {name: value for name, value in arguments.items() if name not in chosen}
+
+
+def _check_hosts(options: Options) -> None:
+    address, count, index = options.coordinator, options.num_processes, options.process_id
+    if address is None and count is None and index is None:
+        return
+    if address is None or count is None or index is None:
+        raise UsageError(
+            "--coordinator, --num_processes and --process_id go together. Give all three, or "
+            "only --distributed on a TPU slice or in a SLURM job."
+        )
+    if index >= count:
+        raise UsageError(f"--process_id={index} is too high. Number the hosts 0 to {count - 1}.")
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdigit():
+        raise UsageError(f"--coordinator={address} is not HOST:PORT. Write it as myhost:1234.")

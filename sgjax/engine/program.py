@@ -1,0 +1,194 @@
+"""Lifts one run to a wave: `pmap` over devices around `vmap` over runs. No other module maps."""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from sgjax.engine import hosts, step
+from sgjax.engine.layout import Layout
+from sgjax.engine.settings import specs, traced_values
+from sgjax.engine.step import RunState
+from sgjax.engine.task import Task, TrainingSettings
+
+Traced = dict[str, Any]
+
+
+class Cohort:
+    """The functions of one run, for any values of the traced settings.
+
+    Each takes (traced settings, state, data) and then arguments that a wave shares.
+    """
+
+    def __init__(self, task: type[Task], settings: TrainingSettings) -> None:
+        self.task = task
+        self.settings = settings
+        self.stops = step.evaluation_steps(settings.steps, settings.evaluations)
+        self.chunk = step.chunk_length(self.stops)
+        self.shared = task.load_shared(settings)
+
+    def traced(self, runs: Sequence[Any]) -> Traced:
+        """The traced settings of several runs, as arrays [run]."""
+        declared = specs(type(self.settings))
+        rows = [
+            traced_values(run) | {"data_seed": run.seed if run.data_seed is None else run.data_seed}
+            for run in runs
+        ]
+        dtypes = {float: np.float32, int: np.uint32, bool: np.bool_}
+        return {
+            name: np.array([row[name] for row in rows], dtypes[declared[name].kind])
+            for name in rows[0]
+        }
+
+    def start(self, traced: Traced, active: jax.Array, shared: Any) -> tuple[RunState, Any]:
+        return step.start(self._task(traced, shared), active)
+
+    def train(
+        self, traced: Traced, state: RunState, data: Any, shared: Any, span: jax.Array
+    ) -> RunState:
+        """One chunk. `span` [2] holds its first step and the step at which to stop."""
+        steps = span[0] + np.arange(self.chunk, dtype=np.int32)
+        return step.train(self._task(traced, shared), state, data, steps, span[1])
+
+    def evaluate(self, traced: Traced, state: RunState, data: Any, shared: Any) -> Any:
+        return step.evaluate(self._task(traced, shared), state, data)
+
+    def inspect(self, traced: Traced, state: RunState, data: Any, shared: Any) -> Any:
+        return self._task(traced, shared).inspect(state.params, data)
+
+    def bytes_per_run(self) -> int:
+        """An estimate, without compiling: the data, the state twice and the saved activations."""
+
+        def held(traced: Traced, shared: Any) -> Any:
+            task = self._task(traced, shared)
+            state, data = step.start(task, jax.numpy.bool_(True))
+            key = jax.random.key(0, impl="threefry2x32")
+            _, backward = jax.vjp(
+                lambda p: task.loss(p, data, state.steps_taken, key), state.params
+            )
+            return data, state, state, backward
+
+        traced = {name: values[0] for name, values in self.traced([self.settings]).items()}
+        leaves = jax.tree.leaves(jax.eval_shape(held, traced, self.shared))
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)
+
+    def _task(self, traced: Traced, shared: Any) -> Task:
+        return self.task(dataclasses.replace(self.settings, **traced), shared)
+
+
+def matmul_precision(precision: str, platform: str) -> contextlib.AbstractContextManager:
+    """Makes `precision` mean the same everywhere. JAX's default is TF32 or bfloat16 by device."""
+    if precision == "float32":
+        return jax.default_matmul_precision("highest")
+    return jax.default_matmul_precision("bfloat16" if platform == "tpu" else "BF16_BF16_F32")
+
+
+def over_runs(function: Callable[..., Any], mapped: int, width: int) -> Callable[..., Any]:
+    """Maps the first `mapped` arguments over their first axis, of length `width`."""
+
+    @functools.wraps(function)
+    def lifted(*arguments: Any) -> Any:
+        def one(*own: Any) -> Any:
+            return function(*own, *arguments[mapped:])
+
+        if width > 1:
+            return jax.vmap(one)(*arguments[:mapped])
+        # Unbatched matrix products reach faster CPU kernels than batches of one do.
+        result = one(*jax.tree.map(lambda leaf: leaf[0], arguments[:mapped]))
+        return jax.tree.map(lambda leaf: leaf[None], result)
+
+    return lifted
+
+
+class Program:
+    """A cohort compiled for one layout. Its arrays are [device, width, ...], local to the host.
+
+    Runs never talk to each other, so each host maps over its own devices alone.
+    """
+
+    def __init__(self, cohort: Cohort, layout: Layout, deterministic: bool = False) -> None:
+        self.cohort = cohort
+        self.layout = layout
+        self._options = _compiler_options(layout, deterministic)
+        self._devices = jax.local_devices()[: layout.devices]
+        self._compiled: dict[str, concurrent.futures.Future] = {}
+        self._shared = self._per_device(cohort.shared)
+        if jax.tree.leaves(self._shared):  # Copied to the devices once, not at every call.
+            self._shared = jax.pmap(lambda tree: tree, devices=self._devices)(self._shared)
+
+    def spread(self, tree: Any) -> Any:
+        """This host's part of arrays [run, ...]. Padding repeats the last run."""
+        layout = self.layout
+
+        def local(leaf: np.ndarray) -> np.ndarray:
+            places = np.arange(layout.places).reshape(layout.hosts, layout.devices, layout.width)
+            return leaf[np.minimum(places[jax.process_index()], len(leaf) - 1)]
+
+        return jax.tree.map(local, tree)
+
+    def collect(self, tree: Any, count: int) -> Any:
+        """The arrays [run, ...] of the first `count` places, from every host, in NumPy."""
+        return jax.tree.map(
+            lambda leaf: leaf.reshape(self.layout.places, *leaf.shape[3:])[:count],
+            hosts.gather(tree),
+        )
+
+    def start(self, traced: Traced, active: jax.Array) -> tuple[RunState, Any]:
+        self._compile("start", 2, traced, active, self._shared)
+        state, data = self._call("start", traced, active)
+        self._compile("train", 3, traced, state, data, self._shared, self._span(0, 0))
+        self._compile("evaluate", 3, traced, state, data, self._shared)
+        self._compile("inspect", 3, traced, state, data, self._shared)
+        return state, data
+
+    def train(self, traced: Traced, state: RunState, data: Any, first: int, stop: int) -> RunState:
+        return self._call("train", traced, state, data, span=self._span(first, stop))
+
+    def evaluate(self, traced: Traced, state: RunState, data: Any) -> tuple[RunState, Any]:
+        return self._call("evaluate", traced, state, data)
+
+    def inspect(self, traced: Traced, state: RunState, data: Any) -> Any:
+        return self._call("inspect", traced, state, data)
+
+    def _call(self, name: str, *arguments: Any, span: Any = None) -> Any:
+        rest = () if span is None else (span,)
+        return self._compiled[name].result()(*arguments, self._shared, *rest)
+
+    def _compile(self, name: str, mapped: int, *arguments: Any) -> None:
+        """Traces now and compiles in the background, while the next function is traced."""
+        if name in self._compiled:
+            return
+        function = jax.pmap(
+            over_runs(getattr(self.cohort, name), mapped, self.layout.width),
+            devices=self._devices,
+            donate_argnums=(1,) if name in ("train", "evaluate") else (),
+        )
+        with matmul_precision(self.cohort.settings.precision, self.layout.platform):
+            lowered = function.lower(*arguments)
+        worker = concurrent.futures.ThreadPoolExecutor(1)
+        self._compiled[name] = worker.submit(lowered.compile, self._options)
+        worker.shutdown(wait=False)
+
+    def _span(self, first: int, stop: int) -> Any:
+        return self._per_device(np.array([first, stop], np.int32))
+
+    def _per_device(self, tree: Any) -> Any:
+        count = self.layout.devices
+        return jax.tree.map(lambda leaf: np.broadcast_to(leaf, (count, *np.shape(leaf))), tree)
+
+
+def _compiler_options(layout: Layout, deterministic: bool) -> dict[str, Any]:
+    if layout.platform == "gpu" and deterministic:
+        return {"xla_gpu_deterministic_ops": True}
+    if layout.platform != "cpu":
+        return {}
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if not layout.threaded:  # Every core has a run already: splitting an operation only costs.
+        options["xla_cpu_multi_thread_eigen"] = False
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    return options

@@ -1,0 +1,70 @@
+"""The one place that changes JAX's global state, and the account of what a sweep ran on."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from sgjax.engine import hosts
+from sgjax.engine.options import Options
+from sgjax.version import __version__
+
+_RECORDED_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+
+def core_count() -> int:
+    if hasattr(os, "sched_getaffinity"):  # Respects taskset and SLURM, but is absent on macOS.
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def prepare(options: Options) -> None:
+    """Sets JAX up for a sweep. Whatever the user has already configured stands."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in flags:
+        # This fails once JAX has started, as in a notebook. Runs then share the cores in turn.
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", core_count())
+    _set_cache(options.compilation_cache)
+    hosts.join(options)
+
+
+def _set_cache(directory: str | None) -> None:
+    if directory == "off":
+        jax.config.update("jax_enable_compilation_cache", False)
+        return
+    if directory is None and jax.config.values["jax_compilation_cache_dir"]:
+        return
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sgjax")
+    jax.config.update("jax_compilation_cache_dir", os.path.expanduser(directory or default))  # noqa: PTH111
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def describe() -> dict[str, Any]:
+    """The manifest's account of this machine and its software."""
+    device = jax.local_devices()[0]
+    return {
+        "device_count": jax.device_count(),
+        "hardware": {
+            "platform": device.platform,
+            "device": _processor() if device.platform == "cpu" else device.device_kind,
+            "hosts": jax.process_count(),
+        },
+        "versions": {
+            "sgjax": __version__,
+            "python": platform.python_version(),
+            **{name: importlib.metadata.version(name) for name in _RECORDED_PACKAGES},
+        },
+    }
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else []:
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

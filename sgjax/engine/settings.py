@@ -1,0 +1,82 @@
+"""Settings: frozen dataclasses from which flags, run ids and cohorts all derive."""
+
+import dataclasses
+import functools
+import types
+import typing
+from collections.abc import Sequence
+from typing import Any, Self
+
+MAX_SEED = 2**32 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """All that is declared about one setting."""
+
+    name: str
+    kind: type
+    default: Any
+    help: str
+    flag: str
+    traced: bool = False
+    choices: Sequence[str] | None = None
+    minimum: float | None = None
+    maximum: float | None = None
+    above: float | None = None
+    below: float | None = None
+
+
+def setting(default: Any, help: str, **details: Any) -> Any:
+    """Declares a field of a Settings class.
+
+    Args:
+        default: Never change it once released: run ids leave out settings at their default.
+            Presets hold the values that users should get.
+        help: One sentence for `--help`.
+        **details: `traced=True` for a number that reaches the program as an array, so that
+            sweeping it compiles nothing; `choices`; the bounds `minimum`, `maximum` (inclusive),
+            `above` and `below` (exclusive); `flag`, if it differs from the field's name.
+    """
+    return dataclasses.field(default=default, metadata={"help": help, **details})
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """What every run has. A family subclasses this, or TrainingSettings, and adds its own."""
+
+    model: str = setting("", "Architectures.")
+    seed: int = setting(
+        0, "Seeds, as 0-4 or 42,830.", flag="seeds", traced=True, minimum=0, maximum=MAX_SEED
+    )
+
+    def resolved(self) -> Self:
+        """These settings in canonical form, or a UsageError if they contradict each other.
+
+        Reset here whatever does not apply, so that sweeping it does not repeat a run.
+        """
+        return self
+
+
+@functools.cache
+def specs(settings: type) -> dict[str, Spec]:
+    """The declarations of a dataclass of settings by field name, in order."""
+    hints = typing.get_type_hints(settings)
+    found = {}
+    for field in dataclasses.fields(settings):
+        hint = hints[field.name]
+        kind = typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
+        details = {"flag": field.name, "help": "", **field.metadata}
+        found[field.name] = Spec(field.name, kind, field.default, **details)
+    return found
+
+
+def traced_values(settings: Settings) -> dict[str, Any]:
+    declared = specs(type(settings)).values()
+    return {spec.name: getattr(settings, spec.name) for spec in declared if spec.traced}
+
+
+def static_part(settings: Settings) -> Settings:
+    """The settings with each traced one at its default: equal for all runs of a cohort."""
+    declared = specs(type(settings)).values()
+    return dataclasses.replace(settings, **{s.name: s.default for s in declared if s.traced})

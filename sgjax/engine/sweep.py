@@ -1,0 +1,74 @@
+"""Runs whatever a grid still lacks, and stores each result as it arrives."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from sgjax.engine import hosts, runtime
+from sgjax.engine.checkpoints import Checkpoints
+from sgjax.engine.experiment import Experiment, Job, Run
+from sgjax.engine.options import Options
+from sgjax.engine.store import Store
+from sgjax.engine.tabulate import read_tables
+
+_SECONDS_BETWEEN_TABLES = 30
+
+_logger = logging.getLogger(__name__)
+
+
+def run_sweep(
+    experiment: Experiment,
+    runs: Sequence[Run],
+    store: Store,
+    options: Options,
+    command: str,
+    conclude: Callable[[], object],
+) -> None:
+    """Finishes every run, then calls `conclude` on process 0 while the directory is still held."""
+    runtime.prepare(options)
+    checkpoints = Checkpoints(store.directory / "checkpoints")
+    with contextlib.ExitStack() as stack:
+
+        def open_directory() -> tuple[list[str], int]:
+            stack.enter_context(store.writing(experiment.name))
+            finished = store.finished_ids()
+            missing = [run for run in runs if run.id not in finished]
+            _logger.info(
+                "%d runs in %s: %d finished, %d to go.",
+                *(len(runs), store.directory, len(runs) - len(missing), len(missing)),
+            )
+            number = -1
+            if missing:
+                number = store.log_command(experiment.name, _describe(command, missing, options))
+            checkpoints.open(finished)
+            return sorted(finished), number
+
+        finished_ids, command_number = hosts.decide(open_directory)
+        finished = set(finished_ids)
+        pending = [run for run in runs if run.id not in finished]
+        tabulated = time.monotonic()
+        results = experiment.execute(Job(runs, pending, options, checkpoints)) if pending else ()
+        for result in results:
+            if not hosts.is_leader():
+                continue
+            store.commit(experiment, result, command_number)
+            checkpoints.release(result.run.id)
+            if time.monotonic() - tabulated > _SECONDS_BETWEEN_TABLES:
+                read_tables(store, experiment.settings).write(store.directory)
+                tabulated = time.monotonic()
+
+        def finish() -> None:
+            conclude()
+
+        hosts.decide(finish)
+
+
+def _describe(command: str, runs: Sequence[Run], options: Options) -> dict[str, object]:
+    precisions = {getattr(run.settings, "precision", None) for run in runs}
+    return {
+        "command": command,
+        **runtime.describe(),
+        "precision": ",".join(sorted(filter(None, precisions))),
+        "deterministic": options.deterministic,
+    }

@@ -1,0 +1,49 @@
+"""Derives every table of a sweep from its records."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from sgjax.engine.settings import Settings, specs
+from sgjax.engine.store import Store
+from sgjax.tables import Tables
+
+
+def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
+    """The finished runs, sorted by condition and seed.
+
+    A record that is older than one of `settings` gets that setting's default.
+    """
+    records = store.records()
+    defaults = {name: spec.default for name, spec in specs(settings).items()}
+    rows = [{**defaults, **record["settings"]} for record in records]
+    if len({record["revision"] for record in records}) > 1:  # Such runs must never pool.
+        rows = [{**row, "revision": r["revision"]} for row, r in zip(rows, records, strict=True)]
+    conditions = [name for name in _names([defaults, *rows]) if name != "seed"]
+    metrics = _names([record["metrics"] for record in records])
+    results = pd.DataFrame(
+        [
+            {"run_id": record["run_id"], "status": record["status"], **row, **record["metrics"]}
+            for row, record in zip(rows, records, strict=True)
+        ],
+        columns=list(dict.fromkeys(["run_id", "model", "seed", "status", *conditions, *metrics])),
+    )
+    results = results.astype(dict.fromkeys(metrics, float))
+    results = results.sort_values([*conditions, "seed"], ignore_index=True)
+    by_id = {record["run_id"]: record["tables"] for record in records}
+    details = {
+        name: pd.DataFrame(
+            {"run_id": run_id, **row}
+            for run_id in results.run_id
+            for row in by_id[run_id].get(name, [])
+        )
+        for name in _names(list(by_id.values()))
+    }
+    commands = (store.manifest() or {}).get("commands", [])
+    return Tables(results, conditions, metrics, details, commands)
+
+
+def _names(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Every key, in the order of the fullest row, so that a diverged run reorders no column."""
+    return list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))

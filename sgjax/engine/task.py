@@ -1,0 +1,92 @@
+"""The trainer's contract: one run, described by pure functions."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import jax
+import optax
+
+from sgjax.engine.experiment import Row
+from sgjax.engine.settings import MAX_SEED, Settings, setting
+from sgjax.hashing import salt
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingSettings(Settings):
+    """What every trained run has."""
+
+    data_seed: int | None = setting(
+        None,
+        "Seed of the data. By default each run draws its own, from its seed.",
+        traced=True,
+        minimum=0,
+        maximum=MAX_SEED,
+    )
+    steps: int = setting(1000, "Optimiser steps.", minimum=1, maximum=10**9)
+    batch_size: int = setting(32, "Examples per step.", minimum=1, maximum=8192)
+    learning_rate: float = setting(1e-3, "Peak learning rate.", traced=True, above=0)
+    weight_decay: float = setting(0.01, "AdamW's weight decay.", traced=True, minimum=0)
+    evaluations: int = setting(
+        1, "Evenly spaced evaluations, the last at the final step.", minimum=1, maximum=10_000
+    )
+    precision: str = setting(
+        "float32", "Precision of matrix products.", choices=("float32", "bfloat16")
+    )
+
+
+S = TypeVar("S", bound=TrainingSettings)
+
+
+def named_key(seed: jax.Array | int, purpose: str) -> jax.Array:
+    """The key of one purpose under one seed. Threefry is exact under vmap on every device."""
+    root = jax.random.key(jax.numpy.asarray(seed, "uint32"), impl="threefry2x32")
+    return jax.random.fold_in(root, salt(purpose))
+
+
+def data_key(settings: TrainingSettings) -> jax.Array:
+    return named_key(settings.seed if settings.data_seed is None else settings.data_seed, "data")
+
+
+class Task(abc.ABC, Generic[S]):
+    """One run. The trainer builds it inside `vmap`, so traced settings are JAX scalars here."""
+
+    def __init__(self, settings: S, shared: Any = None) -> None:
+        self.settings = settings
+        self.shared = shared
+
+    @classmethod
+    def load_shared(cls, settings: S) -> Any:
+        """Arrays that a whole cohort reads, such as a frozen model. They are held once a device."""
+        return None
+
+    @abc.abstractmethod
+    def data(self, key: jax.Array) -> Any:
+        """The run's data, as arrays whose shapes follow from its static settings."""
+
+    @abc.abstractmethod
+    def init(self, key: jax.Array) -> Any:
+        """The initial parameters, as nested dictionaries."""
+
+    def optimizer(self) -> optax.GradientTransformation:
+        return optax.adamw(self.settings.learning_rate, weight_decay=self.settings.weight_decay)
+
+    @abc.abstractmethod
+    def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
+        """The loss of step `step`, counted from 0, on a batch of its choosing. `key` is fresh."""
+
+    @abc.abstractmethod
+    def evaluate(self, params: Any, data: Any) -> Mapping[str, jax.Array]:
+        """Scalar metrics: one row of curves.csv."""
+
+    def inspect(self, params: Any, data: Any) -> Any:
+        """Any arrays that `conclude` needs. Computed once, after the last step."""
+        return {}
+
+    @classmethod
+    def conclude(
+        cls, settings: S, curve: Sequence[Row], findings: Any
+    ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
+        """The run's numeric metrics and further tables. Runs on the host, with plain values."""
+        return {name: value for name, value in curve[-1].items() if name != "step"}, {}

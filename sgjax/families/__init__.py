@@ -1,0 +1,37 @@
+"""One package for each family of experiments. Families never import each other."""
+
+import dataclasses
+import importlib
+from collections.abc import Callable, Sequence
+
+from sgjax.analysis.section import Section
+from sgjax.engine.experiment import Experiment
+from sgjax.errors import UsageError, did_you_mean
+from sgjax.tables import Tables
+
+BUILT_IN = ("entropy",)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Family(Experiment):
+    """An experiment, and how to show its results.
+
+    Attributes:
+        title: Heads the report.
+        headline: The metrics that the terminal and the report's first table show.
+        present: Makes the report's figures and findings from the tables alone.
+    """
+
+    title: str
+    headline: Sequence[str]
+    present: Callable[[Tables], Sequence[Section]]
+
+
+def load(name: str) -> Family:
+    """A built-in family. The name may come from someone else's files, so nothing else loads."""
+    if name not in BUILT_IN:
+        raise UsageError(
+            f"The family {name!r} is unknown.{did_you_mean(name, BUILT_IN)} "
+            f"Choose from: {', '.join(BUILT_IN)}."
+        )
+    return importlib.import_module(f"{__name__}.{name}").FAMILY

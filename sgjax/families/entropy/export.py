@@ -1,0 +1,75 @@
+"""Writes the data of a sweep as text files, for use with other code."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import pandas as pd
+from etils import epath
+
+from sgjax import files
+from sgjax.data.examples import Examples
+from sgjax.engine import grid
+from sgjax.engine.task import data_key
+from sgjax.errors import UsageError
+from sgjax.families import load
+from sgjax.families.entropy.grammar import VOCABULARY
+from sgjax.families.entropy.settings import EntropySettings
+from sgjax.families.entropy.task import EntropyTask
+
+_FILE_NAMES = {"train": "train.txt", "id": "id.txt", "ood": "test.txt"}
+_STATIC = ("scaling", "train_size", "held_out_verb")
+
+
+def export_data(
+    directory: epath.PathLike, *, preset: str = "quick", **settings: Any
+) -> pd.DataFrame:
+    """Writes train.txt, id.txt and test.txt into a folder for each data condition and seed.
+
+    They hold exactly what `sgjax.sweep("entropy", ...)` uses, given the same arguments.
+    Returns a row for each folder.
+    """
+    root = files.as_path(directory)
+    conditions = _data_conditions(grid.expand(load("entropy"), preset, settings))
+    if root.exists() and not root.is_dir():
+        raise UsageError(f"--export_data={root} is a file. Choose a directory.")
+    rows = []
+    for condition in conditions:
+        folder = root / (
+            f"{condition.scaling}-H{condition.entropy:.15g}-{condition.held_out_verb}"
+            f"-n{condition.train_size}-seed{condition.seed}"
+        )
+        static = dataclasses.replace(condition, entropy=0.0, seed=0)
+        splits, facts = _draw(static, data_key(condition), condition.entropy)
+        for split, name in _FILE_NAMES.items():
+            _write_unless_different(folder / name, splits[split].as_lines(VOCABULARY))
+        described = {name: getattr(condition, name) for name in (*_STATIC, "entropy", "seed")}
+        actual = round(float(facts["entropy_actual"]), 6)
+        rows.append({"folder": str(folder), **described, "entropy_actual": actual})
+    return pd.DataFrame(rows)
+
+
+def _data_conditions(runs: list[Any]) -> list[EntropySettings]:
+    """The runs' settings with all that does not shape the data left out, and so their repeats."""
+    conditions = (
+        EntropySettings(
+            seed=s.seed if s.data_seed is None else s.data_seed,
+            **{name: getattr(s, name) for name in (*_STATIC, "entropy")},
+        )
+        for s in (run.settings for run in runs)
+    )
+    return list(dict.fromkeys(conditions))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _draw(
+    settings: EntropySettings, key: jax.Array, entropy: Any
+) -> tuple[dict[str, Examples], Any]:
+    return EntropyTask(dataclasses.replace(settings, entropy=entropy)).draw(key)
+
+
+def _write_unless_different(path: epath.Path, text: str) -> None:
+    if path.exists() and path.read_bytes() != text.encode():
+        raise UsageError(f"{path} exists and holds other data. Export to another directory.")
+    files.write_atomically(path, text)

@@ -1,0 +1,82 @@
+"""The entropy family's figures and findings."""
+
+from matplotlib.figure import Figure
+
+from sgjax.analysis import plots
+from sgjax.analysis.lines import Line, split_lines
+from sgjax.analysis.section import Section
+from sgjax.analysis.statistics import crossing
+from sgjax.families.entropy.published import published_curve
+from sgjax.tables import Tables
+
+_ENTROPY_LABEL = "Entropy of the free slot's verbs (bits)"
+# Horizontal levels bring their own size and schedule, and still belong on one line.
+_FOLLOWS_LEVEL = ("train_size", "steps", "evaluations")
+
+
+def present(tables: Tables) -> list[Section]:
+    horizontal = (tables.results.scaling == "horizontal").any()
+    lines = split_lines(tables, "entropy", may_follow=_FOLLOWS_LEVEL if horizontal else ())
+    return [
+        Section(
+            "Accuracy against entropy",
+            "Exact match at the last step. The test commands have the held-out verb in the slot "
+            "from which it was barred in training. Dots are seeds, the line is their mean and the "
+            "bars are its 95% interval. The dotted line is in-distribution accuracy: where that "
+            "is low, the model has not learned the task, and its test score says little.",
+            findings=[f"{line.label}: {_critical_entropy(line)}" for line in lines],
+            figure_name="accuracy_vs_entropy",
+            figure=_accuracy_figure(lines, "ood_accuracy", "Exact match"),
+        ),
+        Section(
+            "With the step chosen on the test set",
+            "The paper keeps the epoch with the lowest test loss, and this figure does the same "
+            "with our evaluations. It flatters a model: use it only to compare with the paper.",
+            figure_name="accuracy_vs_entropy_test_selected",
+            figure=_accuracy_figure(
+                lines, "ood_accuracy_test_selected", "Exact match at the lowest test loss"
+            ),
+        ),
+        Section(
+            "During training",
+            "Means over seeds at each evaluation.",
+            figure_name="learning_curves",
+            figure=plots.learning_curves(
+                lines,
+                tables.details["curves"],
+                by="entropy",
+                by_label="Entropy (bits)",
+                metrics={"id_accuracy": "In-distribution match", "ood_accuracy": "Test match"},
+            ),
+        ),
+    ]
+
+
+def _accuracy_figure(lines: list[Line], metric: str, label: str) -> Figure:
+    figure, axes = plots.accuracy_axes(_ENTROPY_LABEL, label)
+    keys = plots.draw_lines(axes, lines, "entropy", metric, reference="id_accuracy")
+    for index, line in enumerate(lines):
+        if (curve := published_curve(line.runs)) is not None:
+            keys.append(
+                plots.draw_published(axes, index, curve.entropy, curve.accuracy, curve["std"])
+            )
+            keys[-1].set_label(f"{line.label}, published\n(chosen on test loss, ± 1 s.d.)")
+    plots.add_legend(figure, keys)
+    return figure
+
+
+def _critical_entropy(line: Line) -> str:
+    """Where the mean test accuracy first reaches one half, in words."""
+    means = line.runs.groupby("entropy").ood_accuracy.mean().dropna()
+    if means.empty:
+        return "no critical entropy, as every run diverged."
+    found = crossing(means, 0.5)
+    if found is None:
+        low, high = means.index[[0, -1]]
+        span = f"at {low:g} bits" if low == high else f"from {low:g} to {high:g} bits"
+        side = "is below it" if means.max() < 0.5 else "starts at or above it"
+        return f"the curve does not cross one half: it {side} {span}."
+    return (
+        f"critical entropy {found.at:.2f} bits "
+        f"(the mean crosses one half between the levels {found.before:g} and {found.after:g})."
+    )

@@ -1,0 +1,47 @@
+"""Whole-or-nothing writes to a local disk or a bucket."""
+
+import json
+import os
+from typing import Any
+
+from etils import epath
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def is_bucket(path: epath.PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+def as_path(path: epath.PathLike) -> epath.Path:
+    """An absolute path. Orbax needs one, and pathlib would collapse the slashes of `gs://`."""
+    return epath.Path(path) if is_bucket(path) else epath.Path(path).expanduser().resolve()
+
+
+def write_atomically(path: epath.Path, content: str | bytes) -> None:
+    """Readers see the old content or the new, even if the writer is killed."""
+    data = content.encode() if isinstance(content, str) else content
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if is_bucket(path):  # An object appears only once its upload has ended.
+        path.write_bytes(data)
+        return
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)  # type: ignore[arg-type]
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: epath.Path, value: Any) -> None:
+    write_atomically(path, json.dumps(value, indent=1) + "\n")
+
+
+def visible_entries(directory: epath.Path) -> list[epath.Path]:
+    """What a directory holds, if it exists, without hidden files such as `.DS_Store`."""
+    if not directory.exists():
+        return []
+    return sorted(entry for entry in directory.iterdir() if not entry.name.startswith("."))

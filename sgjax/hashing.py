@@ -1,0 +1,41 @@
+"""Cheap counter-based randomness, for the places where threefry would dominate a step."""
+
+import zlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+_SHUFFLE_ROUNDS = 16
+
+
+def salt(name: str) -> np.uint32:
+    """A number that stands for a name, the same in every process."""
+    return np.uint32(zlib.crc32(name.encode()))
+
+
+def hash_bits(seed: jax.Array, counter: jax.Array | np.ndarray | np.uint32) -> jax.Array:
+    """32 well-mixed bits for each counter, broadcast against the uint32 seed."""
+    # A Weyl sequence through MurmurHash3's finaliser.
+    bits = jnp.asarray(counter, jnp.uint32) * np.uint32(0x9E3779B9) + seed
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)
+
+
+def shuffled_index(seed: jax.Array, index: jax.Array, size: int) -> jax.Array:
+    """Element `index` of the permutation of range(size) that `seed` names, without building it.
+
+    This is the swap-or-not shuffle (Hoang, Morris and Rogaway, 2012). Each round pairs the
+    indices up and swaps some pairs, so the result is a permutation for any size.
+    """
+
+    def swap_some(position: jax.Array, round_number: jax.Array) -> tuple[jax.Array, None]:
+        round_seed = hash_bits(seed, round_number)
+        partner = (round_seed % size + size - position) % size
+        swap = hash_bits(round_seed, jnp.maximum(position, partner)) >> 31
+        return jnp.where(swap == 1, partner, position), None
+
+    start = jnp.broadcast_to(index, jnp.broadcast_shapes(seed.shape, index.shape))
+    rounds = jnp.arange(_SHUFFLE_ROUNDS)
+    return jax.lax.scan(swap_some, start.astype(jnp.uint32), rounds, unroll=4)[0].astype(jnp.int32)

@@ -1,0 +1,32 @@
+"""Dropout with a traced rate, whose mask is a hash of the element's index."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from sgjax.hashing import hash_bits, salt
+
+
+class Noise(NamedTuple):
+    """The dropout of one training step. Models take None instead when they are evaluated."""
+
+    rate: jax.Array
+    seed: jax.Array  # uint32
+
+    @classmethod
+    def draw(cls, rate: jax.Array | float, key: jax.Array) -> "Noise":
+        return cls(jnp.asarray(rate, jnp.float32), jax.random.bits(key, dtype=jnp.uint32))
+
+
+class Dropout(nn.Module):
+    """Each instance has its own mask, named by its path in the model."""
+
+    def __call__(self, x: jax.Array, noise: Noise | None) -> jax.Array:
+        if noise is None:
+            return x
+        seed = hash_bits(noise.seed, salt("/".join(self.path)))
+        bits = hash_bits(seed, jax.lax.iota(jnp.uint32, x.size).reshape(x.shape))
+        threshold = (noise.rate * 2.0**24).astype(jnp.uint32)
+        return jnp.where(bits >> 8 >= threshold, x * (1 / (1 - noise.rate)), 0)

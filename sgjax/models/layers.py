@@ -1,0 +1,72 @@
+"""The layers that every model shares."""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.nn.initializers import Initializer
+
+
+def uniform(bound: float) -> Initializer:
+    def init(key: jax.Array, shape: tuple[int, ...], dtype: type = jnp.float32) -> jax.Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return init  # type: ignore[return-value]
+
+
+def small_init(width: int) -> Initializer:
+    """SmallInit (Nguyen and Salazar, 2019), cut off at two standard deviations."""
+    return nn.initializers.truncated_normal(math.sqrt(2 / (5 * width)))
+
+
+class Dense(nn.Module):
+    """A dense layer as one plain matrix product, whatever the leading axes."""
+
+    features: int
+    kernel_init: Initializer
+    bias_init: Initializer = nn.initializers.zeros
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features))
+        bias = self.param("bias", self.bias_init, (self.features,))
+        return (x.reshape(-1, x.shape[-1]) @ kernel + bias).reshape(*x.shape[:-1], self.features)
+
+
+class Embedding(nn.Module):
+    vocabulary: int
+    width: int
+    table_init: Initializer
+
+    @nn.compact
+    def __call__(self, ids: jax.Array) -> jax.Array:
+        table = self.param("table", self.table_init, (self.vocabulary, self.width))
+        # A look-up's gradient is a scatter-add, which is slow on a GPU in deterministic mode.
+        return (jax.nn.one_hot(ids.ravel(), self.vocabulary) @ table).reshape(*ids.shape, -1)
+
+
+class LayerNorm(nn.Module):
+    epsilon: float = 1e-5
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        flat = x.reshape(-1, x.shape[-1])
+        centred = flat - flat.mean(-1, keepdims=True)
+        variance = (centred * centred).mean(-1, keepdims=True)
+        return (centred * jax.lax.rsqrt(variance + self.epsilon) * scale + bias).reshape(x.shape)
+
+
+def gelu(x: jax.Array) -> jax.Array:
+    """The exact GELU. jax.nn.gelu computes it through erfc, which is much slower on a CPU."""
+    return 0.5 * x * (1 + jax.lax.erf(x * math.sqrt(0.5)))
+
+
+def sinusoids(positions: jax.Array, width: int) -> jax.Array:
+    """[..., width], with sines on the even channels and cosines on the odd."""
+    channel = np.arange(width)
+    angles = positions[..., None] * (10_000.0 ** -(channel // 2 * 2 / width)).astype(np.float32)
+    return jnp.where(channel % 2 == 0, jnp.sin(angles), jnp.cos(angles))

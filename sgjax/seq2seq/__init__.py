@@ -1,0 +1,1 @@
+"""What the sequence-to-sequence families share: their settings, loss and scoring."""

@@ -1,0 +1,40 @@
+"""Loss and exact match, both from one teacher-forced pass."""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from sgjax.data.packing import Packing
+from sgjax.data.vocabulary import PAD
+
+
+class Scores(NamedTuple):
+    """One value for each example."""
+
+    correct: jax.Array
+    loss: jax.Array  # Summed over its tokens.
+    tokens: jax.Array
+
+
+def token_losses(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    """The cross-entropy [R, T] of each label, and 0 at padding."""
+    chex.assert_shape(logits, (*labels.shape, None))
+    chosen = labels[..., None] == jnp.arange(logits.shape[-1])
+    losses = jax.nn.logsumexp(logits, -1) - jnp.where(chosen, logits, 0).sum(-1)
+    return jnp.where(labels != PAD, losses, 0)
+
+
+def mean_token_loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    return token_losses(logits, labels).sum() / jnp.maximum((labels != PAD).sum(), 1)
+
+
+def score(logits: jax.Array, labels: jax.Array, packing: Packing) -> Scores:
+    """Greedy decoding gives the target exactly when every teacher-forced argmax is right."""
+    real = labels != PAD
+    return Scores(
+        correct=packing.sum_by_slot(real & (logits.argmax(-1) != labels)) == 0,
+        loss=packing.sum_by_slot(token_losses(logits, labels)),
+        tokens=packing.sum_by_slot(real),
+    )

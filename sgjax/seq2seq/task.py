@@ -1,0 +1,150 @@
+"""Training and evaluating an encoder-decoder on packed batches. A family adds its examples."""
+
+import abc
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+from sgjax.data.examples import Examples, Tokens, concatenate
+from sgjax.data.packing import Packing, packed
+from sgjax.data.strata import LengthBound, Strata, stratify
+from sgjax.data.vocabulary import Vocabulary
+from sgjax.engine.experiment import Row
+from sgjax.engine.task import Task, named_key
+from sgjax.models.dropout import Noise
+from sgjax.seq2seq import scoring
+from sgjax.seq2seq.settings import Seq2SeqSettings, build_model
+
+_EVALUATION_SLOTS = 64
+_FINAL_RATE = 0.1  # Of the peak.
+
+S = TypeVar("S", bound=Seq2SeqSettings)
+
+
+class Seq2SeqData(NamedTuple):
+    train: Strata
+    held_out: Strata  # All evaluated splits as one, so that the model is compiled for them once.
+    facts: Mapping[str, jax.Array]
+
+
+class Seq2SeqTask(Task[S]):
+    """Reports `<split>_accuracy` and `<split>_loss` for each split but "train"."""
+
+    @property
+    @abc.abstractmethod
+    def vocabulary(self) -> Vocabulary: ...
+
+    @abc.abstractmethod
+    def length_bounds(self) -> Mapping[str, LengthBound]:
+        """A bound for each split: "train", "id", "ood" and any others. From static settings."""
+
+    @abc.abstractmethod
+    def draw(self, key: jax.Array) -> tuple[Mapping[str, Examples], Mapping[str, jax.Array]]:
+        """The examples of each split, and scalar facts about them for results.csv."""
+
+    @property
+    def model(self) -> nn.Module:
+        return build_model(self.settings, len(self.vocabulary))
+
+    def data(self, key: jax.Array) -> Seq2SeqData:
+        splits, facts = self.draw(key)
+        held_out = concatenate([splits[name] for name in self._held_out_bounds])
+        return Seq2SeqData(
+            stratify(splits["train"], self.settings.batch_size),
+            stratify(held_out, _EVALUATION_SLOTS),
+            facts,
+        )
+
+    def init(self, key: jax.Array) -> Any:
+        token = Tokens(*jnp.ones((3, 1, 1), jnp.int32))
+        return self.model.init(key, token, token)["params"]
+
+    def optimizer(self) -> optax.GradientTransformation:
+        settings = self.settings
+        return optax.chain(
+            optax.clip_by_global_norm(settings.clip_norm),
+            optax.adamw(self.learning_rate, b1=0.9, b2=0.98, weight_decay=settings.weight_decay),
+        )
+
+    def learning_rate(self, step: Any) -> jax.Array:
+        """Linear warm-up, then a cosine to a tenth. Optax's schedule rejects traced values."""
+        steps = self.settings.steps
+        warmup = jnp.floor(self.settings.warmup * steps)
+        progress = (step - warmup) / jnp.maximum(steps - warmup, 1)
+        decay = _FINAL_RATE + (1 - _FINAL_RATE) * 0.5 * (1 + jnp.cos(jnp.pi * progress))
+        factor = jnp.where(step < warmup, step / jnp.maximum(warmup, 1), decay)
+        return self.settings.learning_rate * factor
+
+    def loss(self, params: Any, data: Seq2SeqData, step: jax.Array, key: jax.Array) -> jax.Array:
+        examples = data.train.training_batch(named_key(self.settings.seed, "order"), step)
+        batch = self.training_packing.pack(examples)
+        noise = Noise.draw(self.settings.dropout, key)
+        logits: Any = self.model.apply({"params": params}, batch.source, batch.target, noise)
+        return scoring.mean_token_loss(logits, batch.labels)
+
+    def evaluate(self, params: Any, data: Seq2SeqData) -> dict[str, jax.Array]:
+        metrics = {}
+        for name, scores in self.scores(params, data).items():
+            metrics[f"{name}_accuracy"] = scores.correct.sum() / len(scores.correct)
+            metrics[f"{name}_loss"] = scores.loss.sum() / scores.tokens.sum()
+        return metrics
+
+    def scores(self, params: Any, data: Seq2SeqData) -> dict[str, scoring.Scores]:
+        """The scores of each evaluated split, in the order of its examples."""
+        packing = self._evaluation_packing
+
+        def score(examples: Examples) -> scoring.Scores:
+            batch = packing.pack(examples)
+            logits: Any = self.model.apply({"params": params}, batch.source, batch.target)
+            return scoring.score(logits, batch.labels, packing)
+
+        by_batch = jax.lax.map(score, data.held_out.all_batches())
+        scores = jax.tree.map(data.held_out.in_original_order, by_batch)
+        by_split, first = {}, 0
+        for name, bound in self._held_out_bounds.items():
+            by_split[name] = scoring.Scores(*(v[first : first + bound.size] for v in scores))
+            first += bound.size
+        return by_split
+
+    def inspect(self, params: Any, data: Seq2SeqData) -> dict[str, Any]:
+        overflow = self.training_packing.overflow(data.train.examples)
+        overflow += self._evaluation_packing.overflow(data.held_out.examples)
+        return {"facts": data.facts, "overflow": overflow}
+
+    @classmethod
+    def conclude(
+        cls, settings: S, curve: Sequence[Row], findings: Any
+    ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
+        if findings["overflow"]:
+            raise RuntimeError(
+                f"{findings['overflow']} examples are longer than length_bounds() allowed for, "
+                f"so the run with seed {settings.seed} is not recorded."
+            )
+        last = curve[-1]
+        best_on_test = min(curve, key=lambda row: row["ood_loss"])
+        metrics = {
+            **{name: round(float(value), 6) for name, value in findings["facts"].items()},
+            **{name: value for name, value in last.items() if name.endswith("_accuracy")},
+            "ood_accuracy_test_selected": best_on_test["ood_accuracy"],
+            **{name: value for name, value in last.items() if name.endswith("_loss")},
+        }
+        return metrics, {}
+
+    @functools.cached_property
+    def training_packing(self) -> Packing:
+        return packed(self.length_bounds()["train"].rooms(self.settings.batch_size))
+
+    @functools.cached_property
+    def _evaluation_packing(self) -> Packing:
+        together = functools.reduce(operator.add, self._held_out_bounds.values())
+        return packed(together.rooms(_EVALUATION_SLOTS))
+
+    @functools.cached_property
+    def _held_out_bounds(self) -> dict[str, LengthBound]:
+        return {name: bound for name, bound in self.length_bounds().items() if name != "train"}

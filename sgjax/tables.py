@@ -1,0 +1,62 @@
+"""The tables of a sweep: all that the engine hands to the analysis."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+from etils import epath
+
+from sgjax import files
+
+
+@dataclasses.dataclass(frozen=True)
+class Tables:
+    """One sweep, or several overlaid.
+
+    Attributes:
+        results: One row per run.
+        conditions: The columns of `results` that tell conditions apart: every setting but `seed`.
+        metrics: The columns of `results` that were measured.
+        details: Further tables by name, such as "curves", each with a `run_id` column.
+        commands: The manifest's entry for each command that ran something.
+    """
+
+    results: pd.DataFrame
+    conditions: Sequence[str]
+    metrics: Sequence[str]
+    details: Mapping[str, pd.DataFrame]
+    commands: Sequence[Mapping[str, Any]]
+
+    def varying(self) -> list[str]:
+        """The conditions that take more than one value."""
+        return [name for name in self.conditions if self.results[name].nunique(dropna=False) > 1]
+
+    def write(self, directory: epath.Path) -> None:
+        for name, table in {"results": self.results, **self.details}.items():
+            write_csv(directory / f"{name}.csv", table)
+
+
+def write_csv(path: epath.Path, table: pd.DataFrame) -> None:
+    files.write_atomically(path, table.to_csv(index=False, lineterminator="\n"))
+
+
+def overlay(sweeps: Mapping[str, Tables]) -> Tables:
+    """Joins named sweeps. The name becomes the condition `sweep`, so their seeds never pool."""
+
+    def join(parts: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+        named = [part.assign(sweep=name) for name, part in parts.items()]
+        return pd.concat(named, ignore_index=True)
+
+    parts = sweeps.values()
+    details = dict.fromkeys(name for tables in parts for name in tables.details)
+    return Tables(
+        results=join({name: tables.results for name, tables in sweeps.items()}),
+        conditions=[*dict.fromkeys(name for t in parts for name in t.conditions), "sweep"],
+        metrics=list(dict.fromkeys(name for tables in parts for name in tables.metrics)),
+        details={
+            detail: join({n: t.details[detail] for n, t in sweeps.items() if detail in t.details})
+            for detail in details
+        },
+        commands=[command for tables in parts for command in tables.commands],
+    )
