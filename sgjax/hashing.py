@@ -1,10 +1,12 @@
 """Cheap counter-based randomness, for the places where threefry would dominate a step."""
 
+import math
 import zlib
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.random import define_prng_impl
 
 _SHUFFLE_ROUNDS = 16
 
@@ -23,6 +25,10 @@ def hash_bits(seed: jax.Array, counter: jax.Array | np.ndarray | np.uint32) -> j
     return bits ^ (bits >> 16)
 
 
+def element_numbers(shape: tuple[int, ...]) -> jax.Array:
+    return jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+
+
 def shuffled_index(seed: jax.Array, index: jax.Array, size: int) -> jax.Array:
     """Element `index` of the permutation of range(size) that `seed` names, without building it.
 
@@ -39,3 +45,39 @@ def shuffled_index(seed: jax.Array, index: jax.Array, size: int) -> jax.Array:
     start = jnp.broadcast_to(index, jnp.broadcast_shapes(seed.shape, index.shape))
     rounds = jnp.arange(_SHUFFLE_ROUNDS)
     return jax.lax.scan(swap_some, start.astype(jnp.uint32), rounds, unroll=4)[0].astype(jnp.int32)
+
+
+def cheap_key(key: jax.Array) -> jax.Array:
+    """A key for `jax.random` that draws by hashing. Like threefry, it is exact under vmap.
+
+    Initialising a model from a threefry key compiles a dozen kernels for each parameter array,
+    which takes longer than compiling its training step.
+    """
+    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl=_HASHED)
+
+
+def _fold_in(key: jax.Array, data: jax.Array) -> jax.Array:
+    return hash_bits(key[::-1], hash_bits(key, data))
+
+
+def _split(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return _fold_in(~key, element_numbers(shape)[..., None])
+
+
+def _random_bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
+    if width > 32:
+        raise NotImplementedError(
+            "sgjax draws initial weights in 32 bits. Turn jax_enable_x64 off."
+        )
+    return hash_bits(key[1], hash_bits(key[0], element_numbers(shape))).astype(f"uint{width}")
+
+
+_HASHED = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: hash_bits(seed.astype(jnp.uint32), np.arange(2)),
+    split=_split,
+    random_bits=_random_bits,
+    fold_in=_fold_in,
+    name="sgjax_hash",
+    tag="hash",
+)

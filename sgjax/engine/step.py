@@ -40,19 +40,22 @@ def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Ar
         loss, gradients = jax.value_and_grad(task.loss)(
             state.params, data, step, jax.random.fold_in(key, step)
         )
-        updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
-        moved = RunState(
-            params=optax.apply_updates(state.params, updates),
-            optimizer=optimizer_state,
-            active=state.active,
-            steps_taken=state.steps_taken + 1,
-            loss_sum=state.loss_sum + loss,
-            loss_count=state.loss_count + 1,
-        )
         due = step < stop
         finite = jnp.isfinite(loss) & jnp.isfinite(optax.tree.norm(gradients))
         active = state.active & (finite | ~due)
-        kept = jax.tree.map(lambda new, old: jnp.where(active & due, new, old), moved, state)
+
+        def move(state: RunState) -> RunState:
+            updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
+            return state._replace(
+                params=optax.apply_updates(state.params, updates),
+                optimizer=optimizer_state,
+                steps_taken=state.steps_taken + 1,
+                loss_sum=state.loss_sum + loss,
+                loss_count=state.loss_count + 1,
+            )
+
+        # Under vmap this becomes a mask. For a lone run it spares a copy of the state.
+        kept = jax.lax.cond(active & due, move, lambda state: state, state)
         return kept._replace(active=active), None
 
     return jax.lax.scan(take, state, steps)[0]

@@ -29,9 +29,10 @@ class Attention(nn.Module):
     def __call__(
         self, x: jax.Array, context: jax.Array, visible: jax.Array, noise: Noise | None
     ) -> jax.Array:
-        """x [R, Q, D] reads context [R, K, D] where visible [R, Q, K]."""
-        rows, columns, width = x.shape
-        chex.assert_shape(visible, (rows, columns, context.shape[1]))
+        """x [R × Q, D] reads context [R × K, D] where visible [R, Q, K]."""
+        (rows, queries, keys), width = visible.shape, x.shape[-1]
+        chex.assert_shape(x, (rows * queries, width))
+        chex.assert_shape(context, (rows * keys, width))
         init, bias = small_init(width), uniform(1 / math.sqrt(width))
 
         def by_head(y: jax.Array) -> jax.Array:

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from sgjax.hashing import hash_bits, salt
+from sgjax.hashing import element_numbers, hash_bits, salt
 
 
 class Noise(NamedTuple):
@@ -27,6 +27,6 @@ class Dropout(nn.Module):
         if noise is None:
             return x
         seed = hash_bits(noise.seed, salt("/".join(self.path)))
-        bits = hash_bits(seed, jax.lax.iota(jnp.uint32, x.size).reshape(x.shape))
+        bits = hash_bits(seed, element_numbers(x.shape))
         threshold = (noise.rate * 2.0**24).astype(jnp.uint32)
         return jnp.where(bits >> 8 >= threshold, x * (1 / (1 - noise.rate)), 0)

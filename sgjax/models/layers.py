@@ -22,8 +22,6 @@ def small_init(width: int) -> Initializer:
 
 
 class Dense(nn.Module):
-    """A dense layer as one plain matrix product, whatever the leading axes."""
-
     features: int
     kernel_init: Initializer
     bias_init: Initializer = nn.initializers.zeros
@@ -32,7 +30,7 @@ class Dense(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features))
         bias = self.param("bias", self.bias_init, (self.features,))
-        return (x.reshape(-1, x.shape[-1]) @ kernel + bias).reshape(*x.shape[:-1], self.features)
+        return x @ kernel + bias
 
 
 class Embedding(nn.Module):
@@ -44,7 +42,7 @@ class Embedding(nn.Module):
     def __call__(self, ids: jax.Array) -> jax.Array:
         table = self.param("table", self.table_init, (self.vocabulary, self.width))
         # A look-up's gradient is a scatter-add, which is slow on a GPU in deterministic mode.
-        return (jax.nn.one_hot(ids.ravel(), self.vocabulary) @ table).reshape(*ids.shape, -1)
+        return jax.nn.one_hot(ids, self.vocabulary) @ table
 
 
 class LayerNorm(nn.Module):
@@ -54,10 +52,9 @@ class LayerNorm(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        flat = x.reshape(-1, x.shape[-1])
-        centred = flat - flat.mean(-1, keepdims=True)
+        centred = x - x.mean(-1, keepdims=True)
         variance = (centred * centred).mean(-1, keepdims=True)
-        return (centred * jax.lax.rsqrt(variance + self.epsilon) * scale + bias).reshape(x.shape)
+        return centred * jax.lax.rsqrt(variance + self.epsilon) * scale + bias
 
 
 def gelu(x: jax.Array) -> jax.Array:

@@ -52,10 +52,9 @@ class Stack(nn.Module):
     def __call__(
         self, tokens: Tokens, memory: tuple[jax.Array, jax.Array] | None, noise: Noise | None
     ) -> jax.Array:
-        embedded = Embedding(self.vocabulary, self.width, uniform(0.1), name="embedding")(
-            tokens.ids
-        )
-        x = 2 * embedded + sinusoids(tokens.positions, self.width)  # The authors add it twice.
+        embed = Embedding(self.vocabulary, self.width, uniform(0.1), name="embedding")
+        # The authors' code adds the embedding twice.
+        x = 2 * embed(tokens.ids.ravel()) + sinusoids(tokens.positions.ravel(), self.width)
         visible = visibility(tokens, tokens, causal=memory is not None)
         for layer in range(self.layers):
             x = Block(self.heads, name=f"layer_{layer}")(x, visible, memory, noise)
@@ -76,4 +75,6 @@ class Transformer(nn.Module):
         decoded = Stack(*shape, name="decoder")(
             target, (encoded, visibility(target, source)), noise
         )
-        return Dense(self.vocabulary, uniform(0.1), name="logits")(decoded)
+        return Dense(self.vocabulary, uniform(0.1), name="logits")(decoded).reshape(
+            *target.ids.shape, -1
+        )

@@ -17,6 +17,7 @@ from sgjax.data.strata import LengthBound, Strata, stratify
 from sgjax.data.vocabulary import Vocabulary
 from sgjax.engine.experiment import Row
 from sgjax.engine.task import Task, named_key
+from sgjax.hashing import cheap_key
 from sgjax.models.dropout import Noise
 from sgjax.seq2seq import scoring
 from sgjax.seq2seq.settings import Seq2SeqSettings, build_model
@@ -63,7 +64,7 @@ class Seq2SeqTask(Task[S]):
 
     def init(self, key: jax.Array) -> Any:
         token = Tokens(*jnp.ones((3, 1, 1), jnp.int32))
-        return self.model.init(key, token, token)["params"]
+        return self.model.init(cheap_key(key), token, token)["params"]
 
     def optimizer(self) -> optax.GradientTransformation:
         settings = self.settings
