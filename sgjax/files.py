@@ -28,7 +28,7 @@ def write_atomically(path: epath.Path, content: str | bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     try:
         with partial.open("wb") as file:
-            file.write(data)  # type: ignore[arg-type]
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

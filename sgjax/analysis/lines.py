@@ -32,13 +32,13 @@ def split_lines(tables: Tables, x: str, may_follow: Collection[str] = ()) -> lis
 
 def telling_apart(results: pd.DataFrame, conditions: Sequence[str]) -> list[str]:
     """`model`, and as few other conditions as tell the rows apart. The rest follow from these."""
+    numbers = [name for name in conditions if results[name].dtype.kind in "if"]
+    words = [name for name in conditions if name not in numbers]
+    # Words say more than numbers. Of the numbers, a family's own come last and say the most.
+    numbers.reverse()
+    numbers.sort(key=lambda name: -results[name].nunique(dropna=False))
     chosen = ["model"]
-
-    def priority(name: str) -> tuple[bool, int]:
-        return results[name].dtype.kind in "if", -results[name].nunique(dropna=False)
-
-    # Names say more than numbers. Among equals, a family's own settings, listed last, say most.
-    for name in sorted(conditions[::-1], key=priority):
+    for name in [*words, *numbers]:
         if len(results[[*chosen, name]].drop_duplicates()) > len(results[chosen].drop_duplicates()):
             chosen.append(name)
     return chosen

@@ -81,11 +81,9 @@ class Cohort:
         return self.task(dataclasses.replace(self.settings, **traced), shared)
 
 
-def matmul_precision(precision: str, platform: str) -> contextlib.AbstractContextManager:
-    """Makes `precision` mean the same everywhere. JAX's default is TF32 or bfloat16 by device."""
-    if precision == "float32":
-        return jax.default_matmul_precision("highest")
-    return jax.default_matmul_precision("bfloat16" if platform == "tpu" else "BF16_BF16_F32")
+def matmul_precision(precision: str) -> contextlib.AbstractContextManager:
+    """Makes float32 mean float32. Left alone, JAX uses TF32 on GPUs and bfloat16 on TPUs."""
+    return jax.default_matmul_precision("highest" if precision == "float32" else "bfloat16")
 
 
 def over_runs(function: Callable[..., Any], mapped: int, width: int) -> Callable[..., Any]:
@@ -168,7 +166,7 @@ class Program:
             devices=self._devices,
             donate_argnums=(1,) if name in ("train", "evaluate") else (),
         )
-        with matmul_precision(self.cohort.settings.precision, self.layout.platform):
+        with matmul_precision(self.cohort.settings.precision):
             lowered = function.lower(*arguments)
         worker = concurrent.futures.ThreadPoolExecutor(1)
         self._compiled[name] = worker.submit(lowered.compile, self._options)

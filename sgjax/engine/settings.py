@@ -1,7 +1,6 @@
 """Settings: frozen dataclasses from which flags, run ids and cohorts all derive."""
 
 import dataclasses
-import functools
 import types
 import typing
 from collections.abc import Sequence
@@ -58,7 +57,6 @@ class Settings:
         return self
 
 
-@functools.cache
 def specs(settings: type) -> dict[str, Spec]:
     """The declarations of a dataclass of settings by field name, in order."""
     hints = typing.get_type_hints(settings)

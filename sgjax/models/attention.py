@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
 from sgjax.models.dropout import Dropout, Noise
-from sgjax.models.layers import Dense, small_init, uniform
+from sgjax.models.layers import Dense, contract, small_init, uniform
 
 _HIDDEN_SCORE = -1e30
 
@@ -41,7 +41,7 @@ class Attention(nn.Module):
         query = by_head(Dense(width, init, name="query")(x))
         key = by_head(Dense(width, init, bias, name="key")(context))
         value = by_head(Dense(width, init, bias, name="value")(context))
-        scores = jnp.einsum("rqhd,rkhd->rhqk", query, key) / math.sqrt(width // self.heads)
+        scores = contract("rqhd,rkhd->rhqk", query, key) / math.sqrt(width // self.heads)
         weights = jax.nn.softmax(jnp.where(visible[:, None], scores, _HIDDEN_SCORE))
-        read = jnp.einsum("rhqk,rkhd->rqhd", Dropout()(weights, noise), value)
+        read = contract("rhqk,rkhd->rqhd", Dropout()(weights, noise), value)
         return Dense(width, init, name="output")(read.reshape(x.shape))

@@ -21,6 +21,13 @@ def small_init(width: int) -> Initializer:
     return nn.initializers.truncated_normal(math.sqrt(2 / (5 * width)))
 
 
+def contract(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
+    """An einsum that obeys `jax.default_matmul_precision("bfloat16")`, as only TPUs do unaided."""
+    if jax.config.values["jax_default_matmul_precision"] != "bfloat16":
+        return jnp.einsum(subscripts, a, b)
+    return jnp.einsum(subscripts, a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)).astype(a.dtype)
+
+
 class Dense(nn.Module):
     features: int
     kernel_init: Initializer
@@ -30,7 +37,7 @@ class Dense(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features))
         bias = self.param("bias", self.bias_init, (self.features,))
-        return x @ kernel + bias
+        return contract("...i,io->...o", x, kernel) + bias
 
 
 class Embedding(nn.Module):
@@ -42,7 +49,7 @@ class Embedding(nn.Module):
     def __call__(self, ids: jax.Array) -> jax.Array:
         table = self.param("table", self.table_init, (self.vocabulary, self.width))
         # A look-up's gradient is a scatter-add, which is slow on a GPU in deterministic mode.
-        return jax.nn.one_hot(ids, self.vocabulary) @ table
+        return contract("...v,vd->...d", jax.nn.one_hot(ids, self.vocabulary), table)
 
 
 class LayerNorm(nn.Module):

@@ -67,9 +67,10 @@ def _accuracy_figure(lines: list[Line], metric: str, label: str) -> Figure:
 
 def _critical_entropy(line: Line) -> str:
     """Where the mean test accuracy first reaches one half, in words."""
-    means = line.runs.groupby("entropy").ood_accuracy.mean().dropna()
-    if means.empty:
+    done = line.runs[line.runs.status == "done"]
+    if done.empty:
         return "no critical entropy, as every run diverged."
+    means = done.groupby("entropy").ood_accuracy.mean()
     found = crossing(means, 0.5)
     if found is None:
         low, high = means.index[[0, -1]]

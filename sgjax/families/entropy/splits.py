@@ -4,6 +4,8 @@ The held-out verb never fills the barred slot in training, and always does at te
 is that of the verbs in the other, free, slot.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +15,7 @@ from sgjax.families.entropy.scalings import ID_SIZE, verb_counts
 
 _BARRED_VERBS = len(VERBS) - 1
 _TEST_SHAPE = (MANNERS, len(VERBS), MANNERS, len(CONJUNCTIONS))
-TEST_SIZE = int(np.prod(_TEST_SHAPE))
+TEST_SIZE = math.prod(_TEST_SHAPE)
 
 
 def draw(
@@ -31,7 +33,7 @@ def draw(
     # Each free verb and conjunction deals the rest of its commands from its own shuffled deck.
     deck_key, order_key = jax.random.split(key)
     deck_shape = (_BARRED_VERBS, MANNERS, MANNERS)
-    cards = jax.random.bits(deck_key, (len(VERBS), len(CONJUNCTIONS), np.prod(deck_shape)))
+    cards = jax.random.bits(deck_key, (len(VERBS), len(CONJUNCTIONS), math.prod(deck_shape)))
     card = jnp.argsort(cards, stable=True)[free_rank, conjunction, drawn_before]
     barred_rank, barred_manner, free_manner = jnp.unravel_index(card, deck_shape)
     columns = jnp.stack([barred_rank + 1, barred_manner, free_rank, free_manner, conjunction])

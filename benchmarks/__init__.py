@@ -1,0 +1,1 @@
+"""Speed and memory, beside a PyTorch baseline. Run from a checkout; not installed."""

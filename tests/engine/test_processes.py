@@ -1,0 +1,117 @@
+"""Sweeps in real processes: kills, signals, device counts and several hosts."""
+
+import json
+import os
+import signal
+import socket
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.helpers import finish, snapshot, start, wait_for
+
+ENTROPY = ("launch.entropy_sweep", "--preset=smoke")
+LONG_TOY = ("tests.toy", "--seeds=0-4", "--steps=640", "--evaluations=4", "--checkpoint_every=0")
+
+
+def checkpointed(out):
+    try:
+        return any(Path(out).glob("checkpoints/state/*/wave.json"))
+    except FileNotFoundError:  # An old checkpoint went while we looked.
+        return False
+
+
+def finished_runs(out):
+    return list(Path(out).glob("records/*.json"))
+
+
+def kill(process, number=signal.SIGKILL):
+    process.send_signal(number)
+    return process.communicate(timeout=200)[1]
+
+
+def assert_same_losses(one, other, tolerance):
+    one, other = (pd.read_csv(f"{out}/curves.csv") for out in (one, other))
+    assert one[["run_id", "step"]].equals(other[["run_id", "step"]])
+    np.testing.assert_allclose(one.filter(like="loss"), other.filter(like="loss"), 0, tolerance)
+
+
+def start_hosts(*command):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    flags = (f"--coordinator={address}", "--num_processes=2")
+    return [start(*command, *flags, f"--process_id={index}", devices=2) for index in (0, 1)]
+
+
+def test_a_killed_sweep_equals_an_unbroken_one():
+    command = (*ENTROPY, "--steps=160", "--evaluations=2", "--checkpoint_every=0")
+    finish(start(*command, "--out=unbroken"))
+    for moment in (checkpointed, lambda out: finished_runs(out) and checkpointed(out)):
+        process = start(*command, "--out=killed")
+        wait_for(lambda moment=moment: moment("killed"), process)
+        kill(process)
+    assert len(finished_runs("killed")) < 4
+    finish(start(*command, "--out=killed"))
+    for name in ("results.csv", "curves.csv", "summary.csv"):
+        assert Path("killed", name).read_text() == Path("unbroken", name).read_text()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_and_says_how_to_go_on(number):
+    process = start("tests.toy", "--out=out", "--steps=1e9", "--checkpoint_every=1")
+    wait_for(lambda: checkpointed("out"), process)
+    errors = kill(process, number)
+    assert process.returncode == 130
+    assert "Traceback" not in errors
+    steps = [json.loads(p.read_text())["step"] for p in Path("out").rglob("wave.json")]
+    assert f"saved at step {max(steps):,}. Run the same command" in errors
+
+
+def test_one_device_four_devices_a_wide_wave_and_two_hosts_agree():
+    command = (*ENTROPY, "--entropy=1.5", "--seeds=0-4", "--steps=20")
+    finish(start(*command, "--out=alone", devices=1))
+    finish(start(*command, "--out=four", devices=4))
+    finish(start(*command, "--out=wide", "--parallel=3", devices=1))
+    for host in start_hosts(*command, "--out=hosts"):
+        finish(host)
+    for out, devices in {"four": 4, "wide": 1, "hosts": 4}.items():
+        assert_same_losses("alone", out, 1e-4)
+        assert json.loads(Path(out, "manifest.json").read_text())["device_count"] == devices
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken")
+    finish(start(*LONG_TOY, f"--out={out}", "--checkpoint_every=60", devices=None))
+    return out
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
+def test_every_core_is_used_unasked(unbroken):
+    manifest = json.loads((unbroken / "manifest.json").read_text())
+    assert manifest["device_count"] == len(os.sched_getaffinity(0))
+
+
+def test_a_sweep_begun_on_four_devices_finishes_on_one(unbroken):
+    process = start(*LONG_TOY, "--out=out", devices=4)
+    wait_for(lambda: checkpointed("out"), process)
+    kill(process)
+    assert not finished_runs("out")
+    finish(start(*LONG_TOY, "--out=out", "--checkpoint_every=60", devices=1))
+    assert_same_losses(unbroken, "out", 1e-4)
+
+
+def test_killing_one_of_two_hosts_loses_no_finished_run(unbroken):
+    leader, follower = start_hosts(*LONG_TOY, "--out=out")
+    wait_for(lambda: len(finished_runs("out")) == 4 and checkpointed("out"), leader)
+    kill(follower)
+    kill(leader)  # As a scheduler does. Left alone, it fails once it misses the other.
+    before = snapshot("out/records")
+    for host in start_hosts(*LONG_TOY, "--out=out", "--checkpoint_every=60"):
+        finish(host)
+    assert len(before) == 4
+    assert before.items() <= snapshot("out/records").items()
+    assert_same_losses(unbroken, "out", 1e-4)

@@ -1,0 +1,49 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+import sgjax
+from sgjax.engine import grid
+from sgjax.engine.program import Cohort, matmul_precision, over_runs
+from sgjax.families.entropy import FAMILY
+from sgjax.families.entropy.task import EntropyTask
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_the_training_step_lowers_for_accelerators(platform, precision):
+    runs = grid.expand(FAMILY, "smoke", {"precision": precision})
+    cohort = Cohort(EntropyTask, runs[0].settings)
+    traced = cohort.traced([run.settings for run in runs])
+    state, data = jax.eval_shape(over_runs(cohort.start, 2, 4), traced, np.ones(4, bool), None)
+    with matmul_precision(precision):
+        export = jax.export.export(jax.jit(over_runs(cohort.train, 3, 4)), platforms=[platform])
+        exported = export(traced, state, data, None, np.zeros(2, np.int32))
+    assert exported.platforms == (platform,)
+    products = [line for line in exported.mlir_module().splitlines() if "hlo.dot_general" in line]
+    assert products
+    assert all(("HIGHEST" if precision == "float32" else "xbf16>") in line for line in products)
+
+
+def test_bfloat16_is_close_to_float32_but_is_another_condition():
+    flags = {"preset": "smoke", "seeds": 0, "entropy": 3, "precision": "float32,bfloat16"}
+    low, high = sgjax.sweep("entropy", **flags).train_loss
+    assert low != high
+    assert low == pytest.approx(high, rel=0.02)
+
+
+def test_sweeping_the_traced_settings_traces_the_loss_once():
+    traces = []
+
+    class Counted(EntropyTask):
+        def loss(self, *arguments):
+            traces.append(self.settings)
+            return super().loss(*arguments)
+
+    family = dataclasses.replace(FAMILY, execute=dataclasses.replace(FAMILY.execute, task=Counted))
+    swept = {"learning_rate": [1e-3, 1e-2], "weight_decay": [0, 1], "dropout": [0, 0.2]}
+    results = sgjax.sweep(family, preset="smoke", steps=4, evaluations=1, parallel=1, **swept)
+    assert len(traces) == 1
+    assert results.train_loss.nunique() == 32  # And each of the five does reach the program.

@@ -1,0 +1,163 @@
+import json
+import shutil
+from pathlib import Path
+
+import filelock
+import pandas as pd
+import pytest
+from etils import epath
+
+import sgjax
+from sgjax import files
+from sgjax.engine.experiment import Result
+from sgjax.engine.wave import Wave
+from tests.helpers import snapshot
+from tests.toy import TOY, toy_family
+
+
+def squares(calls, **changes):
+    """A family with no trainer: any function from runs to tables can be swept."""
+
+    def execute(job):
+        for run in job.pending:
+            seed = run.settings.seed
+            calls.append(seed)
+            yield Result(run, {"error": seed**2}, {"digits": [{"digit": d} for d in str(seed)]})
+
+    return toy_family(execute=execute, **changes)
+
+
+def test_growing_runs_only_what_is_missing_and_changes_no_record():
+    calls = []
+    sgjax.sweep(squares(calls), out="out", seeds="0-2")
+    before = snapshot("out/records")
+    asked = sgjax.sweep(squares(calls), out="out", seeds="2,10")
+    assert calls == [0, 1, 2, 10]
+    assert list(asked.error) == [4, 100]
+    assert list(pd.read_csv("out/results.csv").error) == [0, 1, 4, 100]
+    assert list(pd.read_csv("out/digits.csv").digit) == [0, 1, 2, 1, 0]
+    assert before.items() <= snapshot("out/records").items()
+    assert list(sgjax.plan(squares(calls), out="out", seeds="2,3").status) == ["done", "to do"]
+
+
+def test_runs_of_two_revisions_are_never_pooled():
+    sgjax.sweep(squares([]), out="out", seeds="0-1")
+    sgjax.sweep(squares([], revision=2), out="out", seeds="0-1")
+    assert list(pd.read_csv("out/summary.csv").revision) == [1, 2]
+
+
+def edit_manifest(**changes):
+    path = Path("out/manifest.json")
+    manifest = json.loads(path.read_text())
+    for holder in (manifest, manifest["commands"][0]):
+        holder.update(changes)
+    path.write_text(json.dumps(manifest))
+
+
+def test_growing_under_another_version_says_so(caplog):
+    sgjax.sweep(squares([]), out="out", seeds=0)
+    edit_manifest(versions={"jax": "0.0.1"})
+    sgjax.sweep(squares([]), out="out", seeds=1)
+    assert "jax 0.0.1 is now" in caplog.text
+    assert "not all made with the same versions" in Path("out/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"format_version": 99}, "Upgrade sgjax"),
+        ({"family": "other"}, "sweep of the other family"),
+        ({"created_by": "someone"}, "is no sweep"),
+    ],
+)
+def test_a_foreign_directory_is_refused_untouched(changes, message):
+    sgjax.sweep(squares([]), out="out")
+    edit_manifest(**changes)
+    before = snapshot("out")
+    with pytest.raises(sgjax.UsageError, match=message):
+        sgjax.sweep(squares([]), out="out", seeds=1)
+    assert snapshot("out") == before
+
+
+def test_a_second_writer_is_refused():
+    sgjax.sweep(squares([]), out="out")
+    with filelock.FileLock("out/.lock"), pytest.raises(sgjax.UsageError, match="Another process"):
+        sgjax.sweep(squares([]), out="out", seeds=1)
+
+
+def test_a_report_imports_no_family_named_by_the_files():
+    sgjax.sweep(squares([]), out="out")
+    edit_manifest(family="tests.toy")
+    with pytest.raises(sgjax.UsageError, match="unknown"):
+        sgjax.report("out")
+
+
+LONG = {"seeds": "0-2", "steps": 160, "evaluations": 5, "checkpoint_every": 0}
+
+
+def crash_at(monkeypatch, step, out):
+    advance = Wave.advance
+
+    def crashing(wave):
+        if wave.step >= step:
+            raise SystemError("the crash")
+        advance(wave)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemError, match="the crash"):
+        patch.setattr(Wave, "advance", crashing)
+        sgjax.sweep(TOY, out=out, **LONG)
+
+
+def first_steps(monkeypatch):
+    steps, advance = [], Wave.advance
+    monkeypatch.setattr(Wave, "advance", lambda wave: (steps.append(wave.step), advance(wave)))
+    return steps
+
+
+@pytest.mark.parametrize(
+    ("damage", "resumed_at"), [(None, 96), ("arrays", 64), ("index", 64), ("everything", 0)]
+)
+def test_a_resume_takes_the_last_sound_checkpoint(monkeypatch, damage, resumed_at):
+    sgjax.sweep(TOY, out="unbroken", **LONG)
+    crash_at(monkeypatch, 96, "out")
+    older, latest = sorted(Path("out/checkpoints/state").iterdir())
+    if damage == "index":  # As a kill during the save leaves it.
+        (latest / "wave.json").unlink()
+    for wave in {"arrays": [latest], "everything": [older, latest]}.get(damage, []):
+        for path in filter(Path.is_file, (wave / "arrays").rglob("d/*")):
+            path.write_bytes(path.read_bytes()[:20])
+    steps = first_steps(monkeypatch)
+    sgjax.sweep(TOY, out="out", **LONG)
+    assert steps[0] == resumed_at
+    for name in ("results.csv", "curves.csv"):
+        assert Path("out", name).read_text() == Path("unbroken", name).read_text()
+    assert not list(Path("out/checkpoints/state").iterdir())
+
+
+def test_a_moved_directory_resumes_for_some_of_a_waves_runs(monkeypatch):
+    expected = sgjax.sweep(TOY, out="unbroken", **LONG)
+    crash_at(monkeypatch, 96, "out")
+    shutil.move("out", "moved")
+    steps = first_steps(monkeypatch)
+    for seed in (1, 0):
+        result = sgjax.sweep(TOY, out="moved", **{**LONG, "seeds": seed})
+        assert result.error[0] == pytest.approx(expected.error[seed], rel=1e-5)
+    assert steps == [96, 128, 96, 128]
+
+
+def test_a_bucket_path_keeps_its_slashes():
+    assert files.is_bucket("gs://bucket/sweep")
+    assert not files.is_bucket("runs/sweep")
+    assert str(files.as_path("gs://bucket/sweep") / "a") == "gs://bucket/sweep/a"
+
+
+def test_the_bucket_code_resumes_without_locks_or_renamed_files(monkeypatch, tmp_path):
+    """Runs the code for buckets on a local directory."""
+    monkeypatch.setattr(files, "is_bucket", lambda path: True)
+    monkeypatch.setattr(filelock, "FileLock", None)
+    monkeypatch.setattr(type(epath.Path()), "replace", None)
+    crash_at(monkeypatch, 96, tmp_path / "out")
+    steps = first_steps(monkeypatch)
+    assert list(sgjax.sweep(TOY, out=tmp_path / "out", **LONG).status) == 3 * ["done"]
+    assert steps[0] == 96
+    assert (tmp_path / "out" / "report.html").exists()

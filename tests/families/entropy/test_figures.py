@@ -1,0 +1,90 @@
+"""The report, from made-up accuracies whose crossings are known."""
+
+import dataclasses
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import sgjax
+from sgjax.engine.experiment import Result
+from sgjax.engine.store import Store
+from sgjax.engine.tabulate import read_tables
+from sgjax.families.entropy import FAMILY
+
+
+def made_up(accuracy, out="out", **flags):
+    def execute(job):
+        for run in job.pending:
+            value = accuracy(run.settings)
+            if value is None:
+                yield Result(run, {}, {"curves": []}, "diverged")
+                continue
+            scores = {"id_accuracy": 1.0, "ood_accuracy": value}
+            metrics = {**scores, "ood_accuracy_test_selected": value}
+            yield Result(run, metrics, {"curves": [{"step": run.settings.steps, **scores}]})
+
+    sgjax.sweep(dataclasses.replace(FAMILY, execute=execute), out=out, **flags)
+    return FAMILY.present(read_tables(Store(out), FAMILY.settings))[0]
+
+
+def legend(section):
+    return [text.get_text().split("\n")[0] for text in section.figure.legends[0].get_texts()]
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "finding"),
+    [
+        (lambda s: min(1, 0.4 * s.entropy), "critical entropy 1.25 bits"),
+        (lambda s: 0.1 * s.entropy, "does not cross one half: it is below it from 0 to 3 bits"),
+        (lambda s: 0.9, "does not cross one half: it starts at or above it"),
+        (lambda s: None, "every run diverged"),
+    ],
+)
+def test_the_critical_entropy_or_its_absence(accuracy, finding):
+    made_up(accuracy)
+    assert finding in Path("out/report.html").read_text()
+
+
+def test_the_figure_holds_each_seed_and_the_mean():
+    axes = made_up(lambda s: 0.2 * s.entropy + 0.1 * s.seed).figure.axes[0]
+    (mean,) = (line for line in axes.lines if line.get_label() == "transformer")
+    assert list(mean.get_ydata()) == pytest.approx([0.1, 0.3, 0.5, 0.7])
+    assert len(axes.collections[-1].get_offsets()) == 12
+
+
+def test_unlike_conditions_get_their_own_lines_and_horizontal_levels_one():
+    flags = {"preset": "paper", "scaling": "vertical,horizontal", "seeds": 0, "dropout": "0,0.2"}
+    findings = made_up(lambda s: s.entropy / 3, **flags).findings
+    assert [finding.split(":")[0] for finding in findings] == [
+        f"transformer, scaling={scaling}, dropout={dropout}"
+        for scaling in ("horizontal", "vertical")
+        for dropout in (0, 0.2)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "drawn"),
+    [
+        ({"preset": "paper"}, True),
+        ({"preset": "paper", "scaling": "horizontal"}, True),
+        ({"preset": "paper", "width": 64}, False),
+        ({"preset": "paper", "train_size": 5000}, False),
+        ({"preset": "quick"}, False),
+    ],
+)
+def test_published_values_appear_only_beside_the_papers_recipe(flags, drawn):
+    assert ("transformer, published" in legend(made_up(lambda s: 0.5, seeds=0, **flags))) == drawn
+
+
+def test_an_overlay_keeps_sweeps_apart_and_their_names_as_text():
+    name = "<b>$x_$"
+    made_up(lambda s: 0.2, out="a", entropy=1)
+    made_up(lambda s: 0.8, out=name, entropy=1)
+    summary = sgjax.report("a", name, out="both")
+    means = dict(zip(summary.sweep, summary.ood_accuracy_mean, strict=True))
+    assert means == pytest.approx({"a": 0.2, name: 0.8})
+    assert len(pd.read_csv("both/results.csv")) == 6
+    assert "<b>" not in Path("both/report.html").read_text()
+    with pytest.raises(sgjax.UsageError, match="holds something else"):
+        sgjax.report("a", name, out="a")

@@ -1,0 +1,52 @@
+"""What several test modules need."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+REFERENCE = Path(os.environ.get("SGJAX_REFERENCE", ROOT.parent / "shared" / "reference"))
+
+
+def reference_file(name):
+    path = REFERENCE / name
+    if not path.exists():
+        pytest.skip(f"{name} is third-party data: set SGJAX_REFERENCE (see BUILD_NOTES.md)")
+    return path
+
+
+def start(module, *arguments, devices=2):
+    """Starts a launcher in a process of its own, on simulated CPU devices."""
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "JAX_PLATFORMS": "cpu"}
+    environment["JAX_NUM_CPU_DEVICES"] = str(devices)
+    if devices is None:
+        del environment["JAX_NUM_CPU_DEVICES"]
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, env=environment, text=True, **pipes)
+
+
+def finish(process):
+    try:
+        output, errors = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors
+    return output, errors
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 400
+    while not condition():
+        assert process.poll() is None, f"It ended too early: {process.communicate()}"
+        assert time.monotonic() < deadline, "It never got there."
+        time.sleep(0.005)
+
+
+def snapshot(directory):
+    """Every file under a directory, with its content."""
+    return {path: path.is_file() and path.read_bytes() for path in Path(directory).rglob("*")}

@@ -1,0 +1,104 @@
+import math
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import sgjax
+from sgjax.data.examples import Tokens
+from sgjax.data.packing import padded
+from sgjax.data.vocabulary import BOS, EOS, PAD
+from sgjax.engine import grid
+from sgjax.engine.checkpoints import Checkpoints
+from sgjax.engine.store import Store
+from sgjax.engine.task import data_key
+from sgjax.families.entropy import FAMILY
+from sgjax.families.entropy.task import EntropyTask
+from sgjax.seq2seq import scoring
+
+
+def task_of(preset, **flags):
+    return EntropyTask(grid.expand(FAMILY, preset, {"seeds": 0, "entropy": 3, **flags})[0].settings)
+
+
+def test_the_paper_transformer_has_the_authors_parameter_count():
+    params = jax.eval_shape(task_of("paper").init, jax.random.key(0))
+    assert sum(leaf.size for leaf in jax.tree.leaves(params)) == 1_796_894
+
+
+def test_packed_and_padded_batches_give_the_same_loss_and_gradients():
+    task = task_of("smoke", layers=2, heads=2)
+    key = jax.random.key(0)
+    params = jax.jit(task.init)(key)
+    examples = jax.jit(lambda: task.data(key).train.training_batch(key, jnp.int32(0)))()
+
+    def loss_and_gradients(packing):
+        def loss(params):
+            batch = packing.pack(examples)
+            logits = task.model.apply({"params": params}, batch.source, batch.target)
+            return scoring.mean_token_loss(logits, batch.labels)
+
+        with jax.default_matmul_precision("highest"):
+            return jax.jit(jax.value_and_grad(loss))(params)
+
+    packing = task.training_packing
+    plain = padded(packing.rooms)
+    assert packing.target.slot.size < 0.4 * plain.target.slot.size
+    chex.assert_trees_all_close(loss_and_gradients(packing), loss_and_gradients(plain), atol=1e-6)
+
+
+def greedy(model, params, sources):
+    """Decodes token by token, one example a row, without ever seeing a target."""
+
+    def plain(ids):
+        return Tokens(ids, jnp.broadcast_to(jnp.arange(ids.shape[1]), ids.shape), 1 * (ids != PAD))
+
+    apply = jax.jit(lambda ids: model.apply({"params": params}, plain(sources), plain(ids)))
+    ids = np.full((len(sources), 50), PAD)
+    ids[:, 0] = BOS
+    for column in range(49):
+        ids[:, column + 1] = np.asarray(apply(ids))[:, column].argmax(-1)
+    return ids[:, 1:].tolist()
+
+
+def test_teacher_forced_exact_match_equals_greedy_decoding():
+    flags = {"width": 32, "steps": 700, "dropout": 0}
+    result = sgjax.sweep("entropy", preset="smoke", out="out", seeds=0, entropy=3, **flags).iloc[0]
+    store, task = Store("out"), task_of("smoke", **flags)
+    name = store.records()[0]["notes"]["weights"]
+    weights = Checkpoints(store.directory / "checkpoints").load_weights(name)
+    params = jax.tree.map(lambda leaf: leaf[0], weights)
+    key = data_key(task.settings)
+    examples = jax.jit(task.draw)(key)[0]["id"]
+
+    with jax.default_matmul_precision("highest"):
+        outputs = greedy(task.model, params, examples.source.astype(int))
+        scores = jax.jit(lambda: task.scores(params, task.data(key)))()["id"]
+
+    targets = [target[: target.index(EOS) + 1] for target in examples.target.tolist()]
+    decoded = [out[: len(target)] == target for out, target in zip(outputs, targets, strict=True)]
+    assert 0.1 < np.mean(decoded) < 0.98, "The model must be right on some and wrong on others."
+    assert scores.correct.tolist() == decoded
+    assert result.id_accuracy == pytest.approx(np.mean(decoded))
+
+
+def test_the_schedule_warms_up_and_ends_at_a_tenth():
+    task = task_of("paper")
+    warmup, middle = 276, (276 + 4608) // 2
+    rates = [task.learning_rate(step) / 3e-4 for step in (0, 138, warmup, middle, 4608)]
+    assert warmup == math.floor(0.06 * 4608)
+    assert rates == pytest.approx([0, 0.5, 1, 0.55, 0.1], abs=1e-5)
+
+
+def test_only_the_selected_metric_looks_at_the_test_loss():
+    curve = [
+        {"step": step, "ood_loss": loss, "ood_accuracy": accuracy}
+        for step, loss, accuracy in [(1, 0.5, 0.9), (2, 0.2, 0.6), (3, 0.3, 0.4)]
+    ]
+    settings = task_of("smoke").settings
+    metrics, _ = EntropyTask.conclude(settings, curve, {"overflow": 0, "facts": {}})
+    assert (metrics["ood_accuracy"], metrics["ood_accuracy_test_selected"]) == (0.4, 0.6)
+    with pytest.raises(RuntimeError, match="not recorded"):
+        EntropyTask.conclude(settings, curve, {"overflow": 1, "facts": {}})
