@@ -71,11 +71,10 @@ def draw_published(axes: Axes, index: int, x: pd.Series, mean: pd.Series, std: p
     return axes.plot(x, mean, "--", markerfacecolor="white", linewidth=1, markersize=5, **style)[0]
 
 
-def add_legend(figure: Figure, keys: Sequence[Any], title: str | None = None) -> None:
+def add_legend(axes: Axes, keys: Sequence[Any], title: str | None = None) -> None:
     """Puts the legend beside the axes. Saving widens the picture to hold it."""
-    corner = (figure.subplotpars.right, figure.subplotpars.top)
     labels = [key.get_label() for key in keys]
-    legend = figure.legend(keys, labels, title=title, loc=2, bbox_to_anchor=corner, frameon=False)
+    legend = axes.legend(keys, labels, title=title, loc=2, bbox_to_anchor=(1, 1), frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)  # A label may hold a user's dollar signs.
 
@@ -104,7 +103,7 @@ def learning_curves(
                 axes.plot(points.groupby("step")[metric].mean(), **styles[level])
             axes.set(xlabel="Step", ylabel=label, xlim=(0, None))
             _style(axes)
-    add_legend(figure, [Line2D([], [], **style) for style in styles.values()], by_label)
+    add_legend(grid[0, -1], [Line2D([], [], **style) for style in styles.values()], by_label)
     return figure
 
 

@@ -61,7 +61,7 @@ def _accuracy_figure(lines: list[Line], metric: str, label: str) -> Figure:
                 plots.draw_published(axes, index, curve.entropy, curve.accuracy, curve["std"])
             )
             keys[-1].set_label(f"{line.label}, published\n(chosen on test loss, ± 1 s.d.)")
-    plots.add_legend(figure, keys)
+    plots.add_legend(axes, keys)
     return figure
 
 
