@@ -50,6 +50,8 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         "matmul_torch": (1, _TORCH + "matmul", work, cores, size),
     }
     peers = ["eager", *(name for name in _PEERS[1:] if name in options.peers)]
+    if options.model == "rnn":  # torch.func.vmap has no rule for PyTorch's recurrent layers.
+        peers = [name for name in peers if name != "vmap"]
     with contextlib.ExitStack() as stack:
         contenders = {}
         for name in ("sgjax", *peers, "matmul_jax", "matmul_torch"):
@@ -91,12 +93,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--model", default="transformer", choices=["transformer"])
+    parser.add_argument("--model", default="transformer", choices=["transformer", "cnn", "rnn"])
     parser.add_argument("--precision", default="float32", choices=["float32", "bfloat16"])
     parser.add_argument("--preset", default="paper", choices=["smoke", "quick", "paper"])
     parser.add_argument("--peers", nargs="+", default=_PEERS, choices=_PEERS)
-    parser.add_argument("--rounds", type=int, default=5, help="turns of each contender")
-    parser.add_argument("--seconds", type=float, default=4, help="length of a turn")
+    parser.add_argument("--rounds", type=int, default=9, help="turns of each contender")
+    parser.add_argument("--seconds", type=float, default=3, help="length of a turn")
     parser.add_argument("--json", type=Path, help="where to write the figures")
     options = parser.parse_args(arguments)
     if options.rounds < 1 or not options.seconds > 0:

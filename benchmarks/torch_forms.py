@@ -118,8 +118,7 @@ def matmul(work: Workload, threads: int, size: int) -> Callable[[], int]:
 def real_flops(work: Workload) -> float:
     """The matrix-product operations of one step without padding: examples counted one by one."""
     model, batches, count = work.twin(), work.batches(1), 256
-    # Without oneDNN, the counter also sees the products inside recurrent layers.
-    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False) as counter:
         for batch in itertools.islice(batches, count):
             work.loss(model, *batch).backward()
     return counter.get_total_flops() / count * work.settings.batch_size

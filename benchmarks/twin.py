@@ -1,13 +1,12 @@
-"""PyTorch twins of our models, for padded batches. Their modules are named as ours are."""
+"""PyTorch twins of our models, for padded batches."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import rnn
 
 PAD = 0
 
@@ -94,18 +93,88 @@ class Transformer(nn.Module):
         return self.logits(self.decoder(target, future, self.encoder(source, padding), padding))
 
 
-TWINS = {"transformer": Transformer}
+class ConvSide(nn.Module):
+    def __init__(self, settings: Any, vocabulary: int, decoder: bool) -> None:
+        super().__init__()
+        width, size, layers = settings.width, settings.kernel_size, range(settings.layers)
+        self.margins = (size - 1, 0) if decoder else ((size - 1) // 2, size // 2)
+        self.embedding, self.dropout = nn.Embedding(vocabulary, width), nn.Dropout(settings.dropout)
+        self.input, self.output = nn.Linear(width, width), nn.Linear(width, width)
+        self.convolution = nn.ModuleList(nn.Conv1d(width, 2 * width, size) for _ in layers)
+        self.residual = nn.ModuleList(
+            nn.Linear(width, width) if n else nn.Identity() for n in layers
+        )
+        self.query = nn.ModuleList(nn.Linear(width, width) for _ in layers if decoder)
+
+    def forward(self, ids: Tensor, *memory: Tensor) -> tuple[Tensor, Tensor]:
+        half, embedded = math.sqrt(0.5), self.embedding(ids)
+        embedded = self.dropout(embedded + sinusoids(ids.shape[1], embedded.shape[2], ids.device))
+        x = projected = self.input(embedded)
+        for layer, convolution in enumerate(self.convolution):
+            residual = self.residual[layer](x if layer or memory else embedded)
+            x = (self.dropout(x) * (ids != PAD)[..., None]).transpose(1, 2)
+            x = functional.glu(convolution(functional.pad(x, self.margins)), 1).transpose(1, 2)
+            if memory:
+                keys, values, padding = memory
+                scores = ((self.query[layer](x) + embedded) * half) @ keys.transpose(1, 2)
+                read = scores.masked_fill(padding, -math.inf).softmax(-1) @ values
+                x = (x + read * (~padding).sum(-1, keepdim=True).sqrt()) * half
+            x = (x + residual) * half
+        return self.output(x), projected
 
 
-def load_flax_params(twin: nn.Module, params: Mapping[str, Any]) -> None:
-    """Copies our parameters into the twin. Each of its parameters must get exactly one."""
+class CNN(nn.Module):
+    def __init__(self, settings: Any, vocabulary: int) -> None:
+        super().__init__()
+        self.encoder = ConvSide(settings, vocabulary, decoder=False)
+        self.decoder = ConvSide(settings, vocabulary, decoder=True)
+        self.logits, self.share = nn.Linear(settings.width, vocabulary), 1 / (2 * settings.layers)
 
-    def entries(tree: Mapping[str, Any], prefix: str) -> Any:
-        for name, value in tree.items():
-            if isinstance(value, Mapping):
-                yield from entries(value, f"{prefix}{name.replace('layer_', 'layer.')}.")
-            else:
-                array = np.array(value).T if name == "kernel" else np.array(value)
-                yield prefix + ("bias" if name == "bias" else "weight"), torch.tensor(array)
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        keys, values = self.encoder(source)
+        keys = self.share * keys + (1 - self.share) * keys.detach()
+        x, _ = self.decoder(target, keys, values, (source == PAD)[:, None])
+        return self.logits(self.decoder.dropout(x))
 
-    twin.load_state_dict(dict(entries(params, "")))
+
+class Recurrent(nn.Module):
+    """Built on PyTorch's own recurrent layers, with teacher forcing."""
+
+    def __init__(self, settings: Any, vocabulary: int) -> None:
+        super().__init__()
+        width, kind = settings.width, settings.model.upper()
+        self.source_embedding = nn.Embedding(vocabulary, width)
+        self.target_embedding = nn.Embedding(vocabulary, 2 * width)
+        self.encoder = getattr(nn, kind)(width, width, settings.layers, bidirectional=True)
+        self.cell = getattr(nn, f"{kind}Cell")(2 * width, 2 * width)
+        self.combine, self.logits = (
+            nn.Linear(4 * width, 2 * width),
+            nn.Linear(2 * width, vocabulary),
+        )
+        self.dropout = nn.Dropout(settings.dropout)
+
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        padding = source == PAD
+        lengths = (~padding).sum(1).cpu()
+        packed = rnn.pack_padded_sequence(self.source_embedding(source), lengths, True, False)
+        encoded, finals = self.encoder(packed)
+        memory, _ = rnn.pad_packed_sequence(encoded, True, total_length=source.shape[1])
+        paired = isinstance(finals, tuple)
+        state = tuple(torch.cat([f[-2], f[-1]], -1) for f in (finals if paired else [finals]))
+        outputs = []
+        for word in self.dropout(self.target_embedding(target)).unbind(1):
+            scores = (memory @ state[0][..., None])[..., 0].masked_fill(padding, -math.inf)
+            context = (scores.softmax(-1)[:, None] @ memory)[:, 0]
+            x = self.combine(torch.cat([word, context], -1)).relu()
+            state = self.cell(x, state) if paired else (self.cell(x, state[0]),)
+            outputs.append(state[0])
+        return self.logits(torch.stack(outputs, 1))
+
+
+TWINS = {
+    "transformer": Transformer,
+    "cnn": CNN,
+    "rnn": Recurrent,
+    "gru": Recurrent,
+    "lstm": Recurrent,
+}

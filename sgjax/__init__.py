@@ -5,6 +5,7 @@ The names below are public, with those that docs/python.md lists. All else may c
 
 from sgjax.api import plan, report, sweep
 from sgjax.errors import UsageError
+from sgjax.prediction import predict
 from sgjax.version import __version__
 
-__all__ = ["UsageError", "__version__", "plan", "report", "sweep"]
+__all__ = ["UsageError", "__version__", "plan", "predict", "report", "sweep"]

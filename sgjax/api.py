@@ -119,7 +119,7 @@ def redraw(
     directories: Sequence[epath.PathLike], out: epath.PathLike | None, family: Family | None = None
 ) -> Report:
     stores = {store.directory: store for store in map(Store, directories)}
-    names = {_family_name(store) for store in stores.values()} | (
+    names = {store.finished_family() for store in stores.values()} | (
         {family.name} if family else set()
     )
     if not stores:
@@ -143,15 +143,6 @@ def redraw(
     shared = os.path.commonpath([path.parent for path in sweeps])
     named = {os.path.relpath(path, shared): tables for path, tables in sweeps.items()}
     return _publish(family, overlay(named), directory)
-
-
-def _family_name(store: Store) -> str:
-    manifest = store.manifest()
-    if manifest is None:
-        raise UsageError(f"{store.directory} holds no sgjax sweep. Give the --out of a sweep.")
-    if not store.finished_ids():
-        raise UsageError(f"{store.directory} has no finished run yet. Let its sweep go on first.")
-    return manifest["family"]
 
 
 def _publish(family: Family, tables: Tables, directory: epath.Path) -> Report:

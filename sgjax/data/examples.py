@@ -47,3 +47,8 @@ class Tokens(NamedTuple):
     ids: jax.Array
     positions: jax.Array  # Counted from 0 within each example.
     segments: jax.Array  # Tells the examples of a row apart. Padding has 0.
+
+    @classmethod
+    def one_per_row(cls, ids: jax.Array) -> "Tokens":
+        positions = jnp.broadcast_to(jnp.arange(ids.shape[1]), ids.shape)
+        return cls(ids.astype(jnp.int32), positions, (ids != PAD).astype(jnp.int32))

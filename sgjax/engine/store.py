@@ -45,6 +45,17 @@ class Store:
             )
         return manifest
 
+    def finished_family(self) -> str:
+        """The family of a sweep that has something to show."""
+        manifest = self.manifest()
+        if manifest is None:
+            raise UsageError(f"{self.directory} holds no sgjax sweep. Give the --out of a sweep.")
+        if not self.finished_ids():
+            raise UsageError(
+                f"{self.directory} has no finished run yet. Let its sweep go on first."
+            )
+        return manifest["family"]
+
     def check_holds(self, family: str) -> None:
         """Refuses a directory that is neither empty nor a sweep of this family."""
         remedy = "Choose a new or empty directory."

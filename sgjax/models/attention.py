@@ -1,6 +1,6 @@
-"""Multi-head attention that stays inside each packed example."""
+"""Attention that stays inside each packed example."""
 
-import math
+from typing import NamedTuple
 
 import chex
 import flax.linen as nn
@@ -8,8 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
+from sgjax.models.base import History
 from sgjax.models.dropout import Dropout, Noise
-from sgjax.models.layers import Dense, contract, small_init, uniform
+from sgjax.models.layers import contract
+from sgjax.models.positions import relative_rows, rotate
+from sgjax.models.style import Style
 
 _HIDDEN_SCORE = -1e30
 
@@ -22,26 +25,78 @@ def visibility(queries: Tokens, keys: Tokens, causal: bool = False) -> jax.Array
     return visible
 
 
+def masked_softmax(scores: jax.Array, visible: jax.Array) -> jax.Array:
+    return jax.nn.softmax(jnp.where(visible, scores, _HIDDEN_SCORE))
+
+
+class View(NamedTuple):
+    """Who attends to whom. It is the same for every layer of a stack.
+
+    Attributes:
+        cached: Whether `keys` lists all columns so far, of which a layer gets only the newest.
+        bias: Added to the scores, [R, H, Q, K].
+        tables: The relative-position tables of the queries' side and of the keys'.
+    """
+
+    queries: Tokens
+    keys: Tokens
+    causal: bool = False
+    cached: bool = False
+    bias: jax.Array | None = None
+    tables: tuple[jax.Array, jax.Array] | None = None
+
+    @property
+    def offsets(self) -> jax.Array:
+        """[R, Q, K]: how far each query lies after each key."""
+        return self.queries.positions[:, :, None] - self.keys.positions[:, None, :]
+
+
 class Attention(nn.Module):
     heads: int
+    style: Style
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, context: jax.Array, visible: jax.Array, noise: Noise | None
+        self, x: jax.Array, context: jax.Array, view: View, noise: Noise | None
     ) -> jax.Array:
-        """x [R × Q, D] reads context [R × K, D] where visible [R, Q, K]."""
-        (rows, queries, keys), width = visible.shape, x.shape[-1]
+        """x [R × Q, D] reads context [R × K, D]."""
+        (rows, queries), width = view.queries.ids.shape, x.shape[-1]
         chex.assert_shape(x, (rows * queries, width))
-        chex.assert_shape(context, (rows * keys, width))
-        init, bias = small_init(width), uniform(1 / math.sqrt(width))
+        head_shape = (self.heads, width // self.heads)
+        to_query, to_key, to_value, to_output = (
+            self.style.dense(name, width, width, self.heads)
+            for name in ("query", "key", "value", "output")
+        )
+        drop_weights = Dropout()
+        query, key, value = (
+            part.reshape(rows, -1, *head_shape)
+            for part in (to_query(x), to_key(context), to_value(context))
+        )
+        if view.cached:
+            key, value = History(view.keys.ids.shape[1])((key, value))
+        if self.style.positions.startswith("rope"):
+            as_published = self.style.positions == "rope_published"
+            query = rotate(query, view.queries.positions, as_published)
+            key = rotate(key, view.keys.positions, as_published)
+        scores = contract("rqhd,rkhd->rhqk", query, key)
+        if view.tables is not None:
+            offset_query, offset_key = (
+                project(Dropout()(table, noise)).reshape(-1, *head_shape)
+                for project, table in zip((to_query, to_key), view.tables, strict=True)
+            )
+            scores += _by_offset(query, offset_key, view.offsets)
+            scores += _by_offset(key, offset_query, view.offsets.swapaxes(1, 2)).swapaxes(2, 3)
+        scores *= self.style.score_scale(head_shape[1])
+        if view.bias is not None:
+            scores += view.bias
+        weights = masked_softmax(scores, visibility(view.queries, view.keys, view.causal)[:, None])
+        read = contract("rhqk,rkhd->rqhd", drop_weights(weights, noise), value)
+        return to_output(read.reshape(x.shape))
 
-        def by_head(y: jax.Array) -> jax.Array:
-            return y.reshape(rows, -1, self.heads, width // self.heads)
 
-        query = by_head(Dense(width, init, name="query")(x))
-        key = by_head(Dense(width, init, bias, name="key")(context))
-        value = by_head(Dense(width, init, bias, name="value")(context))
-        scores = contract("rqhd,rkhd->rhqk", query, key) / math.sqrt(width // self.heads)
-        weights = jax.nn.softmax(jnp.where(visible[:, None], scores, _HIDDEN_SCORE))
-        read = contract("rhqk,rkhd->rqhd", Dropout()(weights, noise), value)
-        return Dense(width, init, name="output")(read.reshape(x.shape))
+def _by_offset(content: jax.Array, table: jax.Array, offsets: jax.Array) -> jax.Array:
+    """[R, H, A, B]: content [R, A, H, d] times the row of table [N, H, d] for offsets [R, A, B]."""
+    products = contract("rahd,nhd->rhan", content, table)
+    return jnp.take_along_axis(
+        products, relative_rows(offsets, len(table))[:, None], -1, mode="clip"
+    )

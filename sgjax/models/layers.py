@@ -16,11 +16,6 @@ def uniform(bound: float) -> Initializer:
     return init  # type: ignore[return-value]
 
 
-def small_init(width: int) -> Initializer:
-    """SmallInit (Nguyen and Salazar, 2019), cut off at two standard deviations."""
-    return nn.initializers.truncated_normal(math.sqrt(2 / (5 * width)))
-
-
 def contract(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
     """An einsum that obeys `jax.default_matmul_precision("bfloat16")`, as only TPUs do unaided."""
     if jax.config.values["jax_default_matmul_precision"] != "bfloat16":
@@ -31,13 +26,13 @@ def contract(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
 class Dense(nn.Module):
     features: int
     kernel_init: Initializer
-    bias_init: Initializer = nn.initializers.zeros
+    bias_init: Initializer | None = nn.initializers.zeros
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features))
-        bias = self.param("bias", self.bias_init, (self.features,))
-        return contract("...i,io->...o", x, kernel) + bias
+        y = contract("...i,io->...o", x, kernel)
+        return y + self.param("bias", self.bias_init, (self.features,)) if self.bias_init else y
 
 
 class Embedding(nn.Module):
@@ -45,11 +40,15 @@ class Embedding(nn.Module):
     width: int
     table_init: Initializer
 
-    @nn.compact
+    def setup(self) -> None:
+        self.table = self.param("table", self.table_init, (self.vocabulary, self.width))
+
     def __call__(self, ids: jax.Array) -> jax.Array:
-        table = self.param("table", self.table_init, (self.vocabulary, self.width))
         # A look-up's gradient is a scatter-add, which is slow on a GPU in deterministic mode.
-        return contract("...v,vd->...d", jax.nn.one_hot(ids, self.vocabulary), table)
+        return contract("...v,vd->...d", jax.nn.one_hot(ids, self.vocabulary), self.table)
+
+    def logits(self, x: jax.Array) -> jax.Array:
+        return contract("...d,vd->...v", x, self.table)
 
 
 class LayerNorm(nn.Module):
@@ -62,6 +61,15 @@ class LayerNorm(nn.Module):
         centred = x - x.mean(-1, keepdims=True)
         variance = (centred * centred).mean(-1, keepdims=True)
         return centred * jax.lax.rsqrt(variance + self.epsilon) * scale + bias
+
+
+class RMSNorm(nn.Module):
+    epsilon: float = 1e-6
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + self.epsilon) * scale
 
 
 def gelu(x: jax.Array) -> jax.Array:

@@ -1,80 +1,171 @@
-"""The encoder-decoder Transformer of Wold, Charpentier and Simon (2025)."""
+"""Transformers: the encoder-decoder in each style, and a decoder alone."""
+
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
-from sgjax.models.attention import Attention, visibility
+from sgjax.models.attention import Attention, View, visibility
+from sgjax.models.base import CACHE, EncoderDecoder, History
 from sgjax.models.dropout import Dropout, Noise
-from sgjax.models.layers import Dense, Embedding, LayerNorm, gelu, sinusoids, small_init, uniform
+from sgjax.models.layers import Dense, Embedding, gelu, sinusoids
+from sgjax.models.positions import BucketBias, RelativeTable
+from sgjax.models.style import Style
+
+_SOURCE_BUCKETS, _TARGET_BUCKETS = 64, 4  # Of relative positions, as in the entropy paper.
 
 
-class GatedFeedForward(nn.Module):
+class Memory(NamedTuple):
+    """What a stack returns, and what a decoder reads of its encoder."""
+
+    states: jax.Array  # [R × C, D]
+    tokens: Tokens
+    table: jax.Array | None  # Of relative positions.
+
+
+class FeedForward(nn.Module):
+    style: Style
+
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        width = x.shape[-1]
-        value = Dense(4 * width, small_init(width), name="value")(x)
-        gate = Dense(4 * width, small_init(width), name="gate")(x)
-        return Dense(width, small_init(width), name="output")(value * gelu(gate))
+    def __call__(self, x: jax.Array, noise: Noise | None) -> jax.Array:
+        style, width = self.style, x.shape[-1]
+        inner = style.feed_forward_ratio * width
+        hidden = style.dense("value", inner, width)(x)
+        if style.gated:
+            hidden *= gelu(style.dense("gate", inner, width)(x))
+        else:
+            hidden = nn.relu(hidden)
+        if style.drops_hidden_units:
+            hidden = Dropout()(hidden, noise)
+        return style.dense("output", width, width)(hidden)
 
 
 class Block(nn.Module):
-    """One pre-norm layer. Given an encoder's memory, it attends to that too."""
+    """One pre-norm layer. Given an encoder's states, it attends to those too."""
 
     heads: int
+    style: Style
+
+    @nn.compact
+    def __call__(
+        self, x: jax.Array, view: View, across: tuple[jax.Array, View] | None, noise: Noise | None
+    ) -> jax.Array:
+        def attend(name: str, y: jax.Array, context: jax.Array, view: View) -> jax.Array:
+            attention = Attention(self.heads, self.style, name=name)
+            return Dropout()(attention(y, context, view, noise), noise)
+
+        y = self.style.norm("attention_norm")(x)
+        x += attend("attention", y, y, view)
+        if across is not None:
+            x += attend("cross_attention", self.style.norm("cross_attention_norm")(x), *across)
+        y = self.style.norm("feed_forward_norm")(x)
+        return x + Dropout()(FeedForward(self.style, name="feed_forward")(y, noise), noise)
+
+
+class Stack(nn.Module):
+    """An encoder or, if causal, a decoder."""
+
+    vocabulary: int
+    width: int
+    layers: int
+    heads: int
+    style: Style
+    longest: int
+    causal: bool
 
     @nn.compact
     def __call__(
         self,
-        x: jax.Array,
-        visible: jax.Array,
-        memory: tuple[jax.Array, jax.Array] | None,
+        tokens: Tokens,
+        memory: Memory | None,
         noise: Noise | None,
-    ) -> jax.Array:
-        y = LayerNorm(name="attention_norm")(x)
-        x += Dropout()(Attention(self.heads, name="attention")(y, y, visible, noise), noise)
+        horizon: int = 0,
+        embedding: Embedding | None = None,
+    ) -> Memory:
+        style = self.style
+        if embedding is None:
+            embedding = Embedding(
+                self.vocabulary, self.width, style.embedding_init(), name="embedding"
+            )
+        x = style.embedding_scale(self.width) * embedding(tokens.ids.ravel())
+        keys = History(horizon)(tokens) if horizon else tokens
+        view, table = View(tokens, keys, self.causal, cached=horizon > 0), None
+        if style.positions == "sinusoid":
+            x += sinusoids(tokens.positions.ravel(), self.width)
+        elif style.positions == "learned":
+            init = nn.initializers.normal(1.0)
+            x += Embedding(self.longest, self.width, init, name="positions")(
+                tokens.positions.ravel()
+            )
+        elif style.positions == "relative":
+            buckets = _TARGET_BUCKETS if self.causal else _SOURCE_BUCKETS
+            table = RelativeTable(buckets, self.width, name="positions")()
+            view = view._replace(tables=(table, table))
+        elif style.positions == "buckets":
+            bias = BucketBias(self.heads, self.causal, self.width**-0.5, name="positions")
+            view = view._replace(bias=bias(view.offsets))
+        across = None
         if memory is not None:
-            y = LayerNorm(name="cross_attention_norm")(x)
-            x += Dropout()(Attention(self.heads, name="cross_attention")(y, *memory, noise), noise)
-        y = LayerNorm(name="feed_forward_norm")(x)
-        return x + Dropout()(GatedFeedForward(name="feed_forward")(y), noise)
-
-
-class Stack(nn.Module):
-    """An encoder or, given a memory, a decoder."""
-
-    vocabulary: int
-    width: int
-    layers: int
-    heads: int
-
-    @nn.compact
-    def __call__(
-        self, tokens: Tokens, memory: tuple[jax.Array, jax.Array] | None, noise: Noise | None
-    ) -> jax.Array:
-        embed = Embedding(self.vocabulary, self.width, uniform(0.1), name="embedding")
-        # The authors' code adds the embedding twice.
-        x = 2 * embed(tokens.ids.ravel()) + sinusoids(tokens.positions.ravel(), self.width)
-        visible = visibility(tokens, tokens, causal=memory is not None)
+            tables = None if table is None or memory.table is None else (table, memory.table)
+            across = (memory.states, View(tokens, memory.tokens, tables=tables))
+        x = Dropout()(x, noise if style.drops_embeddings else None)
         for layer in range(self.layers):
-            x = Block(self.heads, name=f"layer_{layer}")(x, visible, memory, noise)
-        return LayerNorm(name="norm")(x)
+            x = Block(self.heads, style, name=f"layer_{layer}")(x, view, across, noise)
+        x = Dropout()(style.norm("norm")(x), noise if style.drops_output else None)
+        return Memory(x, tokens, table)
 
 
-class Transformer(nn.Module):
-    vocabulary: int
-    width: int
-    layers: int
+class Transformer(EncoderDecoder):
+    """`longest` is the number of positions to learn, in the style that learns them."""
+
     heads: int
+    longest: int
+    style: Style = Style()
 
-    @nn.compact
-    def __call__(self, source: Tokens, target: Tokens, noise: Noise | None = None) -> jax.Array:
-        """Logits [R, T, V] of the token after each one of `target`."""
-        shape = (self.vocabulary, self.width, self.layers, self.heads)
-        encoded = Stack(*shape, name="encoder")(source, None, noise)
-        decoded = Stack(*shape, name="decoder")(
-            target, (encoded, visibility(target, source)), noise
-        )
-        return Dense(self.vocabulary, uniform(0.1), name="logits")(decoded).reshape(
-            *target.ids.shape, -1
-        )
+    def setup(self) -> None:
+        shape = (self.vocabulary, self.width, self.layers, self.heads, self.style, self.longest)
+        self.encoder, self.decoder = Stack(*shape, causal=False), Stack(*shape, causal=True)
+        init = self.style.embedding_init()
+        self.embedding = Embedding(self.vocabulary, self.width, init) if self.style.tied else None
+        self.logits = Dense(self.vocabulary, init)
+
+    def encode(self, source: Tokens, noise: Noise | None = None) -> Any:
+        return self.encoder(source, None, noise, embedding=self.embedding)
+
+    def decode(
+        self,
+        memory: Any,
+        source: Tokens,
+        target: Tokens,
+        noise: Noise | None = None,
+        horizon: int = 0,
+    ) -> jax.Array:
+        x = self.decoder(target, memory, noise, horizon, self.embedding).states
+        tied = self.embedding
+        logits = self.logits(x) if tied is None else tied.logits(x * self.width**-0.5)
+        return logits.reshape(*target.ids.shape, -1)
+
+
+class DecoderOnly(Transformer):
+    """One causal stack that reads the source and then the target, as a language model does."""
+
+    def encode(self, source: Tokens, noise: Noise | None = None) -> Any:
+        return None
+
+    def decode(
+        self,
+        memory: Any,
+        source: Tokens,
+        target: Tokens,
+        noise: Noise | None = None,
+        horizon: int = 0,
+    ) -> jax.Array:
+        source_length = visibility(target, source).sum(-1)
+        tokens = target._replace(positions=target.positions + source_length)
+        if not self.has_variable(CACHE, "decoder"):  # Or else the cache holds the source already.
+            tokens = jax.tree.map(lambda *sides: jnp.hstack(sides), source, tokens)
+        x = self.decoder(tokens, None, noise, horizon and horizon + source.ids.shape[1]).states
+        rows, columns = target.ids.shape
+        return self.logits(x.reshape(rows, -1, self.width)[:, -columns:])

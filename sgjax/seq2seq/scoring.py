@@ -18,16 +18,17 @@ class Scores(NamedTuple):
     tokens: jax.Array
 
 
-def token_losses(logits: jax.Array, labels: jax.Array) -> jax.Array:
+def token_losses(logits: jax.Array, labels: jax.Array, smoothing: float = 0) -> jax.Array:
     """The cross-entropy [R, T] of each label, and 0 at padding."""
     chex.assert_shape(logits, (*labels.shape, None))
     chosen = labels[..., None] == jnp.arange(logits.shape[-1])
-    losses = jax.nn.logsumexp(logits, -1) - jnp.where(chosen, logits, 0).sum(-1)
+    wanted = (1 - smoothing) * chosen + smoothing / logits.shape[-1]
+    losses = jax.nn.logsumexp(logits, -1) - (wanted * logits).sum(-1)
     return jnp.where(labels != PAD, losses, 0)
 
 
-def mean_token_loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    return token_losses(logits, labels).sum() / jnp.maximum((labels != PAD).sum(), 1)
+def mean_token_loss(logits: jax.Array, labels: jax.Array, smoothing: float = 0) -> jax.Array:
+    return token_losses(logits, labels, smoothing).sum() / jnp.maximum((labels != PAD).sum(), 1)
 
 
 def score(logits: jax.Array, labels: jax.Array, packing: Packing) -> Scores:

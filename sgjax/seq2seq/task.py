@@ -6,7 +6,6 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -18,9 +17,11 @@ from sgjax.data.vocabulary import Vocabulary
 from sgjax.engine.experiment import Row
 from sgjax.engine.task import Task, named_key
 from sgjax.hashing import cheap_key
+from sgjax.models.base import EncoderDecoder
 from sgjax.models.dropout import Noise
 from sgjax.seq2seq import scoring
-from sgjax.seq2seq.settings import Seq2SeqSettings, build_model
+from sgjax.seq2seq.architectures import build_model
+from sgjax.seq2seq.settings import Seq2SeqSettings
 
 _EVALUATION_SLOTS = 64
 _FINAL_RATE = 0.1  # Of the peak.
@@ -49,9 +50,18 @@ class Seq2SeqTask(Task[S]):
     def draw(self, key: jax.Array) -> tuple[Mapping[str, Examples], Mapping[str, jax.Array]]:
         """The examples of each split, and scalar facts about them for results.csv."""
 
+    def cycles(self) -> list[list[int]]:
+        """Equally long lists of tokens that can be rotated together without changing the task."""
+        return []
+
+    @functools.cached_property
+    def longest(self) -> int:
+        """The most tokens in any source or target."""
+        return max(max(bound.rooms(1)[0]) for bound in self.length_bounds().values())
+
     @property
-    def model(self) -> nn.Module:
-        return build_model(self.settings, len(self.vocabulary))
+    def model(self) -> EncoderDecoder:
+        return build_model(self.settings, len(self.vocabulary), self.longest, self.cycles())
 
     def data(self, key: jax.Array) -> Seq2SeqData:
         splits, facts = self.draw(key)
@@ -64,7 +74,8 @@ class Seq2SeqTask(Task[S]):
 
     def init(self, key: jax.Array) -> Any:
         token = Tokens(*jnp.ones((3, 1, 1), jnp.int32))
-        return self.model.init(cheap_key(key), token, token)["params"]
+        noise = Noise.draw(self.settings.dropout, key)  # The CNN scales its weights by the rate.
+        return self.model.init(cheap_key(key), token, token, noise)["params"]
 
     def optimizer(self) -> optax.GradientTransformation:
         settings = self.settings
@@ -87,7 +98,7 @@ class Seq2SeqTask(Task[S]):
         batch = self.training_packing.pack(examples)
         noise = Noise.draw(self.settings.dropout, key)
         logits: Any = self.model.apply({"params": params}, batch.source, batch.target, noise)
-        return scoring.mean_token_loss(logits, batch.labels)
+        return scoring.mean_token_loss(logits, batch.labels, self.settings.label_smoothing)
 
     def evaluate(self, params: Any, data: Seq2SeqData) -> dict[str, jax.Array]:
         metrics = {}

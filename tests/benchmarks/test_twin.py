@@ -1,5 +1,8 @@
 """Our models against their PyTorch twins, which share no code with them."""
 
+import re
+
+import flax
 import jax
 import numpy as np
 import pytest
@@ -11,7 +14,31 @@ from sgjax.families.entropy.task import EntropyTask
 
 torch = pytest.importorskip("torch", reason='the twins need PyTorch: pip install ".[torch]"')
 
-from benchmarks.twin import TWINS, load_flax_params  # noqa: E402
+from benchmarks.twin import TWINS  # noqa: E402
+
+RENAMED = [  # From our names to the twins', in turn.
+    (r"kernel|table|scale", "weight"),
+    (r"^forward_(\d)\.(\w+)\.(\w+)", r"encoder.\3_\2_l\1"),
+    (r"^backward_(\d)\.(\w+)\.(\w+)", r"encoder.\3_\2_l\1_reverse"),
+    (r"^(input|state)\.(\w+)", r"cell.\2_\1"),
+    (r"_input", "_ih"),
+    (r"_state", "_hh"),
+    (r"_(\d)\.(taps\.)?", r".\1."),
+    (r"logit_bias", "logits.bias"),
+]
+
+
+def load_flax_params(twin, params):
+    """Each of the twin's parameters must get exactly one of ours."""
+    shapes, loaded = {name: value.shape for name, value in twin.state_dict().items()}, {}
+    for name, array in flax.traverse_util.flatten_dict(params, sep=".").items():
+        if "taps.kernel" in name:  # [tap × input, output]
+            array = array.reshape(-1, array.shape[1] // 2, array.shape[1])
+        array = array.T if name.endswith("kernel") else array
+        for pattern, replacement in RENAMED:
+            name = re.sub(pattern, replacement, name)
+        loaded[name] = torch.tensor(array.reshape(shapes[name]))
+    twin.load_state_dict(loaded)
 
 
 @pytest.mark.parametrize("model", TWINS)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from launch import entropy_sweep, report
+from launch import entropy_sweep, predict, report
 from sgjax.engine import runtime
 from tests.helpers import finish, snapshot, start
 
@@ -40,6 +40,30 @@ def test_report_rebuilds_every_table_from_the_records(smoke):
     report.main(["copy"])
     for name in ("results.csv", "curves.csv", "summary.csv", "report.html"):
         assert Path("copy", name).read_text() == (smoke[0] / name).read_text()
+
+
+def test_predict_answers_with_the_runs_asked_for(smoke, capsys):
+    predict.main([str(smoke[0]), " jump  and walk", "--where=entropy=3"])
+    heading, _, *rows = capsys.readouterr().out.splitlines()
+    results = pd.read_csv(smoke[0] / "results.csv")
+    assert heading == "IN: jump and walk"
+    assert [row.split()[0] for row in rows] == list(results.run_id[results.entropy == 3])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "remedy"),
+    [
+        (["jmup and walk"], "Did you mean jump"),
+        ([" "], "0 words"),
+        (["jump", "--where=entropy=1"], "Choose from: 0.0, 3.0"),
+        (["jump", "--where=seeds=1"], "Did you mean seed"),
+        (["jump", "--where=seed=0,1"], "NAME=VALUE"),
+    ],
+)
+def test_predict_names_the_remedy_for_a_mistake(smoke, arguments, remedy, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        predict.main([str(smoke[0]), *arguments])
+    assert remedy in capsys.readouterr().err
 
 
 def test_a_dry_run_reads_a_flagfile_and_changes_nothing(smoke, capsys):

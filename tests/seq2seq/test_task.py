@@ -4,6 +4,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import sgjax
@@ -17,15 +18,11 @@ from sgjax.engine.task import data_key
 from sgjax.families.entropy import FAMILY
 from sgjax.families.entropy.task import EntropyTask
 from sgjax.seq2seq import scoring
+from sgjax.seq2seq.task import Seq2SeqTask
 
 
 def task_of(preset, **flags):
     return EntropyTask(grid.expand(FAMILY, preset, {"seeds": 0, "entropy": 3, **flags})[0].settings)
-
-
-def test_the_paper_transformer_has_the_authors_parameter_count():
-    params = jax.eval_shape(task_of("paper").init, jax.random.key(0))
-    assert sum(leaf.size for leaf in jax.tree.leaves(params)) == 1_796_894
 
 
 def test_packed_and_padded_batches_give_the_same_loss_and_gradients():
@@ -82,6 +79,15 @@ def test_teacher_forced_exact_match_equals_greedy_decoding():
     assert 0.1 < np.mean(decoded) < 0.98, "The model must be right on some and wrong on others."
     assert scores.correct.tolist() == decoded
     assert result.id_accuracy == pytest.approx(np.mean(decoded))
+    commands = list(map(task.vocabulary.decode, examples.source.tolist()))
+    assert list(sgjax.predict("out", commands).output) == list(map(task.vocabulary.decode, outputs))
+
+
+def test_label_smoothing_is_optaxs():
+    logits, labels = jax.random.normal(jax.random.key(0), (1, 3, 7)), jnp.array([[4, 5, PAD]])
+    wanted = optax.smooth_labels(jax.nn.one_hot(labels, 7), 0.1)
+    expected = optax.softmax_cross_entropy(logits, wanted)[0, :2].mean()
+    assert scoring.mean_token_loss(logits, labels, 0.1) == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_schedule_warms_up_and_ends_at_a_tenth():
@@ -98,7 +104,7 @@ def test_only_the_selected_metric_looks_at_the_test_loss():
         for step, loss, accuracy in [(1, 0.5, 0.9), (2, 0.2, 0.6), (3, 0.3, 0.4)]
     ]
     settings = task_of("smoke").settings
-    metrics, _ = EntropyTask.conclude(settings, curve, {"overflow": 0, "facts": {}})
+    metrics, _ = Seq2SeqTask.conclude(settings, curve, {"overflow": 0, "facts": {}})
     assert (metrics["ood_accuracy"], metrics["ood_accuracy_test_selected"]) == (0.4, 0.6)
     with pytest.raises(RuntimeError, match="not recorded"):
-        EntropyTask.conclude(settings, curve, {"overflow": 1, "facts": {}})
+        Seq2SeqTask.conclude(settings, curve, {"overflow": 1, "facts": {}})

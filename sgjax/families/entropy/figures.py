@@ -1,11 +1,13 @@
 """The entropy family's figures and findings."""
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from sgjax.analysis import plots
 from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.section import Section
 from sgjax.analysis.statistics import crossing
+from sgjax.families.entropy.mistakes import SAMPLE_SIZE
 from sgjax.families.entropy.published import published_curve
 from sgjax.tables import Tables
 
@@ -49,7 +51,28 @@ def present(tables: Tables) -> list[Section]:
                 metrics={"id_accuracy": "In-distribution match", "ood_accuracy": "Test match"},
             ),
         ),
+        *_mistakes(tables, lines),
     ]
+
+
+def _mistakes(tables: Tables, lines: list[Line]) -> list[Section]:
+    """For each line and level, how often the error is the barred verb, and the shortest example."""
+    errors = tables.details.get("errors", pd.DataFrame())
+    rows = []
+    for line in [] if errors.empty else lines:
+        for level, runs in line.runs.groupby("entropy"):
+            own = errors[errors.run_id.isin(runs.run_id)]
+            if not own.empty:
+                example = own.iloc[own.expected.str.len().argmin()]
+                share = f"{runs.barred_verb_error_share.mean():.0%}"
+                condition = {"model": line.label, "entropy": f"{level:g}", "wrong verb": share}
+                rows.append({**condition, **example[["command", "expected", "output"]]})
+    text = (
+        f"Each run decodes the same {SAMPLE_SIZE} test commands. The column 'wrong verb' is the "
+        "share of its errors in which the barred slot has another verb and all else is right, "
+        "averaged over the seeds that erred. errors.csv has more examples."
+    )
+    return [Section("Mistakes", text, table=pd.DataFrame(rows))] if rows else []
 
 
 def _accuracy_figure(lines: list[Line], metric: str, label: str) -> Figure:

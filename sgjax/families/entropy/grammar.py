@@ -66,6 +66,11 @@ def render(commands: Commands) -> Examples:
     )
 
 
+def first_clause_actions(commands: Commands) -> jax.Array:
+    """How many actions [command] the clause that is executed first has."""
+    return lengths(jnp.asarray(_clauses()[1])[commands.first_verb, commands.first_manner])
+
+
 @functools.cache
 def length_bound(size: int | None = None) -> LengthBound:
     """The bound for `size` commands with random manners, or for each pair of manners once."""

@@ -26,7 +26,8 @@ def published_curve(runs: pd.DataFrame) -> pd.DataFrame | None:
     with resources.files(__package__).joinpath("published.csv").open() as file:
         table = pd.read_csv(file)
     first = runs.iloc[0]
-    table = table[(table.scaling == first.scaling) & (table.model == first.model)]
+    models = table.model.replace("transformer_rope", "transformer_rope_published")
+    table = table[(table.scaling == first.scaling) & (models == first.model)]
     if first.scaling == "vertical":
         table = table[table.train_size == _AUTHORS_SIZES.get(first.train_size)]
     return None if table.empty else table

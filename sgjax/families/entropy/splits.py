@@ -40,9 +40,17 @@ def draw(
 
     held_out = _id_places(total)
     train = jax.random.permutation(order_key, np.delete(place, held_out))
-    test = np.vstack([np.zeros(TEST_SIZE, int), np.indices(_TEST_SHAPE).reshape(4, -1)])
-    ranked = {"train": columns[:, train], "id": columns[:, held_out], "ood": jnp.asarray(test)}
-    return {name: _commands(part, scaling, held_out_verb) for name, part in ranked.items()}
+    return {
+        "train": _commands(columns[:, train], scaling, held_out_verb),
+        "id": _commands(columns[:, held_out], scaling, held_out_verb),
+        "ood": test_commands(scaling, held_out_verb),
+    }
+
+
+def test_commands(scaling: str, held_out_verb: str) -> Commands:
+    """Every command with the held-out verb in the barred slot."""
+    columns = np.vstack([np.zeros(TEST_SIZE, int), np.indices(_TEST_SHAPE).reshape(4, -1)])
+    return _commands(jnp.asarray(columns), scaling, held_out_verb)
 
 
 def free_verbs(commands: Commands, scaling: str) -> jax.Array:

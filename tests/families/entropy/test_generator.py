@@ -14,6 +14,7 @@ from sgjax.families.entropy import export_data, grammar, splits
 from sgjax.families.entropy.scalings import largest_train_size, verb_counts
 from sgjax.families.entropy.settings import EntropySettings
 from sgjax.families.entropy.task import EntropyTask
+from sgjax.seq2seq.task import Seq2SeqTask
 from tests.families.entropy import oracle
 from tests.helpers import reference_file
 
@@ -86,7 +87,7 @@ def test_no_duplicate_and_no_leak_at_any_level_size_or_verb(condition):
     @jax.jit
     def draw(key):
         data = task.data(key)
-        return task.draw(key), task.inspect(None, data)["overflow"]
+        return task.draw(key), Seq2SeqTask.inspect(task, None, data)["overflow"]
 
     (drawn, facts), overflow = draw(jax.random.key(seed))
     train, held_out, test = (lines_of(drawn[name]) for name in ("train", "id", "ood"))

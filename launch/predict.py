@@ -1,0 +1,47 @@
+"""Translates inputs with the finished runs of a sweep.
+
+  python -m launch.predict runs/entropy-quick "jump twice and walk left"
+  python -m launch.predict runs/entropy-quick --where=entropy=3,seed=0 < commands.txt
+
+Without inputs on the command line, it reads one from each line of standard input.
+"""
+
+import sys
+from collections.abc import Sequence
+
+import sgjax
+from sgjax import cli
+from sgjax.analysis.lines import show_value
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    launcher = cli.Launcher(__doc__)
+    launcher.add("where", "Only the runs with these values, as entropy=3,seed=0 or run_id=...")
+    with cli.reporting_errors():
+        given, rest = launcher.parse(arguments)
+        if not rest:
+            raise sgjax.UsageError("No sweep was given. Name its directory, then the inputs.")
+        directory, *inputs = rest
+        if not inputs and not sys.stdin.isatty():
+            inputs = [line for line in sys.stdin.read().splitlines() if line.strip()]
+        table = sgjax.predict(directory, inputs, **_conditions(given.get("where", "")))
+        for text, rows in table.groupby("input", sort=False):
+            runs = rows.drop(columns=["input", "output"]).map(show_value).to_string(index=False)
+            print(f"IN: {text}")
+            for run, output in zip(runs.splitlines(), ["output", *rows.output], strict=True):
+                print(f"  {run}  {output}")
+
+
+def _conditions(text: str) -> dict[str, str]:
+    pairs = [part.partition("=") for part in text.split(",") if part.strip()]
+    conditions = {name.strip(): value for name, _, value in pairs}
+    if len(conditions) < len(pairs) or not all(conditions.values()):
+        raise sgjax.UsageError(
+            f"--where={text} is not a list of NAME=VALUE with each name once. "
+            "Write it as --where=entropy=3,seed=0."
+        )
+    return conditions
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""Position signals that act inside attention. Each reads an example's own positions."""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sgjax.models.layers import LayerNorm
+
+_ROPE_BASE = 1000.0  # The entropy paper's.
+_FARTHEST_OFFSET = 1023  # Where DeBERTa's logarithmic buckets end.
+
+
+def rotate(x: jax.Array, positions: jax.Array, as_published: bool = False) -> jax.Array:
+    """Rotary positions (Su et al., 2021) on x [R, C, H, channel], with positions [R, C].
+
+    Channel c turns with channel c ± half. Wold et al. give the two different frequencies, so
+    theirs is no rotation and its scores depend on more than the offset; `as_published` does too.
+    """
+    channels = x.shape[-1]
+    channel = np.arange(channels)
+    pair = channel // 2 if as_published else channel % (channels // 2)
+    angles = positions[..., None, None] * (_ROPE_BASE ** (-2 * pair / channels)).astype(np.float32)
+    first, second = jnp.split(x, 2, axis=-1)
+    return x * jnp.cos(angles) + jnp.concatenate([-second, first], -1) * jnp.sin(angles)
+
+
+class RelativeTable(nn.Module):
+    """DeBERTa's embeddings of offsets (He et al., 2021): [2 × buckets - 1, D], layer-normed."""
+
+    buckets: int
+    width: int
+
+    @nn.compact
+    def __call__(self) -> jax.Array:
+        rows = 2 * self.buckets - 1
+        init = nn.initializers.truncated_normal(math.sqrt(2 / (self.width + rows)))
+        return LayerNorm(1e-7, name="norm")(self.param("table", init, (rows, self.width)))
+
+
+def relative_rows(offsets: jax.Array, rows: int) -> jax.Array:
+    """The table row of each offset: its own up to half the buckets, then a shared one."""
+    buckets = (rows + 1) // 2
+    exact, distance = buckets // 2, np.arange(_FARTHEST_OFFSET + 1)
+    scale = np.log(np.maximum(distance, exact) / exact) / math.log(_FARTHEST_OFFSET / exact)
+    bucket = np.where(distance <= exact, distance, exact + np.ceil(scale * (exact - 1)))
+    size = jnp.asarray(bucket, jnp.int32)[jnp.minimum(abs(offsets), _FARTHEST_OFFSET)]
+    return buckets - 1 + jnp.sign(offsets) * size
+
+
+class BucketBias(nn.Module):
+    """T5's learned bias [R, H, Q, K] for offsets [R, Q, K] (Raffel et al., 2020)."""
+
+    heads: int
+    causal: bool
+    std: float
+    buckets: int = 32
+    farthest: int = 128
+
+    @nn.compact
+    def __call__(self, offsets: jax.Array) -> jax.Array:
+        table = self.param("table", nn.initializers.normal(self.std), (self.buckets, self.heads))
+        per_side = self.buckets if self.causal else self.buckets // 2
+        exact, distance = per_side // 2, np.arange(self.farthest + 1)
+        scale = np.log2(np.maximum(distance, exact) / exact) / math.log2(self.farthest / exact)
+        shared = np.minimum(exact + (scale * (per_side - exact)).astype(int), per_side - 1)
+        by_distance = jnp.asarray(np.where(distance < exact, distance, shared))
+        bucket = by_distance[jnp.minimum(abs(offsets), self.farthest)]
+        if not self.causal:
+            bucket += per_side * (offsets < 0)
+        return jnp.einsum("rqkb,bh->rhqk", jax.nn.one_hot(bucket, self.buckets), table)

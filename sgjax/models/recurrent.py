@@ -1,0 +1,156 @@
+"""Recurrent encoder-decoders with attention: Elman, GRU, LSTM, and the equivariant LSTM.
+
+A scan runs along the columns of a packed row, and starts afresh at each example.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sgjax.data.examples import Tokens
+from sgjax.models.attention import masked_softmax, visibility
+from sgjax.models.base import CACHE, EncoderDecoder
+from sgjax.models.dropout import Dropout, Noise
+from sgjax.models.group import GroupAffine, GroupTable, Symmetry, affine
+from sgjax.models.layers import contract, uniform
+
+State = tuple[jax.Array, ...]  # The output, and for an LSTM its cell. Each is [R, D].
+
+
+class Cell(NamedTuple):
+    """`update` maps the input's and the output's projections [R, gates × D] to the next state."""
+
+    gates: int
+    parts: int
+    update: Callable[[jax.Array, jax.Array, State], State]
+
+
+def _elman(x: jax.Array, h: jax.Array, state: State) -> State:
+    return (jnp.tanh(x + h),)
+
+
+def _gru(x: jax.Array, h: jax.Array, state: State) -> State:
+    (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = jnp.split(x, 3, -1), jnp.split(h, 3, -1)
+    new = jnp.tanh(x_new + nn.sigmoid(x_reset + h_reset) * h_new)
+    return (new + nn.sigmoid(x_keep + h_keep) * (state[0] - new),)
+
+
+def _lstm(x: jax.Array, h: jax.Array, state: State) -> State:
+    write, keep, new, show = jnp.split(x + h, 4, -1)
+    cell = nn.sigmoid(keep) * state[1] + nn.sigmoid(write) * jnp.tanh(new)
+    return nn.sigmoid(show) * jnp.tanh(cell), cell
+
+
+CELLS = {"rnn": Cell(1, 1, _elman), "gru": Cell(3, 1, _gru), "lstm": Cell(4, 2, _lstm)}
+
+
+class Memory(NamedTuple):
+    outputs: jax.Array  # [R, S, 2D]
+    finals: State  # [R, S, 2D]: zero but where a direction ends, so an example's sum is its state.
+
+
+class Direction(nn.Module):
+    """One direction of one encoder layer. Returns each part of the state as [C, R, D]."""
+
+    cell: Cell
+    channels: int
+    order: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array, starts: jax.Array, reverse: bool) -> State:
+        """x is [C, R, inputs], and starts [C, R, 1] marks where the state is reset."""
+        gates = self.cell.gates * self.channels
+        from_input = GroupAffine(x.shape[-1] // self.order, gates, self.order, name="input")()
+        from_state = GroupAffine(self.channels, gates, self.order, name="state")()
+
+        def step(state: State, column: tuple[jax.Array, jax.Array]) -> tuple[State, State]:
+            projected, start = column
+            state = tuple(jnp.where(start, 0, part) for part in state)
+            state = self.cell.update(projected, affine(state[0], from_state), state)
+            return state, state
+
+        zeros = (jnp.zeros((x.shape[1], self.channels * self.order)),) * self.cell.parts
+        return jax.lax.scan(step, zeros, (affine(x, from_input), starts), reverse=reverse)[1]
+
+
+class RecurrentSeq2Seq(EncoderDecoder):
+    """A bidirectional encoder of `width` a direction, and a one-layer decoder of twice that.
+
+    Given a `symmetry` with more than the identity, this is the equivariant model: `width` counts
+    channels for each group element, the directions share their weights, and tanh replaces ReLU.
+    """
+
+    cell: Cell
+    symmetry: Symmetry
+
+    @property
+    def order(self) -> int:
+        return len(self.symmetry)
+
+    @nn.compact
+    def encode(self, source: Tokens, noise: Noise | None = None) -> Any:
+        x = self._embed("source_embedding", source.ids.T, self.width)
+        segments = jnp.pad(source.segments.T, ((1, 1), (0, 0)), constant_values=-1)[..., None]
+        firsts, lasts = segments[1:-1] != segments[:-2], segments[1:-1] != segments[2:]
+        for layer in range(self.layers):
+            forward = Direction(self.cell, self.width, self.order, name=f"forward_{layer}")
+            backward = forward
+            if self.order == 1:
+                backward = Direction(self.cell, self.width, self.order, name=f"backward_{layer}")
+            states = list(zip(forward(x, firsts, False), backward(x, lasts, True), strict=True))
+            x = jnp.concatenate(states[0], -1)
+        finals = (jnp.concatenate([ahead * lasts, back * firsts], -1) for ahead, back in states)
+        return Memory(x.swapaxes(0, 1), tuple(part.swapaxes(0, 1) for part in finals))
+
+    @nn.compact
+    def decode(
+        self,
+        memory: Any,
+        source: Tokens,
+        target: Tokens,
+        noise: Noise | None = None,
+        horizon: int = 0,
+    ) -> jax.Array:
+        channels, order = 2 * self.width, self.order
+        combine, combine_bias = GroupAffine(2 * channels, channels, order, name="combine")()
+        from_input = GroupAffine(channels, self.cell.gates * channels, order, name="input")()
+        from_state = GroupAffine(channels, self.cell.gates * channels, order, name="state")()
+        activation = nn.relu if order == 1 else jnp.tanh
+        # Both halves of dense([embedding, context]) are linear, so they leave the loop.
+        for_word, for_context = jnp.split(combine, 2)
+        words = Dropout()(self._embed("target_embedding", target.ids.T, channels), noise)
+        values = contract("rsi,io->rso", memory.outputs, for_context)
+        visible = visibility(target, source)
+        initial = tuple(jnp.einsum("rts,rsd->trd", 1.0 * visible, part) for part in memory.finals)
+
+        def step(state: State, column: tuple[Any, ...]) -> tuple[State, jax.Array]:
+            word, sees, start, first_state = column
+            state = jax.tree.map(lambda new, old: jnp.where(start, new, old), first_state, state)
+            weights = masked_softmax((state[0][:, None] * memory.outputs).sum(-1), sees)
+            x = activation(word + (weights[..., None] * values).sum(1))
+            state = self.cell.update(affine(x, from_input), affine(state[0], from_state), state)
+            return state, state[0]
+
+        state = tuple(part[0] for part in initial)
+        cache = self.variable(CACHE, "recent", lambda: state) if horizon else None
+        starts = (target.positions.T == 0)[..., None]
+        columns = (affine(words, (for_word, combine_bias)), visible.swapaxes(0, 1), starts, initial)
+        state, outputs = jax.lax.scan(step, cache.value if cache else state, columns)
+        if cache:
+            cache.value = state
+        return self._logits(outputs).swapaxes(0, 1)
+
+    def _embed(self, name: str, ids: jax.Array, channels: int) -> jax.Array:
+        table = GroupTable(self.symmetry, channels, nn.initializers.normal(1.0), name=name)()
+        return contract("...v,vd->...d", jax.nn.one_hot(ids, self.vocabulary), table)
+
+    def _logits(self, outputs: jax.Array) -> jax.Array:
+        init = uniform(outputs.shape[-1] ** -0.5)
+        table = GroupTable(self.symmetry, 2 * self.width, init, name="logits")()
+        # Words that the group exchanges share a bias. Without that, equivariance is not exact.
+        bias = self.param("logit_bias", init, (self.vocabulary,))[np.min(self.symmetry, axis=0)]
+        return contract("...d,vd->...v", outputs, table) + bias

@@ -1,0 +1,42 @@
+"""The values of `--model`, and the module that each one builds."""
+
+from typing import Any
+
+from sgjax.models.base import EncoderDecoder
+from sgjax.models.cnn import ConvSeq2Seq
+from sgjax.models.group import rotation
+from sgjax.models.recurrent import CELLS, RecurrentSeq2Seq
+from sgjax.models.style import CogsStyle, Style, T5Style
+from sgjax.models.transformer import DecoderOnly, Transformer
+
+TRANSFORMERS = {
+    "transformer": Style("sinusoid"),
+    "transformer_rope": Style("rope"),
+    "transformer_rope_published": Style("rope_published"),
+    "transformer_relative": Style("relative"),
+    "transformer_learned": Style("learned"),
+    "cogs_transformer": CogsStyle(),
+    "t5": T5Style(),
+    "decoder_only": Style("sinusoid"),
+}
+MODELS = (*TRANSFORMERS, "cnn", *CELLS, "equivariant")
+
+
+def build_model(
+    settings: Any, vocabulary: int, longest: int, cycles: list[list[int]]
+) -> EncoderDecoder:
+    """The model of resolved Seq2SeqSettings.
+
+    Args:
+        longest: The most tokens in a source or a target.
+        cycles: Tokens that the task treats alike. Only `equivariant` is told of them.
+    """
+    name, shape = settings.model, (vocabulary, settings.width, settings.layers)
+    if name in TRANSFORMERS:
+        kind = DecoderOnly if name == "decoder_only" else Transformer
+        return kind(*shape, settings.heads, longest, TRANSFORMERS[name])
+    if name == "cnn":
+        return ConvSeq2Seq(*shape, settings.kernel_size)
+    if name == "equivariant":
+        return RecurrentSeq2Seq(*shape, CELLS["lstm"], rotation(vocabulary, cycles))
+    return RecurrentSeq2Seq(*shape, CELLS[name], rotation(vocabulary, []))

@@ -1,0 +1,148 @@
+"""What must hold of every value of --model."""
+
+import functools
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from sgjax.data.examples import Examples, Tokens
+from sgjax.data.packing import _packing, padded
+from sgjax.data.vocabulary import BOS
+from sgjax.engine import grid
+from sgjax.families.entropy import FAMILY, grammar
+from sgjax.families.entropy.task import EntropyTask
+from sgjax.models.decoding import greedy
+from sgjax.models.dropout import Noise
+from sgjax.models.positions import relative_rows, rotate
+from sgjax.seq2seq.architectures import MODELS
+
+ROOMS = ((7, 12), (5, 6), (4, 5), (6, 9))
+LENGTHS = ((7, 12), (3, 6), (4, 2), (5, 7))  # The first fills its room, so it touches the second.
+PACKING = _packing(ROOMS, [[0, 1], [3, 2]])
+
+
+def task_of(model, preset="smoke", **flags):
+    return EntropyTask(grid.expand(FAMILY, preset, {"model": model, **flags})[0].settings)
+
+
+def random_examples(seed):
+    draw = np.random.default_rng(seed)
+    sides = (
+        np.where(np.arange(12) < sizes[:, None], draw.integers(4, 30, (4, 12)), 0)
+        for sizes in np.array(LENGTHS).T
+    )
+    return Examples(*sides)
+
+
+@functools.cache
+def built(name):
+    task = task_of(name, width=8, layers=2, heads=2)
+    draw = np.random.default_rng(0)  # Lively weights everywhere, so that any leak would show.
+    params = jax.tree.map(
+        lambda leaf: jnp.asarray(0.3 * draw.normal(size=leaf.shape), jnp.float32),
+        jax.eval_shape(task.init, jax.random.key(0)),
+    )
+
+    # The output bias keeps greedy decoding from ending at once.
+    params = jax.tree.map(lambda p: p.at[:4].add(-5) if p.shape == (30,) else p, params)
+
+    @jax.jit
+    def apply(params, source, target):
+        with jax.default_matmul_precision("highest"):
+            return task.model.apply({"params": params}, source, target)
+
+    def logits_by_example(examples, packing):
+        batch = packing.pack(examples)
+        logits = np.asarray(apply(params, batch.source, batch.target))
+        return [logits[batch.target.segments == slot + 1] for slot in range(len(packing.rooms))]
+
+    return types.SimpleNamespace(task=task, params=params, apply=apply, logits=logits_by_example)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_nothing_leaks_and_cached_decoding_equals_the_full_pass(name):
+    model, examples, other = built(name), random_examples(0), random_examples(1)
+    together = model.logits(examples, PACKING)
+
+    # Padding and neighbours: each example gives the same logits packed, padded and unpadded.
+    plain = model.logits(examples, padded(((12, 12),) * 4))
+    for packed_logits, padded_logits in zip(together, plain, strict=True):
+        np.testing.assert_allclose(packed_logits, padded_logits, atol=1e-4)
+    (alone,) = model.logits(examples.take(np.array([1])), padded(LENGTHS[1:2]))
+    np.testing.assert_allclose(alone, together[1], atol=1e-4)
+
+    # The future: label 4 is the input at position 5, and may change nothing before that.
+    later = examples._replace(target=np.where(np.arange(12) >= 4, other.target, examples.target))
+    changed = model.logits(later, PACKING)[0]
+    np.testing.assert_allclose(changed[:5], together[0][:5], atol=1e-5)
+    assert np.abs(changed[5] - together[0][5]).max() > 1e-3
+    reworded = model.logits(examples._replace(source=other.source), PACKING)[0]
+    assert np.abs(reworded[0] - together[0][0]).max() > 1e-4, "The source is not read."
+
+    # The cache: feed the decoded tokens back through one full pass.
+    decode = jax.jit(lambda params: greedy(model.task.model, params, examples.source, 12))
+    with jax.default_matmul_precision("highest"):
+        tokens, stepwise = map(np.asarray, decode(model.params))
+    inputs = np.hstack([np.full((4, 1), BOS), tokens[:, :-1]])
+    full = model.apply(model.params, *map(Tokens.one_per_row, (examples.source, inputs)))
+    assert (inputs != 0).sum() > 24, "Decoding ended too early to show anything."
+    np.testing.assert_allclose(stepwise[inputs != 0], np.asarray(full)[inputs != 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_parameter_reaches_the_training_loss(name):
+    model, batch = built(name), PACKING.pack(random_examples(0))
+
+    def loss(params, noise):
+        return model.task.model.apply({"params": params}, batch.source, batch.target, noise).sum()
+
+    program = jax.make_jaxpr(loss)(model.params, Noise(jnp.float32(0.1), jnp.uint32(0))).jaxpr
+    used = {id(variable) for equation in program.eqns for variable in equation.invars}
+    assert all(id(variable) in used for variable in program.invars)
+
+
+@pytest.mark.parametrize(("name", "count"), [("transformer", 1_796_894), ("cnn", 298_078)])
+def test_the_authors_parameter_counts(name, count):
+    params = jax.eval_shape(task_of(name, "paper").init, jax.random.key(0))
+    assert sum(leaf.size for leaf in jax.tree.leaves(params)) == count
+
+
+@pytest.mark.parametrize(("name", "equivariant"), [("equivariant", True), ("lstm", False)])
+def test_rotating_the_verbs_rotates_only_the_equivariant_models_logits(name, equivariant):
+    words = grammar.VOCABULARY.words
+    successor = dict(zip(grammar.VERBS, np.roll(grammar.VERBS, 3), strict=True))
+    successor |= {verb.upper(): after.upper() for verb, after in successor.items()}
+    turn = np.array([words.index(successor.get(word, word)) for word in words])
+    examples = random_examples(0)
+    before = np.concatenate(built(name).logits(examples, PACKING))
+    after = np.concatenate(built(name).logits(Examples(*turn[np.array(examples)]), PACKING))
+    assert np.abs(after - before).max() > 1e-2
+    assert np.allclose(after[:, turn], before, atol=1e-4) == equivariant
+
+
+@pytest.mark.parametrize("as_published", [False, True])
+def test_only_real_rope_depends_on_offsets_alone(as_published):
+    query, key = jax.random.normal(jax.random.key(0), (2, 1, 6, 1, 64))
+
+    def scores(shift):
+        positions = jnp.arange(6)[None] + shift
+        turned = (np.asarray(rotate(x, positions, as_published)) for x in (query, key))
+        return np.einsum("rqhd,rkhd->qk", *turned)
+
+    assert np.allclose(scores(0), scores(17), atol=1e-3) != as_published
+    assert not np.allclose(scores(0), np.einsum("rqhd,rkhd->qk", query, key), atol=0.1)
+
+
+def test_relative_offsets_are_exact_for_sources_and_clipped_for_targets():
+    offsets = jnp.array([-48, -3, -2, -1, 0, 1, 2, 3, 9])
+    assert relative_rows(offsets, 7).tolist() == [0, 0, 1, 2, 3, 4, 5, 6, 6]
+    assert (relative_rows(offsets[1:], 127) - 63).tolist() == offsets[1:].tolist()
+
+
+def test_a_setting_that_does_not_apply_repeats_no_run():
+    flags = {"model": "transformer,cnn,gru", "heads": "1,2", "kernel_size": "3,5,7", "seeds": 0}
+    models = [run.settings.model for run in grid.expand(FAMILY, "quick", {**flags, "entropy": 1})]
+    assert models == 2 * ["transformer"] + 3 * ["cnn"] + ["gru"]
