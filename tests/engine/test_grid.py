@@ -30,7 +30,7 @@ def test_a_preset_follows_the_condition_and_flags_override_it():
 
 def test_an_id_depends_on_the_run_and_not_on_how_it_was_asked_for():
     assert ids(FAMILY, seeds=1, entropy=2)[0] in ids(FAMILY)
-    assert ids(FAMILY, heads="auto,1") == ids(FAMILY)
+    assert ids(FAMILY, width=128, heads="auto,2") == ids(FAMILY, width=128)
     assert ids(FAMILY, scaling="horizontal", entropy=1.585) == ids(
         FAMILY, scaling="horizontal", entropy="1.58"
     )

@@ -94,7 +94,7 @@ def test_export_trains_nothing():
         ("--seeds=1, 2", "no spaces"),
         ("--scaling=horizontal --entropy=1.5", "0,1,1.58,2,2.32,2.58,2.81,3"),
         ("--train_size=7000", "largest size there is 6000"),
-        ("--width=200", "divisor"),
+        ("--width=33", "divisor"),
         ("--parallel=0", "at least 1"),
         ("--checkpoint_every=1,2", "one value"),
         ("--num_processes=2", "Give all three"),

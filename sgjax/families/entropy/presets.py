@@ -21,7 +21,7 @@ class _Recipe(NamedTuple):
     epochs: int  # Of the paper's 6,174 commands.
 
 
-_TRANSFORMER = (_Recipe(64, 2, 2e-3, 10), _Recipe(128, 3, 3e-4, 24))
+_TRANSFORMER = (_Recipe(32, 2, 3e-3, 18), _Recipe(128, 3, 3e-4, 24))
 _QUICK_AND_PAPER = {
     "transformer": _TRANSFORMER,
     "transformer_rope": _TRANSFORMER,
@@ -35,8 +35,8 @@ _QUICK_AND_PAPER = {
     "lstm": (_Recipe(32, 2, 1e-2, 10), _Recipe(64, 2, 3e-3, 32)),
     "equivariant": (_Recipe(8, 1, 1e-2, 10), _Recipe(16, 1, 3e-3, 16)),
     "cogs_transformer": (_Recipe(64, 2, 3e-3, 10), _Recipe(512, 2, 3e-4, 24)),
-    "t5": (_Recipe(64, 2, 5e-3, 10), _Recipe(128, 3, 2e-3, 24)),
-    "decoder_only": (_Recipe(64, 3, 2e-3, 10), _Recipe(128, 6, 1e-3, 24)),
+    "t5": (_Recipe(32, 2, 1e-2, 18), _Recipe(128, 3, 2e-3, 24)),
+    "decoder_only": (_Recipe(32, 4, 3e-3, 18), _Recipe(128, 6, 1e-3, 24)),
 }
 _AT_EVERY_SCALE: dict[str, dict[str, Any]] = {
     "equivariant": {"dropout": 0.0},
@@ -65,7 +65,8 @@ def preset(name: str, settings: EntropySettings) -> dict[str, Any]:
 def _quick(settings: EntropySettings) -> dict[str, Any]:
     """The same steps at every level and size, so that only the data differ."""
     recipe = _training(_QUICK_AND_PAPER[settings.model][0], verbs=1)
-    return {**recipe, "entropy": [0.0, 1.0, 2.0, 3.0], "seed": [0, 1, 2], "evaluations": 4}
+    study = {"entropy": [0.0, 1.0, 2.0, 3.0], "seed": [0, 1, 2], "evaluations": 6}
+    return {**recipe, **study, "heads": 2}
 
 
 def _paper(settings: EntropySettings) -> dict[str, Any]:
