@@ -3,8 +3,8 @@
   python -m benchmarks.accelerator --out=runs/h100
 
 The folder gets each part's log, speed.json, the sweep in study/, and overview.json with each
-part's outcome and time. A part that runs out of time is stopped; the study then resumes if the
-command is given again.
+part's outcome and time. A part that runs out of time is stopped. To finish a stopped study, run
+its command, which overview.json gives.
 """
 
 import argparse
@@ -57,6 +57,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--preset", default="paper", choices=["smoke", "quick", "paper"])
     options = parser.parse_args(arguments)
     out, preset = options.out.resolve(), f"--preset={options.preset}"
+    if (out / "study").exists():  # It would resume, and its time would be no study's.
+        parser.error(f"{out} holds an earlier check. Choose another --out.")
     out.mkdir(parents=True, exist_ok=True)
     # The tests that start processes simulate CPU devices, so they say nothing of an accelerator.
     tests = ["pytest", "-n4", "tests/engine", "tests/seq2seq", "-k", "not test_processes"]

@@ -1,7 +1,6 @@
 """What a notebook calls. Each launcher is one of these functions behind flags."""
 
 import dataclasses
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -87,10 +86,10 @@ class Request:
         if out == "":
             raise UsageError("--out is empty. Name a directory, or leave the flag out.")
         store = Store(out or f"runs/{family.name}-{preset}")
-        store.check_holds(family.name)
         return cls(family, runs, store, options)
 
     def plan(self) -> pd.DataFrame:
+        self.store.check_holds(self.family.name)
         status = {record["run_id"]: record["status"] for record in self.store.records()}
         return pd.DataFrame(
             {
@@ -105,6 +104,8 @@ class Request:
 
     def run(self, command: str) -> Report | None:
         """Runs the sweep. Only process 0 gets the report."""
+        if not self.options.several_hosts:  # Or else process 0 checks, and tells the others.
+            self.store.check_holds(self.family.name)
         reports = []
 
         def conclude() -> None:
@@ -140,8 +141,8 @@ def redraw(
             f"--out={directory} holds something else. Choose a new or empty directory."
         )
     files.write_atomically(directory / _OVERLAY_MARK, "")
-    shared = os.path.commonpath([path.parent for path in sweeps])
-    named = {os.path.relpath(path, shared): tables for path, tables in sweeps.items()}
+    names_differ = len({path.name for path in sweeps}) == len(sweeps)
+    named = {path.name if names_differ else str(path): tables for path, tables in sweeps.items()}
     return _publish(family, overlay(named), directory)
 
 

@@ -1,6 +1,6 @@
 """Splits runs into the lines of a figure, so that unlike conditions are never averaged."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -13,20 +13,16 @@ class Line(NamedTuple):
     runs: pd.DataFrame
 
 
-def split_lines(tables: Tables, x: str, may_follow: Collection[str] = ()) -> list[Line]:
+def split_lines(tables: Tables, x: str, shown: pd.DataFrame | None = None) -> list[Line]:
     """A line for each combination of the conditions other than `x`.
 
-    A condition in `may_follow` splits lines only if it varies at one value of `x`.
+    `shown` stands in for the results in telling lines apart. It may blank what follows from `x`.
     """
-    results = tables.results
-    keys = [name for name in tables.conditions if name != x and name not in may_follow]
-    for name in may_follow:
-        if results.groupby([*keys, x], dropna=False)[name].nunique().max() > 1:
-            keys.append(name)
-    named = telling_apart(results, keys)
+    shown = tables.results if shown is None else shown
+    named = telling_apart(shown, [name for name in tables.conditions if name != x])
     return [
-        Line(", ".join(_phrase(name, runs[name].iloc[0]) for name in named), runs)
-        for _, runs in results.groupby(named, dropna=False)
+        Line(", ".join(map(_phrase, named, values)), tables.results.loc[rows.index])
+        for values, rows in shown.groupby(named, dropna=False)
     ]
 
 

@@ -17,7 +17,7 @@ from sgjax.analysis.statistics import summarise
 # Okabe and Ito's palette for colour-blind readers. Markers tell the lines apart in grey.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osD^vP<X>*h"
-_MOST_PANELS = 24
+_MOST_PANELS = 60
 
 
 def line_style(index: int) -> dict[str, Any]:
@@ -48,10 +48,10 @@ def draw_lines(axes: Axes, lines: Sequence[Line], x: str, metric: str, reference
         at = summary[x] + shift
         low, high = (summary[f"{metric}_ci_{end}"].clip(0, 1) for end in ("low", "high"))
         mean = summary[f"{metric}_mean"]
-        axes.plot(at, summary[f"{reference}_mean"], ":", color=style["color"], linewidth=1.2)
+        axes.plot(at, summary[f"{reference}_mean"], ":_", color=style["color"], linewidth=1.2)
         bars = np.abs([mean - low, high - mean])
         axes.errorbar(at, mean, bars, fmt="none", color=style["color"], capsize=3, linewidth=1)
-        axes.scatter(runs[x] + shift, runs[metric], s=14, alpha=0.45, linewidths=0, **style)
+        axes.scatter(runs[x] + shift, runs[metric], s=20, alpha=0.45, linewidths=0, **style)
         keys += axes.plot(at, mean, label=line.label, markersize=6, **style)
     if len(levels) <= 10:
         axes.set_xticks(levels, map(show_value, levels))

@@ -67,6 +67,8 @@ def write_report(
 def _save_figure(directory: epath.Path, section: Section) -> str | None:
     """Saves the section's figure, and returns its PNG in base64 for the page."""
     if section.figure is None:
+        for kind in ("png", "pdf"):  # A sweep may have outgrown a figure that it once had.
+            (directory / "figures" / f"{section.figure_name}.{kind}").unlink(missing_ok=True)
         return None
     pictures = {"png": io.BytesIO(), "pdf": io.BytesIO()}
     for kind, picture in pictures.items():
@@ -110,7 +112,7 @@ def _runs(tables: Tables, conditions: list[str]) -> pd.DataFrame:
 
 
 def _settings(tables: Tables) -> pd.DataFrame:
-    names = [*tables.conditions, "seed"]
+    names = [name for name in (*tables.conditions, "seed") if tables.results[name].notna().any()]
     values = (tables.results[name].drop_duplicates().sort_values() for name in names)
     return pd.DataFrame(
         {"setting": names, "values": [", ".join(map(show_value, v)) for v in values]}

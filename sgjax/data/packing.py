@@ -14,6 +14,7 @@ from sgjax.data.vocabulary import BOS, PAD
 
 # One token costs about as much as this many attention scores, in the models that we train.
 _SCORES_PER_TOKEN = 600
+_MOST_SWAPS = 1000  # Keeps laying out a huge batch quick.
 
 Rooms = tuple[tuple[int, int], ...]  # Source and target tokens of each slot.
 
@@ -94,7 +95,7 @@ def _balance(rooms: Rooms, count: int) -> list[list[int]]:
         for slot, row in zip(range(first, len(rooms)), np.argsort(load[:, 1]), strict=False):
             row_of[slot] = row
             load[row] += sizes[slot]
-    for slot in [*range(len(rooms))] * 3:
+    for slot in ([*range(len(rooms))] * 3)[:_MOST_SWAPS]:
         moved = sizes[slot] - sizes  # What its row would hand to the row of each other slot.
         gain = (moved * (load[row_of[slot]] - load[row_of] - moved)).sum(1)
         other = int(gain.argmax())

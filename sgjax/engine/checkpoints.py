@@ -40,6 +40,7 @@ class Checkpoints:
         self._directory = directory
         self._states = directory / "state"
         self._saved: list[SavedWave] = []
+        self._unusable: set[str] = set()  # Not deleted, since the fault may be a passing one.
         self._finished: set[str] = set()
 
     def open(self, finished: Collection[str]) -> None:
@@ -58,24 +59,27 @@ class Checkpoints:
         self._prune()
 
     def latest(self, run_id: str) -> SavedWave | None:
-        holding = (wave for wave in self._saved if run_id in wave.run_ids)
+        usable = (wave for wave in self._saved if wave.name not in self._unusable)
+        holding = (wave for wave in usable if run_id in wave.run_ids)
         return max(holding, key=lambda wave: (wave.step, wave.name), default=None)
 
     def save_state(self, wave: SavedWave, arrays: dict[str, Any]) -> None:
         """Saves named arrays whose first axis follows `wave.run_ids`."""
-        if any(saved.name == wave.name for saved in self._saved):
-            return
+        for same in [saved for saved in self._saved if saved.name == wave.name]:
+            self._delete(same)
         _save(self._states / wave.name / "arrays", arrays)
         files.write_json(self._states / wave.name / _INDEX, dataclasses.asdict(wave))
         self._saved.append(wave)
         self._prune()
 
     def load_state(self, wave: SavedWave, shapes: dict[str, Any]) -> dict[str, Any] | None:
-        """The saved arrays. If they are unreadable or not of these shapes, forgets them."""
+        """The saved arrays. If they are unreadable or not of these shapes, None."""
         try:
             arrays = _load(self._states / wave.name / "arrays")
             if {name: array.shape[1:] for name, array in arrays.items()} != shapes:
                 raise ValueError("it holds other arrays than this version trains")
+        except (ImportError, MemoryError):
+            raise
         except Exception as error:  # Orbax and TensorStore raise many kinds, some bare.
             _logger.warning(
                 "Checkpoint %s cannot be used (%.120s). Its runs go back to the one before, "
@@ -83,7 +87,7 @@ class Checkpoints:
                 self._states / wave.name,
                 " ".join(str(error).split()),
             )
-            self._delete(wave)
+            self._unusable.add(wave.name)
             return None
         return arrays
 
@@ -107,10 +111,12 @@ class Checkpoints:
             unfinished = [run_id for run_id in wave.run_ids if run_id not in self._finished]
             if all(newer[run_id] >= _KEPT_PER_RUN for run_id in unfinished):
                 self._delete(wave)
-            newer.update(unfinished)
+            elif wave.name not in self._unusable:
+                newer.update(unfinished)
 
     def _delete(self, wave: SavedWave) -> None:
         self._saved.remove(wave)
+        self._unusable.discard(wave.name)
         (self._states / wave.name / _INDEX).unlink(missing_ok=True)
         (self._states / wave.name).rmtree(missing_ok=True)
 

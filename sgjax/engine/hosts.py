@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 def join(options: Options) -> None:
     """Connects to the other hosts, if asked to. Nothing may have touched a device yet."""
-    if not (options.distributed or options.coordinator) or jax.distributed.is_initialized():
+    if not options.several_hosts or jax.distributed.is_initialized():
         return
     try:
         jax.distributed.initialize(
@@ -47,20 +47,20 @@ def is_leader() -> bool:
 
 
 def decide(choose: Callable[[], T]) -> T:
-    """Calls `choose` on process 0, and returns its JSON value or raises its UsageError on all."""
+    """Calls `choose` on process 0, and returns its JSON value or raises its error on all."""
     if jax.process_count() == 1:
         return choose()
     outcome: dict[str, Any] = {}
     if is_leader():
         try:
             outcome = {"value": choose()}
-        except UsageError as error:
-            outcome = {"error": str(error)}
+        except (UsageError, OSError) as error:
+            outcome = {"error": str(error), "usage": isinstance(error, UsageError)}
     text = np.frombuffer(json.dumps(outcome).encode(), np.uint8)
     size = int(broadcast(np.int32(text.size)))
     outcome = json.loads(broadcast(text if is_leader() else np.zeros(size, np.uint8)).tobytes())
     if "error" in outcome:
-        raise UsageError(outcome["error"])
+        raise (UsageError if outcome["usage"] else OSError)(outcome["error"])
     return outcome["value"]
 
 

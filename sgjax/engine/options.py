@@ -25,6 +25,10 @@ class Options:
     num_processes: int | None = setting(None, "Number of hosts, with --coordinator.", minimum=1)
     process_id: int | None = setting(None, "This host's number, with --coordinator.", minimum=0)
 
+    @property
+    def several_hosts(self) -> bool:
+        return self.distributed or self.coordinator is not None
+
 
 OPTION_SPECS = specs(Options)
 

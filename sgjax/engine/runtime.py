@@ -39,6 +39,7 @@ def _set_cache(directory: str | None) -> None:
         return
     if directory is None and jax.config.values["jax_compilation_cache_dir"]:
         return
+    jax.config.update("jax_enable_compilation_cache", True)
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sgjax")
     jax.config.update("jax_compilation_cache_dir", os.path.expanduser(directory or default))  # noqa: PTH111
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -1,13 +1,14 @@
 """Runs whatever a grid still lacks, and stores each result as it arrives."""
 
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Callable, Sequence
 
 from sgjax.engine import hosts, runtime
 from sgjax.engine.checkpoints import Checkpoints
-from sgjax.engine.experiment import Experiment, Job, Run
+from sgjax.engine.experiment import Experiment, Job, Result, Run
 from sgjax.engine.options import Options
 from sgjax.engine.store import Store
 from sgjax.engine.tabulate import read_tables
@@ -23,7 +24,7 @@ def run_sweep(
     store: Store,
     options: Options,
     command: str,
-    conclude: Callable[[], object],
+    conclude: Callable[[], None],
 ) -> None:
     """Finishes every run, then calls `conclude` on process 0 while the directory is still held."""
     runtime.prepare(options)
@@ -48,20 +49,19 @@ def run_sweep(
         finished = set(finished_ids)
         pending = [run for run in runs if run.id not in finished]
         tabulated = time.monotonic()
-        results = experiment.execute(Job(runs, pending, options, checkpoints)) if pending else ()
-        for result in results:
-            if not hosts.is_leader():
-                continue
+
+        def commit(result: Result) -> None:
+            nonlocal tabulated
             store.commit(experiment, result, command_number)
             checkpoints.release(result.run.id)
             if time.monotonic() - tabulated > _SECONDS_BETWEEN_TABLES:
                 read_tables(store, experiment.settings).write(store.directory)
                 tabulated = time.monotonic()
 
-        def finish() -> None:
-            conclude()
-
-        hosts.decide(finish)
+        if pending:
+            for result in experiment.execute(Job(runs, pending, options, checkpoints)):
+                hosts.decide(functools.partial(commit, result))
+        hosts.decide(conclude)
 
 
 def _describe(command: str, runs: Sequence[Run], options: Options) -> dict[str, object]:

@@ -32,14 +32,10 @@ def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
     results = results.astype(dict.fromkeys(metrics, float))
     results = results.sort_values([*conditions, "seed"], ignore_index=True)
     by_id = {record["run_id"]: record["tables"] for record in records}
-    details = {
-        name: pd.DataFrame(
-            {"run_id": run_id, **row}
-            for run_id in results.run_id
-            for row in by_id[run_id].get(name, [])
-        )
-        for name in _names(list(by_id.values()))
-    }
+    details = {}
+    for name in _names(list(by_id.values())):
+        own = [{"run_id": i, **row} for i in results.run_id for row in by_id[i].get(name, [])]
+        details[name] = pd.DataFrame(own, columns=_names(own) or ["run_id"])
     commands = (store.manifest() or {}).get("commands", [])
     return Tables(results, conditions, metrics, details, commands)
 

@@ -25,7 +25,12 @@ class TrainingSettings(Settings):
         maximum=MAX_SEED,
     )
     steps: int = setting(1000, "Optimiser steps.", minimum=1, maximum=10**9)
-    batch_size: int = setting(32, "Examples per step.", minimum=1, maximum=8192)
+    batch_size: int = setting(
+        32,
+        "Examples per step, at most: an epoch's steps share them evenly.",
+        minimum=1,
+        maximum=8192,
+    )
     learning_rate: float = setting(1e-3, "Peak learning rate.", traced=True, above=0)
     weight_decay: float = setting(0.01, "AdamW's weight decay.", traced=True, minimum=0)
     evaluations: int = setting(

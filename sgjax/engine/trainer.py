@@ -49,6 +49,7 @@ class _CohortTraining:
         self._cohort, self._size, self._job, self._progress = cohort, size, job, progress
         self._programs: dict[Layout, Program] = {}
         self._fresh_layout: Layout | None = None
+        self._stopping = False  # A signal came while a wave was being concluded.
         self._widest = np.inf  # Lowered whenever a wave does not fit.
 
     def train(self, pending: Sequence[Run]) -> Iterator[Result]:
@@ -66,6 +67,8 @@ class _CohortTraining:
                 self._narrow(layout)
                 continue
             yield from results
+            if self._stopping:
+                raise Interrupted("Stopped between two waves.")
             done = {result.run.id for result in results}
             pending = [run for run in pending if run.id not in done]
 
@@ -108,7 +111,8 @@ class _CohortTraining:
                     last_save = time.monotonic()
                 if stops.any():
                     raise Interrupted(f"Stopped and saved at step {wave.step:,}.")
-        results = wave.conclude(checkpoints)
+            results = wave.conclude(checkpoints)
+            self._stopping = bool(hosts.gather(np.bool_(stop_request.is_set())).any())
         self._progress.finish_wave(len(runs), len(runs) * self._cohort.settings.steps)
         return results
 

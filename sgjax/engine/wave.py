@@ -47,10 +47,9 @@ class Wave:
 
     def save(self, checkpoints: Checkpoints) -> None:
         arrays = _by_name(self._collect(self._state))
-        if hosts.is_leader():
-            layout = dataclasses.asdict(self._program.layout)
-            curves = [list(curve) for curve in self._curves]
-            checkpoints.save_state(SavedWave(self._ids, self.step, layout, curves), arrays)
+        layout, curves = dataclasses.asdict(self._program.layout), list(map(list, self._curves))
+        saved = SavedWave(self._ids, self.step, layout, curves)
+        hosts.decide(lambda: checkpoints.save_state(saved, arrays))
 
     def restore(self, checkpoints: Checkpoints, saved: SavedWave) -> bool:
         """Takes these runs' state from a checkpoint of any layout, unless it is damaged."""

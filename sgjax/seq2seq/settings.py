@@ -20,7 +20,7 @@ class Seq2SeqSettings(TrainingSettings):
         3, "Layers of each stack. A recurrent decoder always has one.", minimum=1, maximum=64
     )
     heads: int | None = setting(
-        None, "A Transformer's attention heads. By default one for every 64 of width.", minimum=1
+        None, "A Transformer's attention heads. auto is one for every 64 of width.", minimum=1
     )
     kernel_size: int | None = setting(
         None, "Tokens that the CNN's convolutions span. By default 5.", minimum=1, maximum=64

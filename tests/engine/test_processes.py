@@ -104,6 +104,13 @@ def test_a_sweep_begun_on_four_devices_finishes_on_one(unbroken):
     assert_same_losses(unbroken, "out", 1e-4)
 
 
+def test_a_refusal_on_process_0_ends_every_host():
+    Path("out").write_text("A file.")
+    for host in start_hosts("tests.toy", "--out=out"):
+        assert "is a file" in host.communicate(timeout=200)[1]
+        assert host.returncode == 2
+
+
 def test_killing_one_of_two_hosts_loses_no_finished_run(unbroken):
     leader, follower = start_hosts(*LONG_TOY, "--out=out")
     wait_for(lambda: len(finished_runs("out")) == 4 and checkpointed("out"), leader)

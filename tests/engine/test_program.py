@@ -1,12 +1,14 @@
 import dataclasses
 
 import jax
+import jax.export
 import numpy as np
 import pytest
 
 import sgjax
 from sgjax.engine import grid
-from sgjax.engine.program import Cohort, matmul_precision, over_runs
+from sgjax.engine.layout import Layout
+from sgjax.engine.program import Cohort, _compiler_options, matmul_precision, over_runs
 from sgjax.families.entropy import FAMILY
 from sgjax.families.entropy.task import EntropyTask
 
@@ -25,6 +27,15 @@ def test_the_training_step_lowers_for_accelerators(platform, precision):
     products = [line for line in exported.mlir_module().splitlines() if "hlo.dot_general" in line]
     assert products
     assert all(("HIGHEST" if precision == "float32" else "xbf16>") in line for line in products)
+
+
+def test_xla_knows_the_option_behind_deterministic():
+    options = _compiler_options(Layout("gpu", 1, 1, 1, True), deterministic=True)
+    lowered = jax.jit(abs).lower(-1.0)
+    assert options
+    assert lowered.compile(options)(-1.0) == 1
+    with pytest.raises(jax.errors.JaxRuntimeError):
+        lowered.compile({"xla_gpu_no_such_option": True})
 
 
 def test_bfloat16_is_close_to_float32_but_is_another_condition():

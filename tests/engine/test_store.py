@@ -9,6 +9,7 @@ from etils import epath
 
 import sgjax
 from sgjax import files
+from sgjax.engine import checkpoints
 from sgjax.engine.experiment import Result
 from sgjax.engine.wave import Wave
 from tests.helpers import snapshot
@@ -132,6 +133,16 @@ def test_a_resume_takes_the_last_sound_checkpoint(monkeypatch, damage, resumed_a
     for name in ("results.csv", "curves.csv"):
         assert Path("out", name).read_text() == Path("unbroken", name).read_text()
     assert not list(Path("out/checkpoints/state").iterdir())
+
+
+def test_a_passing_read_error_destroys_no_checkpoint(monkeypatch):
+    crash_at(monkeypatch, 96, "out")
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "_load", lambda path: Path("unmounted").read_bytes())
+        crash_at(monkeypatch, 0, "out")
+    steps = first_steps(monkeypatch)
+    sgjax.sweep(TOY, out="out", **LONG)
+    assert steps[0] == 96
 
 
 def test_a_moved_directory_resumes_for_some_of_a_waves_runs(monkeypatch):

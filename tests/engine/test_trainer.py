@@ -83,6 +83,10 @@ def test_the_data_seed_follows_the_seed_unless_given():
     assert own[0] != fixed[0]
 
 
+def test_evaluating_less_often_changes_no_result():
+    assert sgjax.sweep(TOY, evaluations=[1, 7]).error.nunique() == 1
+
+
 def limit_width(monkeypatch, widest):
     widths, train = [], Program.train
 

@@ -8,32 +8,31 @@ from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.section import Section
 from sgjax.analysis.statistics import crossing
 from sgjax.families.entropy.mistakes import SAMPLE_SIZE
+from sgjax.families.entropy.presets import preset
 from sgjax.families.entropy.published import published_curve
+from sgjax.families.entropy.settings import EntropySettings
 from sgjax.tables import Tables
 
 _ENTROPY_LABEL = "Entropy of the free slot's verbs (bits)"
-# Horizontal levels bring their own size and schedule, and still belong on one line.
-_FOLLOWS_LEVEL = ("train_size", "steps", "evaluations")
 
 
 def present(tables: Tables) -> list[Section]:
-    horizontal = (tables.results.scaling == "horizontal").any()
-    lines = split_lines(tables, "entropy", may_follow=_FOLLOWS_LEVEL if horizontal else ())
+    lines = split_lines(tables, "entropy", _without_level_defaults(tables.results))
     return [
         Section(
-            "Accuracy against entropy",
-            "Exact match at the last step. The test commands have the held-out verb in the slot "
+            "At the last step",
+            "Exact match on the test commands, which have the held-out verb in the slot "
             "from which it was barred in training. Dots are seeds, the line is their mean and the "
             "bars are its 95% interval. The dotted line is in-distribution accuracy: where that "
             "is low, the model has not learned the task, and its test score says little.",
             findings=[f"{line.label}: {_critical_entropy(line)}" for line in lines],
             figure_name="accuracy_vs_entropy",
-            figure=_accuracy_figure(lines, "ood_accuracy", "Exact match"),
+            figure=_accuracy_figure(lines, "ood_accuracy", "Exact match on the test set"),
         ),
         Section(
             "With the step chosen on the test set",
-            "The paper keeps the epoch with the lowest test loss, and this figure does the same "
-            "with our evaluations. It flatters a model: use it only to compare with the paper.",
+            "The authors keep the epoch with the lowest test loss, and this figure does the same "
+            "with our evaluations. That can flatter a model: use it only to compare with them.",
             figure_name="accuracy_vs_entropy_test_selected",
             figure=_accuracy_figure(
                 lines, "ood_accuracy_test_selected", "Exact match at the lowest test loss"
@@ -55,15 +54,32 @@ def present(tables: Tables) -> list[Section]:
     ]
 
 
+def _without_level_defaults(results: pd.DataFrame) -> pd.DataFrame:
+    """Blanks the size and schedule that a horizontal level brings, so that levels form one line."""
+    shown = results.astype(dict.fromkeys(["train_size", "steps", "evaluations"], float))
+    for (model, level), runs in results[results.scaling == "horizontal"].groupby(
+        ["model", "entropy"]
+    ):
+        own = preset("paper", EntropySettings(model=model, scaling="horizontal", entropy=level))
+        shown.loc[runs.index[runs.train_size == own["train_size"]], "train_size"] = None
+        on_schedule = runs.steps == own["steps"]
+        shown.loc[runs.index[on_schedule], "steps"] = None
+        every_epoch = on_schedule & (runs.evaluations == own["evaluations"])
+        shown.loc[runs.index[every_epoch], "evaluations"] = None
+    return shown
+
+
 def _mistakes(tables: Tables, lines: list[Line]) -> list[Section]:
-    """For each line and level, how often the error is the barred verb, and the shortest example."""
+    """For each line and level, how often the error is the barred verb, and a middling example."""
     errors = tables.details.get("errors", pd.DataFrame())
     rows = []
     for line in [] if errors.empty else lines:
         for level, runs in line.runs.groupby("entropy"):
             own = errors[errors.run_id.isin(runs.run_id)]
             if not own.empty:
-                example = own.iloc[own.expected.str.len().argmin()]
+                example = own.sort_values("expected", key=lambda text: text.str.len()).iloc[
+                    len(own) // 2
+                ]
                 share = f"{runs.barred_verb_error_share.mean():.0%}"
                 condition = {"model": line.label, "entropy": f"{level:g}", "wrong verb": share}
                 rows.append({**condition, **example[["command", "expected", "output"]]})

@@ -16,6 +16,7 @@ from sgjax.families.entropy.settings import EntropySettings
 
 # These may differ from the paper's recipe without making it another one.
 _FREE = {"seed", "data_seed", "entropy", "evaluations", "precision", "train_size"}
+_OUR_OWN_RECIPES = ("rnn", "equivariant")
 _AUTHORS_SIZES = {6000: 6174, 4000: 4116, 3000: 3086}  # The paper's round sizes, and their files'.
 
 
@@ -38,7 +39,7 @@ def _follows_paper(run: dict) -> bool:
     recipe = {k: v for k, v in preset("paper", condition).items() if not isinstance(v, list)}
     paper = dataclasses.replace(condition, **recipe).resolved()
     free = _FREE - {"train_size"} if run["scaling"] == "horizontal" else _FREE
-    return all(
+    return paper.model not in _OUR_OWN_RECIPES and all(
         pd.isna(run[name]) if getattr(paper, name) is None else run[name] == getattr(paper, name)
         for name in specs(EntropySettings).keys() - free
     )

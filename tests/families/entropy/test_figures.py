@@ -73,10 +73,20 @@ def test_unlike_conditions_get_their_own_lines_and_horizontal_levels_one():
         ({"preset": "paper", "width": 64}, False),
         ({"preset": "paper", "train_size": 5000}, False),
         ({"preset": "quick"}, False),
+        ({"preset": "paper", "model": "rnn"}, False),
     ],
 )
 def test_published_values_appear_only_beside_the_papers_recipe(flags, drawn):
-    assert ("transformer, published" in legend(made_up(lambda s: 0.5, seeds=0, **flags))) == drawn
+    labels = legend(made_up(lambda s: 0.5, seeds=0, **flags))
+    assert any(label.endswith(", published") for label in labels) == drawn
+
+
+def test_growing_a_horizontal_sweep_by_a_fixed_size_keeps_its_curve_whole():
+    made_up(lambda s: s.entropy / 3, scaling="horizontal")
+    findings = made_up(lambda s: s.entropy / 3, scaling="horizontal", train_size=3000).findings
+    assert [finding.split(" bits")[0] for finding in findings] == [
+        f"transformer, train_size={size}: critical entropy 1.50" for size in (3000, "auto")
+    ]
 
 
 def test_an_overlay_keeps_sweeps_apart_and_their_names_as_text():
