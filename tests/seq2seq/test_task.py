@@ -87,7 +87,7 @@ def test_label_smoothing_is_optaxs():
     logits, labels = jax.random.normal(jax.random.key(0), (1, 3, 7)), jnp.array([[4, 5, PAD]])
     wanted = optax.smooth_labels(jax.nn.one_hot(labels, 7), 0.1)
     expected = optax.softmax_cross_entropy(logits, wanted)[0, :2].mean()
-    assert scoring.mean_token_loss(logits, labels, 0.1) == pytest.approx(expected, rel=1e-5)
+    np.testing.assert_allclose(scoring.mean_token_loss(logits, labels, 0.1), expected, rtol=1e-5)
 
 
 def test_the_schedule_warms_up_and_ends_at_a_tenth():
