@@ -30,11 +30,11 @@ def measure(flags: Sequence[str]) -> dict[str, Any]:
     first_call: dict[str, float] = {}
     call = Program._call
 
-    def timed(program: Program, name: str, *arguments: Any, **keywords: Any) -> Any:
-        program._compiled[name].result()  # Compilation is overhead, not training.
+    def timed(program: Program, name: str, *arguments: Any) -> Any:
+        program._compile(name, *arguments).result()  # Compilation is overhead, not training.
         before = time.perf_counter()
         first_call.setdefault(name, before - started)
-        result = jax.block_until_ready(call(program, name, *arguments, **keywords))
+        result = jax.block_until_ready(call(program, name, *arguments))
         seconds[name] += time.perf_counter() - before
         return result
 

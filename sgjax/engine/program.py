@@ -137,43 +137,40 @@ class Program:
         )
 
     def start(self, traced: Traced, active: jax.Array) -> tuple[RunState, Any]:
-        self._compile("start", 2, traced, active, self._shared)
-        state, data = self._call("start", traced, active)
-        self._compile("train", 3, traced, state, data, self._shared, self._span(0, 0))
-        self._compile("evaluate", 3, traced, state, data, self._shared)
-        self._compile("inspect", 3, traced, state, data, self._shared)
-        return state, data
+        return self._call("start", (traced, active))
 
     def train(self, traced: Traced, state: RunState, data: Any, first: int, stop: int) -> RunState:
-        return self._call("train", traced, state, data, span=self._span(first, stop))
+        span = self._per_device(np.array([first, stop], np.int32))
+        state = self._call("train", (traced, state, data), span)
+        for later in ("evaluate", "inspect"):  # They compile while the devices train.
+            self._compile(later, (traced, state, data))
+        return state
 
     def evaluate(self, traced: Traced, state: RunState, data: Any) -> tuple[RunState, Any]:
-        return self._call("evaluate", traced, state, data)
+        return self._call("evaluate", (traced, state, data))
 
     def inspect(self, traced: Traced, state: RunState, data: Any) -> Any:
-        return self._call("inspect", traced, state, data)
+        return self._call("inspect", (traced, state, data))
 
-    def _call(self, name: str, *arguments: Any, span: Any = None) -> Any:
-        rest = () if span is None else (span,)
-        return self._compiled[name].result()(*arguments, self._shared, *rest)
+    def _call(self, name: str, own: tuple, *common: Any) -> Any:
+        """Calls the cohort's function `name` on each run's `own` arguments and `common` ones."""
+        return self._compile(name, own, *common).result()(*own, self._shared, *common)
 
-    def _compile(self, name: str, mapped: int, *arguments: Any) -> None:
-        """Traces now and compiles in the background, while the next function is traced."""
+    def _compile(self, name: str, own: tuple, *common: Any) -> concurrent.futures.Future:
+        """Traces a function the first time it is named, and compiles it in the background."""
         if name in self._compiled:
-            return
+            return self._compiled[name]
         function = jax.pmap(
-            over_runs(getattr(self.cohort, name), mapped, self.layout.width),
+            over_runs(getattr(self.cohort, name), len(own), self.layout.width),
             devices=self._devices,
             donate_argnums=(1,) if name in ("train", "evaluate") else (),
         )
         with matmul_precision(self.cohort.settings.precision):
-            lowered = function.lower(*arguments)
+            lowered = function.lower(*own, self._shared, *common)
         worker = concurrent.futures.ThreadPoolExecutor(1)
         self._compiled[name] = worker.submit(lowered.compile, self._options)
         worker.shutdown(wait=False)
-
-    def _span(self, first: int, stop: int) -> Any:
-        return self._per_device(np.array([first, stop], np.int32))
+        return self._compiled[name]
 
     def _per_device(self, tree: Any) -> Any:
         count = self.layout.devices

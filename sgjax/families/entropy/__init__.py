@@ -1,13 +1,22 @@
 """Accuracy against the entropy of the training data (Wold, Charpentier and Simon, 2025)."""
 
+from sgjax.analysis.section import Section
 from sgjax.engine.trainer import Trainer
 from sgjax.families import Family
-from sgjax.families.entropy import figures, presets
+from sgjax.families.entropy import presets
 from sgjax.families.entropy.export import export_data
 from sgjax.families.entropy.settings import EntropySettings
 from sgjax.families.entropy.task import EntropyTask
+from sgjax.tables import Tables
 
 __all__ = ["FAMILY", "export_data"]
+
+
+def _present(tables: Tables) -> list[Section]:
+    from sgjax.families.entropy import figures  # Training need not wait for matplotlib to load.
+
+    return figures.present(tables)
+
 
 FAMILY = Family(
     name="entropy",
@@ -16,5 +25,5 @@ FAMILY = Family(
     execute=Trainer(EntropyTask),
     title="Accuracy against entropy",
     headline=("id_accuracy", "ood_accuracy", "ood_accuracy_test_selected"),
-    present=figures.present,
+    present=_present,
 )
