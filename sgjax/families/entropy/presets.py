@@ -1,4 +1,4 @@
-"""The recipes behind `--preset`. Ours were chosen on in-distribution scores and time alone."""
+"""The recipes behind `--preset`. Choose ours on in-distribution scores and time alone."""
 
 from typing import Any, NamedTuple
 
@@ -28,9 +28,9 @@ _QUICK_AND_PAPER = {
     "transformer_rope_published": _TRANSFORMER,
     "transformer_relative": _TRANSFORMER,
     "transformer_learned": _TRANSFORMER,
-    "cnn": (_Recipe(64, 3, 3e-3, 10), _Recipe(64, 3, 1e-3, 24)),
+    "cnn": (_Recipe(64, 3, 1e-3, 24), _Recipe(64, 3, 1e-3, 24)),
     # From here on the paper has no recipe, or one that trains on single examples.
-    "rnn": (_Recipe(64, 2, 2e-3, 10), _Recipe(64, 2, 2e-3, 32)),
+    "rnn": (_Recipe(64, 2, 1e-3, 24), _Recipe(64, 2, 1e-3, 32)),
     "gru": (_Recipe(32, 2, 5e-3, 10), _Recipe(64, 2, 3e-3, 32)),
     "lstm": (_Recipe(32, 2, 1e-2, 10), _Recipe(64, 2, 3e-3, 32)),
     "equivariant": (_Recipe(8, 1, 1e-2, 10), _Recipe(16, 1, 3e-3, 16)),
