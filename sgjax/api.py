@@ -12,6 +12,7 @@ from sgjax.analysis.report import Report, write_report
 from sgjax.engine import grid, hosts
 from sgjax.engine.experiment import Run
 from sgjax.engine.options import Options, split_options
+from sgjax.engine.settings import columns
 from sgjax.engine.store import Store
 from sgjax.engine.sweep import run_sweep
 from sgjax.engine.tabulate import read_tables
@@ -96,7 +97,7 @@ class Request:
                 "run_id": run.id,
                 "cohort": number,
                 "status": status.get(run.id, "to do"),
-                **dataclasses.asdict(run.settings),
+                **columns(self.family.settings, dataclasses.asdict(run.settings)),
             }
             for number, cohort in enumerate(grid.cohorts(self.runs).values(), 1)
             for run in cohort

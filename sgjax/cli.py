@@ -27,6 +27,7 @@ class Launcher:
         self._values = flags.FlagValues()
         self._values.set_gnu_getopt()
         self._help: dict[str, list[str]] = {}
+        self._prefixes: tuple[str, ...] = ()  # Any flag that starts with one of these is known.
         self.words: list[str] = []
 
     def add(self, name: str, help: str, group: str = "Flags", switch: bool = False) -> None:
@@ -37,9 +38,11 @@ class Launcher:
         )
         self._help.setdefault(group, []).append(entry)
 
-    def add_spec(self, spec: Spec, group: str) -> None:
+    def add_spec(self, spec: Spec, group: str, sweepable: bool = False) -> None:
         choices = f" Choices: {', '.join(spec.choices)}." if spec.choices else ""
-        self.add(spec.flag, spec.help + choices, group, switch=spec.kind is bool)
+        flag = f"{spec.prefix}NAME" if spec.prefix else spec.flag
+        self._prefixes += (f"--{spec.prefix}",) if spec.prefix else ()
+        self.add(flag, spec.help + choices, group, switch=spec.kind is bool and not sweepable)
 
     def parse(self, arguments: Sequence[str] | None = None) -> tuple[dict[str, Any], list[str]]:
         """The flags that were given, and the other arguments. Flagfiles are read in place."""
@@ -50,6 +53,12 @@ class Launcher:
             raise SystemExit(0)
         try:
             self.words = self._values.read_flags_from_files(arguments)
+            for word in self.words:
+                if (
+                    word.startswith(self._prefixes)
+                    and (name := word[2:].split("=")[0]) not in self._values
+                ):
+                    self.add(name, "A field.")
             rest = self._values(["", *self.words])[1:]
         except flags.UnrecognizedFlagError as error:
             hint = did_you_mean(error.flagname, self._values, "--") or " See --help."
@@ -71,7 +80,8 @@ class SweepLauncher(Launcher):
         self.add("dry_run", "Print the runs and what is done, and train nothing.", switch=True)
         self._help["Flags"].append(f"  --{'flagfile':<20}Read flags from a file, one to a line.")
         for spec in specs(family.settings).values():
-            self.add_spec(spec, "Settings (they override the preset; a,b,c sweeps one)")
+            if not spec.derived:
+                self.add_spec(spec, "Settings (they override the preset; a,b,c sweeps one)", True)
         for spec in OPTION_SPECS.values():
             self.add_spec(spec, "Execution")
 
@@ -92,6 +102,15 @@ class SweepLauncher(Launcher):
             _print_plan(request)
         elif report := request.run(shlex.join(["python", *_program(), *self.words])):
             print(report)
+
+
+def launch(
+    family: Family, description: str | None = "", arguments: Sequence[str] | None = None
+) -> None:
+    """Runs the family's sweep as the command line asks. `description` heads its --help."""
+    launcher = SweepLauncher(family, description or family.title)
+    with reporting_errors():
+        launcher.run(launcher.parse_flags(arguments))
 
 
 @contextlib.contextmanager

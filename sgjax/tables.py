@@ -20,6 +20,8 @@ class Tables:
         metrics: The columns of `results` that were measured.
         details: Further tables by name, such as "curves", each with a `run_id` column.
         commands: The manifest's entry for each command that ran something.
+        hyperparameters: The conditions that say how to train, and not what is studied.
+        development: The metrics that see no test data.
     """
 
     results: pd.DataFrame
@@ -27,6 +29,8 @@ class Tables:
     metrics: Sequence[str]
     details: Mapping[str, pd.DataFrame]
     commands: Sequence[Mapping[str, Any]]
+    hyperparameters: Sequence[str] = ()
+    development: Sequence[str] = ()
 
     def varying(self) -> list[str]:
         """The conditions that take more than one value."""
@@ -38,7 +42,14 @@ class Tables:
 
 
 def write_csv(path: epath.Path, table: pd.DataFrame) -> None:
-    files.write_atomically(path, table.to_csv(index=False, lineterminator="\n"))
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    text = table.select_dtypes(exclude=["number", "bool"])
+    safe = table.assign(**text.map(_as_text)).rename(columns=_as_text)
+    files.write_atomically(path, safe.to_csv(index=False, lineterminator="\n"))
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
 
 def overlay(sweeps: Mapping[str, Tables]) -> Tables:
@@ -59,4 +70,6 @@ def overlay(sweeps: Mapping[str, Tables]) -> Tables:
             for detail in details
         },
         commands=[command for tables in parts for command in tables.commands],
+        hyperparameters=list(dict.fromkeys(name for t in parts for name in t.hyperparameters)),
+        development=list(dict.fromkeys(name for t in parts for name in t.development)),
     )

@@ -71,13 +71,13 @@ def packed(rooms: Rooms) -> Packing:
     longest, total = max(target for _, target in rooms), sum(target for _, target in rooms)
     most = max(1, -(-total // longest))
     counts = {min(len(rooms), max(1, round(most * share / 16))) for share in range(6, 19)}
-    layouts = [_packing(rooms, _balance(rooms, count)) for count in sorted(counts)]
+    layouts = [in_rows(rooms, _balance(rooms, count)) for count in sorted(counts)]
     return min([*layouts, padded(rooms)], key=_cost)
 
 
 def padded(rooms: Rooms) -> Packing:
     """The ordinary layout, with one example a row."""
-    return _packing(rooms, [[slot] for slot in range(len(rooms))])
+    return in_rows(rooms, [[slot] for slot in range(len(rooms))])
 
 
 def _cost(packing: Packing) -> int:
@@ -106,7 +106,9 @@ def _balance(rooms: Rooms, count: int) -> list[list[int]]:
     return [np.flatnonzero(row_of == row).tolist() for row in range(count)]
 
 
-def _packing(rooms: Rooms, rows: Sequence[Sequence[int]]) -> Packing:
+def in_rows(rooms: Rooms, rows: Sequence[Sequence[int]]) -> Packing:
+    """The layout whose rows hold these slots."""
+
     def side(room: Sequence[int]) -> _Side:
         width = max(sum(room[slot] for slot in row) for row in rows)
         slots = np.full((len(rows), width), -1, np.int32)

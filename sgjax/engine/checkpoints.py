@@ -91,11 +91,17 @@ class Checkpoints:
             return None
         return arrays
 
-    def save_weights(self, run_ids: Sequence[str], params: Any) -> str:
+    def save_weights(self, run_ids: Sequence[str], params: Any, about: Any = None) -> str:
         """Saves parameters whose first axis follows `run_ids`, and returns the name to load."""
         name = _wave_name(run_ids)
         _save(self._directory / "weights" / name, params)
+        if about is not None:
+            files.write_json(self._directory / "weights" / f"{name}.json", about)
         return name
+
+    def load_description(self, name: str) -> Any:
+        path = self._directory / "weights" / f"{name}.json"
+        return json.loads(path.read_bytes()) if path.exists() else None
 
     def load_weights(self, name: str) -> Any:
         return _load(self._directory / "weights" / name)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from sgjax.engine.experiment import PRESETS, Experiment, Run
-from sgjax.engine.settings import Settings, specs, static_part
+from sgjax.engine.settings import Settings, Spec, specs, static_part
 from sgjax.engine.values import MAX_RUNS, parse_values
 from sgjax.errors import UsageError, did_you_mean
 
@@ -20,21 +20,43 @@ def expand(experiment: Experiment, preset: str, given: Mapping[str, Any]) -> lis
             f"--preset={preset} is unknown.{did_you_mean(str(preset), PRESETS)} "
             f"Choose from: {', '.join(PRESETS)}."
         )
-    by_flag = {spec.flag: spec for spec in specs(experiment.settings).values()}
-    for flag in given.keys() - by_flag.keys():
-        raise UsageError(
-            f"{flag} is not a setting of the {experiment.name} family."
-            f"{did_you_mean(flag, by_flag) or ' Its launcher lists them under --help.'}"
-        )
-    axes = {s.name: parse_values(s, given[flag]) for flag, s in by_flag.items() if flag in given}
+    axes = _axes(experiment, given)
     _check_size(math.prod(map(len, axes.values())))
     runs: dict[str, Run] = {}
     for values in itertools.product(*axes.values()):
-        for settings in _complete(experiment, preset, dict(zip(axes, values, strict=True))):
+        point: dict[str, Any] = {}
+        for (name, key), value in zip(axes, values, strict=True):
+            point[name] = (*point.get(name, ()), (key, value)) if key else value
+        for settings in _complete(experiment, preset, point):
             run = Run(run_id(experiment, settings), settings)
-            runs[run.id] = run
+            runs.setdefault(run.id, run)
             _check_size(len(runs))
+    experiment.settings.check_command(given, [run.settings for run in runs.values()])
     return list(runs.values())
+
+
+def _axes(experiment: Experiment, given: Mapping[str, Any]) -> dict[tuple[str, str], list[Any]]:
+    """The values of each flag, by its setting's name and, under a prefix, its own."""
+    declared = [spec for spec in specs(experiment.settings).values() if not spec.derived]
+    axes, unknown = {}, set(given)
+    for spec in declared:
+        if spec.prefix:
+            for flag in sorted(flag for flag in given if flag.startswith(spec.prefix)):
+                text = Spec(flag, str, "", "", flag)  # `resolved` knows its real type.
+                axes[spec.name, flag.removeprefix(spec.prefix) or flag] = parse_values(
+                    text, given[flag]
+                )
+                unknown.remove(flag)
+        elif spec.flag in given:
+            axes[spec.name, ""] = parse_values(spec, given[spec.flag])
+            unknown.remove(spec.flag)
+    for flag in sorted(unknown):
+        hint = did_you_mean(flag, [spec.flag for spec in declared if not spec.prefix])
+        raise UsageError(
+            f"{flag} is not a setting of the {experiment.name} family."
+            f"{hint or ' Its launcher lists them under --help.'}"
+        )
+    return axes
 
 
 def _complete(experiment: Experiment, preset: str, point: dict[str, Any]) -> Iterator[Settings]:
@@ -62,7 +84,7 @@ def run_id(experiment: Experiment, settings: Settings) -> str:
     changed = {
         spec.name: value if value is None else spec.kind(value)
         for spec in specs(type(settings)).values()
-        if (value := getattr(settings, spec.name)) != spec.default
+        if (value := getattr(settings, spec.name)) != spec.default and not spec.hashed_as
     }
     identity = json.dumps([experiment.name, experiment.revision, changed], sort_keys=True)
     # The letter keeps a spreadsheet from reading an id such as 12e45678 as a number.

@@ -37,7 +37,10 @@ def _set_cache(directory: str | None) -> None:
     if directory == "off":
         jax.config.update("jax_enable_compilation_cache", False)
         return
-    if directory is None and jax.config.values["jax_compilation_cache_dir"]:
+    configured = jax.config.values
+    if directory is None and (
+        configured["jax_compilation_cache_dir"] or not configured["jax_enable_compilation_cache"]
+    ):
         return
     jax.config.update("jax_enable_compilation_cache", True)
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sgjax")

@@ -1,9 +1,10 @@
 """Settings: frozen dataclasses from which flags, run ids and cohorts all derive."""
 
 import dataclasses
+import functools
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 MAX_SEED = 2**32 - 1
@@ -24,6 +25,10 @@ class Spec:
     maximum: float | None = None
     above: float | None = None
     below: float | None = None
+    hyperparameter: bool = False
+    derived: bool = False
+    hashed_as: str | None = None
+    prefix: str | None = None
 
 
 def setting(default: Any, help: str, **details: Any) -> Any:
@@ -35,7 +40,13 @@ def setting(default: Any, help: str, **details: Any) -> Any:
         help: One sentence for `--help`.
         **details: `traced=True` for a number that reaches the program as an array, so that
             sweeping it compiles nothing; `choices`; the bounds `minimum`, `maximum` (inclusive),
-            `above` and `below` (exclusive); `flag`, if it differs from the field's name.
+            `above` and `below` (exclusive); `flag`, if it differs from the field's name;
+            `hyperparameter=True` if `--select_by` may choose its value; `derived=True` if it has
+            no flag, because `resolved` fills it in; `hashed_as`, the derived setting that takes
+            its place in a run's id, as the digest of a file does for its path.
+
+    A setting of type `tuple[str, ...]` takes a list as one value. One with a `prefix` holds
+    (name, value) pairs, each of which is swept by its own flag, `--<prefix><name>`.
     """
     return dataclasses.field(default=default, metadata={"help": help, **details})
 
@@ -56,7 +67,16 @@ class Settings:
         """
         return self
 
+    @classmethod
+    def check_command(cls, given: Mapping[str, Any], runs: Sequence[Any]) -> None:
+        """May refuse the `given` flags, once it sees the settings of all the `runs` they make."""
 
+    def development_metrics(self) -> Sequence[str]:
+        """The run's metrics that see no test data. Only these may choose hyperparameters."""
+        return ()
+
+
+@functools.cache
 def specs(settings: type) -> dict[str, Spec]:
     """The declarations of a dataclass of settings by field name, in order."""
     hints = typing.get_type_hints(settings)
@@ -64,9 +84,35 @@ def specs(settings: type) -> dict[str, Spec]:
     for field in dataclasses.fields(settings):
         hint = hints[field.name]
         kind = typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
+        kind = typing.get_origin(kind) or kind
         details = {"flag": field.name, "help": "", **field.metadata}
         found[field.name] = Spec(field.name, kind, field.default, **details)
     return found
+
+
+def columns(settings: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's settings as cells: a list becomes its flag's text, and pairs get a column each."""
+    prefixes = {spec.name: spec.prefix for spec in specs(settings).values() if spec.prefix}
+    row = {}
+    for name, value in values.items():
+        if name in prefixes:
+            row |= {prefixes[name] + key: _cell(item) for key, item in value}
+        else:
+            row[name] = _cell(value)
+    return row
+
+
+def _cell(value: Any) -> Any:
+    return ",".join(map(str, value)) or None if isinstance(value, list | tuple) else value
+
+
+def from_record(settings: type[Settings], values: Mapping[str, Any]) -> Settings:
+    """Settings as they were stored. JSON has turned their tuples into lists."""
+
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return settings(**{name: frozen(values[name]) for name in values.keys() & specs(settings)})
 
 
 def traced_values(settings: Settings) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from sgjax.engine.settings import Settings, specs
+from sgjax.engine.settings import Settings, columns, from_record, specs
 from sgjax.engine.store import Store
 from sgjax.tables import Tables
 
@@ -15,12 +15,17 @@ def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
 
     A record that is older than one of `settings` gets that setting's default.
     """
-    records = store.records()
-    defaults = {name: spec.default for name, spec in specs(settings).items()}
-    rows = [{**defaults, **record["settings"]} for record in records]
+    records = sorted(store.records(), key=lambda record: record["command"])
+    declared = specs(settings).values()
+    defaults = {spec.name: spec.default for spec in declared}
+    rows = [columns(settings, {**defaults, **record["settings"]}) for record in records]
+    for spec in (spec for spec in declared if spec.hashed_as):
+        first: dict[Any, Any] = {}  # A file that has moved is still one condition.
+        for row in rows:
+            row[spec.name] = first.setdefault(row[str(spec.hashed_as)], row[spec.name])
     if len({record["revision"] for record in records}) > 1:  # Such runs must never pool.
         rows = [{**row, "revision": r["revision"]} for row, r in zip(rows, records, strict=True)]
-    conditions = [name for name in _names([defaults, *rows]) if name != "seed"]
+    conditions = [name for name in _names([columns(settings, defaults), *rows]) if name != "seed"]
     metrics = _names([record["metrics"] for record in records])
     results = pd.DataFrame(
         [
@@ -31,13 +36,17 @@ def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
     )
     results = results.astype(dict.fromkeys(metrics, float))
     results = results.sort_values([*conditions, "seed"], ignore_index=True)
+    tunable = tuple(spec.prefix or spec.name for spec in declared if spec.hyperparameter)
+    hyperparameters = [n for n in conditions if n in tunable or f"{n.split('.')[0]}." in tunable]
+    offered = [from_record(settings, r["settings"]).development_metrics() for r in records]
+    development = [name for name in metrics if any(name in names for names in offered)]
     by_id = {record["run_id"]: record["tables"] for record in records}
     details = {}
     for name in _names(list(by_id.values())):
         own = [{"run_id": i, **row} for i in results.run_id for row in by_id[i].get(name, [])]
         details[name] = pd.DataFrame(own, columns=_names(own) or ["run_id"])
     commands = (store.manifest() or {}).get("commands", [])
-    return Tables(results, conditions, metrics, details, commands)
+    return Tables(results, conditions, metrics, details, commands, hyperparameters, development)
 
 
 def _names(rows: Sequence[Mapping[str, Any]]) -> list[str]:

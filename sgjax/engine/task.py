@@ -24,15 +24,20 @@ class TrainingSettings(Settings):
         minimum=0,
         maximum=MAX_SEED,
     )
-    steps: int = setting(1000, "Optimiser steps.", minimum=1, maximum=10**9)
+    steps: int = setting(1000, "Optimiser steps.", minimum=1, maximum=10**9, hyperparameter=True)
     batch_size: int = setting(
         32,
         "Examples per step, at most: an epoch's steps share them evenly.",
         minimum=1,
         maximum=8192,
+        hyperparameter=True,
     )
-    learning_rate: float = setting(1e-3, "Peak learning rate.", traced=True, above=0)
-    weight_decay: float = setting(0.01, "AdamW's weight decay.", traced=True, minimum=0)
+    learning_rate: float = setting(
+        1e-3, "Peak learning rate.", traced=True, above=0, hyperparameter=True
+    )
+    weight_decay: float = setting(
+        0.01, "AdamW's weight decay.", traced=True, minimum=0, hyperparameter=True
+    )
     evaluations: int = setting(
         1, "Evenly spaced evaluations, the last at the final step.", minimum=1, maximum=10_000
     )
@@ -60,6 +65,15 @@ class Task(abc.ABC, Generic[S]):
     def __init__(self, settings: S, shared: Any = None) -> None:
         self.settings = settings
         self.shared = shared
+
+    @classmethod
+    def check(cls, settings: S) -> None:  # noqa: B027
+        """May refuse a cohort with a UsageError. Every cohort is asked before the first trains."""
+
+    @classmethod
+    def describe(cls, settings: S) -> Any:
+        """Plain JSON to keep beside the weights, if they mean nothing without it."""
+        return None
 
     @classmethod
     def load_shared(cls, settings: S) -> Any:

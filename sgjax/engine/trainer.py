@@ -35,6 +35,8 @@ class Trainer:
     def __call__(self, job: Job) -> Iterator[Result]:
         whole_cohorts = cohorts(job.runs)
         steps = [run.settings.steps for run in job.pending]  # type: ignore[attr-defined]
+        for settings in cohorts(job.pending):
+            self.task.check(settings)
         shown = job.options.progress and hosts.is_leader()
         with contextlib.closing(Progress(steps, shown)) as progress:
             for settings, pending in cohorts(job.pending).items():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sgjax.engine.settings import Spec
-from sgjax.errors import UsageError, did_you_mean
+from sgjax.errors import UsageError, did_you_mean, shown
 
 MAX_RUNS = 10_000
 _LARGEST_NUMBER = 10**38  # Traced settings travel as float32.
@@ -20,6 +20,8 @@ def parse_values(spec: Spec, given: Any) -> list[Any]:
         items: Iterable[Any] = filter(str.strip, given.split(","))
     else:
         items = given if isinstance(given, Iterable) else [given]
+    if spec.kind is tuple:
+        return [tuple(dict.fromkeys(str(item).strip() for item in items))]
     values: list[Any] = []
     for item in items:
         for value in _parse_item(spec, item):
@@ -93,5 +95,4 @@ def _bounds(spec: Spec) -> str:
 
 
 def _refusal(spec: Spec, text: str, complaint: str) -> UsageError:
-    shown = text if text.isprintable() and len(text) <= 60 else ascii(text[:60])
-    return UsageError(f"--{spec.flag}={shown} {complaint}")
+    return UsageError(f"--{spec.flag}={shown(text)} {complaint}")

@@ -78,7 +78,9 @@ class Wave:
         """Saves the weights, and returns each run's result."""
         findings = self._collect(self._program.inspect(self._traced, self._state, self._data))
         params, steps_taken = self._collect((self._state.params, self._state.steps_taken))
-        weights = hosts.decide(lambda: checkpoints.save_weights(self._ids, params))
+        cohort = self._program.cohort
+        about = cohort.task.describe(cohort.settings)
+        weights = hosts.decide(lambda: checkpoints.save_weights(self._ids, params, about))
         results = []
         for index, run in enumerate(self.runs):
             curve = self._curves[index]
@@ -89,7 +91,7 @@ class Wave:
                 results.append(Result(run, {}, {"curves": curve}, "diverged", notes))
                 continue
             own = jax.tree.map(lambda leaf, index=index: leaf[index], findings)
-            metrics, tables = self._program.cohort.task.conclude(run.settings, curve, own)
+            metrics, tables = cohort.task.conclude(run.settings, curve, own)
             results.append(Result(run, metrics, {"curves": curve, **tables}, "done", notes))
         return results
 

@@ -17,6 +17,11 @@ class EncoderDecoder(nn.Module):
     width: int
     layers: int
 
+    @property
+    def packs(self) -> bool:
+        """Whether a row may hold several examples."""
+        return True
+
     def __call__(self, source: Tokens, target: Tokens, noise: Noise | None = None) -> jax.Array:
         """Logits [R, T, V] of the token after each one of `target`."""
         return self.decode(self.encode(source, noise), source, target, noise)

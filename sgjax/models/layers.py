@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.nn.initializers import Initializer
 
+_MOST_ONE_HOT_ROWS = 128
+
 
 def uniform(bound: float) -> Initializer:
     def init(key: jax.Array, shape: tuple[int, ...], dtype: type = jnp.float32) -> jax.Array:
@@ -21,6 +23,13 @@ def contract(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
     if jax.config.values["jax_default_matmul_precision"] != "bfloat16":
         return jnp.einsum(subscripts, a, b)
     return jnp.einsum(subscripts, a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)).astype(a.dtype)
+
+
+def look_up(table: jax.Array, ids: jax.Array) -> jax.Array:
+    if len(table) > _MOST_ONE_HOT_ROWS:
+        return table[ids]
+    # Indexing has a scatter-add for a gradient, which is slow on a GPU in deterministic mode.
+    return contract("...v,vd->...d", jax.nn.one_hot(ids, len(table)), table)
 
 
 class Dense(nn.Module):
@@ -44,8 +53,7 @@ class Embedding(nn.Module):
         self.table = self.param("table", self.table_init, (self.vocabulary, self.width))
 
     def __call__(self, ids: jax.Array) -> jax.Array:
-        # A look-up's gradient is a scatter-add, which is slow on a GPU in deterministic mode.
-        return contract("...v,vd->...d", jax.nn.one_hot(ids, self.vocabulary), self.table)
+        return look_up(self.table, ids)
 
     def logits(self, x: jax.Array) -> jax.Array:
         return contract("...d,vd->...v", x, self.table)

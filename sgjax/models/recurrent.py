@@ -16,7 +16,7 @@ from sgjax.models.attention import masked_softmax, visibility
 from sgjax.models.base import CACHE, EncoderDecoder
 from sgjax.models.dropout import Dropout, Noise
 from sgjax.models.group import GroupAffine, GroupTable, Symmetry, affine
-from sgjax.models.layers import contract, uniform
+from sgjax.models.layers import contract, look_up, uniform
 
 State = tuple[jax.Array, ...]  # The output, and for an LSTM its cell. Each is [R, D].
 
@@ -146,7 +146,7 @@ class RecurrentSeq2Seq(EncoderDecoder):
 
     def _embed(self, name: str, ids: jax.Array, channels: int) -> jax.Array:
         table = GroupTable(self.symmetry, channels, nn.initializers.normal(1.0), name=name)()
-        return contract("...v,vd->...d", jax.nn.one_hot(ids, self.vocabulary), table)
+        return look_up(table, ids)
 
     def _logits(self, outputs: jax.Array) -> jax.Array:
         init = uniform(outputs.shape[-1] ** -0.5)

@@ -8,6 +8,7 @@ from sgjax.models.group import rotation
 from sgjax.models.recurrent import CELLS, RecurrentSeq2Seq
 from sgjax.models.style import CogsStyle, Style, T5Style
 from sgjax.models.transformer import DecoderOnly, Transformer
+from sgjax.seq2seq import user_models
 
 TRANSFORMERS = {
     "transformer": Style("sinusoid"),
@@ -32,6 +33,9 @@ def build_model(
         cycles: Tokens that the task treats alike. Only `equivariant` is told of them.
     """
     name, shape = settings.model, (vocabulary, settings.width, settings.layers)
+    if user_models.is_named(name):
+        fields = settings.model_fields
+        return user_models.build(name, settings.model_digest, fields, vocabulary, longest)
     if name in TRANSFORMERS:
         kind = DecoderOnly if name == "decoder_only" else Transformer
         return kind(*shape, settings.heads, longest, TRANSFORMERS[name])

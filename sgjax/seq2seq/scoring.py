@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from sgjax.data.packing import Packing
-from sgjax.data.vocabulary import PAD
+from sgjax.data.vocabulary import PAD, UNKNOWN
 
 
 class Scores(NamedTuple):
@@ -34,8 +34,9 @@ def mean_token_loss(logits: jax.Array, labels: jax.Array, smoothing: float = 0) 
 def score(logits: jax.Array, labels: jax.Array, packing: Packing) -> Scores:
     """Greedy decoding gives the target exactly when every teacher-forced argmax is right."""
     real = labels != PAD
+    wrong = (logits.argmax(-1) != labels) | (labels == UNKNOWN)
     return Scores(
-        correct=packing.sum_by_slot(real & (logits.argmax(-1) != labels)) == 0,
+        correct=packing.sum_by_slot(real & wrong) == 0,
         loss=packing.sum_by_slot(token_losses(logits, labels)),
         tokens=packing.sum_by_slot(real),
     )

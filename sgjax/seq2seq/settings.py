@@ -1,46 +1,88 @@
 """The settings of an encoder-decoder and its optimiser."""
 
 import dataclasses
-from typing import Self
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 from sgjax.engine.settings import setting
 from sgjax.engine.task import TrainingSettings
-from sgjax.errors import UsageError
+from sgjax.errors import UsageError, did_you_mean, shown
+from sgjax.seq2seq import user_models
 from sgjax.seq2seq.architectures import MODELS, TRANSFORMERS
 
 _HEAD_WIDTH = 64
 _KERNEL_SIZE = 5
+_tunable = functools.partial(setting, hyperparameter=True)
 
 
 @dataclasses.dataclass(frozen=True)
 class Seq2SeqSettings(TrainingSettings):
-    model: str = setting("transformer", "Architectures.", choices=MODELS)
-    width: int = setting(128, "Width of the hidden states.", minimum=1, maximum=8192)
-    layers: int = setting(
+    model: str = setting(
+        "transformer", f"Architectures: {', '.join(MODELS)}, or your own as package.module:Class."
+    )
+    model_fields: tuple[tuple[str, Any], ...] = _tunable(
+        (), "Sets a field of your own model.", prefix="model."
+    )
+    model_digest: str | None = setting(None, "Names the source of your own model.", derived=True)
+    width: int = _tunable(128, "Width of the hidden states.", minimum=1, maximum=8192)
+    layers: int = _tunable(
         3, "Layers of each stack. A recurrent decoder always has one.", minimum=1, maximum=64
     )
-    heads: int | None = setting(
+    heads: int | None = _tunable(
         None, "A Transformer's attention heads. auto is one for every 64 of width.", minimum=1
     )
-    kernel_size: int | None = setting(
+    kernel_size: int | None = _tunable(
         None, "Tokens that the CNN's convolutions span. By default 5.", minimum=1, maximum=64
     )
-    dropout: float = setting(0.1, "Dropout rate.", traced=True, minimum=0, below=1)
-    label_smoothing: float = setting(
+    dropout: float = _tunable(0.1, "Dropout rate.", traced=True, minimum=0, below=1)
+    label_smoothing: float = _tunable(
         0.0, "Share of each label spread over the vocabulary.", traced=True, minimum=0, below=1
     )
-    warmup: float = setting(
+    warmup: float = _tunable(
         0.06, "Share of the steps in which the rate rises.", traced=True, minimum=0, maximum=1
     )
-    clip_norm: float = setting(5.0, "Largest norm of the gradient.", traced=True, above=0)
+    clip_norm: float = _tunable(5.0, "Largest norm of the gradient.", traced=True, above=0)
 
     def resolved(self) -> Self:
-        return dataclasses.replace(
-            self,
-            heads=self._resolved_heads() if self.model in TRANSFORMERS else None,
-            kernel_size=self.kernel_size or _KERNEL_SIZE if self.model == "cnn" else None,
-            evaluations=min(self.evaluations, self.steps),
-        )
+        own = self._of_users_model() if user_models.is_named(self.model) else self._of_our_model()
+        return dataclasses.replace(self, **own, evaluations=min(self.evaluations, self.steps))
+
+    def development_metrics(self) -> Sequence[str]:
+        return ("id_accuracy", "id_loss", "train_loss")
+
+    @classmethod
+    def check_command(cls, given: Mapping[str, Any], runs: Sequence[Any]) -> None:
+        """A field may be missing from some of the models, but not from all."""
+        models = filter(user_models.is_named, {run.model for run in runs})
+        known = {f"model.{name}" for model in models for name in user_models.field_names(model)}
+        for flag in sorted(flag for flag in given.keys() - known if flag.startswith("model.")):
+            remedy = f" Choose from: {', '.join(sorted(known))}."
+            remedy = remedy if known else " Such flags go with --model=package.module:Class."
+            raise UsageError(
+                f"--{flag} is no field of the model.{did_you_mean(flag, known, '--') or remedy}"
+            )
+
+    def _of_our_model(self) -> dict[str, Any]:
+        if self.model not in MODELS:
+            raise UsageError(
+                f"--model={shown(self.model)} is unknown.{did_you_mean(self.model, MODELS)} "
+                f"Choose from: {', '.join(MODELS)}, or give package.module:Class."
+            )
+        return {
+            "model_fields": (),
+            "heads": self._resolved_heads() if self.model in TRANSFORMERS else None,
+            "kernel_size": self.kernel_size or _KERNEL_SIZE if self.model == "cnn" else None,
+        }
+
+    def _of_users_model(self) -> dict[str, Any]:
+        """Its fields hold all that applies to it, and our settings of the same names mirror them."""
+        digest = user_models.current_digest(self.model)
+        shared = {name: getattr(self, name) for name in user_models.FOLLOWS_FLAG}
+        fields = user_models.resolve_fields(self.model, digest, self.model_fields, shared)
+        mirrored = {name: dict(fields).get(name) for name in shared}
+        mirrored["dropout"] = mirrored["dropout"] or 0.0
+        return {**mirrored, "model_fields": fields, "model_digest": digest}
 
     def _resolved_heads(self) -> int:
         heads = self.heads or max(1, self.width // _HEAD_WIDTH)

@@ -11,19 +11,21 @@ import jax.numpy as jnp
 import optax
 
 from sgjax.data.examples import Examples, Tokens, concatenate
-from sgjax.data.packing import Packing, packed
+from sgjax.data.packing import Packing, Rooms, packed, padded
 from sgjax.data.strata import LengthBound, Strata, stratify
-from sgjax.data.vocabulary import Vocabulary
+from sgjax.data.vocabulary import UNKNOWN, Vocabulary
 from sgjax.engine.experiment import Row
 from sgjax.engine.task import Task, named_key
+from sgjax.errors import UsageError
 from sgjax.hashing import cheap_key
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.dropout import Noise
-from sgjax.seq2seq import scoring
+from sgjax.seq2seq import scoring, user_models
 from sgjax.seq2seq.architectures import build_model
+from sgjax.seq2seq.leaks import LEAKS, find_leaks
 from sgjax.seq2seq.settings import Seq2SeqSettings
 
-_EVALUATION_SLOTS = 64
+_MOST_EVALUATION_SLOTS = 64
 _FINAL_RATE = 0.1  # Of the peak.
 
 S = TypeVar("S", bound=Seq2SeqSettings)
@@ -63,12 +65,29 @@ class Seq2SeqTask(Task[S]):
     def model(self) -> EncoderDecoder:
         return build_model(self.settings, len(self.vocabulary), self.longest, self.cycles())
 
+    @classmethod
+    def check(cls, settings: S) -> None:
+        if user_models.is_named(settings.model):
+            task = cls(settings)
+            with user_models.blaming(settings.model, "fails on a small batch"):
+                leaks = find_leaks(task.model, task.longest)
+            if leaks:
+                raise UsageError(
+                    f"--model={settings.model} {' It also '.join(map(LEAKS.get, leaks))}"
+                )  # type: ignore[arg-type]
+
+    @classmethod
+    def describe(cls, settings: S) -> Any:
+        task = cls(settings)
+        words = task.vocabulary.words[UNKNOWN + 1 :]
+        return {"words": words, "longest": task.longest, "cycles": task.cycles()}
+
     def data(self, key: jax.Array) -> Seq2SeqData:
         splits, facts = self.draw(key)
         held_out = concatenate([splits[name] for name in self._held_out_bounds])
         return Seq2SeqData(
             stratify(splits["train"], self.settings.batch_size),
-            stratify(held_out, _EVALUATION_SLOTS),
+            stratify(held_out, self._evaluation_slots),
             facts,
         )
 
@@ -150,12 +169,19 @@ class Seq2SeqTask(Task[S]):
 
     @functools.cached_property
     def training_packing(self) -> Packing:
-        return packed(self.length_bounds()["train"].rooms(self.settings.batch_size))
+        return self._laid_out(self.length_bounds()["train"].rooms(self.settings.batch_size))
 
     @functools.cached_property
     def _evaluation_packing(self) -> Packing:
         together = functools.reduce(operator.add, self._held_out_bounds.values())
-        return packed(together.rooms(_EVALUATION_SLOTS))
+        return self._laid_out(together.rooms(self._evaluation_slots))
+
+    @property
+    def _evaluation_slots(self) -> int:
+        return min(_MOST_EVALUATION_SLOTS, 2 * self.settings.batch_size)
+
+    def _laid_out(self, rooms: Rooms) -> Packing:
+        return packed(rooms) if self.model.packs else padded(rooms)
 
     @functools.cached_property
     def _held_out_bounds(self) -> dict[str, LengthBound]:

@@ -1,0 +1,162 @@
+"""Reads TSV and CSV files as people save them: finds the delimiter, the title and the header."""
+
+import collections
+import csv
+import itertools
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sgjax.data.columns import Columns
+from sgjax.data.lines import FileError, numbered_lines, quoted
+
+Record = tuple[int, list[str]]  # A line's number, and its cells.
+
+_DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons"}
+_SAMPLE_ROWS = 1000
+_MOST_TITLE_ROWS = 5
+_FEWEST_ROWS_TO_DOUBT = 20  # In a shorter TSV file, a row of unique words is nothing unusual.
+_QUOTED_CELL = re.compile(r' *"((?:[^"]|"")*)" *')
+_LABEL = re.compile(r"[^\W\d]\w*( \w+){0,2}")
+
+_logger = logging.getLogger(__name__)
+
+
+def read_delimited(path: Path, columns: Columns) -> Iterator[Record]:
+    """The wanted cells of each example."""
+    delimiter = _delimiter(path, columns)
+    rows = _rows(path, delimiter)
+    sample = list(itertools.islice(rows, _SAMPLE_ROWS))
+    at = _header_row(sample, columns)
+    if at is None and columns.header is None:
+        _refuse_unknown_header(path, sample, delimiter)
+    names = None if at is None else sample[at][1]
+    width = len(names) if names else _usual_width(sample)
+    try:
+        places = columns.places(names, width)
+    except ValueError as error:
+        raise FileError(path, sample[at or 0][0], str(error)) from None
+    if at:
+        _logger.info(
+            "%s: the header is line %d. What stands above it is left out.", path, sample[at][0]
+        )
+    for number, cells in itertools.chain(sample[0 if at is None else at + 1 :], rows):
+        if cells == names:  # Files that were joined repeat their header.
+            continue
+        if len(cells) > width or (len(cells) == 1 and width > 1):
+            remedy = "Delete the line if it is a title or a note."
+            if len(cells) > width:
+                remedy = "Put quotes around a cell that holds the delimiter."
+            raise FileError(
+                path,
+                number,
+                f"{_DELIMITERS[delimiter]} split it into {len(cells)}, but the file has {width} "
+                f"columns. {remedy}",
+            )
+        yield number, [cells[place] if place < len(cells) else "" for place in places]
+
+
+def _rows(path: Path, delimiter: str) -> Iterator[Record]:
+    """The rows that are not blank, without their trailing empty cells."""
+    rows = _tab_rows(path) if delimiter == "\t" else _csv_rows(path, delimiter)
+    for number, cells in rows:
+        cells = [cell.strip() for cell in cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield number, cells
+
+
+def _tab_rows(path: Path) -> Iterator[Record]:
+    """Quotes are text in a TSV file, unless they enclose a whole cell as a spreadsheet's do."""
+    for number, line in numbered_lines(path):
+        cells = line.split("\t")
+        if '"' in line:
+            matches = map(_QUOTED_CELL.fullmatch, cells)
+            cells = [
+                m[1].replace('""', '"') if m else c for m, c in zip(matches, cells, strict=True)
+            ]
+        yield number, cells
+
+
+def _csv_rows(path: Path, delimiter: str) -> Iterator[Record]:
+    spaces_after_quote = re.compile(f'(?<!")((?:"")*") +(?={delimiter})')
+    lines = (spaces_after_quote.sub(r"\1", line) + "\n" for _, line in numbered_lines(path))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    first_line = 1
+    try:
+        for cells in reader:
+            yield first_line, cells
+            first_line = reader.line_num + 1
+    except csv.Error as error:
+        complaint = f"its quotes do not pair up ({error}). Quote the whole cell, and double any"
+        raise FileError(path, first_line, f"{complaint} quote inside it.") from None
+
+
+def _delimiter(path: Path, columns: Columns) -> str:
+    """The delimiter under which the file has a header or, failing that, the most regular rows."""
+    if path.suffix.lower() in (".tsv", ".tab"):
+        candidates = ["\t"]
+    else:
+        candidates = list(_DELIMITERS)
+    fits = {}
+    for delimiter in candidates:
+        sample: list[Record] = []
+        try:
+            sample.extend(itertools.islice(_rows(path, delimiter), _SAMPLE_ROWS))
+        except FileError as error:
+            if len(sample) < 2 and delimiter == candidates[-1] and not fits:
+                raise error
+            sample.append((0, []))  # Reading the whole file reports it, if this delimiter wins.
+        width = _usual_width(sample)
+        if width > 1:
+            regular = sum(len(cells) == width for _, cells in sample) / len(sample)
+            named = any(
+                len(c) > 1 and columns.is_header(c) for _, c in sample[: _MOST_TITLE_ROWS + 1]
+            )
+            # Text is full of commas, so tabs on most rows say more than commas on all.
+            fits[delimiter] = (named, delimiter == "\t" and regular > 0.5, regular)
+    best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
+    number, line = next((number, line) for number, line in numbered_lines(path) if line.strip())
+    if not best:
+        raise FileError(
+            path,
+            number,
+            f"{quoted(line)} is no pair. Separate input and output by "
+            f"{' or '.join(_DELIMITERS[d] for d in candidates)}, or write 'IN: ... OUT: ...'.",
+        )
+    if len(best) > 1:
+        either = " and ".join(_DELIMITERS[delimiter] for delimiter in best)
+        complaint = f"both {either} would split the rows evenly. Add a header, or save it as TSV."
+        raise FileError(path, number, complaint)
+    return best[0]
+
+
+def _usual_width(sample: Sequence[Record]) -> int:
+    widths = collections.Counter(len(cells) for _, cells in sample if cells)
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _header_row(sample: Sequence[Record], columns: Columns) -> int | None:
+    if columns.header is False:
+        return None
+    top = [(at, cells) for at, (_, cells) in enumerate(sample[: _MOST_TITLE_ROWS + 1]) if cells[1:]]
+    found = next((at for at, cells in top if columns.is_header(cells)), None)
+    return top[0][0] if found is None and columns.header and top else found
+
+
+def _refuse_unknown_header(path: Path, sample: Sequence[Record], delimiter: str) -> None:
+    """A first row of short labels, in words that no other row has, may or may not be an example."""
+    words = [set(" ".join(cells).casefold().split()) for _, cells in sample]
+    rows_with = collections.Counter(itertools.chain.from_iterable(words))
+    odd = [
+        all(map(_LABEL.fullmatch, filter(None, cells))) and all(rows_with[w] == 1 for w in own)
+        for (_, cells), own in zip(sample, words, strict=True)
+    ]
+    number, cells = sample[0]
+    copies = len(cells) > 1 and cells[0] and cells[0].casefold() in cells[1].casefold()
+    short = delimiter == "\t" and len(sample) < _FEWEST_ROWS_TO_DOUBT
+    if odd[0] and len(cells) > 1 and not (copies or short) and sum(odd) <= len(odd) / 2:
+        complaint = f"{quoted(delimiter.join(cells))} may be a header or an example."
+        raise FileError(path, number, f"{complaint} Give --header=true or --header=false.")

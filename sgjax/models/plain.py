@@ -1,0 +1,80 @@
+"""Lets an ordinary Flax module, which maps token ids to logits, stand as an encoder-decoder."""
+
+import inspect
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from sgjax.data.examples import Tokens
+from sgjax.data.vocabulary import BOS, EOS, PAD
+from sgjax.models.base import EncoderDecoder, History
+from sgjax.models.dropout import Noise
+
+_TRAINING_ARGUMENTS = {"train": True, "training": True, "deterministic": False}
+
+
+class Plain(EncoderDecoder):
+    """Calls `kind(**fields)(source, target)` on ids [R, S] and [R, T], for logits [R, T, V].
+
+    A class that sets `packed = True` gets Tokens instead, with several examples in a row.
+    """
+
+    kind: type[nn.Module]
+    fields: tuple[tuple[str, Any], ...]
+
+    @property
+    def packs(self) -> bool:
+        return bool(getattr(self.kind, "packed", False))
+
+    def encode(self, source: Tokens, noise: Noise | None = None) -> Any:
+        return None
+
+    @nn.compact
+    def decode(
+        self,
+        memory: Any,
+        source: Tokens,
+        target: Tokens,
+        noise: Noise | None = None,
+        horizon: int = 0,
+    ) -> jax.Array:
+        if not horizon:
+            return self._full_pass(source, target, noise)
+        # The module has no cache, so each step reads the whole output so far.
+        logits = self._full_pass(source, History(horizon)(target), None)
+        return jnp.take_along_axis(logits, target.positions[..., None], axis=1)
+
+    def _full_pass(self, source: Tokens, target: Tokens, noise: Noise | None) -> jax.Array:
+        module = self.kind(**dict(self.fields), parent=None)
+        inputs = (source, target) if self.packs else (_filled(source, EOS), _filled(target, BOS))
+        accepted = inspect.signature(module.__call__).parameters
+
+        def mode(training: bool) -> dict[str, bool]:
+            return {n: v == training for n, v in _TRAINING_ARGUMENTS.items() if n in accepted}
+
+        def init(key: jax.Array) -> Any:
+            variables = module.init(key, *inputs, **mode(False))
+            if others := sorted(variables.keys() - {"params"}):
+                raise ValueError(f"it keeps the state {others[0]!r}, and only params are trained")
+            return variables["params"]
+
+        if self.has_variable("params", "module"):
+            params = self.get_variable("params", "module")
+        else:
+            params = self.param("module", init)
+        keys = {} if noise is None else {"dropout": jax.random.key(noise.seed, impl="threefry2x32")}
+        logits: Any = module.apply(
+            {"params": params}, *inputs, **mode(noise is not None), rngs=keys
+        )
+        wanted = (*target.ids.shape, self.vocabulary)
+        if getattr(logits, "shape", None) != wanted:
+            got = getattr(logits, "shape", type(logits).__name__)
+            raise ValueError(f"it returns {got}, not logits [batch, target, vocabulary] = {wanted}")
+        return logits.astype(jnp.float32)
+
+
+def _filled(tokens: Tokens, token: int) -> jax.Array:
+    """The ids, with a token in each blank row. Attention over nothing at all would give NaN."""
+    return tokens.ids.at[:, 0].set(jnp.where(tokens.ids[:, 0] == PAD, token, tokens.ids[:, 0]))

@@ -1,0 +1,88 @@
+"""Finds out whether a model reads what it must not, by changing that and watching its logits."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sgjax.data.examples import Examples
+from sgjax.data.packing import Batch, Packing, in_rows
+from sgjax.data.vocabulary import EOS, PAD, UNKNOWN
+from sgjax.hashing import cheap_key
+from sgjax.models.base import EncoderDecoder
+from sgjax.models.dropout import Noise
+
+_TOLERANCE = 1e-4  # Of the largest logit. Rounding stays far below it.
+_EXAMPLES = 4
+_LONGEST = 12
+
+LEAKS = {
+    "future": "reads future target tokens. Make the decoder causal.",
+    "padding": "reads padding: its logits change with the padded length. Mask the id 0.",
+    "neighbour": "reads other examples of the batch. Keep every example to itself.",
+    "nan": "gives logits that are not finite. Mask with a large number, not with infinity.",
+}
+
+
+def find_leaks(model: EncoderDecoder, longest: int) -> list[str]:
+    """The keys of LEAKS that apply to the model, on sequences of up to `longest` tokens."""
+    room = min(longest, _LONGEST)
+    length = max(1, room - 2)
+    rng = np.random.default_rng(0)
+
+    def draw() -> np.ndarray:  # [side, example, token]
+        tokens = rng.integers(UNKNOWN + 1, model.vocabulary, (2, _EXAMPLES, room))
+        ends = np.maximum(length - 1 - np.arange(_EXAMPLES), 0)[:, None]
+        return np.where(np.arange(room) < ends, tokens, np.where(np.arange(room) == ends, EOS, PAD))
+
+    def layout(size: int) -> Packing:
+        rows = np.arange(_EXAMPLES).reshape(-1, 2 if model.packs else 1).tolist()
+        return in_rows(((size, size),) * _EXAMPLES, rows)
+
+    key = jax.random.key(0, impl="threefry2x32")
+    tight, loose, tokens, other = layout(length), layout(room), draw(), draw()
+    forward = jax.jit(model.apply)
+
+    def batch(packing: Packing, tokens: np.ndarray) -> Batch:
+        return packing.pack(Examples(*tokens))
+
+    def logits(packing: Packing, tokens: np.ndarray, noise: Noise | None, slot: int) -> np.ndarray:
+        """[token, V] of the example in `slot`."""
+        source, target, labels = batch(packing, tokens)
+        every = np.asarray(forward({"params": params}, source, target, noise))
+        finite.append(np.isfinite(every).all())
+        return every[(packing.target.slot == slot) & np.asarray(labels != PAD)]
+
+    found, finite = set(), []
+    with jax.default_matmul_precision("highest"):
+        params = _stirred(jax.jit(model.init)(cheap_key(key), *batch(tight, tokens)[:2])["params"])
+        for noise, slot in [(n, s) for n in (None, Noise.draw(0.1, key)) for s in range(2)]:
+            before = logits(tight, tokens, noise, slot)
+            for kept in range(len(before) - 1):  # Logits up to `kept` must not see label `kept`.
+                changed = tokens.copy()
+                changed[1, slot, kept:] = other[1, slot, kept:]
+                if _differ(before[: kept + 1], logits(tight, changed, noise, slot)[: kept + 1]):
+                    found.add("future")
+            alone = np.where(np.arange(_EXAMPLES)[:, None] == slot, tokens, other)
+            if _differ(before, logits(tight, alone, noise, slot)):
+                found.add("neighbour")
+            if noise is None and _differ(before, logits(loose, tokens, None, slot)):
+                found.add("padding")
+    return [name for name in LEAKS if name in found] if all(finite) else ["nan"]
+
+
+def _stirred(params: Any) -> Any:
+    """Adds noise to parameters that start constant, since a gate of zeros would hide a leak."""
+    rng = np.random.default_rng(1)
+
+    def stir(leaf: jax.Array) -> jax.Array:
+        values = np.asarray(leaf, np.float32)
+        noise = 0.1 * rng.normal(size=leaf.shape) * (values.size and np.ptp(values) == 0)
+        return jnp.asarray(values + noise, leaf.dtype)
+
+    return jax.tree.map(stir, params)
+
+
+def _differ(a: np.ndarray, b: np.ndarray) -> bool:
+    return bool(np.abs(a - b).max() > _TOLERANCE * np.abs(a).max())

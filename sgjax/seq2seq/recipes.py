@@ -1,0 +1,53 @@
+"""Sizes and schedules that learn a task like SCAN. Choose ours on in-distribution scores alone."""
+
+from typing import Any, NamedTuple
+
+from sgjax.seq2seq import user_models
+
+STEPS_PER_EPOCH = 6174 // 32  # On the entropy paper's training set.
+
+
+class Recipe(NamedTuple):
+    width: int
+    layers: int
+    learning_rate: float
+    epochs: int
+
+
+_TRANSFORMER = (Recipe(32, 2, 3e-3, 18), Recipe(128, 3, 3e-4, 24))
+_QUICK_AND_PAPER = {
+    "transformer": _TRANSFORMER,
+    "transformer_rope": _TRANSFORMER,
+    "transformer_rope_published": _TRANSFORMER,
+    "transformer_relative": _TRANSFORMER,
+    "transformer_learned": _TRANSFORMER,
+    "cnn": (Recipe(64, 3, 1e-3, 24), Recipe(64, 3, 1e-3, 24)),
+    # From here on the entropy paper has no recipe, or one that trains on single examples.
+    "rnn": (Recipe(64, 2, 1e-3, 24), Recipe(64, 2, 1e-3, 32)),
+    "gru": (Recipe(32, 2, 5e-3, 10), Recipe(64, 2, 3e-3, 32)),
+    "lstm": (Recipe(32, 2, 1e-2, 10), Recipe(64, 2, 3e-3, 32)),
+    "equivariant": (Recipe(8, 1, 1e-2, 10), Recipe(16, 1, 3e-3, 16)),
+    "cogs_transformer": (Recipe(64, 2, 3e-3, 10), Recipe(512, 2, 3e-4, 24)),
+    "t5": (Recipe(32, 2, 1e-2, 18), Recipe(128, 3, 2e-3, 24)),
+    "decoder_only": (Recipe(32, 4, 3e-3, 18), Recipe(128, 6, 1e-3, 24)),
+}
+_USERS = (Recipe(64, 2, 1e-3, 18), Recipe(128, 3, 1e-3, 24))
+_AT_EVERY_SCALE: dict[str, dict[str, Any]] = {
+    "equivariant": {"dropout": 0.0},
+    "cogs_transformer": {"heads": 4, "label_smoothing": 0.1},
+}
+_SMOKE = {"width": 16, "layers": 1, "learning_rate": 1e-2, "steps": 40, "evaluations": 2}
+
+
+def recipe(preset: str, model: str) -> dict[str, Any]:
+    """The model's size and training under a preset, with `steps` for the entropy paper's data."""
+    own = user_models.defaults(model) if user_models.is_named(model) else {}
+    own |= _AT_EVERY_SCALE.get(model, {})
+    if preset == "smoke":
+        return {**_SMOKE, **own}
+    fields = _QUICK_AND_PAPER.get(model, _USERS)[preset == "paper"]._asdict()
+    epochs = fields.pop("epochs")
+    fields["steps"] = epochs * STEPS_PER_EPOCH
+    if preset == "quick":
+        return {**fields, "heads": 2, "evaluations": 6, **own}
+    return {**fields, "evaluations": epochs, **own}

@@ -1,0 +1,91 @@
+"""Imports a user's module, and hashes its source with all of theirs that it imports."""
+
+import ast
+import hashlib
+import importlib
+import importlib.machinery
+import importlib.util
+import site
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator
+from pathlib import Path
+
+_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+
+
+def source_files(module: str) -> dict[str, Path]:
+    """The module, its packages, and what they import from the user's own code, by name."""
+    found: dict[str, Path] = {}
+    seen, waiting = set(), list(_with_packages(module))
+    importlib.invalidate_caches()
+    while waiting:
+        name = waiting.pop()
+        if name in seen:
+            continue
+        seen.add(name)
+        path, top = _locate(name), name.partition(".")[0]
+        if path and (
+            top == module.partition(".")[0] or not (top == "sgjax" or _is_installed(path))
+        ):
+            found[name] = path
+            waiting += [whole for part in _imports(name, path) for whole in _with_packages(part)]
+    return found
+
+
+def digest(files: dict[str, Path]) -> str:
+    hashed = hashlib.sha256()
+    for _, path in sorted(files.items()):
+        hashed.update(hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).digest())
+    return "m" + hashed.hexdigest()[:15]
+
+
+def import_afresh(module: str, files: dict[str, Path]) -> types.ModuleType:
+    """The module as its files now define it, though a notebook may hold an older one."""
+    own = [name for name, path in files.items() if name != "__main__" and not _is_installed(path)]
+    older = {name: sys.modules.pop(name) for name in own if name in sys.modules}
+    # Python trusts bytecode whose source has the same size and was changed in the same second.
+    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        return importlib.import_module(module)
+    finally:
+        sys.dont_write_bytecode = writes_bytecode
+        sys.modules.update(older)
+
+
+def _locate(name: str) -> Path | None:
+    """A module's source file, found without running anything."""
+    if name == "__main__":
+        script = getattr(sys.modules[name], "__file__", None)
+        return Path(script) if script else None
+    top, *rest = name.split(".")
+    try:
+        spec = importlib.util.find_spec(top)
+    except ValueError:  # It was made at run time.
+        return None
+    for part in rest:
+        if spec is None or not spec.submodule_search_locations:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(part, list(spec.submodule_search_locations))
+    return Path(spec.origin) if spec and (spec.origin or "").endswith(".py") else None  # type: ignore[arg-type]
+
+
+def _imports(module: str, path: Path) -> Iterator[str]:
+    package = module.split(".")[: None if path.name == "__init__.py" else -1]
+    for node in ast.walk(ast.parse(path.read_bytes(), path)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            base += [node.module] if node.module else []
+            yield from (".".join([*base, alias.name]) for alias in node.names)
+
+
+def _with_packages(name: str) -> list[str]:
+    parts = name.split(".")
+    return [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
+
+
+def _is_installed(path: Path) -> bool:
+    return any(path.is_relative_to(directory) for directory in _INSTALLED)
