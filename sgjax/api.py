@@ -8,6 +8,7 @@ import pandas as pd
 from etils import epath
 
 from sgjax import families, files
+from sgjax.analysis.comparisons import FLAG_HELP, Extras
 from sgjax.analysis.report import Report, write_report
 from sgjax.engine import grid, hosts
 from sgjax.engine.experiment import Run
@@ -58,14 +59,24 @@ def plan(
 
 
 def report(
-    *directories: epath.PathLike, out: epath.PathLike | None = None, family: Family | None = None
+    *directories: epath.PathLike,
+    out: epath.PathLike | None = None,
+    family: Family | None = None,
+    select_by: str | None = None,
+    baseline: str | None = None,
+    tensorboard: bool = False,
 ) -> pd.DataFrame:
     """Redraws one sweep in place, or overlays several in `out` (by default runs/overlay).
 
     A sweep that is still running or was killed is drawn as far as it has got. Only a family that
-    is not built in needs `family`. Returns the rows of summary.csv.
+    is not built in needs `family`.
+
+    Returns:
+        The rows of differences.csv if a `baseline` is given, or else those of selection.csv if
+        `select_by` is, or else those of summary.csv.
     """
-    return redraw(directories, out, family).summary
+    drawn = redraw(directories, out, Extras(select_by, baseline, tensorboard), family)
+    return [drawn.summary, *(made.table for made in drawn.comparisons.values())][-1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +87,7 @@ class Request:
     runs: list[Run]
     store: Store
     options: Options
+    extras: Extras
 
     @classmethod
     def of(
@@ -83,11 +95,24 @@ class Request:
     ) -> "Request":
         family = families.load(family) if isinstance(family, str) else family
         options, settings = split_options(flags)
+        extras = Extras(**{name: settings.pop(name) for name in FLAG_HELP if name in settings})
         runs = grid.expand(family, preset, settings)
         if out == "":
             raise UsageError("--out is empty. Name a directory, or leave the flag out.")
         store = Store(out or f"runs/{family.name}-{preset}")
-        return cls(family, runs, store, options)
+        request = cls(family, runs, store, options, extras)
+        if extras != Extras():
+            request._check_extras()
+        return request
+
+    def _check_extras(self) -> None:
+        """The report will cover the runs that the directory holds already, too."""
+        self.store.check_holds(self.family.name)
+        asked = [dataclasses.asdict(run.settings) for run in self.runs]
+        stored = [record["settings"] for record in self.store.records()]
+        runs = pd.DataFrame(columns(self.family.settings, values) for values in asked + stored)
+        development = self.runs[0].settings.development_metrics()
+        self.extras.check(runs, list(runs.columns.drop("seed")), development)
 
     def plan(self) -> pd.DataFrame:
         self.store.check_holds(self.family.name)
@@ -111,14 +136,17 @@ class Request:
 
         def conclude() -> None:
             tables = read_tables(self.store, self.family.settings)
-            reports.append(_publish(self.family, tables, self.store.directory))
+            reports.append(_publish(self.family, tables, self.store.directory, self.extras))
 
         run_sweep(self.family, self.runs, self.store, self.options, command, conclude)
         return reports[0] if hosts.is_leader() else None
 
 
 def redraw(
-    directories: Sequence[epath.PathLike], out: epath.PathLike | None, family: Family | None = None
+    directories: Sequence[epath.PathLike],
+    out: epath.PathLike | None,
+    extras: Extras,
+    family: Family | None = None,
 ) -> Report:
     stores = {store.directory: store for store in map(Store, directories)}
     names = {store.finished_family() for store in stores.values()} | (
@@ -134,7 +162,11 @@ def redraw(
     sweeps = {path: read_tables(store, family.settings) for path, store in stores.items()}
     if len(sweeps) == 1 and (out is None or files.as_path(out) in sweeps):
         ((directory, tables),) = sweeps.items()
-        return _publish(family, tables, directory)
+        extras.check(tables.results, tables.conditions, tables.development)
+        return _publish(family, tables, directory, extras)
+    names_differ = len({path.name for path in sweeps}) == len(sweeps)
+    tables = overlay({path.name if names_differ else str(path): t for path, t in sweeps.items()})
+    extras.check(tables.results, tables.conditions, tables.development)
     directory = files.as_path(out or "runs/overlay")
     taken = directory.exists() and (not directory.is_dir() or files.visible_entries(directory))
     if taken and not (directory / _OVERLAY_MARK).exists():
@@ -142,11 +174,10 @@ def redraw(
             f"--out={directory} holds something else. Choose a new or empty directory."
         )
     files.write_atomically(directory / _OVERLAY_MARK, "")
-    names_differ = len({path.name for path in sweeps}) == len(sweeps)
-    named = {path.name if names_differ else str(path): tables for path, tables in sweeps.items()}
-    return _publish(family, overlay(named), directory)
+    return _publish(family, tables, directory, extras)
 
 
-def _publish(family: Family, tables: Tables, directory: epath.Path) -> Report:
+def _publish(family: Family, tables: Tables, directory: epath.Path, extras: Extras) -> Report:
     tables.write(directory)
-    return write_report(directory, family.title, tables, family.headline, family.present(tables))
+    sections = family.present(tables)
+    return write_report(directory, family.title, tables, family.headline, sections, extras)

@@ -10,6 +10,7 @@ from typing import Any
 
 from absl import flags
 
+from sgjax.analysis.comparisons import FLAG_HELP
 from sgjax.analysis.lines import show_value
 from sgjax.api import Request
 from sgjax.engine.experiment import PRESETS
@@ -44,6 +45,10 @@ class Launcher:
         self._prefixes += (f"--{spec.prefix}",) if spec.prefix else ()
         self.add(flag, spec.help + choices, group, switch=spec.kind is bool and not sweepable)
 
+    def add_report_flags(self) -> None:
+        for name, help in FLAG_HELP.items():
+            self.add(name, help, "Report", switch=name == "tensorboard")
+
     def parse(self, arguments: Sequence[str] | None = None) -> tuple[dict[str, Any], list[str]]:
         """The flags that were given, and the other arguments. Flagfiles are read in place."""
         arguments = sys.argv[1:] if arguments is None else arguments
@@ -68,6 +73,15 @@ class Launcher:
         given = {name: self._values[name].value for name in self._values}
         return {name: value for name, value in given.items() if value is not None}, rest
 
+    def parse_flags(self, arguments: Sequence[str] | None = None) -> dict[str, Any]:
+        given, rest = self.parse(arguments)
+        if rest:
+            raise UsageError(
+                f"{rest[0]!r} belongs to no flag. Write lists with commas and no spaces, "
+                "as in --seeds=0,1."
+            )
+        return given
+
 
 class SweepLauncher(Launcher):
     """The flags of design and execution that every sweep has, and one for each setting."""
@@ -82,17 +96,9 @@ class SweepLauncher(Launcher):
         for spec in specs(family.settings).values():
             if not spec.derived:
                 self.add_spec(spec, "Settings (they override the preset; a,b,c sweeps one)", True)
+        self.add_report_flags()
         for spec in OPTION_SPECS.values():
             self.add_spec(spec, "Execution")
-
-    def parse_flags(self, arguments: Sequence[str] | None = None) -> dict[str, Any]:
-        given, rest = self.parse(arguments)
-        if rest:
-            raise UsageError(
-                f"{rest[0]!r} belongs to no flag. Write lists with commas and no spaces, "
-                "as in --seeds=0,1."
-            )
-        return given
 
     def run(self, given: dict[str, Any]) -> None:
         out, preset = given.pop("out", None), given.pop("preset", "quick")

@@ -1,22 +1,23 @@
 """Finds finished runs in a sweep directory, and asks them to translate."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import pandas as pd
 from etils import epath
 
 from sgjax import families
-from sgjax.analysis.lines import telling_apart
+from sgjax.analysis.lines import show_value, telling_apart
 from sgjax.engine.checkpoints import Checkpoints
-from sgjax.engine.settings import Spec, specs
+from sgjax.engine.settings import Spec, from_record, specs
 from sgjax.engine.store import Store
 from sgjax.engine.tabulate import read_tables
 from sgjax.engine.values import parse_values
 from sgjax.errors import UsageError, did_you_mean
+from sgjax.seq2seq import user_models
 from sgjax.seq2seq.predict import translate
-
-_RUN_ID = Spec("run_id", str, "", "", "run_id")
 
 
 def predict(
@@ -29,7 +30,8 @@ def predict(
 
     Args:
         inputs: Words separated by spaces.
-        **where: Keeps only the runs with these values of `run_id` or of settings.
+        **where: Keeps only the runs with these values of `run_id` or of settings. A model of your
+            own is imported only if `model` names it.
     """
     store = Store(directory)
     family = families.load(store.finished_family())
@@ -39,21 +41,26 @@ def predict(
         raise UsageError('There is nothing to translate. Give an input, such as "jump and walk".')
     tables = read_tables(store, family.settings)
     declared = specs(family.settings)
-    runs = _matching(tables.results, {"run_id": _RUN_ID, **declared}, where)
-    shown = runs[["run_id", *telling_apart(runs, tables.conditions), "seed"]]
-    records = {record["run_id"]: record for record in store.records()}
+    runs = _matching(tables.results, declared, ["run_id", "seed", *tables.conditions], where)
+    runs = _loadable(runs, named="model" in where)
     checkpoints, rows = Checkpoints(store.directory / "checkpoints"), []
-    for run in shown.to_dict("records"):
-        record = records[run["run_id"]]
+    load_weights = functools.lru_cache(2)(checkpoints.load_weights)
+    for run in runs[["run_id", *telling_apart(runs, tables.conditions), "seed"]].to_dict("records"):
+        record = store.record(run["run_id"])
         if unknown := record["settings"].keys() - declared.keys():
             raise UsageError(f"{run['run_id']} has the setting {min(unknown)}. Upgrade sgjax.")
-        task = family.execute.task(family.settings(**record["settings"]))  # type: ignore[attr-defined]
-        outputs = translate(task, checkpoints, record["notes"], inputs)
+        settings: Any = from_record(family.settings, record["settings"])
+        wave, row = record["notes"]["weights"], record["notes"]["row"]
+        about = checkpoints.load_description(wave) or family.execute.task.describe(settings)  # type: ignore[attr-defined]
+        params = jax.tree.map(lambda leaf, row=row: leaf[row], load_weights(wave))
+        outputs = translate(settings, about, params, inputs)
         rows += [{**run, "input": i, "output": o} for i, o in zip(inputs, outputs, strict=True)]
     return pd.DataFrame(rows)
 
 
-def _matching(results: pd.DataFrame, known: Mapping[str, Spec], where: Mapping) -> pd.DataFrame:
+def _matching(
+    results: pd.DataFrame, declared: Mapping[str, Spec], known: Sequence[str], where: Mapping
+) -> pd.DataFrame:
     runs = results[results.status == "done"]
     if runs.empty:
         raise UsageError("Every run of this sweep diverged. Train with a lower --learning_rate.")
@@ -61,10 +68,33 @@ def _matching(results: pd.DataFrame, known: Mapping[str, Spec], where: Mapping) 
         if name not in known:
             hint = did_you_mean(name, known) or " Use a column of results.csv."
             raise UsageError(f"{name} is not a setting of this sweep.{hint}")
-        values = parse_values(known[name], given)
-        kept = runs[runs[name].isin(values) | (runs[name].isna() & (None in values))]
+        cells = runs[name]
+        if name in declared and declared[name].kind is not tuple:
+            values = parse_values(declared[name], given)
+        else:
+            cells, values = (
+                cells.map(show_value),
+                parse_values(Spec(name, str, "", "", name), given),
+            )
+        kept = runs[cells.isin(values) | (cells.isna() & (None in values))]
         if kept.empty:
             present = ", ".join(map(str, runs[name].unique()[:20]))
             raise UsageError(f"No finished run has {name}={given}. Choose from: {present}.")
         runs = kept
+    return runs
+
+
+def _loadable(runs: pd.DataFrame, named: bool) -> pd.DataFrame:
+    """Leaves out the runs of earlier versions of a user's model."""
+    for model in filter(user_models.is_named, runs.model.unique()):
+        if not named:  # The directory may be someone else's, and importing runs code.
+            raise UsageError(
+                f"This sweep used the model {model}. If you trust that module, "
+                f"import it with --where=model={model}."
+            )
+        runs = runs[
+            (runs.model != model) | (runs.model_digest == user_models.current_digest(model))
+        ]
+        if model not in set(runs.model):
+            raise UsageError(f"The source of {model} has changed since these runs. Restore it.")
     return runs

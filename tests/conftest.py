@@ -7,6 +7,8 @@ import pytest
 # Set before JAX is imported, and inherited by the processes that tests start.
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", tempfile.mkdtemp(prefix="sgjax-tests-"))
+# The tests' programs run for less time than it takes to optimise them.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 # Several processes share the one GPU, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

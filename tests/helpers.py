@@ -50,3 +50,8 @@ def wait_for(condition, process):
 def snapshot(directory):
     """Every file under a directory, with its content."""
     return {path: path.is_file() and path.read_bytes() for path in Path(directory).rglob("*")}
+
+
+def write_pairs(name, rows):
+    Path(name).write_text("".join("\t".join(row) + "\n" for row in rows))
+    return Path(name)

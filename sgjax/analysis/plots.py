@@ -37,7 +37,7 @@ def draw_lines(axes: Axes, lines: Sequence[Line], x: str, metric: str, reference
 
     Returns the legend's keys.
     """
-    levels = np.unique(np.concatenate([line.runs[x] for line in lines]))
+    levels = np.unique(np.concatenate([line.runs[x] for line in lines])).astype(float)
     # Lines stand slightly apart, so that their bars do not hide each other.
     gap = min(0.012 * np.ptp(levels), 0.3 * np.diff(levels).min(initial=np.inf) / len(lines))
     keys = []

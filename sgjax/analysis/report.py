@@ -4,15 +4,19 @@ import base64
 import dataclasses
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import jinja2
 import pandas as pd
 from etils import epath
 
 from sgjax import files
+from sgjax.analysis import tensorboard
+from sgjax.analysis.comparisons import Comparison, Extras, compare
+from sgjax.analysis.latex import to_latex
 from sgjax.analysis.lines import show_value, telling_apart
 from sgjax.analysis.section import Section
-from sgjax.analysis.statistics import summarise
+from sgjax.analysis.statistics import estimates, summarise
 from sgjax.tables import Tables, write_csv
 from sgjax.version import __version__
 
@@ -25,11 +29,16 @@ class Report:
     summary: pd.DataFrame
     brief: pd.DataFrame
     findings: Sequence[str]
+    comparisons: dict[str, Comparison]
 
     def __str__(self) -> str:
-        table = self.brief.to_string(index=False, max_rows=_MOST_TERMINAL_ROWS)
-        legend = "Means over seeds ± half of the 95% interval."
-        return "\n".join([table, legend, "", *self.findings, f"Report: {self.path}"])
+        def text(table: Any) -> str:
+            return table.to_string(index=False, max_rows=_MOST_TERMINAL_ROWS)
+
+        parts = [text(self.brief), "Means over seeds ± half of the 95% interval.", ""]
+        for _, section in self.comparisons.values():
+            parts += [f"{section.title}:", text(section.table), ""]
+        return "\n".join([*parts, *self.findings, f"Report: {self.path}"])
 
 
 def write_report(
@@ -38,11 +47,26 @@ def write_report(
     tables: Tables,
     headline: Sequence[str],
     sections: Sequence[Section],
+    extras: Extras,
 ) -> Report:
     summary = summarise(tables.results, tables.conditions, tables.metrics)
     write_csv(directory / "summary.csv", summary)
     shown = telling_apart(summary, tables.conditions)
-    brief = _brief(summary.sort_values(shown), shown, [m for m in headline if m in tables.metrics])
+    headline = [metric for metric in tables.metrics if metric.partition("[")[0] in headline]
+    brief = estimates(summary.sort_values(shown), shown, headline)
+    comparisons = compare(tables, headline, extras)
+    sections = [*(section for _, section in comparisons.values()), *sections]
+    for name in ("selection", "differences"):
+        if name in comparisons:
+            write_csv(directory / f"{name}.csv", comparisons[name].table)
+        else:  # An earlier one would not cover the runs that have come since.
+            (directory / f"{name}.csv").unlink(missing_ok=True)
+            (directory / "tables" / f"{name}.tex").unlink(missing_ok=True)
+    named = {section.table_name: section.table for section in sections if section.table_name}
+    for name, table in {"summary": brief, **named}.items():
+        files.write_atomically(directory / "tables" / f"{name}.tex", to_latex(table))
+    if extras.tensorboard:
+        tensorboard.write_events(directory / "tensorboard", tables)
     warnings = _warnings(tables)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sgjax.analysis"),
@@ -53,7 +77,7 @@ def write_report(
         title=title,
         version=__version__,
         warnings=warnings,
-        sections=[(section, _save_figure(directory, section)) for section in sections],
+        sections=[(section, _picture(directory / "figures", section)) for section in sections],
         brief=brief,
         runs=_runs(tables, shown),
         settings=_settings(tables),
@@ -61,35 +85,25 @@ def write_report(
     )
     files.write_atomically(directory / "report.html", page)
     findings = [*warnings, *(finding for section in sections for finding in section.findings)]
-    return Report(directory / "report.html", summary, brief, findings)
+    return Report(directory / "report.html", summary, brief, findings, comparisons)
 
 
-def _save_figure(directory: epath.Path, section: Section) -> str | None:
-    """Saves the section's figure, and returns its PNG in base64 for the page."""
-    if section.figure is None:
-        for kind in ("png", "pdf"):  # A sweep may have outgrown a figure that it once had.
-            (directory / "figures" / f"{section.figure_name}.{kind}").unlink(missing_ok=True)
-        return None
+def save_figure(figure: Any, directory: epath.Path, name: str) -> bytes:
+    """Saves a matplotlib figure as PNG and PDF, and returns the PNG."""
     pictures = {"png": io.BytesIO(), "pdf": io.BytesIO()}
     for kind, picture in pictures.items():
-        section.figure.savefig(picture, format=kind, dpi=160, bbox_inches="tight")
-        path = directory / "figures" / f"{section.figure_name}.{kind}"
-        files.write_atomically(path, picture.getvalue())
-    return base64.b64encode(pictures["png"].getvalue()).decode()
+        figure.savefig(picture, format=kind, dpi=160, bbox_inches="tight")
+        files.write_atomically(directory / f"{name}.{kind}", picture.getvalue())
+    return pictures["png"].getvalue()
 
 
-def _brief(summary: pd.DataFrame, conditions: list[str], metrics: Sequence[str]) -> pd.DataFrame:
-    def estimate(mean: float, high: float) -> str:
-        if pd.isna(mean):
-            return "-"
-        return f"{mean:.3f}" if pd.isna(high) else f"{mean:.3f} ± {high - mean:.3f}"
-
-    brief = summary[conditions].map(show_value).assign(seeds=summary["count"])
-    if summary.diverged.any():
-        brief["diverged"] = summary.diverged
-    for metric in metrics:
-        brief[metric] = list(map(estimate, summary[f"{metric}_mean"], summary[f"{metric}_ci_high"]))
-    return brief
+def _picture(directory: epath.Path, section: Section) -> str | None:
+    """Saves the section's figure, and returns it in base64 for the page."""
+    if section.figure is None:
+        for kind in ("png", "pdf"):  # A sweep may have outgrown a figure that it once had.
+            (directory / f"{section.figure_name}.{kind}").unlink(missing_ok=True)
+        return None
+    return base64.b64encode(save_figure(section.figure, directory, section.figure_name)).decode()
 
 
 def _warnings(tables: Tables) -> list[str]:

@@ -18,6 +18,7 @@ class Section:
     Attributes:
         findings: Sentences that the terminal repeats.
         figure_name: The figure is saved as figures/<figure_name>.png and .pdf.
+        table_name: If given, the table is saved as tables/<table_name>.tex.
     """
 
     title: str
@@ -26,3 +27,4 @@ class Section:
     figure_name: str = ""
     figure: Figure | None = None
     table: pd.DataFrame | None = None
+    table_name: str = ""

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from sgjax.analysis.lines import show_value
+
 
 def summarise(results: pd.DataFrame, by: Sequence[str], metrics: Sequence[str]) -> pd.DataFrame:
     """One row for each value of `by`, with each metric's mean, std and 95% Student t interval.
@@ -24,6 +26,25 @@ def summarise(results: pd.DataFrame, by: Sequence[str], metrics: Sequence[str]) 
         parts = {"mean": mean, "std": std, "ci_low": mean - margin, "ci_high": mean + margin}
         columns |= {f"{metric}_{part}": values for part, values in parts.items()}
     return pd.DataFrame(columns).reset_index()
+
+
+def estimates(
+    summary: pd.DataFrame, conditions: Sequence[str], metrics: Sequence[str], signed: bool = False
+) -> pd.DataFrame:
+    """A summary in words: each metric's mean ± half of its interval."""
+
+    def estimate(mean: float, high: float) -> str:
+        if pd.isna(mean):
+            return "-"
+        text = f"{mean:+.3f}" if signed else f"{mean:.3f}"
+        return text if pd.isna(high) else f"{text} ± {high - mean:.3f}"
+
+    brief = summary[list(conditions)].map(show_value).assign(seeds=summary["count"])
+    if summary.diverged.any():
+        brief["diverged"] = summary.diverged
+    for metric in metrics:
+        brief[metric] = list(map(estimate, summary[f"{metric}_mean"], summary[f"{metric}_ci_high"]))
+    return brief
 
 
 class Crossing(NamedTuple):

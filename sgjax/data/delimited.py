@@ -96,18 +96,14 @@ def _csv_rows(path: Path, delimiter: str) -> Iterator[Record]:
 
 def _delimiter(path: Path, columns: Columns) -> str:
     """The delimiter under which the file has a header or, failing that, the most regular rows."""
-    if path.suffix.lower() in (".tsv", ".tab"):
-        candidates = ["\t"]
-    else:
-        candidates = list(_DELIMITERS)
-    fits = {}
+    candidates = ["\t"] if path.suffix.lower() in (".tsv", ".tab") else list(_DELIMITERS)
+    fits, faults = {}, []
     for delimiter in candidates:
         sample: list[Record] = []
         try:
             sample.extend(itertools.islice(_rows(path, delimiter), _SAMPLE_ROWS))
         except FileError as error:
-            if len(sample) < 2 and delimiter == candidates[-1] and not fits:
-                raise error
+            faults.append(error)
             sample.append((0, []))  # Reading the whole file reports it, if this delimiter wins.
         width = _usual_width(sample)
         if width > 1:
@@ -119,6 +115,8 @@ def _delimiter(path: Path, columns: Columns) -> str:
             fits[delimiter] = (named, delimiter == "\t" and regular > 0.5, regular)
     best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
     number, line = next((number, line) for number, line in numbered_lines(path) if line.strip())
+    if not best and faults:
+        raise faults[0]
     if not best:
         raise FileError(
             path,

@@ -41,6 +41,11 @@ class LengthBound:
         size = len(target_lengths)
         return cls(size, size - counts.cumsum(), np.maximum.accumulate(source))
 
+    @classmethod
+    def at_most(cls, size: int, source: int, target: int) -> Self:
+        """The bound of `size` examples with up to so many tokens on each side, EOS included."""
+        return cls.of(np.full(size, source), np.full(size, target))
+
     def sample(self, size: int) -> Self:
         """A bound for `size` random draws from examples with these exact lengths.
 

@@ -76,9 +76,13 @@ class Settings:
         return ()
 
 
-@functools.cache
 def specs(settings: type) -> dict[str, Spec]:
     """The declarations of a dataclass of settings by field name, in order."""
+    return _specs(settings)
+
+
+@functools.cache
+def _specs(settings: Any) -> dict[str, Spec]:
     hints = typing.get_type_hints(settings)
     found = {}
     for field in dataclasses.fields(settings):
@@ -93,7 +97,7 @@ def specs(settings: type) -> dict[str, Spec]:
 def columns(settings: type, values: Mapping[str, Any]) -> dict[str, Any]:
     """A run's settings as cells: a list becomes its flag's text, and pairs get a column each."""
     prefixes = {spec.name: spec.prefix for spec in specs(settings).values() if spec.prefix}
-    row = {}
+    row: dict[str, Any] = {}
     for name, value in values.items():
         if name in prefixes:
             row |= {prefixes[name] + key: _cell(item) for key, item in value}

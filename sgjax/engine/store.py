@@ -121,8 +121,11 @@ class Store:
         return {path.stem for path in self._record_paths()}
 
     def records(self) -> list[dict[str, Any]]:
+        return [self.record(path.stem) for path in self._record_paths()]
+
+    def record(self, run_id: str) -> dict[str, Any]:
         remedy = "Delete it, and the sweep's command trains that run again."
-        return [_read_json(path, remedy) for path in self._record_paths()]
+        return _read_json(self._records / f"{run_id}.json", remedy)
 
     def commit(self, experiment: Experiment, result: Result, command: int) -> None:
         """Writes a run's record, which is what makes it finished. It never changes afterwards."""

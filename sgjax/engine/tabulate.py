@@ -36,8 +36,8 @@ def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
     )
     results = results.astype(dict.fromkeys(metrics, float))
     results = results.sort_values([*conditions, "seed"], ignore_index=True)
-    tunable = tuple(spec.prefix or spec.name for spec in declared if spec.hyperparameter)
-    hyperparameters = [n for n in conditions if n in tunable or f"{n.split('.')[0]}." in tunable]
+    tunable = {spec.prefix or spec.name for spec in declared if spec.hyperparameter}
+    hyperparameters = [name for name in conditions if "".join(name.partition(".")[:2]) in tunable]
     offered = [from_record(settings, r["settings"]).development_metrics() for r in records]
     development = [name for name in metrics if any(name in names for names in offered)]
     by_id = {record["run_id"]: record["tables"] for record in records}

@@ -67,7 +67,7 @@ class Task(abc.ABC, Generic[S]):
         self.shared = shared
 
     @classmethod
-    def check(cls, settings: S) -> None:  # noqa: B027
+    def check(cls, settings: S) -> None:
         """May refuse a cohort with a UsageError. Every cohort is asked before the first trains."""
 
     @classmethod

@@ -51,7 +51,7 @@ class Plain(EncoderDecoder):
         inputs = (source, target) if self.packs else (_filled(source, EOS), _filled(target, BOS))
         accepted = inspect.signature(module.__call__).parameters
 
-        def mode(training: bool) -> dict[str, bool]:
+        def mode(training: bool) -> dict[str, Any]:
             return {n: v == training for n, v in _TRAINING_ARGUMENTS.items() if n in accepted}
 
         def init(key: jax.Array) -> Any:
@@ -61,7 +61,7 @@ class Plain(EncoderDecoder):
             return variables["params"]
 
         if self.has_variable("params", "module"):
-            params = self.get_variable("params", "module")
+            params: Any = self.get_variable("params", "module")
         else:
             params = self.param("module", init)
         keys = {} if noise is None else {"dropout": jax.random.key(noise.seed, impl="threefry2x32")}

@@ -42,7 +42,7 @@ def find_leaks(model: EncoderDecoder, longest: int) -> list[str]:
 
     key = jax.random.key(0, impl="threefry2x32")
     tight, loose, tokens, other = layout(length), layout(room), draw(), draw()
-    forward = jax.jit(model.apply)
+    forward, found = jax.jit(model.apply), set()
 
     def batch(packing: Packing, tokens: np.ndarray) -> Batch:
         return packing.pack(Examples(*tokens))
@@ -51,10 +51,10 @@ def find_leaks(model: EncoderDecoder, longest: int) -> list[str]:
         """[token, V] of the example in `slot`."""
         source, target, labels = batch(packing, tokens)
         every = np.asarray(forward({"params": params}, source, target, noise))
-        finite.append(np.isfinite(every).all())
+        if not np.isfinite(every).all():
+            found.add("nan")
         return every[(packing.target.slot == slot) & np.asarray(labels != PAD)]
 
-    found, finite = set(), []
     with jax.default_matmul_precision("highest"):
         params = _stirred(jax.jit(model.init)(cheap_key(key), *batch(tight, tokens)[:2])["params"])
         for noise, slot in [(n, s) for n in (None, Noise.draw(0.1, key)) for s in range(2)]:
@@ -69,7 +69,7 @@ def find_leaks(model: EncoderDecoder, longest: int) -> list[str]:
                 found.add("neighbour")
             if noise is None and _differ(before, logits(loose, tokens, None, slot)):
                 found.add("padding")
-    return [name for name in LEAKS if name in found] if all(finite) else ["nan"]
+    return [name for name in LEAKS if name in found]
 
 
 def _stirred(params: Any) -> Any:

@@ -76,7 +76,7 @@ class Seq2SeqSettings(TrainingSettings):
         }
 
     def _of_users_model(self) -> dict[str, Any]:
-        """Its fields hold all that applies to it, and our settings of the same names mirror them."""
+        """Its fields hold all that applies to it. Our settings of the same names mirror them."""
         digest = user_models.current_digest(self.model)
         shared = {name: getattr(self, name) for name in user_models.FOLLOWS_FLAG}
         fields = user_models.resolve_fields(self.model, digest, self.model_fields, shared)

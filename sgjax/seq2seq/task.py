@@ -72,9 +72,8 @@ class Seq2SeqTask(Task[S]):
             with user_models.blaming(settings.model, "fails on a small batch"):
                 leaks = find_leaks(task.model, task.longest)
             if leaks:
-                raise UsageError(
-                    f"--model={settings.model} {' It also '.join(map(LEAKS.get, leaks))}"
-                )  # type: ignore[arg-type]
+                complaints = " It also ".join(LEAKS[leak] for leak in leaks)
+                raise UsageError(f"--model={settings.model} {complaints}")
 
     @classmethod
     def describe(cls, settings: S) -> Any:

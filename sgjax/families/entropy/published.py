@@ -15,7 +15,7 @@ from sgjax.families.entropy.presets import preset
 from sgjax.families.entropy.settings import EntropySettings
 
 # These may differ from the paper's recipe without making it another one.
-_FREE = {"seed", "data_seed", "entropy", "evaluations", "precision", "train_size"}
+_FREE = {"seed", "data_seed", "entropy", "evaluations", "precision", "train_size", "model_fields"}
 _OUR_OWN_RECIPES = ("rnn", "equivariant")
 _AUTHORS_SIZES = {6000: 6174, 4000: 4116, 3000: 3086}  # The paper's round sizes, and their files'.
 

@@ -69,7 +69,7 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
 
 
 def _by_category(corpus: Corpus, correct: np.ndarray) -> list[Row]:
-    categories = np.concatenate([test.categories for test in corpus.tests])  # type: ignore[misc]
+    categories = np.concatenate([test.categories for test in corpus.tests])
     groups = pd.Series(correct).groupby(categories)
     return [
         {"category": name, "examples": len(own), "accuracy": float(own.mean())}

@@ -1,0 +1,29 @@
+"""Tables for a paper. They need the booktabs package."""
+
+import pandas as pd
+
+_ESCAPES = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        # After the \\ that ends a row, these would be read as its options.
+        **{character: f"{{{character}}}" for character in "[*"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "\n": " ",
+    }
+)
+
+
+def to_latex(table: pd.DataFrame) -> str:
+    """Every cell is set as plain text, whatever it holds."""
+    rows = [table.columns, *table.itertuples(index=False)]
+    head, *body = (" & ".join(str(c).translate(_ESCAPES) for c in row) + r" \\" for row in rows)
+    begin = f"\\begin{{tabular}}{{{'l' * len(table.columns)}}}"
+    return "\n".join(
+        [begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", "\\end{tabular}\n"]
+    )

@@ -1,0 +1,70 @@
+"""Figures that suit any family with accuracies, for those that have none of their own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from sgjax.analysis import plots
+from sgjax.analysis.lines import split_lines
+from sgjax.analysis.section import Section
+from sgjax.analysis.statistics import summarise
+from sgjax.tables import Tables
+
+_MOST_ROWS = 80
+
+
+def against(tables: Tables, x: str, metric: str, reference: str) -> Section:
+    """An accuracy against the numeric setting `x`, with a line for each other condition."""
+    figure, axes = plots.accuracy_axes(x, metric)
+    plots.add_legend(axes, plots.draw_lines(axes, split_lines(tables, x), x, metric, reference))
+    text = "Dots are seeds, the line is their mean and the bars are its 95% interval."
+    return Section("At the last step", text, figure_name=f"accuracy_vs_{x}", figure=figure)
+
+
+def side_by_side(tables: Tables, metrics: Sequence[str]) -> Section:
+    """Several accuracies for each condition."""
+    scores = [
+        line.runs.melt("status", metrics, "series", "accuracy").assign(row=line.label)
+        for line in split_lines(tables, "")
+    ]
+    text = (
+        "Exact match. Small dots are seeds, and bars are 95% intervals of their mean. Where "
+        "id_accuracy is low, the model has not learned the task, and its test score says little."
+    )
+    return Section("At the last step", text, (), "accuracy", dot_plot(pd.concat(scores)))
+
+
+def during_training(tables: Tables, metrics: Sequence[str], by: str = "seed") -> Section:
+    lines, curves = split_lines(tables, by), tables.details.get("curves", pd.DataFrame())
+    figure = plots.learning_curves(lines, curves, by, by, {name: name for name in metrics})
+    text = "Each seed at each evaluation." if by == "seed" else "Means over seeds."
+    return Section("During training", text, (), "learning_curves", figure)
+
+
+def dot_plot(scores: pd.DataFrame) -> Figure | None:
+    """Draws the columns `row`, `series` and `accuracy`, which hold one line for each seed."""
+    scores = scores.dropna(subset="accuracy").assign(status="done")
+    rows, series = list(scores.row.unique()), list(scores.series.unique())
+    if not 0 < len(rows) <= _MOST_ROWS:
+        return None
+    figure = Figure(figsize=(6, 0.9 + len(rows) * (0.2 + 0.12 * min(len(series), 12))))
+    axes = figure.subplots()
+    keys = []
+    for index, name in enumerate(series):
+        own, style = scores[scores.series == name], plots.line_style(index)
+        shift = 0.7 * ((index + 0.5) / len(series) - 0.5)
+        summary = summarise(own, ["row"], ["accuracy"])
+        at, mean = summary.row.map(rows.index) + shift, summary.accuracy_mean
+        bars = np.abs([mean - summary[f"accuracy_ci_{end}"].clip(0, 1) for end in ("low", "high")])
+        axes.errorbar(mean, at, xerr=bars, fmt="none", color=style["color"], capsize=3, linewidth=1)
+        axes.scatter(own.accuracy, own.row.map(rows.index) + shift, s=12, alpha=0.4, **style)
+        keys += axes.plot(mean, at, linestyle="", label=name, **style)
+    axes.set_yticks(range(len(rows)), rows, parse_math=False)
+    axes.set(xlim=(-0.03, 1.03), ylim=(len(rows) - 0.5, -0.5), xlabel="Exact match")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="x", color="0.92")
+    axes.set_axisbelow(True)
+    plots.add_legend(axes, keys)
+    return figure

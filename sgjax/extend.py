@@ -1,0 +1,53 @@
+"""The public names for writing a family of experiments. docs/tutorial.md shows how."""
+
+from collections.abc import Callable, Sequence
+
+from sgjax.analysis.section import Section
+from sgjax.cli import launch
+from sgjax.data.examples import Examples
+from sgjax.data.strata import LengthBound
+from sgjax.data.vocabulary import EOS, PAD, Vocabulary
+from sgjax.engine.settings import setting
+from sgjax.engine.task import Task, TrainingSettings
+from sgjax.engine.trainer import Trainer
+from sgjax.families import Family
+from sgjax.seq2seq.recipes import recipe
+from sgjax.seq2seq.settings import Seq2SeqSettings
+from sgjax.seq2seq.task import Seq2SeqTask
+from sgjax.tables import Tables
+
+__all__ = [
+    "EOS",
+    "PAD",
+    "Examples",
+    "Family",
+    "LengthBound",
+    "Section",
+    "Seq2SeqSettings",
+    "Seq2SeqTask",
+    "Tables",
+    "Task",
+    "Trainer",
+    "TrainingSettings",
+    "Vocabulary",
+    "accuracy_against",
+    "launch",
+    "recipe",
+    "setting",
+]
+
+
+def accuracy_against(
+    x: str, metric: str = "ood_accuracy", reference: str = "id_accuracy"
+) -> Callable[[Tables], Sequence[Section]]:
+    """A family's `present`: an accuracy against the numeric setting `x`, and learning curves."""
+
+    def present(tables: Tables) -> list[Section]:
+        from sgjax.analysis import overview  # Training need not wait for matplotlib to load.
+
+        return [
+            overview.against(tables, x, metric, reference),
+            overview.during_training(tables, [reference, metric], by=x),
+        ]
+
+    return present

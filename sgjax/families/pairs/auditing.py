@@ -1,0 +1,196 @@
+"""Says why a split may be hard, from its files alone."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sgjax.data.columns import Columns
+from sgjax.data.lines import quoted
+from sgjax.data.pairs import Pairs, read_pairs
+from sgjax.engine.settings import specs
+from sgjax.engine.values import parse_values
+from sgjax.errors import UsageError
+from sgjax.families.pairs import contexts
+from sgjax.families.pairs.settings import PairsSettings
+
+_NOTABLE = 0.01  # Of the test examples.
+_MOSTLY = 0.5
+_FEWEST_USES = 5
+_WORDS_SHOWN = 8
+_SIDES = {"input": "source", "output": "target"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Audit:
+    """What `audit` finds.
+
+    Attributes:
+        warnings: A sentence for each thing that makes the split hard or unsound, by its kind.
+        counts: Of examples: in all, shared between the files, and with unseen words.
+        unseen: The test words that training lacks, for "input" and "output".
+        lengths: For each side and length, the examples in training and in the test files.
+        words: Each word of the test inputs, riskiest first.
+        slots: Each named group of `slots`, if that was given.
+    """
+
+    warnings: Mapping[str, str]
+    counts: Mapping[str, int]
+    unseen: Mapping[str, Sequence[str]]
+    lengths: pd.DataFrame
+    words: pd.DataFrame
+    slots: pd.DataFrame | None
+
+    def to_json(self) -> str:
+        parts = {
+            name: json.loads(part.to_json(orient="records"))
+            if isinstance(part, pd.DataFrame)
+            else part
+            for name, part in vars(self).items()
+        }
+        return json.dumps(parts, indent=1)
+
+    def __str__(self) -> str:
+        counts = pd.Series(self.counts).map("{:,}".format).to_string()
+        spans = (f"Words in an {side}: {_spans(own)}" for side, own in self.lengths.groupby("side"))
+        tables = [self.words.head(_WORDS_SHOWN), *([] if self.slots is None else [self.slots])]
+        verdict = [f"Warning: {text}" for text in self.warnings.values()] or ["Nothing alarming."]
+        parts = [counts, "\n".join(spans)]
+        parts += [table.to_string(index=False, float_format="{:.3f}".format) for table in tables]
+        return "\n\n".join([*parts, "\n".join(verdict)])
+
+
+def audit(
+    train: str | os.PathLike,
+    test: str | os.PathLike | Sequence[str | os.PathLike],
+    *,
+    slots: str | None = None,
+    source_column: str | int | None = None,
+    target_column: str | int | None = None,
+    header: bool | str | None = None,
+) -> Audit:
+    """Compares a training file with test files, which are taken together. Trains nothing.
+
+    Args:
+        slots: A regular expression, searched for in each input. Each named group is a slot.
+    """
+    declared = specs(PairsSettings)
+    (names,) = parse_values(declared["test"], test)
+    if not (str(train) and names):
+        raise UsageError("A file is missing. Give --train=FILE and --test=FILE.")
+    given = {"source_column": source_column, "target_column": target_column, "header": header}
+    source, target, header = (parse_values(declared[n], [value])[0] for n, value in given.items())
+    columns = Columns(source, target, None, header)
+    pattern = None if slots is None else contexts.compile_slots(slots)
+    trained, *tests = (read_pairs(Path(name).expanduser(), columns) for name in (train, *names))
+    counts, unseen = _overlap(trained, tests), {}
+    for side, field in _SIDES.items():
+        known = trained.used(getattr(trained, field))
+        unseen[side] = sorted({w for t in tests for w in t.used(getattr(t, field))} - known)
+        lacking = sum(int(t.outside(getattr(t, field), known).sum()) for t in tests)
+        counts[f"test_with_unseen_{side}_word"] = lacking
+    found = Audit(
+        warnings={},
+        counts=counts,
+        unseen=unseen,
+        lengths=_lengths(trained, tests),
+        words=contexts.word_table(trained, tests),
+        slots=None if pattern is None else contexts.slot_table(trained, tests, pattern),
+    )
+    return dataclasses.replace(found, warnings=dict(_warnings(found)))
+
+
+def _overlap(train: Pairs, tests: Sequence[Pairs]) -> dict[str, int]:
+    def keys(files: Sequence[Pairs]) -> pd.MultiIndex:
+        sides = ([getattr(pairs, side).hashes for pairs in files] for side in _SIDES.values())
+        return pd.MultiIndex.from_arrays(list(map(np.concatenate, sides)))
+
+    seen, tested = keys([train]), keys(tests)
+    same_pair = int(tested.isin(seen).sum())
+    same_input = int(tested.get_level_values(0).isin(seen.get_level_values(0)).sum())
+    return {
+        "train_examples": len(seen),
+        "train_distinct": len(seen.unique()),
+        "test_examples": len(tested),
+        "test_also_in_train": same_pair,
+        "test_with_other_output_in_train": same_input - same_pair,
+    }
+
+
+def _lengths(train: Pairs, tests: Sequence[Pairs]) -> pd.DataFrame:
+    tables = []
+    for side, field in _SIDES.items():
+        counts = {
+            name: pd.Series(
+                np.concatenate([getattr(p, field).lengths for p in group])
+            ).value_counts()
+            for name, group in {"train": [train], "test": tests}.items()
+        }
+        table = pd.DataFrame(counts).fillna(0).astype(int).sort_index()
+        tables.append(table.rename_axis("length").reset_index().assign(side=side))
+    return pd.concat(tables, ignore_index=True)[["side", "length", "train", "test"]]
+
+
+def _spans(lengths: pd.DataFrame) -> str:
+    def span(split: str) -> str:
+        present = lengths.length[lengths[split] > 0]
+        mean = np.average(lengths.length, weights=lengths[split])
+        return f"{present.min()} to {present.max()} (mean {mean:.1f})"
+
+    return f"{span('train')} in training, {span('test')} in test."
+
+
+def _warnings(found: Audit) -> Iterator[tuple[str, str]]:
+    total = found.counts["test_examples"]
+
+    def of_tests(count: Any) -> str:
+        return f"{count:,} of {total:,} test examples"
+
+    if shared := found.counts["test_also_in_train"]:
+        yield "overlap", f"{of_tests(shared)} are in the training file too."
+    if clashing := found.counts["test_with_other_output_in_train"]:
+        yield "conflict", f"{of_tests(clashing)} have another output in the training file."
+    for side, words in found.unseen.items():
+        if words:
+            count = of_tests(found.counts[f"test_with_unseen_{side}_word"])
+            some = ", ".join(map(quoted, words[:5]))
+            yield f"unseen_{side}", f"{count} have an {side} word that training lacks, as {some}."
+    for side, own in found.lengths.groupby("side"):
+        if shift := _length_shift(own, total):
+            yield f"{side}_length", f"The {side} length shifts: {shift}"
+    words = found.words
+    often = words.new_uses >= max(_FEWEST_USES, _NOTABLE * total)
+    narrow = words[often & (words.new_share >= _MOSTLY) & (words.train_uses > 0)]
+    if not narrow.empty:
+        some = "; ".join(
+            f"{quoted(w.word)} ({w.new_share:.0%} new, {w.entropy:.2f} bits in training)"
+            for w in narrow.head(5).itertuples()
+        )
+        yield "new_contexts", f"These words are tested mostly in new contexts: {some}."
+    for slot in [] if found.slots is None else found.slots.itertuples():
+        if slot.new_share >= _NOTABLE:
+            text = (
+                f"{slot.new_share:.0%} of the test fillers of the slot {slot.slot} are new there."
+            )
+            yield f"slot_{slot.slot}", text
+
+
+def _length_shift(lengths: pd.DataFrame, total: int) -> str | None:
+    trained = lengths.length[lengths.train > 0]
+    beyond = {
+        f"longer than any in training ({trained.max()} words)": lengths.length > trained.max(),
+        f"shorter than any in training ({trained.min()} words)": lengths.length < trained.min(),
+    }
+    for phrase, where in beyond.items():
+        if (count := lengths.test[where].sum()) >= _NOTABLE * total:
+            return f"{count:,} of {total:,} test examples are {phrase}."
+    # The Kolmogorov-Smirnov distance.
+    gap = (lengths.train.cumsum() / lengths.train.sum() - lengths.test.cumsum() / total).abs().max()
+    if gap >= _MOSTLY and total >= _FEWEST_USES:
+        return _spans(lengths)
+    return None

@@ -1,0 +1,154 @@
+import itertools
+import random
+import statistics
+import struct
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from scipy import stats
+from tensorboardX.proto.event_pb2 import Event
+
+import sgjax
+from launch import report
+from sgjax.analysis.latex import to_latex
+from sgjax.engine.experiment import Result
+from sgjax.engine.grid import expand
+from sgjax.engine.store import Store
+from sgjax.families import entropy
+
+MODELS, LEVELS, RATES, SEEDS = ("transformer", "cnn"), (1.0, 2.0), (0.001, 0.01, 0.1), (0, 1, 2)
+COMMAND = {
+    "command": "",
+    "device_count": 1,
+    "hardware": {"platform": "", "device": ""},
+    "versions": {},
+    "precision": "",
+}
+
+
+def record(scores, **grid):
+    """Stores made-up results by (model, entropy, rate, seed). None stands for divergence."""
+    store = Store("sweep")
+    store.log_command("entropy", COMMAND)
+    for run in expand(entropy.FAMILY, "quick", grid):
+        s = run.settings
+        if (key := (s.model, s.entropy, s.learning_rate, s.seed)) in scores:
+            curve = {"curves": [{"step": 7, **scores[key]}] if scores[key] else []}
+            result = Result(run, scores[key] or {}, curve, "done" if scores[key] else "diverged")
+            store.commit(entropy.FAMILY, result, 0)
+
+
+def drawn(**extras):
+    plain = sgjax.families.Family(**{**vars(entropy.FAMILY), "present": lambda tables: []})
+    return sgjax.report("sweep", family=plain, **extras)
+
+
+@pytest.fixture
+def scores():
+    rng = random.Random(0)
+    names = ("id_accuracy", "id_loss", "ood_accuracy")
+    keys = itertools.product(MODELS, LEVELS, RATES, SEEDS)
+    return {key: {name: rng.random() for name in names} for key in keys}
+
+
+def store(scores):
+    record(scores, model=MODELS, entropy=LEVELS, learning_rate=RATES, seeds=SEEDS)
+
+
+def best_rate(scores, model, level, metric, best):
+    return best(RATES, key=lambda rate: sum(scores[model, level, rate, s][metric] for s in SEEDS))
+
+
+@pytest.mark.parametrize(("metric", "best"), [("id_accuracy", max), ("id_loss", min)])
+def test_selection_reports_the_test_score_of_the_best_development_score(scores, metric, best):
+    store(scores)
+    chosen = drawn(select_by=metric)
+    assert len(chosen) == 4 and set(chosen.candidates) == {3}
+    for row in chosen.itertuples():
+        rate = best_rate(scores, row.model, row.entropy, metric, best)
+        tested = [scores[row.model, row.entropy, rate, seed]["ood_accuracy"] for seed in SEEDS]
+        assert row.learning_rate == rate
+        assert row.ood_accuracy_mean == pytest.approx(statistics.mean(tested))
+
+
+def test_selection_admits_a_tie_and_passes_over_a_candidate_that_diverged(scores):
+    for key in scores:
+        scores[key]["id_accuracy"] = 1.0 if key[2] == RATES[0] else 0.5
+    store({**scores, ("cnn", 1.0, RATES[0], 0): None})
+    chosen = drawn(select_by="id_accuracy")
+    assert chosen.learning_rate.tolist() == [RATES[1], *[RATES[0]] * 3]
+    assert chosen.tied.tolist() == [2, 1, 1, 1]
+    assert "ties in 1 of 4 choices" in Path("sweep/report.html").read_text()
+
+
+def check_pairs(row, own, baseline):
+    test = stats.ttest_rel(*([run["ood_accuracy"] for run in side] for side in (own, baseline)))
+    assert row.count == len(own)
+    interval = (row.ood_accuracy_ci_low, row.ood_accuracy_ci_high)
+    assert interval == pytest.approx(tuple(test.confidence_interval()))
+
+
+def test_differences_are_paired_by_seed_and_condition(scores):
+    del scores["transformer", 1.0, 0.1, 2]
+    store(scores)
+    rows = drawn(baseline="model=transformer")
+    assert len(rows) == 6 and "width" in rows.differs_in[0]
+    for row in rows.itertuples():
+        keys = [(row.entropy, row.learning_rate, seed) for seed in SEEDS]
+        keys = [key for key in keys if ("transformer", *key) in scores]
+        check_pairs(
+            row, *([scores[model, *key] for key in keys] for model in ("cnn", "transformer"))
+        )
+    assert "no baseline run to pair with" in Path("sweep/report.html").read_text()
+    rows = drawn(baseline="learning_rate=1e-3")
+    assert len(rows) == 8 and set(rows.differs_in) == {"learning_rate"}
+
+
+def test_with_a_selection_the_chosen_runs_are_compared(scores):
+    store(scores)
+    rows = drawn(select_by="id_loss", baseline="model=cnn")
+    assert rows.entropy.tolist() == list(LEVELS)
+    for row in rows.itertuples():
+        rates = {model: best_rate(scores, model, row.entropy, "id_loss", min) for model in MODELS}
+        check_pairs(row, *([scores[m, row.entropy, rates[m], s] for s in SEEDS] for m in MODELS))
+    drawn()
+    assert not Path("sweep/differences.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--select_by=ood_accuracy", "test scores must not choose"),
+        ("--baseline=transformer", "is not SETTING=VALUE"),
+        ("--baseline=modle=cnn", "Did you mean model"),
+        ("--baseline=batch_size=32", "matches every run"),
+    ],
+)
+def test_mistakes_are_refused(scores, flag, message, capsys):
+    store(scores)
+    with pytest.raises(SystemExit):
+        report.main(["sweep", flag])
+    assert message in capsys.readouterr().err
+
+
+def test_tensorboard_gets_one_run_for_each_seed(scores):
+    store({key: value for key, value in scores.items() if key[:3] == ("cnn", 1.0, 0.1)})
+    for _ in range(2):
+        drawn(tensorboard=True)
+    paths = sorted(Path("sweep/tensorboard").rglob("*tfevents*"))
+    for seed, path in zip(SEEDS, paths, strict=True):
+        data, found = path.read_bytes(), {}
+        while data:  # A record is its length, a checksum, the event and another checksum.
+            (length,) = struct.unpack_from("<Q", data)
+            event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
+            found |= {
+                value.tag: value.simple_value for value in event.summary.value if event.step == 7
+            }
+        assert found == pytest.approx(scores["cnn", 1.0, 0.1, seed])
+
+
+def test_text_stays_text_in_latex():
+    text = to_latex(pd.DataFrame({"a_b": [r"[1] \input{x} 5% & $"], "c": ["0.5 ± 0.1"]}))
+    assert r"a\_b & c \\" in text
+    assert r"{[}1] \textbackslash{}input\{x\} 5\% \& \$ & 0.5 $\pm$ 0.1 \\" in text

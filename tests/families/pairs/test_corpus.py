@@ -1,0 +1,92 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import sgjax
+from sgjax.data.columns import Columns
+from sgjax.data.pairs import read_pairs
+from sgjax.families.pairs import corpus
+from sgjax.families.pairs.holdout import held_out
+from tests.helpers import write_pairs
+
+ROWS = [(f"{a} {b}", f"{b} {a}".upper()) for a in "abcdef" for b in "abcdef"]
+sentences = st.lists(st.sampled_from("aaabbcdefgh"), min_size=1, max_size=3).map(" ".join)
+
+
+def split(rows):
+    chosen = held_out(read_pairs(write_pairs("train.tsv", rows), Columns()))
+    return [
+        [row for row, held in zip(rows, chosen, strict=True) if held == side] for side in (0, 1)
+    ]
+
+
+@settings(max_examples=60, suppress_health_check=list(HealthCheck))
+@given(st.lists(st.tuples(sentences, sentences), min_size=40, max_size=120))
+def test_the_holdout_keeps_repeats_together_and_every_word_in_training(rows):
+    kept, held = split(rows)
+    assert not {source for source, _ in kept} & {source for source, _ in held}
+    for side in range(2):
+        words = [{word for row in part for word in row[side].split()} for part in (kept, rows)]
+        assert words[0] == words[1]
+    assert sorted(held) == sorted(split(rows[::-1])[1])
+
+
+def test_the_holdout_is_a_twentieth_and_repeats_keep_their_weight():
+    kept, held = split([*ROWS, *ROWS, *[("jump", "JUMP")] * 8])
+    assert len(held) == 4 and len(set(held)) == 2
+    assert kept.count(("jump", "JUMP")) == 8
+
+
+def ids(train="train.tsv", **flags):
+    return set(sgjax.plan("pairs", train=train, **{"test": "test.tsv", **flags}).run_id)
+
+
+def test_ids_follow_the_examples_and_not_the_path():
+    write_pairs("test.tsv", ROWS[:3])
+    before = ids(write_pairs("train.tsv", ROWS))
+    Path("moved.txt").write_text("".join(f"IN: {s} OUT: {t}\r\n" for s, t in ROWS))
+    assert ids("moved.txt", source_column=0) == before
+    assert not ids(source_column=1) & before
+    assert not ids(dev="test.tsv") & before
+    assert not ids(write_pairs("train.tsv", [*ROWS[:-1], ("f f", "F A")])) & before
+    write_pairs("train.tsv", ROWS)
+    write_pairs("test.tsv", ROWS[1:4])
+    assert not ids() & before
+
+
+def test_several_test_files_are_one_value_and_several_training_files_are_swept():
+    for name, rows in {"train.tsv": ROWS, "b.tsv": ROWS[1:], "test.tsv": ROWS[:3]}.items():
+        write_pairs(name, rows)
+    assert len(ids(test="test.tsv,b.tsv", seeds=0)) == 1
+    assert ids(test="test.tsv,b.tsv") == ids(test=[Path("test.tsv"), "b.tsv"])
+    assert len(ids("train.tsv,b.tsv", seeds=0)) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"train": "trian.tsv"}, "trian.tsv does not exist. Did you mean train.tsv"),
+        ({"train": "."}, "not a regular file"),
+        ({"test": ""}, "--test is missing"),
+        ({"train": "test.tsv"}, "can be held out .* Give --dev"),
+        ({"model": "equivariant"}, "Use --model=lstm"),
+        ({"select_by": "ood_accuracy"}, "test scores must not choose"),
+        ({"select_by": "ood_dev_accuracy"}, "no development metric of this sweep"),
+        ({"baseline": "width=7"}, "matches no run. The values of width are: 32"),
+    ],
+)
+def test_mistakes_are_refused(flags, message):
+    write_pairs("train.tsv", ROWS)
+    write_pairs("test.tsv", [("a", "A"), ("b", "B")])
+    with pytest.raises(sgjax.UsageError, match=message):
+        ids(**flags)
+
+
+def test_a_long_outlier_in_a_large_file_is_refused(monkeypatch):
+    monkeypatch.setattr(corpus, "MOST_PADDED_TOKENS", 1000)
+    write_pairs("test.tsv", ROWS)
+    assert ids(write_pairs("train.tsv", ROWS))
+    with pytest.raises(sgjax.UsageError, match=r"longest input \(99 words\)"):
+        ids(write_pairs("train.tsv", [*ROWS, ("z " * 99, "A")]))

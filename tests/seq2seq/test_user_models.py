@@ -1,0 +1,127 @@
+import importlib
+from pathlib import Path
+
+import pytest
+
+import sgjax
+from sgjax.engine.grid import expand
+from sgjax.families import entropy
+from sgjax.families.entropy.task import EntropyTask
+from sgjax.seq2seq.leaks import find_leaks
+
+MODEL = """
+from __future__ import annotations
+import flax.linen as nn
+from .sizes import HIDDEN
+
+class Net(nn.Module):
+    vocabulary: int
+    width: int = 24
+    hidden: int = HIDDEN
+    tied: bool = False
+    scale: float | None = None
+    shape: tuple = (1, 2)
+"""
+
+
+def task(model, **flags):
+    (run,) = expand(entropy.FAMILY, "smoke", {"model": model, "entropy": 0, "seeds": 0, **flags})
+    return EntropyTask(run.settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "leak", "found"),
+    [
+        ("Padded", "none", []),
+        ("Padded", "future", ["future"]),
+        ("Padded", "padding", ["padding"]),
+        ("Padded", "neighbour", ["neighbour"]),
+        ("Padded", "in_training", ["neighbour"]),
+        ("Padded", "nan", ["nan"]),
+        ("Packed", "none", []),
+        ("Packed", "neighbour", ["neighbour"]),
+    ],
+)
+def test_the_checker_finds_the_planted_leak_and_no_other(name, leak, found):
+    own = task(f"tests.seq2seq.planted:{name}", **{"model.leak": leak})
+    assert find_leaks(own.model, own.longest) == found
+    assert (len(own.training_packing.target.slot) < 32) == (name == "Packed")
+
+
+def test_the_example_model_passes():
+    own = task("examples.my_model:Translator", layers=1)
+    assert find_leaks(own.model, own.longest) == []
+
+
+@pytest.mark.parametrize(
+    ("leak", "message"),
+    [("future", "reads future"), ("state", "the state 'batch_stats'"), ("shape", "not logits")],
+)
+def test_a_faulty_model_stops_the_sweep_before_any_run(leak, message):
+    flags = {"model": "tests.seq2seq.planted:Padded", "model.leak": ["none", leak]}
+    with pytest.raises(sgjax.UsageError, match=message):
+        sgjax.sweep("entropy", preset="smoke", out="out", **flags)
+    assert not Path("out/records").exists()
+
+
+@pytest.fixture
+def package(monkeypatch, tmp_path):
+    """A user's package, under a name of its own."""
+    monkeypatch.syspath_prepend(tmp_path)
+    folder = tmp_path / f"own_{tmp_path.name}"
+    folder.mkdir()
+    for name, text in {"__init__": "", "net": MODEL, "sizes": "HIDDEN = 8"}.items():
+        (folder / f"{name}.py").write_text(text)
+    return folder
+
+
+def plan(package, name="net:Net", **flags):
+    return sgjax.plan(
+        "entropy", **{"model": f"{package.name}.{name}", "entropy": 0, "seeds": 0, **flags}
+    )
+
+
+def test_fields_are_typed_swept_and_follow_the_flags_of_their_name(package):
+    runs = plan(package, width="4,6", **{"model.tied": "true,0", "model.scale": "1e-1"})
+    assert runs[["model.width", "model.tied"]].to_numpy().tolist() == [
+        [4, True],
+        [6, True],
+        [4, False],
+        [6, False],
+    ]
+    assert set(runs["model.scale"]) == {0.1} and runs.width.equals(runs["model.width"])
+    assert plan(package).width[0] == 24
+    same = plan(package, layers="1,2", **{"model.hidden": 8, "model.scale": "none"})
+    assert same.run_id.equals(plan(package).run_id)
+
+
+def test_editing_anything_that_the_model_imports_renames_its_runs(package):
+    importlib.import_module(f"{package.name}.net")  # As a notebook may have.
+    seen = [plan(package).run_id[0]]
+    (package / "sizes.py").write_text("HIDDEN = 16")
+    assert plan(package)["model.hidden"][0] == 16
+    for name in ("sizes.py", "net.py", "__init__.py"):
+        (package / name).write_text((package / name).read_text() + "\nEDITED = True")
+        seen.append(plan(package).run_id[0])
+    (package / "unrelated.py").write_text("x = 1")
+    assert len(set(seen)) == 4 and plan(package).run_id[0] == seen[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [
+        ("net:Nett", {}, "Did you mean Net"),
+        ("nett:Net", {}, "no source file"),
+        ("net/a.py:Net", {}, "is not package.module:Class"),
+        ("sizes:HIDDEN", {}, "no flax.linen.Module"),
+        ("net:Net", {"model.hiden": 1}, "Did you mean --model.hidden"),
+        ("net:Net", {"model.hidden": "x"}, "--model.hidden=x is not a whole number"),
+        ("net:Net", {"model.shape": 1}, "Set it in a subclass"),
+        ("net:Net", {"model": "cnn", "model.hidden": 1}, "go with --model=package.module:Class"),
+        ("broken:Net", {}, r"broken.py, line 2: ZeroDivisionError"),
+    ],
+)
+def test_mistakes_are_refused(package, name, flags, message):
+    (package / "broken.py").write_text("\n1 / 0")
+    with pytest.raises(sgjax.UsageError, match=message):
+        plan(package, name, **flags)
