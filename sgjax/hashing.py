@@ -30,7 +30,7 @@ def element_numbers(shape: tuple[int, ...]) -> jax.Array:
     return jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
 
 
-def shuffled_index(seed: jax.Array, index: jax.Array, size: int) -> jax.Array:
+def shuffled_index(seed: jax.Array, index: jax.Array, size: jax.Array | int) -> jax.Array:
     """Element `index` of the permutation of range(size) that `seed` names, without building it.
 
     This is the swap-or-not shuffle (Hoang, Morris and Rogaway, 2012). Each round pairs the

@@ -5,6 +5,7 @@ A batch takes one example from each stratum, so slot i needs room only for strat
 """
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple, Self
 
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax.data.examples import Examples, lengths
-from sgjax.hashing import hash_bits, shuffled_index
+from sgjax.hashing import hash_bits, salt, shuffled_index
 
 # The chance, for each length, that a random sample has more long examples than we allow for.
 _OVERFLOW_CHANCE = 1e-9
@@ -92,10 +93,32 @@ class Strata(NamedTuple):
 
     def training_batch(self, key: jax.Array, step: jax.Array) -> Examples:
         """One member of each stratum. An epoch shows each once, in an order that `key` fixes."""
+        return self._members(self._turns(key, step)[1])
+
+    def running_weights(self, weights: jax.Array) -> jax.Array:
+        """[stratum, member]: the running sums of weights [example], for `weighted_batch`."""
+        return weights.at[self.origin].get(mode="fill", fill_value=0).cumsum(1)
+
+    def weighted_batch(self, key: jax.Array, step: jax.Array, running: jax.Array) -> Examples:
+        """One member of each stratum. An epoch shows each in proportion to its weight.
+
+        Strata differ in total weight, so their losses must be weighted by `running[:, -1]`.
+        """
+        seeds, turns = self._turns(key, step)
+        offsets = (hash_bits(seeds, salt("offset")) >> 8) / 2**24
+        marks = (turns + offsets) / self.origin.shape[1] * running[:, -1]
+        chosen = jax.vmap(functools.partial(jnp.searchsorted, side="right"))(running, marks)
+        return self._members(jnp.minimum(chosen, self.origin.shape[1] - 1))
+
+    def _turns(self, key: jax.Array, step: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """[stratum] each: its seed in this epoch, and the member whose turn it is."""
         count, members = self.origin.shape
         epoch_seed = hash_bits(jax.random.bits(key, dtype=jnp.uint32), step // members)
-        chosen = shuffled_index(hash_bits(epoch_seed, np.arange(count)), step % members, members)
-        return jax.tree.map(lambda tokens: tokens[np.arange(count), chosen], self.examples)
+        seeds = hash_bits(epoch_seed, np.arange(count))
+        return seeds, shuffled_index(seeds, step % members, members)
+
+    def _members(self, chosen: jax.Array) -> Examples:
+        return jax.tree.map(lambda tokens: tokens[np.arange(len(chosen)), chosen], self.examples)
 
     def all_batches(self) -> Examples:
         """Every example once, as [batch, slot, token]."""

@@ -17,6 +17,7 @@ from sgjax.engine.step import RunState
 from sgjax.engine.task import Task, TrainingSettings
 
 Traced = dict[str, Any]
+_PREPARED = "(prepared)"  # No setting can have this name.
 
 
 class Cohort:
@@ -44,6 +45,11 @@ class Cohort:
             name: np.array([row[name] for row in rows], dtypes[declared[name].kind])
             for name in rows[0]
         }
+
+    def starting(self, runs: Sequence[Any]) -> Traced:
+        """What `start` takes: the traced settings, and what each run prepares on the host."""
+        prepared = [self.task(run, self.shared).prepare() for run in runs]
+        return {**self.traced(runs), _PREPARED: jax.tree.map(lambda *own: np.stack(own), *prepared)}
 
     def start(self, traced: Traced, active: jax.Array, shared: Any) -> tuple[RunState, Any]:
         return step.start(self._task(traced, shared), active)
@@ -73,12 +79,14 @@ class Cohort:
             )
             return data, state, state, backward
 
-        traced = {name: values[0] for name, values in self.traced([self.settings]).items()}
+        traced = jax.tree.map(lambda values: values[0], self.starting([self.settings]))
         leaves = jax.tree.leaves(jax.eval_shape(held, traced, self.shared))
         return sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)
 
     def _task(self, traced: Traced, shared: Any) -> Task:
-        return self.task(dataclasses.replace(self.settings, **traced), shared)
+        values = dict(traced)
+        prepared = values.pop(_PREPARED, None)
+        return self.task(dataclasses.replace(self.settings, **values), shared, prepared)
 
 
 def matmul_precision(precision: str) -> contextlib.AbstractContextManager:

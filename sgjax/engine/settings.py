@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 MAX_SEED = 2**32 - 1
@@ -29,6 +29,11 @@ class Spec:
     derived: bool = False
     hashed_as: str | None = None
     prefix: str | None = None
+    implied: Callable[[Mapping[str, Any]], Any] | None = None
+
+    def default_among(self, values: Mapping[str, Any]) -> Any:
+        """What this setting was, before it existed, in a run with these other values."""
+        return self.implied(values) if self.implied else self.default
 
 
 def setting(default: Any, help: str, **details: Any) -> Any:
@@ -43,7 +48,8 @@ def setting(default: Any, help: str, **details: Any) -> Any:
             `above` and `below` (exclusive); `flag`, if it differs from the field's name;
             `hyperparameter=True` if `--select_by` may choose its value; `derived=True` if it has
             no flag, because `resolved` fills it in; `hashed_as`, the derived setting that takes
-            its place in a run's id, as the digest of a file does for its path.
+            its place in a run's id, as the digest of a file does for its path; `implied`, a
+            function of the other settings that stands in for a default of None.
 
     A setting of type `tuple[str, ...]` takes a list as one value. One with a `prefix` holds
     (name, value) pairs, each of which is swept by its own flag, `--<prefix><name>`.

@@ -18,7 +18,10 @@ def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
     records = sorted(store.records(), key=lambda record: record["command"])
     declared = specs(settings).values()
     defaults = {spec.name: spec.default for spec in declared}
-    rows = [columns(settings, {**defaults, **record["settings"]}) for record in records]
+    rows = []
+    for values in (record["settings"] for record in records):
+        implied = {spec.name: spec.default_among(defaults | values) for spec in declared}
+        rows.append(columns(settings, implied | values))
     for spec in (spec for spec in declared if spec.hashed_as):
         first: dict[Any, Any] = {}  # A file that has moved is still one condition.
         for row in rows:

@@ -62,9 +62,10 @@ def data_key(settings: TrainingSettings) -> jax.Array:
 class Task(abc.ABC, Generic[S]):
     """One run. The trainer builds it inside `vmap`, so traced settings are JAX scalars here."""
 
-    def __init__(self, settings: S, shared: Any = None) -> None:
+    def __init__(self, settings: S, shared: Any = None, prepared: Any = None) -> None:
         self.settings = settings
         self.shared = shared
+        self.prepared = prepared
 
     @classmethod
     def check(cls, settings: S) -> None:
@@ -78,6 +79,14 @@ class Task(abc.ABC, Generic[S]):
     @classmethod
     def load_shared(cls, settings: S) -> Any:
         """Arrays that a whole cohort reads, such as a frozen model. They are held once a device."""
+        return None
+
+    def prepare(self) -> Any:
+        """Work that cannot be traced. Runs on the host, with plain values, before the run starts.
+
+        Returns arrays whose shapes follow from the static settings. `data` and `init` find them
+        in `self.prepared`.
+        """
         return None
 
     @abc.abstractmethod

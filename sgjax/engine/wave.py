@@ -22,9 +22,11 @@ class Wave:
         self._program = program
         self._ids = [run.id for run in runs]
         self._curves: list[list[dict[str, float]]] = [[] for _ in runs]
-        self._traced = program.spread(program.cohort.traced([run.settings for run in runs]))
+        settings = [run.settings for run in runs]
+        self._traced = program.spread(program.cohort.traced(settings))
         self._is_run = np.arange(program.layout.places) < len(runs)
-        self._state, self._data = program.start(self._traced, program.spread(self._is_run))
+        starting = (program.cohort.starting(settings), self._is_run)
+        self._state, self._data = program.start(*program.spread(starting))
         self._active = np.ones(len(runs), bool)
 
     @property

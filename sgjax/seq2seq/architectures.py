@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sgjax.models import hub
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.cnn import ConvSeq2Seq
 from sgjax.models.group import rotation
@@ -36,6 +37,7 @@ def build_model(
     if user_models.is_named(name):
         fields = settings.model_fields
         return user_models.build(name, settings.model_digest, fields, vocabulary, longest)
+    name = "t5" if hub.is_named(name) else name
     if name in TRANSFORMERS:
         kind = DecoderOnly if name == "decoder_only" else Transformer
         return kind(*shape, settings.heads, longest, TRANSFORMERS[name])

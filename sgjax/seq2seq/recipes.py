@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from sgjax.models import hub
 from sgjax.seq2seq import user_models
 
 STEPS_PER_EPOCH = 6174 // 32  # On the entropy paper's training set.
@@ -32,6 +33,7 @@ _QUICK_AND_PAPER = {
     "decoder_only": (Recipe(32, 4, 3e-3, 18), Recipe(128, 6, 1e-3, 24)),
 }
 _USERS = (Recipe(64, 2, 1e-3, 18), Recipe(128, 3, 1e-3, 24))
+_CHECKPOINTS = (Recipe(512, 6, 3e-4, 4), Recipe(512, 6, 3e-4, 24))  # Each brings its own size.
 _AT_EVERY_SCALE: dict[str, dict[str, Any]] = {
     "equivariant": {"dropout": 0.0},
     "cogs_transformer": {"heads": 4, "label_smoothing": 0.1},
@@ -45,7 +47,8 @@ def recipe(preset: str, model: str) -> dict[str, Any]:
     own |= _AT_EVERY_SCALE.get(model, {})
     if preset == "smoke":
         return {**_SMOKE, **own}
-    fields = _QUICK_AND_PAPER.get(model, _USERS)[preset == "paper"]._asdict()
+    recipes = _CHECKPOINTS if hub.is_named(model) else _QUICK_AND_PAPER.get(model, _USERS)
+    fields = recipes[preset == "paper"]._asdict()
     epochs = fields.pop("epochs")
     fields["steps"] = epochs * STEPS_PER_EPOCH
     if preset == "quick":

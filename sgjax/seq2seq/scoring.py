@@ -27,8 +27,13 @@ def token_losses(logits: jax.Array, labels: jax.Array, smoothing: float = 0) -> 
     return jnp.where(labels != PAD, losses, 0)
 
 
-def mean_token_loss(logits: jax.Array, labels: jax.Array, smoothing: float = 0) -> jax.Array:
-    return token_losses(logits, labels, smoothing).sum() / jnp.maximum((labels != PAD).sum(), 1)
+def mean_token_loss(
+    logits: jax.Array, labels: jax.Array, smoothing: float = 0, weights: jax.Array | None = None
+) -> jax.Array:
+    losses, real = token_losses(logits, labels, smoothing), labels != PAD
+    if weights is None:
+        return losses.sum() / jnp.maximum(real.sum(), 1)
+    return (weights * losses).sum() / jnp.maximum((weights * real).sum(), 1e-30)
 
 
 def score(logits: jax.Array, labels: jax.Array, packing: Packing) -> Scores:

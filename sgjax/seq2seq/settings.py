@@ -8,8 +8,10 @@ from typing import Any, Self
 from sgjax.engine.settings import setting
 from sgjax.engine.task import TrainingSettings
 from sgjax.errors import UsageError, did_you_mean, shown
+from sgjax.models import hub, t5_checkpoint
 from sgjax.seq2seq import user_models
 from sgjax.seq2seq.architectures import MODELS, TRANSFORMERS
+from sgjax.seq2seq.remedies import AUGMENTS
 
 _HEAD_WIDTH = 64
 _KERNEL_SIZE = 5
@@ -19,12 +21,22 @@ _tunable = functools.partial(setting, hyperparameter=True)
 @dataclasses.dataclass(frozen=True)
 class Seq2SeqSettings(TrainingSettings):
     model: str = setting(
-        "transformer", f"Architectures: {', '.join(MODELS)}, or your own as package.module:Class."
+        "transformer",
+        f"Architectures: {', '.join(MODELS)}; your own, as package.module:Class; or a T5 "
+        "checkpoint, as hf:NAME or hf:FOLDER.",
     )
     model_fields: tuple[tuple[str, Any], ...] = _tunable(
         (), "Sets a field of your own model.", prefix="model."
     )
-    model_digest: str | None = setting(None, "Names the source of your own model.", derived=True)
+    model_digest: str | None = setting(
+        None, "Names your own model's source, or a checkpoint.", derived=True
+    )
+    pretrained: bool | None = setting(
+        None, "Whether an hf: model starts from its checkpoint. By default true."
+    )
+    augment: str = setting(
+        "none", "A remedy that is learned from the training pairs alone.", choices=AUGMENTS
+    )
     width: int = _tunable(128, "Width of the hidden states.", minimum=1, maximum=8192)
     layers: int = _tunable(
         3, "Layers of each stack. A recurrent decoder always has one.", minimum=1, maximum=64
@@ -45,7 +57,12 @@ class Seq2SeqSettings(TrainingSettings):
     clip_norm: float = _tunable(5.0, "Largest norm of the gradient.", traced=True, above=0)
 
     def resolved(self) -> Self:
-        own = self._of_users_model() if user_models.is_named(self.model) else self._of_our_model()
+        if hub.is_named(self.model):
+            own = self._of_checkpoint()
+        elif user_models.is_named(self.model):
+            own = {**self._of_users_model(), "pretrained": None}
+        else:
+            own = {**self._of_our_model(), "pretrained": None}
         return dataclasses.replace(self, **own, evaluations=min(self.evaluations, self.steps))
 
     def development_metrics(self) -> Sequence[str]:
@@ -64,6 +81,10 @@ class Seq2SeqSettings(TrainingSettings):
             )
 
     def _of_our_model(self) -> dict[str, Any]:
+        if "/" in self.model:
+            raise UsageError(
+                f"--model={shown(self.model)} is unknown. Put hf: before a checkpoint."
+            )
         if self.model not in MODELS:
             raise UsageError(
                 f"--model={shown(self.model)} is unknown.{did_you_mean(self.model, MODELS)} "
@@ -73,6 +94,15 @@ class Seq2SeqSettings(TrainingSettings):
             "model_fields": (),
             "heads": self._resolved_heads() if self.model in TRANSFORMERS else None,
             "kernel_size": self.kernel_size or _KERNEL_SIZE if self.model == "cnn" else None,
+        }
+
+    def _of_checkpoint(self) -> dict[str, Any]:
+        return {
+            **t5_checkpoint.sizes(hub.folder(self.model)),
+            "model_fields": (),
+            "kernel_size": None,
+            "model_digest": hub.digest(self.model),
+            "pretrained": self.pretrained is not False,
         }
 
     def _of_users_model(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Training and evaluating an encoder-decoder on packed batches. A family adds its examples."""
 
 import abc
+import dataclasses
 import functools
 import operator
 from collections.abc import Mapping, Sequence
@@ -15,17 +16,20 @@ from sgjax.data.packing import Packing, Rooms, packed, padded
 from sgjax.data.strata import LengthBound, Strata, stratify
 from sgjax.data.vocabulary import UNKNOWN, Vocabulary
 from sgjax.engine.experiment import Row
-from sgjax.engine.task import Task, named_key
+from sgjax.engine.settings import static_part, traced_values
+from sgjax.engine.task import Task, data_key, named_key
 from sgjax.errors import UsageError
-from sgjax.hashing import cheap_key
+from sgjax.hashing import cheap_key, salt
+from sgjax.models import hub, t5_checkpoint
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.dropout import Noise
-from sgjax.seq2seq import scoring, user_models
+from sgjax.seq2seq import remedies, scoring, user_models
 from sgjax.seq2seq.architectures import build_model
 from sgjax.seq2seq.leaks import LEAKS, find_leaks
 from sgjax.seq2seq.settings import Seq2SeqSettings
 
 _MOST_EVALUATION_SLOTS = 64
+_NOT_RECREATED = "ood_accuracy_not_recreated"
 _FINAL_RATE = 0.1  # Of the peak.
 
 S = TypeVar("S", bound=Seq2SeqSettings)
@@ -35,6 +39,8 @@ class Seq2SeqData(NamedTuple):
     train: Strata
     held_out: Strata  # All evaluated splits as one, so that the model is compiled for them once.
     facts: Mapping[str, jax.Array]
+    remedy: remedies.Remedy | None = None
+    running_weights: jax.Array | None = None
 
 
 class Seq2SeqTask(Task[S]):
@@ -81,16 +87,38 @@ class Seq2SeqTask(Task[S]):
         words = task.vocabulary.words[UNKNOWN + 1 :]
         return {"words": words, "longest": task.longest, "cycles": task.cycles()}
 
+    @classmethod
+    def load_shared(cls, settings: S) -> Any:
+        if not settings.pretrained:
+            return {}
+        words = cls(settings).vocabulary.words[UNKNOWN + 1 :]
+        return {"pretrained": t5_checkpoint.for_words(hub.folder(settings.model), words)}
+
+    def draw_alone(self) -> tuple[Mapping[str, Examples], Mapping[str, jax.Array]]:
+        """What `draw` gives this run inside a wave, in NumPy."""
+        traced = {n: v for n, v in traced_values(self.settings).items() if not n.endswith("seed")}
+        static = static_part(self.settings)
+        return jax.device_get(_draw(type(self), static, traced, data_key(self.settings)))
+
+    def prepare(self) -> remedies.Remedy | None:
+        if self.settings.augment == "none":
+            return None
+        splits, _ = self.draw_alone()
+        augment, size = self.settings.augment, len(self.vocabulary)
+        return remedies.prepare(augment, splits["train"], splits["ood"], size)
+
     def data(self, key: jax.Array) -> Seq2SeqData:
         splits, facts = self.draw(key)
+        train = stratify(splits["train"], self.settings.batch_size)
         held_out = concatenate([splits[name] for name in self._held_out_bounds])
-        return Seq2SeqData(
-            stratify(splits["train"], self.settings.batch_size),
-            stratify(held_out, self._evaluation_slots),
-            facts,
-        )
+        data = Seq2SeqData(train, stratify(held_out, self._evaluation_slots), facts, self.prepared)
+        if self.settings.augment != "rebalance":
+            return data
+        return data._replace(running_weights=train.running_weights(self.prepared.weights))
 
     def init(self, key: jax.Array) -> Any:
+        if self.settings.pretrained:
+            return self.shared["pretrained"]
         token = Tokens(*jnp.ones((3, 1, 1), jnp.int32))
         noise = Noise.draw(self.settings.dropout, key)  # The CNN scales its weights by the rate.
         return self.model.init(cheap_key(key), token, token, noise)["params"]
@@ -112,17 +140,35 @@ class Seq2SeqTask(Task[S]):
         return self.settings.learning_rate * factor
 
     def loss(self, params: Any, data: Seq2SeqData, step: jax.Array, key: jax.Array) -> jax.Array:
-        examples = data.train.training_batch(named_key(self.settings.seed, "order"), step)
+        examples, weights = self.training_batch(data, step, key)
         batch = self.training_packing.pack(examples)
         noise = Noise.draw(self.settings.dropout, key)
         logits: Any = self.model.apply({"params": params}, batch.source, batch.target, noise)
-        return scoring.mean_token_loss(logits, batch.labels, self.settings.label_smoothing)
+        by_token = None if weights is None else weights[self.training_packing.target.slot]
+        return scoring.mean_token_loss(
+            logits, batch.labels, self.settings.label_smoothing, by_token
+        )
+
+    def training_batch(
+        self, data: Seq2SeqData, step: jax.Array, key: jax.Array
+    ) -> tuple[Examples, jax.Array | None]:
+        """A step's examples, and their weights [example] if those differ."""
+        order = named_key(self.settings.seed, "order")
+        if (running := data.running_weights) is not None:
+            return data.train.weighted_batch(order, step, running), running[:, -1]
+        examples = data.train.training_batch(order, step)
+        if data.remedy is not None:
+            examples = data.remedy.swaps.apply(examples, jax.random.fold_in(key, salt("swaps")))
+        return examples, None
 
     def evaluate(self, params: Any, data: Seq2SeqData) -> dict[str, jax.Array]:
         metrics = {}
         for name, scores in self.scores(params, data).items():
             metrics[f"{name}_accuracy"] = scores.correct.sum() / len(scores.correct)
             metrics[f"{name}_loss"] = scores.loss.sum() / scores.tokens.sum()
+            if name == "ood" and data.remedy is not None and data.remedy.recreated is not None:
+                new = ~data.remedy.recreated
+                metrics[_NOT_RECREATED] = (scores.correct & new).sum() / new.sum()
         return metrics
 
     def scores(self, params: Any, data: Seq2SeqData) -> dict[str, scoring.Scores]:
@@ -145,7 +191,7 @@ class Seq2SeqTask(Task[S]):
     def inspect(self, params: Any, data: Seq2SeqData) -> dict[str, Any]:
         overflow = self.training_packing.overflow(data.train.examples)
         overflow += self._evaluation_packing.overflow(data.held_out.examples)
-        return {"facts": data.facts, "overflow": overflow}
+        return {"facts": data.facts, "overflow": overflow, "remedy": data.remedy}
 
     @classmethod
     def conclude(
@@ -160,11 +206,14 @@ class Seq2SeqTask(Task[S]):
         best_on_test = min(curve, key=lambda row: row["ood_loss"])
         metrics = {
             **{name: round(float(value), 6) for name, value in findings["facts"].items()},
-            **{name: value for name, value in last.items() if name.endswith("_accuracy")},
+            **{name: value for name, value in last.items() if "_accuracy" in name},
             "ood_accuracy_test_selected": best_on_test["ood_accuracy"],
             **{name: value for name, value in last.items() if name.endswith("_loss")},
         }
-        return metrics, {}
+        if findings.get("remedy") is None:
+            return metrics, {}
+        learned, lexicon = remedies.conclude(findings["remedy"], cls(settings).vocabulary)
+        return {**metrics, **learned}, {"lexicon": lexicon}
 
     @functools.cached_property
     def training_packing(self) -> Packing:
@@ -185,3 +234,8 @@ class Seq2SeqTask(Task[S]):
     @functools.cached_property
     def _held_out_bounds(self) -> dict[str, LengthBound]:
         return {name: bound for name, bound in self.length_bounds().items() if name != "train"}
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _draw(task: type[Seq2SeqTask], static: Any, traced: dict[str, Any], key: jax.Array) -> Any:
+    return task(dataclasses.replace(static, **traced)).draw(key)

@@ -14,6 +14,7 @@ import flax.linen as nn
 from sgjax.engine.settings import Spec
 from sgjax.engine.values import parse_values
 from sgjax.errors import UsageError, did_you_mean
+from sgjax.models import hub
 from sgjax.models.plain import Plain
 from sgjax.seq2seq import user_source
 
@@ -35,7 +36,7 @@ _sources: dict[str, _Source] = {}
 
 
 def is_named(model: str) -> bool:
-    return ":" in model
+    return ":" in model and not hub.is_named(model)
 
 
 def current_digest(model: str) -> str:

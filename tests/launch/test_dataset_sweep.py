@@ -73,3 +73,25 @@ def test_a_users_model_learns_a_users_files(monkeypatch, capsys):
         sgjax.predict("out", "d a b")
     with pytest.raises(sgjax.UsageError, match="has changed since these runs"):
         sgjax.predict("out", "d a b", model="lookup:Lookup")
+
+
+def test_lexical_swaps_teach_a_word_that_was_seen_only_alone(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path.cwd())
+    # Each position has its own table, so nothing carries over from one to another.
+    by_place = "(aligned + self.vocab_size * jnp.minimum(jnp.arange(target.shape[1]), 2))"
+    model = MODEL.replace("(aligned)", by_place).replace("Embed(self", "Embed(3 * self")
+    Path("by_place.py").write_text(model)
+    write_pairs("train.tsv", [*TRAIN, *((word, word.upper()) for word in "abcde")])
+    write_pairs("test.tsv", [("a e b", "A E B"), ("a b e", "A B E"), ("a b c e", "A B C E")])
+    flags = {"train": "train.tsv", "test": "test.tsv", "model": "by_place:Lookup", "seeds": 0}
+    flags |= {"augment": "lexical,rebalance", "learning_rate": 0.1, "steps": 96, "evaluations": 1}
+    swapped, reweighted = sgjax.sweep("pairs", out="out", **flags).itertuples()
+    assert (swapped.ood_accuracy, swapped.ood_recreated, swapped.ood_accuracy_not_recreated) == (
+        1,
+        2,
+        1,
+    )
+    assert reweighted.ood_accuracy < 1 == reweighted.id_accuracy
+    assert reweighted.effective_examples < 30
+    page = Path("out/report.html").read_text()
+    assert "a → A, b → B, c → C, d → D, e → E" in page and "can recreate 2 test inputs" in page

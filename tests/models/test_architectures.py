@@ -112,7 +112,7 @@ def test_the_authors_parameter_counts(name, count):
 
 @pytest.mark.parametrize(("name", "equivariant"), [("equivariant", True), ("lstm", False)])
 def test_rotating_the_verbs_rotates_only_the_equivariant_models_logits(name, equivariant):
-    words = grammar.VOCABULARY.words
+    words = grammar.Language().vocabulary.words
     successor = dict(zip(grammar.VERBS, np.roll(grammar.VERBS, 3), strict=True))
     successor |= {verb.upper(): after.upper() for verb, after in successor.items()}
     turn = np.array([words.index(successor.get(word, word)) for word in words])

@@ -1,25 +1,19 @@
 """Writes the data of a sweep as text files, for use with other code."""
 
-import dataclasses
-import functools
 from typing import Any
 
-import jax
 import pandas as pd
 from etils import epath
 
 from sgjax import files
-from sgjax.data.examples import Examples
 from sgjax.engine import grid
-from sgjax.engine.task import data_key
 from sgjax.errors import UsageError
 from sgjax.families import load
-from sgjax.families.entropy.grammar import VOCABULARY
 from sgjax.families.entropy.settings import EntropySettings
 from sgjax.families.entropy.task import EntropyTask
 
 _FILE_NAMES = {"train": "train.txt", "id": "id.txt", "ood": "test.txt"}
-_STATIC = ("scaling", "train_size", "held_out_verb")
+_STATIC = ("scaling", "train_size", "held_out_verb", "barred_slot", "num_verbs", "constituent")
 
 
 def export_data(
@@ -36,14 +30,11 @@ def export_data(
         raise UsageError(f"--export_data={root} is a file. Choose a directory.")
     rows = []
     for condition in conditions:
-        folder = root / (
-            f"{condition.scaling}-H{condition.entropy:.15g}-{condition.held_out_verb}"
-            f"-n{condition.train_size}-seed{condition.seed}"
-        )
-        static = dataclasses.replace(condition, entropy=0.0, seed=0)
-        splits, facts = _draw(static, data_key(condition), condition.entropy)
+        folder = root / _folder_name(condition)
+        task = EntropyTask(condition)
+        splits, facts = task.draw_alone()
         for split, name in _FILE_NAMES.items():
-            _write_unless_different(folder / name, splits[split].as_lines(VOCABULARY))
+            _write_unless_different(folder / name, splits[split].as_lines(task.vocabulary))
         described = {name: getattr(condition, name) for name in (*_STATIC, "entropy", "seed")}
         actual = round(float(facts["entropy_actual"]), 6)
         rows.append({"folder": str(folder), **described, "entropy_actual": actual})
@@ -62,11 +53,12 @@ def _data_conditions(runs: list[Any]) -> list[EntropySettings]:
     return list(dict.fromkeys(conditions))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _draw(
-    settings: EntropySettings, key: jax.Array, entropy: Any
-) -> tuple[dict[str, Examples], Any]:
-    return EntropyTask(dataclasses.replace(settings, entropy=entropy)).draw(key)
+def _folder_name(s: EntropySettings) -> str:
+    held_out = s.held_out_verb if s.constituent == "verb" else s.constituent
+    usual = EntropySettings(scaling=s.scaling)
+    slot = "" if s.barred_slot == usual.design.barred_slot else f"-{s.barred_slot}"
+    verbs = "" if s.num_verbs == usual.num_verbs else f"-verbs{s.num_verbs}"
+    return f"{s.scaling}-H{s.entropy:.15g}-{held_out}{slot}{verbs}-n{s.train_size}-seed{s.seed}"
 
 
 def _write_unless_different(path: epath.Path, text: str) -> None:

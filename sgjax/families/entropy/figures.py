@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from sgjax.analysis import plots
+from sgjax.analysis import lexicons, plots
 from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.section import Section
 from sgjax.analysis.statistics import crossing
@@ -11,9 +11,10 @@ from sgjax.families.entropy.mistakes import SAMPLE_SIZE
 from sgjax.families.entropy.presets import preset
 from sgjax.families.entropy.published import published_curve
 from sgjax.families.entropy.settings import EntropySettings
+from sgjax.seq2seq.architectures import MODELS
 from sgjax.tables import Tables
 
-_ENTROPY_LABEL = "Entropy of the free slot's verbs (bits)"
+_ENTROPY_LABEL = "Entropy of the free slot (bits)"
 
 
 def present(tables: Tables) -> list[Section]:
@@ -21,7 +22,7 @@ def present(tables: Tables) -> list[Section]:
     return [
         Section(
             "At the last step",
-            "Exact match on the test commands, which have the held-out verb in the slot "
+            "Exact match on the test commands, which have the held-out value in the slot "
             "from which it was barred in training. Dots are seeds, the line is their mean and the "
             "bars are its 95% interval. The dotted line is in-distribution accuracy: where that "
             "is low, the model has not learned the task, and its test score says little.",
@@ -29,6 +30,8 @@ def present(tables: Tables) -> list[Section]:
             figure_name="accuracy_vs_entropy",
             figure=_accuracy_figure(lines, "ood_accuracy", "Exact match on the test set"),
         ),
+        *_other_axes(tables, lines),
+        *lexicons.sections(tables, lines),
         Section(
             "With the step chosen on the test set",
             "The authors keep the epoch with the lowest test loss, and this figure does the same "
@@ -54,13 +57,44 @@ def present(tables: Tables) -> list[Section]:
     ]
 
 
+def _other_axes(tables: Tables, lines: list[Line]) -> list[Section]:
+    """The same curves against what else might explain them, where the sweep can tell."""
+    varying, sections = set(tables.varying()), []
+
+    def against(x: str, label: str, title: str, lines: list[Line], findings: list[str]) -> None:
+        figure, axes = plots.accuracy_axes(label, "Exact match on the test set")
+        plots.add_legend(axes, plots.draw_lines(axes, lines, x, "ood_accuracy", "id_accuracy"))
+        text = "If the lines lie closer together here than above, this explains more than bits do."
+        sections.append(Section(title, text, findings, f"accuracy_vs_{x}", figure))
+
+    if varying & {"scaling", "train_size"} and "rare_examples" in tables.metrics:
+        label = "Training commands with another value in the free slot"
+        known = [Line(line.label, line.runs.dropna(subset="rare_examples")) for line in lines]
+        against("rare_examples", label, "Against the number of rare examples", known, [])
+    if varying & {"num_verbs", "constituent"}:
+        shares = [Line(n, runs.assign(entropy_share=_entropy_share(runs))) for n, runs in lines]
+        sizes_differ = "train_size" in varying and "horizontal" not in set(tables.results.scaling)
+        caution = ["These lines differ in train_size too. Give one --train_size to compare them."]
+        label, title = "Entropy as a share of its maximum", "Against the share of the maximum"
+        against("entropy_share", label, title, shares, caution if sizes_differ else [])
+    return sections
+
+
+def _entropy_share(runs: pd.DataFrame) -> pd.Series:
+    first = runs.iloc[0]
+    design = EntropySettings(num_verbs=int(first.num_verbs), constituent=first.constituent).design
+    return (runs.entropy / design.scaling.uniform_levels[-1]).round(2)
+
+
 def _without_level_defaults(results: pd.DataFrame) -> pd.DataFrame:
     """Blanks the size and schedule that a horizontal level brings, so that levels form one line."""
     shown = results.astype(dict.fromkeys(["train_size", "steps", "evaluations"], float))
-    for (model, level), runs in results[results.scaling == "horizontal"].groupby(
-        ["model", "entropy"]
-    ):
-        own = preset("paper", EntropySettings(model=model, scaling="horizontal", entropy=level))
+    keys = ["model", "entropy", "num_verbs", "constituent"]
+    for values, runs in results[results.scaling == "horizontal"].groupby(keys):
+        condition = dict(zip(keys, values, strict=True))
+        if condition["model"] not in MODELS:  # A report must not import what its files name.
+            condition["model"] = "cnn"
+        own = preset("paper", EntropySettings(scaling="horizontal", **condition))
         shown.loc[runs.index[runs.train_size == own["train_size"]], "train_size"] = None
         on_schedule = runs.steps == own["steps"]
         shown.loc[runs.index[on_schedule], "steps"] = None

@@ -1,5 +1,6 @@
 """What a model says when it is wrong, from greedy outputs on a fixed sample of the test set."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,16 +9,19 @@ import numpy as np
 
 from sgjax.data.vocabulary import PAD
 from sgjax.engine.experiment import Row
-from sgjax.families.entropy.grammar import VERBS, VOCABULARY
-from sgjax.families.entropy.splits import TEST_SIZE
+from sgjax.families.entropy.grammar import Language
 
 SAMPLE_SIZE = 512
 _EXAMPLES_KEPT = 5
-_STRIDE = 4363  # Coprime to the test size and near its golden section, so it spreads evenly.
-SAMPLE = np.arange(SAMPLE_SIZE) * _STRIDE % TEST_SIZE
 
 
-def classify(decoded: dict[str, Any]) -> tuple[float, Sequence[Row]]:
+def sample(size: int) -> np.ndarray:
+    """Distinct rows of the test set. A stride near its golden section spreads them evenly."""
+    strides = itertools.count(math.ceil(size * (math.sqrt(5) - 1) / 2))
+    return np.arange(SAMPLE_SIZE) * next(s for s in strides if math.gcd(s, size) == 1) % size
+
+
+def classify(decoded: dict[str, Any], language: Language) -> tuple[float, Sequence[Row]]:
     """The share of errors that are a wrong verb in the barred slot and nothing else, and examples.
 
     Args:
@@ -25,16 +29,17 @@ def classify(decoded: dict[str, Any]) -> tuple[float, Sequence[Row]]:
             the target's tokens that belong to the barred slot.
     """
     target, output = decoded["target"], decoded["output"]
-    verbs = VOCABULARY.encode(map(str.upper, VERBS))
+    vocabulary = language.vocabulary
+    verbs = vocabulary.encode(map(str.upper, language.verbs))
     differs = (output != target) & (target != PAD)
     swapped_verb = decoded["barred"] & np.isin(target, verbs) & np.isin(output, verbs)
     only_the_verb = (swapped_verb | ~differs).all(1)
     errors = np.flatnonzero(differs.any(1))
     examples = [
         {
-            "command": VOCABULARY.decode(decoded["source"][index]),
-            "expected": VOCABULARY.decode(target[index]),
-            "output": VOCABULARY.decode(output[index]),
+            "command": vocabulary.decode(decoded["source"][index]),
+            "expected": vocabulary.decode(target[index]),
+            "output": vocabulary.decode(output[index]),
             "kind": "wrong verb in the barred slot" if only_the_verb[index] else "other",
         }
         for index in errors[:_EXAMPLES_KEPT]

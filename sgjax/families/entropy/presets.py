@@ -2,40 +2,47 @@
 
 from typing import Any
 
-from sgjax.families.entropy.scalings import (
-    COMMANDS_PER_VERB,
-    HORIZONTAL_LEVELS,
-    largest_train_size,
-)
+import numpy as np
+
+from sgjax.families.entropy.grammar import VERBS
 from sgjax.families.entropy.settings import EntropySettings
+from sgjax.seq2seq.architectures import TRANSFORMERS
 from sgjax.seq2seq.recipes import recipe
 
+_LEVELS = {"smoke": 2, "quick": 4, "paper": 7}
+_SEEDS = {"smoke": [0, 1], "quick": [0, 1, 2], "paper": [830, 231, 42, 9876, 2]}
+_VERTICAL_SIZE, _MOST_HORIZONTAL_SIZE = 6000, 49_218  # The paper's.
 _PAPER_BATCH = 32
-_STUDIES = {
-    "smoke": {"entropy": [0.0, 3.0], "seed": [0, 1]},
-    "quick": {"entropy": [0.0, 1.0, 2.0, 3.0], "seed": [0, 1, 2]},
-    "paper": {"entropy": [0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0], "seed": [830, 231, 42, 9876, 2]},
-}
 
 
 def preset(name: str, settings: EntropySettings) -> dict[str, Any]:
     """Only the paper's horizontal levels differ in steps. Elsewhere the data alone differ."""
-    values = {**recipe(name, settings.model), **_STUDIES[name]}
-    if settings.scaling == "vertical":
-        return values
-    if name == "paper":
-        values |= _horizontal_paper(settings)
-    every_command = largest_train_size(settings.scaling, settings.entropy)
-    return {**values, "held_out_verb": "lunge", "train_size": every_command}
+    scaling = settings.design.scaling
+    uniform = scaling.uniform_levels
+    levels = np.linspace(0, uniform[-1], _LEVELS[name]).round(2).tolist()
+    values = {**recipe(name, settings.model), "entropy": levels, "seed": _SEEDS[name]}
+    if settings.scaling != "horizontal":
+        return {**values, "train_size": min(_VERTICAL_SIZE, scaling.largest_train_size(0))}
+    values["entropy"] = [min(uniform, key=lambda own: abs(own - level)) for level in levels]
+    level = min(settings.entropy, uniform[-1])
+    values["train_size"] = min(_MOST_HORIZONTAL_SIZE, scaling.largest_train_size(level))
+    if settings.num_verbs >= len(VERBS):
+        values["held_out_verb"] = "lunge"
+    if name == "paper" and (settings.num_verbs, settings.constituent) == (len(VERBS), "verb"):
+        values |= {
+            "entropy": uniform,
+            **_authors_horizontal(settings.model, level, scaling.capacity),
+        }
+    return values
 
 
-def _horizontal_paper(settings: EntropySettings) -> dict[str, Any]:
-    """The authors' job scripts: their number of steps, and an evaluation for each epoch."""
-    model, verbs = settings.model, round(2**settings.entropy)
+def _authors_horizontal(model: str, level: float, commands_per_verb: int) -> dict[str, Any]:
+    """Their job scripts: their number of steps, and an evaluation for each epoch."""
+    verbs = round(2**level)
     epochs = (88 if model in ("rnn", "gru", "lstm") else 72) - 8 * verbs
-    values: dict[str, Any] = {"entropy": HORIZONTAL_LEVELS, "evaluations": epochs}
-    values["steps"] = epochs * (verbs * COMMANDS_PER_VERB // _PAPER_BATCH)
-    if model.startswith("transformer") and ":" not in model:
+    values: dict[str, Any] = {"evaluations": epochs}
+    values["steps"] = epochs * (verbs * commands_per_verb // _PAPER_BATCH)
+    if model in TRANSFORMERS and model.startswith("transformer"):
         values |= {"width": 256, "learning_rate": 1e-4}
     elif model == "cnn":
         values["learning_rate"] = 3e-4

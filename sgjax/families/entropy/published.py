@@ -13,6 +13,7 @@ import pandas as pd
 from sgjax.engine.settings import specs
 from sgjax.families.entropy.presets import preset
 from sgjax.families.entropy.settings import EntropySettings
+from sgjax.seq2seq.architectures import MODELS
 
 # These may differ from the paper's recipe without making it another one.
 _FREE = {"seed", "data_seed", "entropy", "evaluations", "precision", "train_size", "model_fields"}
@@ -35,7 +36,11 @@ def published_curve(runs: pd.DataFrame) -> pd.DataFrame | None:
 
 
 def _follows_paper(run: dict) -> bool:
+    if run["model"] not in MODELS:  # Nor may a report import or download what its files name.
+        return False
     condition = EntropySettings(model=run["model"], scaling=run["scaling"], entropy=run["entropy"])
+    if (run["num_verbs"], run["constituent"]) != (condition.num_verbs, condition.constituent):
+        return False
     recipe = {k: v for k, v in preset("paper", condition).items() if not isinstance(v, list)}
     paper = dataclasses.replace(condition, **recipe).resolved()
     free = _FREE - {"train_size"} if run["scaling"] == "horizontal" else _FREE

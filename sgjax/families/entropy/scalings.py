@@ -1,45 +1,71 @@
-"""How a level of entropy becomes a number of commands for each verb of the free slot.
+"""How a level of entropy becomes a number of commands for each value of the free slot.
 
-Verbs are counted by rank here, and the held-out verb has rank 0.
+Values, such as verbs, are counted by rank here, and the held-out one has rank 0.
 """
 
+import dataclasses
 import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
-from sgjax.families.entropy.grammar import CONJUNCTIONS, MANNERS, VERBS
-
-ID_SIZE = 174  # Leaves 6,000 of the 6,174 commands that exist at H = 0.
-COMMANDS_PER_VERB = (len(VERBS) - 1) * MANNERS**2 * len(CONJUNCTIONS)
-HORIZONTAL_LEVELS = [round(math.log2(count), 2) for count in range(1, len(VERBS) + 1)]
-
-
-def _vertical_curve() -> tuple[np.ndarray, np.ndarray]:
-    """Entropies, and the held-out verb's share at each. Interpolating solves for the share."""
-    others = len(VERBS) - 1
-    rest = others / len(VERBS) * np.linspace(0, 1, 1025)[1:] ** 2  # Dense where H is steep.
-    entropy = -(1 - rest) * np.log2(1 - rest) - rest * np.log2(rest / others)
-    return np.append(0, entropy), np.append(1, 1 - rest)
+SCALINGS = ("vertical", "horizontal", "zipf")
+ID_SIZE = 174  # Leaves 6,000 of the 6,174 commands that exist at H = 0 in the paper's language.
+_GRID = np.linspace(0, 1, 1025)[1:] ** 2  # Dense where H is steep.
 
 
-def verb_counts(scaling: str, entropy: jax.Array | float, total: int) -> jax.Array:
-    """Allots `total` commands to the verbs [rank]. `entropy` may be traced."""
-    rank = np.arange(len(VERBS))
-    if scaling == "horizontal":
-        used = jnp.round(2.0**entropy).astype(jnp.int32)
-        return jnp.where(rank < used, (total + used - 1 - rank) // used, 0)
-    share = jnp.interp(jnp.asarray(entropy, jnp.float32), *_vertical_curve())
-    # Clipping undoes rounding alone: sizes beyond `largest_train_size` are refused beforehand.
-    fewest = -(-total // len(VERBS))
-    held_out = jnp.clip(jnp.round(share * total).astype(jnp.int32), fewest, COMMANDS_PER_VERB)
-    others = len(VERBS) - 1
-    return jnp.where(rank == 0, held_out, (total - held_out + others - rank) // others)
+@dataclasses.dataclass(frozen=True)
+class Scaling:
+    """A family of distributions over `values` values, each of which has `capacity` commands."""
 
+    name: str
+    values: int
+    capacity: int
 
-def largest_train_size(scaling: str, entropy: float) -> int:
-    """Commands are distinct, and the held-out verb's run out first."""
-    if scaling == "horizontal":
-        return round(2**entropy) * COMMANDS_PER_VERB - ID_SIZE
-    return math.floor(COMMANDS_PER_VERB / np.interp(entropy, *_vertical_curve()) + 1e-6) - ID_SIZE
+    @property
+    def uniform_levels(self) -> list[float]:
+        """log2 k for each k, to two decimals. The last stands for the largest entropy exactly."""
+        return [round(math.log2(count), 2) for count in range(1, self.values + 1)]
+
+    def counts(self, entropy: jax.Array | float, total: int) -> jax.Array:
+        """Allots `total` commands to the values [rank]. `entropy` may be traced."""
+        rank, others = np.arange(self.values), self.values - 1
+        if self.name == "horizontal":
+            used = jnp.minimum(jnp.round(2.0**entropy).astype(jnp.int32), self.values)
+            return jnp.where(rank < used, (total + used - 1 - rank) // used, 0)
+        levels, shares = self._curve()
+        entropy = jnp.asarray(entropy, jnp.float32)
+        entropy = jnp.where(entropy < self.uniform_levels[-1], entropy, levels[-1])
+        if self.name == "zipf":
+            so_far = jax.vmap(jnp.interp, (None, None, 1))(entropy, levels, shares.cumsum(1))
+            ends = jnp.round(so_far * total).astype(jnp.int32).at[-1].set(total)
+            return jnp.diff(ends, prepend=0)
+        # Clipping undoes rounding alone: sizes beyond `largest_train_size` are refused beforehand.
+        held_out = jnp.round(jnp.interp(entropy, levels, shares[:, 0]) * total).astype(jnp.int32)
+        held_out = jnp.clip(held_out, -(-total // self.values), self.capacity)
+        return jnp.where(rank == 0, held_out, (total - held_out + others - rank) // others)
+
+    def largest_train_size(self, entropy: float) -> int:
+        """Commands are distinct, and the held-out value's run out first."""
+        if self.name == "horizontal":
+            return round(2**entropy) * self.capacity - ID_SIZE
+        levels, shares = self._curve()
+        share = np.interp(
+            entropy if entropy < self.uniform_levels[-1] else np.inf, levels, shares[:, 0]
+        )
+        spare = self.values if self.name == "zipf" and entropy else 0  # For rounding.
+        return math.floor(self.capacity / share + 1e-6) - ID_SIZE - spare
+
+    def _curve(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rising entropies [point], and the shares [point, rank] at each, to interpolate in."""
+        grid = np.append(0, _GRID)[:, None]
+        if self.name == "zipf":
+            shares = grid ** np.log2(1 + np.arange(self.values))  # That is rank ** -exponent.
+            shares /= shares.sum(1, keepdims=True)
+        else:
+            others = self.values - 1
+            rest = others / self.values * grid
+            shares = np.hstack([1 - rest, np.repeat(rest / others, others, 1)])
+        return special.entr(shares).sum(1) / np.log(2), shares

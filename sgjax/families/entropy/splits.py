@@ -1,82 +1,140 @@
 """Draws the training, in-distribution and test commands. Pure, fixed in shape, and mappable.
 
-The held-out verb never fills the barred slot in training, and always does at test. The entropy
-is that of the verbs in the other, free, slot.
+The held-out value never fills the barred slot in training, and always does at test. The entropy
+is that of the values in the other, free, slot. A clause is a value of the barred constituent,
+such as a verb, and a *manner*: all else about it.
 """
 
+import dataclasses
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sgjax.families.entropy.grammar import CONJUNCTIONS, MANNERS, VERBS, Commands
-from sgjax.families.entropy.scalings import ID_SIZE, verb_counts
+from sgjax.data.strata import LengthBound
+from sgjax.data.vocabulary import PAD
+from sgjax.families.entropy.grammar import (
+    CONJUNCTIONS,
+    DIRECTIONS,
+    REPETITIONS,
+    Commands,
+    Language,
+)
+from sgjax.families.entropy.scalings import ID_SIZE, Scaling
 
-_BARRED_VERBS = len(VERBS) - 1
-_TEST_SHAPE = (MANNERS, len(VERBS), MANNERS, len(CONJUNCTIONS))
-TEST_SIZE = math.prod(_TEST_SHAPE)
-
-
-def draw(
-    key: jax.Array, entropy: jax.Array | float, scaling: str, train_size: int, held_out_verb: str
-) -> dict[str, Commands]:
-    """The splits "train", "id" and "ood". Only `key` and `entropy` may be traced."""
-    total = train_size + ID_SIZE
-    counts = verb_counts(scaling, entropy, total)
-    # List the commands verb by verb, alternating the conjunctions.
-    place = np.arange(total)
-    ends = jnp.cumsum(counts)
-    free_rank = (place[:, None] >= ends).sum(1)
-    conjunction = place % len(CONJUNCTIONS)
-    drawn_before = (place - (ends - counts)[free_rank]) // len(CONJUNCTIONS)
-    # Each free verb and conjunction deals the rest of its commands from its own shuffled deck.
-    deck_key, order_key = jax.random.split(key)
-    deck_shape = (_BARRED_VERBS, MANNERS, MANNERS)
-    cards = jax.random.bits(deck_key, (len(VERBS), len(CONJUNCTIONS), math.prod(deck_shape)))
-    card = jnp.argsort(cards, stable=True)[free_rank, conjunction, drawn_before]
-    barred_rank, barred_manner, free_manner = jnp.unravel_index(card, deck_shape)
-    columns = jnp.stack([barred_rank + 1, barred_manner, free_rank, free_manner, conjunction])
-
-    held_out = _id_places(total)
-    train = jax.random.permutation(order_key, np.delete(place, held_out))
-    return {
-        "train": _commands(columns[:, train], scaling, held_out_verb),
-        "id": _commands(columns[:, held_out], scaling, held_out_verb),
-        "ood": test_commands(scaling, held_out_verb),
-    }
+CONSTITUENTS = ("verb", "direction", "repetition")
+# The order in which the authors' horizontal levels add verbs.
+_VERB_ORDER = ("lunge", "squat", "crawl", "sprint", "walk", "run", "look", "jump")
 
 
-def test_commands(scaling: str, held_out_verb: str) -> Commands:
-    """Every command with the held-out verb in the barred slot."""
-    columns = np.vstack([np.zeros(TEST_SIZE, int), np.indices(_TEST_SHAPE).reshape(4, -1)])
-    return _commands(jnp.asarray(columns), scaling, held_out_verb)
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """All that shapes the splits but the level, the size and the key."""
 
+    language: Language
+    scaling_name: str
+    barred_slot: str
+    constituent: str
+    held_out_verb: str
 
-def free_verbs(commands: Commands, scaling: str) -> jax.Array:
-    return commands.second_verb if scaling == "vertical" else commands.first_verb
+    @functools.cached_property
+    def clauses(self) -> np.ndarray:
+        """[rank, manner]: the number of each clause. The held-out value has rank 0."""
+        verbs = self.language.verbs
+        values, preferred = {
+            "verb": (verbs, [self.held_out_verb, *_VERB_ORDER]),
+            "direction": (list(DIRECTIONS), ["around left"]),
+            "repetition": (list(REPETITIONS), ["thrice"]),
+        }[self.constituent]
+        by_rank = [values.index(v) for v in dict.fromkeys([*preferred, *values]) if v in values]
+        numbers = np.arange(math.prod(self.language.shape)).reshape(self.language.shape)
+        by_value = np.moveaxis(numbers, CONSTITUENTS.index(self.constituent), 0)
+        return by_value.reshape(len(values), -1)[by_rank]
 
+    @property
+    def scaling(self) -> Scaling:
+        values, manners = self.clauses.shape
+        return Scaling(self.scaling_name, values, (values - 1) * manners**2 * len(CONJUNCTIONS))
 
-def entropy_of(verbs: jax.Array) -> jax.Array:
-    """The entropy in bits of verb indices [command]."""
-    shares = jax.nn.one_hot(verbs, len(VERBS)).mean(0)
-    return jax.scipy.special.entr(shares).sum() / np.log(2)
+    @property
+    def test_size(self) -> int:
+        return self.clauses.shape[1] * self.clauses.size * len(CONJUNCTIONS)
+
+    def draw(
+        self, key: jax.Array, entropy: jax.Array | float, train_size: int
+    ) -> dict[str, Commands]:
+        """The splits "train", "id" and "ood". Only `key` and `entropy` may be traced."""
+        (values, manners), total = self.clauses.shape, train_size + ID_SIZE
+        counts = self.scaling.counts(entropy, total)
+        # List the commands value by value, alternating the conjunctions.
+        place = np.arange(total)
+        ends = jnp.cumsum(counts)
+        free_rank = (place[:, None] >= ends).sum(1)
+        conjunction = place % len(CONJUNCTIONS)
+        drawn_before = (place - (ends - counts)[free_rank]) // len(CONJUNCTIONS)
+        # Each free value and conjunction deals the rest of its commands from its own shuffled deck.
+        deck_key, order_key = jax.random.split(key)
+        deck_shape = (values - 1, manners, manners)
+        cards = jax.random.bits(deck_key, (values, len(CONJUNCTIONS), math.prod(deck_shape)))
+        card = jnp.argsort(cards, stable=True)[free_rank, conjunction, drawn_before]
+        barred_rank, barred_manner, free_manner = jnp.unravel_index(card, deck_shape)
+        columns = jnp.stack([barred_rank + 1, barred_manner, free_rank, free_manner, conjunction])
+
+        held_out = _id_places(total)
+        train = jax.random.permutation(order_key, np.delete(place, held_out))
+        return {
+            "train": self._commands(columns[:, train]),
+            "id": self._commands(columns[:, held_out]),
+            "ood": self.test_commands(),
+        }
+
+    def test_commands(self) -> Commands:
+        """Every command with the held-out value in the barred slot."""
+        values, manners = self.clauses.shape
+        columns = np.indices((1, manners, values, manners, len(CONJUNCTIONS))).reshape(5, -1)
+        # Without the barrier, XLA spends seconds rendering the test set while it compiles.
+        return self._commands(jax.lax.optimization_barrier(jnp.asarray(columns)))
+
+    def free_ranks(self, commands: Commands) -> jax.Array:
+        free = commands.second if self.barred_slot == "first" else commands.first
+        return jnp.asarray(np.argsort(self.clauses.ravel()) // self.clauses.shape[1])[free]
+
+    def entropy_of(self, ranks: jax.Array, weights: jax.Array | None = None) -> jax.Array:
+        """The entropy in bits of ranks [command]."""
+        shares = jnp.average(jax.nn.one_hot(ranks, len(self.clauses)), 0, weights)
+        return jax.scipy.special.entr(shares).sum() / np.log(2)
+
+    @functools.cache  # noqa: B019
+    def length_bounds(self, train_size: int) -> dict[str, LengthBound]:
+        """They hold at every level, since no value makes longer clauses than the held-out one."""
+        words, actions = ((table != PAD).sum(-1) for table in self.language.clauses)
+
+        def bound(barred: np.ndarray, free: np.ndarray) -> LengthBound:
+            source = np.add.outer(words[barred], words[free]).ravel() + 2  # Conjunction and EOS.
+            return LengthBound.of(source, np.add.outer(actions[barred], actions[free]).ravel() + 1)
+
+        longest, anything = bound(self.clauses[1:], self.clauses[0]), bound(*[self.clauses] * 2)
+        training = dataclasses.replace(longest, source=anything.source[: len(longest.longer)])
+        test = bound(self.clauses[0], self.clauses)
+        return {
+            "train": training.sample(train_size),
+            "id": training.sample(ID_SIZE),
+            "ood": test + test,
+        }
+
+    def _commands(self, columns: jax.Array) -> Commands:
+        """Turns ranks and manners into clauses, and the two slots into the first and second."""
+        barred_rank, barred_manner, free_rank, free_manner, conjunction = columns
+        clauses = jnp.asarray(self.clauses)
+        barred, free = clauses[barred_rank, barred_manner], clauses[free_rank, free_manner]
+        first, second = (barred, free) if self.barred_slot == "first" else (free, barred)
+        return Commands(first, second, conjunction)
 
 
 def _id_places(total: int) -> np.ndarray:
-    """Evenly spaced pairs of places, so that both parts keep the mix of verbs and conjunctions."""
+    """Evenly spaced pairs of places, so that both parts keep the mix of values and conjunctions."""
     pairs = ID_SIZE // 2
     starts = 2 * ((2 * np.arange(pairs) + 1) * (total // 2) // (2 * pairs))
     return np.concatenate([starts, starts + 1])
-
-
-def _commands(columns: jax.Array, scaling: str, held_out_verb: str) -> Commands:
-    """Turns verb ranks into verbs, and the barred and free slots into the first and second."""
-    # Horizontal levels add verbs in the authors' order: lunge, squat, crawl, ..., look, jump.
-    order = ("lunge", "squat", "crawl", "sprint", "walk", "run", "look", "jump")
-    by_rank = [held_out_verb, *(verb for verb in order if verb != held_out_verb)]
-    verbs = jnp.array([VERBS.index(verb) for verb in by_rank])
-    barred_rank, barred_manner, free_rank, free_manner, conjunction = columns
-    barred, free = (verbs[barred_rank], barred_manner), (verbs[free_rank], free_manner)
-    first, second = (barred, free) if scaling == "vertical" else (free, barred)
-    return Commands(*first, *second, conjunction)

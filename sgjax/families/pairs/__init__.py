@@ -24,6 +24,6 @@ FAMILY = Family(
     preset=presets.preset,
     execute=Trainer(PairsTask),
     title="Accuracy on your data",
-    headline=("id_accuracy", "ood_dev_accuracy", "ood_accuracy"),
+    headline=("id_accuracy", "ood_dev_accuracy", "ood_accuracy", "ood_accuracy_not_recreated"),
     present=_present,
 )

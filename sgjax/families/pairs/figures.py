@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from sgjax.analysis import overview
+from sgjax.analysis import lexicons, overview
 from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.section import Section
 from sgjax.analysis.statistics import estimates, summarise
@@ -19,6 +19,7 @@ def present(tables: Tables) -> list[Section]:
     sections = [
         overview.side_by_side(tables, accuracies),
         Section("Before you read the test score", findings=_cautions(tables, lines)),
+        *lexicons.sections(tables, lines),
     ]
     if "categories" in tables.details:
         sections.append(_categories(_by_line(tables.details["categories"], lines)))

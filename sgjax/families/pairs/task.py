@@ -16,6 +16,7 @@ from sgjax.engine.experiment import Row
 from sgjax.families.pairs.corpus import Corpus, pinned
 from sgjax.families.pairs.settings import PairsSettings
 from sgjax.models.decoding import greedy
+from sgjax.seq2seq import remedies
 from sgjax.seq2seq.task import Seq2SeqData, Seq2SeqTask
 
 _ERRORS_KEPT = 5
@@ -25,10 +26,16 @@ def corpus_of(settings: PairsSettings) -> Corpus:
     return pinned(settings.files, settings.data_digest)
 
 
+@functools.lru_cache(1)  # Every seed would learn the same.
+def _remedy(augment: str, corpus: Corpus) -> remedies.Remedy:
+    splits = corpus.splits
+    return remedies.prepare(augment, splits["train"], splits["ood"], len(corpus.vocabulary))
+
+
 class PairsTask(Seq2SeqTask[PairsSettings]):
     @classmethod
     def load_shared(cls, settings: PairsSettings) -> Any:
-        return dict(corpus_of(settings).splits)
+        return {**super().load_shared(settings), "splits": dict(corpus_of(settings).splits)}
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
@@ -38,7 +45,11 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
         return corpus_of(self.settings).bounds
 
     def draw(self, key: jax.Array) -> tuple[Mapping[str, Examples], Mapping[str, jax.Array]]:
-        return self.shared, {}
+        return self.shared["splits"], {}
+
+    def prepare(self) -> remedies.Remedy | None:
+        augment = self.settings.augment
+        return None if augment == "none" else _remedy(augment, corpus_of(self.settings))
 
     def inspect(self, params: Any, data: Seq2SeqData) -> dict[str, Any]:
         correct = self.scores(params, data)["ood"].correct
@@ -46,7 +57,7 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
         wrong_so_far = jnp.cumsum(~correct)
         ranks = (2 * np.arange(_ERRORS_KEPT) + 1) * wrong_so_far[-1] // (2 * _ERRORS_KEPT)
         rows = jnp.minimum(jnp.searchsorted(wrong_so_far, ranks + 1), len(correct) - 1)
-        source, target = self.shared["ood"].take(rows)
+        source, target = self.shared["splits"]["ood"].take(rows)
         outputs, _ = greedy(self.model, params, source, target.shape[1])
         found = {"correct": correct, "rows": rows, "outputs": outputs}
         return {**super().inspect(params, data), **found}
@@ -55,14 +66,15 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
     def conclude(
         cls, settings: PairsSettings, curve: Sequence[Row], findings: Any
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
-        metrics = dict(super().conclude(settings, curve, findings)[0])
+        usual, usual_tables = super().conclude(settings, curve, findings)
+        metrics = dict(usual)
         corpus, correct = corpus_of(settings), findings["correct"]
         if corpus.test_names[1:]:
             for index, name in enumerate(corpus.test_names):
                 metrics[f"ood_accuracy[{name}]"] = float(correct[corpus.test_file == index].mean())
         metrics["ood_examples"] = len(correct)
         metrics["ood_unseen_word_examples"] = int(corpus.unanswerable.sum())
-        tables = {"errors": _errors(corpus, findings)}
+        tables = {**usual_tables, "errors": _errors(corpus, findings)}
         if settings.category_column:
             tables["categories"] = _by_category(corpus, correct)
         return metrics, tables

@@ -33,8 +33,13 @@ def commands_of(lines):
     return [line.removeprefix("IN: ").split(" OUT: ")[0] for line in lines]
 
 
-def verbs_in_slot(lines, slot):
-    return collections.Counter(executed_clauses(c)[slot].split()[0] for c in commands_of(lines))
+def fillers(lines, slot, constituent="verb"):
+    def filler(clause):
+        verb, *rest = clause.split()
+        repetition = rest.pop() if rest[-1:] in (["twice"], ["thrice"]) else ""
+        return {"verb": verb, "direction": " ".join(rest), "repetition": repetition}[constituent]
+
+    return collections.Counter(filler(executed_clauses(c)[slot]) for c in commands_of(lines))
 
 
 def entropy(counts):

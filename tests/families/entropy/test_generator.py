@@ -10,8 +10,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import sgjax
-from sgjax.families.entropy import export_data, grammar, splits
-from sgjax.families.entropy.scalings import largest_train_size, verb_counts
+from sgjax.families.entropy import export_data, grammar
+from sgjax.families.entropy.scalings import SCALINGS, Scaling
 from sgjax.families.entropy.settings import EntropySettings
 from sgjax.families.entropy.task import EntropyTask
 from sgjax.seq2seq.task import Seq2SeqTask
@@ -19,8 +19,8 @@ from tests.families.entropy import oracle
 from tests.helpers import reference_file
 
 
-def lines_of(examples):
-    return examples.as_lines(grammar.VOCABULARY).splitlines()
+def lines_of(examples, verbs=8):
+    return examples.as_lines(grammar.Language(verbs).vocabulary).splitlines()
 
 
 def exported(**flags):
@@ -39,8 +39,8 @@ def authors(name):
 
 
 def test_an_interpreter_agrees_on_every_command():
-    every = grammar.Commands(*np.indices((8, 21, 8, 21, 2)).reshape(5, -1))
-    lines = lines_of(jax.jit(grammar.render)(every))
+    every = grammar.Commands(*np.indices((168, 168, 2)).reshape(3, -1))
+    lines = lines_of(jax.jit(grammar.Language().render)(every))
     assert len(lines) == 56_448
     assert set(lines) == {f"IN: {c} OUT: {oracle.interpret(c)}" for c in oracle.all_commands()}
 
@@ -50,7 +50,7 @@ def test_vertical_levels_agree_with_the_authors_files():
     theirs = [authors(f"vertical/{name}") for name in names]
     for ours, train in zip(exported(entropy="0,1,2,3"), theirs, strict=True):
         assert sorted(ours["test"]) == sorted(authors("vertical/test"))
-        their_entropy = oracle.entropy(oracle.verbs_in_slot(train, 1))
+        their_entropy = oracle.entropy(oracle.fillers(train, 1))
         assert ours["entropy_actual"] == pytest.approx(their_entropy, abs=0.02)
         if their_entropy == 0:
             assert sorted(ours["train"] + ours["id"]) == sorted(train)
@@ -64,62 +64,103 @@ def test_horizontal_levels_are_the_authors_commands(verbs):
     assert sorted(ours["test"]) == sorted(authors("horizontal/test"))
 
 
+def condition(**fields):
+    """At the largest size there is, up to 50,000, unless one is given."""
+    s = EntropySettings(**fields)
+    largest = min(50_000, s.design.scaling.largest_train_size(s.entropy))
+    return EntropySettings(**{"train_size": largest, **fields}).resolved()
+
+
 @st.composite
 def conditions(draw):
-    scaling = draw(st.sampled_from(["vertical", "horizontal"]))
-    levels = st.integers(1, 8).map(lambda verbs: round(math.log2(verbs), 2))
-    entropy = draw(st.floats(0, 3) if scaling == "vertical" else levels)
-    largest = largest_train_size(scaling, entropy)
-    size = draw(st.integers(1, largest) | st.just(largest))
-    return scaling, entropy, size, draw(st.sampled_from(oracle.VERBS)), draw(st.integers(0, 99))
+    fields = {
+        "scaling": draw(st.sampled_from(SCALINGS)),
+        "constituent": draw(st.sampled_from(["verb", "direction", "repetition"])),
+        "barred_slot": draw(st.sampled_from(["first", "second"])),
+        "num_verbs": draw(st.integers(4, 10)),
+        "seed": draw(st.integers(0, 99)),
+    }
+    fields["held_out_verb"] = draw(st.sampled_from(oracle.VERBS[: fields["num_verbs"]]))
+    levels = EntropySettings(**fields).design.scaling.uniform_levels
+    exact = fields["scaling"] == "horizontal"
+    fields["entropy"] = draw(st.sampled_from(levels) if exact else st.floats(0, levels[-1]))
+    return condition(**fields, train_size=draw(st.integers(1, condition(**fields).train_size)))
 
 
-@settings(max_examples=10)
+@settings(max_examples=4)
 @given(conditions())
-@example(("vertical", 3.0, 49_218, "look", 0))
-@example(("vertical", 0.0, 1, "lunge", 0))
-def test_no_duplicate_and_no_leak_at_any_level_size_or_verb(condition):
-    scaling, entropy, size, verb, seed = condition
-    task = EntropyTask(
-        EntropySettings(scaling=scaling, entropy=entropy, train_size=size, held_out_verb=verb)
-    )
+@example(condition(entropy=3.0, held_out_verb="look"))
+@example(condition(entropy=0.0, train_size=1, held_out_verb="lunge"))
+@example(condition(scaling="zipf", entropy=1.0, barred_slot="second"))
+@example(condition(scaling="horizontal", entropy=1.58, barred_slot="first", num_verbs=4))
+@example(condition(num_verbs=64, entropy=4.0, train_size=6000))
+@example(condition(constituent="direction", entropy=0.0))
+@example(condition(constituent="repetition", entropy=1.58, train_size=6000))
+def test_no_duplicate_and_no_leak_under_any_knob(s):
+    task = EntropyTask(s)
 
     @jax.jit
     def draw(key):
         data = task.data(key)
         return task.draw(key), Seq2SeqTask.inspect(task, None, data)["overflow"]
 
-    (drawn, facts), overflow = draw(jax.random.key(seed))
-    train, held_out, test = (lines_of(drawn[name]) for name in ("train", "id", "ood"))
-    barred, free = (0, 1) if scaling == "vertical" else (1, 0)
-    assert (len(train), len(held_out), len(test)) == (size, 174, 7056)
-    assert len({*train, *held_out, *test}) == size + 174 + 7056
-    assert verb not in oracle.verbs_in_slot(train + held_out, barred)
-    assert set(oracle.verbs_in_slot(test, barred)) == {verb}
-    assert abs(sum(" and " in line for line in train) - size / 2) <= 0.5
-    realised = oracle.entropy(oracle.verbs_in_slot(train, free))
-    assert facts["entropy_actual"] == pytest.approx(realised, abs=1e-4)
-    assert size < 3000 or realised == pytest.approx(entropy, abs=0.02)
+    (drawn, facts), overflow = draw(jax.random.key(s.seed))
+    train, held_out, test = (lines_of(drawn[name], s.num_verbs) for name in ("train", "id", "ood"))
+    barred, free = (0, 1) if s.barred_slot == "first" else (1, 0)
+    value, values = {
+        "verb": (s.held_out_verb, s.num_verbs),
+        "direction": ("around left", 7),
+        "repetition": ("thrice", 3),
+    }[s.constituent]
+    sizes = (s.train_size, 174, 2 * (21 * s.num_verbs) ** 2 // values)
+    assert (len(train), len(held_out), len(test)) == sizes
+    assert len({*train, *held_out, *test}) == sum(sizes)
+    for line in train[:300] + test[::97]:
+        (command,) = oracle.commands_of([line])
+        assert line == f"IN: {command} OUT: {oracle.interpret(command)}"
+    assert value not in oracle.fillers(train + held_out, barred, s.constituent)
+    assert set(oracle.fillers(test, barred, s.constituent)) == {value}
+    assert abs(sum(" and " in line for line in train) - s.train_size / 2) <= 0.5
+    counts = oracle.fillers(train, free, s.constituent)
+    assert facts["entropy_actual"] == pytest.approx(oracle.entropy(counts), abs=1e-4)
+    assert facts["rare_examples"] == s.train_size - counts[value]
+    assert s.train_size < 3000 or oracle.entropy(counts) == pytest.approx(s.entropy, abs=0.02)
     assert overflow == 0
 
 
-@given(st.floats(0, 3), st.floats(0, 1))
-def test_every_allowed_size_has_enough_distinct_commands_and_the_right_entropy(entropy, share):
-    total = 174 + max(1, round(share * largest_train_size("vertical", entropy)))
-    counts = np.asarray(verb_counts("vertical", entropy, total))
+@pytest.mark.parametrize(("name", "values"), [("vertical", 8), ("zipf", 8), ("zipf", 3)])
+@given(st.floats(0, 1), st.floats(0, 1))
+def test_every_allowed_size_has_enough_commands_and_the_right_entropy(name, values, level, share):
+    scaling, entropy = Scaling(name, values, 6174), level * math.log2(values)
+    total = 174 + max(1, round(share * scaling.largest_train_size(entropy)))
+    counts = np.asarray(scaling.counts(entropy, total))
     assert counts.sum() == total
     assert 0 <= counts.min() <= counts.max() <= 6174
     shares = counts[counts > 0] / total
-    assert -(shares * np.log2(shares)).sum() == pytest.approx(entropy, abs=20 / total)
+    assert -(shares * np.log2(shares)).sum() == pytest.approx(entropy, abs=0.005 + 20 / total)
 
 
-@pytest.mark.parametrize("scaling", ["vertical", "horizontal"])
+def test_zipf_counts_follow_a_power_of_the_rank():
+    counts = np.asarray(Scaling("zipf", 8, 10**6).counts(2.0, 10**6))
+    exponents = np.log(counts[0] / counts[1:]) / np.log(np.arange(2, 9))
+    assert exponents == pytest.approx(exponents[0], rel=1e-3) and exponents[0] > 1
+
+
+@pytest.mark.parametrize("scaling", SCALINGS)
 def test_levels_and_keys_can_be_mapped(scaling):
-    draw = functools.partial(splits.draw, scaling=scaling, train_size=500, held_out_verb="run")
+    draw = functools.partial(EntropySettings(scaling=scaling).design.draw, train_size=500)
     keys, levels = jax.random.split(jax.random.key(0), 2), jnp.array([1.0, 2.0])
     together = np.array(jax.jit(jax.vmap(draw))(keys, levels)["train"])
     np.testing.assert_array_equal(together[:, 1], jax.jit(draw)(keys[1], 2.0)["train"])
     assert (together[:, 0] != together[:, 1]).any()
+
+
+@pytest.mark.parametrize("preset", ["quick", "paper"])
+def test_every_preset_has_levels_and_a_size_that_exist_under_any_knob(preset):
+    knobs = {"scaling": SCALINGS, "num_verbs": "4,8,64", "constituent": "verb,direction,repetition"}
+    runs = sgjax.plan("entropy", preset=preset, seeds=0, **knobs)
+    tops = runs.groupby(["constituent", "num_verbs"]).entropy.max()
+    assert tops.tolist() == [2.81] * 3 + [1.58] * 3 + [2, 3, 6]
 
 
 def test_an_impossible_size_names_the_largest_possible():

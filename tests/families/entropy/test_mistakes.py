@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from sgjax.families.entropy import mistakes, task
-from sgjax.families.entropy.grammar import VOCABULARY
+from sgjax.families.entropy.grammar import Language
 from sgjax.families.entropy.settings import EntropySettings
 from tests.families.entropy import oracle
+
+VOCABULARY = Language().vocabulary
 
 
 def decoded_by(translate, scaling, monkeypatch):
@@ -46,11 +48,11 @@ def with_another_verb(slot):
     ],
 )
 def test_only_a_wrong_verb_in_the_barred_slot_counts(scaling, translate, share, monkeypatch):
-    found, examples = mistakes.classify(decoded_by(translate, scaling, monkeypatch))
+    found, examples = mistakes.classify(decoded_by(translate, scaling, monkeypatch), Language())
     assert found == pytest.approx(share, nan_ok=True)
     assert len(examples) == (0 if math.isnan(share) else 5)
     assert all(row["expected"] == oracle.interpret(row["command"]) for row in examples)
 
 
 def test_the_sample_repeats_no_command():
-    assert len(set(mistakes.SAMPLE)) == 512
+    assert {len(set(mistakes.sample(size))) for size in (7056, 3528, 18_816)} == {512}

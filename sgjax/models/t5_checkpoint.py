@@ -1,0 +1,91 @@
+"""Reads a checkpoint of the original T5 into the parameters of our Transformer in T5Style."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sgjax.errors import UsageError
+
+_ATTENTION = {"query": "q", "key": "k", "value": "v", "output": "o"}
+_FEED_FORWARD = {"value": "wi", "output": "wo"}
+_PAD, _EOS, _UNKNOWN = range(3)  # T5's own ids. Its decoder starts from the padding token.
+
+
+def sizes(folder: Path) -> dict[str, int]:
+    """The width, layers and heads. Refuses a network that T5Style does not build."""
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        kind = config["model_type"]
+        if kind != "t5":
+            raise UsageError(f"{folder} holds a {kind} model. Only T5 can be fine-tuned here.")
+        width, layers, heads = config["d_model"], config["num_layers"], config["num_heads"]
+    except (json.JSONDecodeError, KeyError, TypeError) as error:
+        raise UsageError(f"{folder / 'config.json'} is damaged ({error!r}). Restore it.") from None
+    needed = {
+        "feed_forward_proj": "relu",
+        "tie_word_embeddings": True,
+        "d_ff": 4 * width,
+        "d_kv": width // heads,
+        "num_decoder_layers": layers,
+        "relative_attention_num_buckets": 32,
+        "relative_attention_max_distance": 128,
+        "layer_norm_epsilon": 1e-6,
+    }
+    for name, value in needed.items():
+        if config.get(name, value) not in (value, None):
+            raise UsageError(
+                f"{folder} has {name}={config[name]}, and our T5 has {value}. "
+                "Use the original T5, such as hf:google-t5/t5-small."
+            )
+    return {"width": width, "layers": layers, "heads": heads}
+
+
+def parameters(folder: Path) -> dict[str, Any]:
+    """With the checkpoint's own vocabulary of word pieces."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    try:
+        tensors = load_file(folder / "model.safetensors")
+        return _converted(tensors, sizes(folder)["layers"])
+    except (SafetensorError, KeyError) as error:
+        path = folder / "model.safetensors"
+        raise UsageError(f"{path} is damaged or is no whole T5 ({error!r}). Restore it.") from None
+
+
+def for_words(folder: Path, words: Sequence[str]) -> dict[str, Any]:
+    """With a row for each of our tokens: the special ones, then the mean of each word's pieces."""
+    from tokenizers import Tokenizer
+
+    tokenizer, params = Tokenizer.from_file(str(folder / "tokenizer.json")), parameters(folder)
+    pieces = [tokenizer.encode(word, add_special_tokens=False).ids or [_UNKNOWN] for word in words]
+    table = params["embedding"]["table"]
+    rows = [table[ids].mean(0) for ids in ([_PAD], [_PAD], [_EOS], [_UNKNOWN], *pieces)]
+    return {**params, "embedding": {"table": np.stack(rows)}}
+
+
+def _converted(tensors: dict[str, np.ndarray], layers: int) -> dict[str, Any]:
+    def weight(name: str) -> np.ndarray:
+        return tensors[f"{name}.weight"].astype(np.float32)
+
+    params: dict[str, Any] = {"embedding": {"table": weight("shared")}}
+    for stack in ("encoder", "decoder"):
+        parts = [("attention", "SelfAttention", _ATTENTION)]
+        parts += [("cross_attention", "EncDecAttention", _ATTENTION)] * (stack == "decoder")
+        parts += [("feed_forward", "DenseReluDense", _FEED_FORWARD)]
+        bias = weight(f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias")
+        params[stack] = {"positions": {"table": bias}}
+        params[stack]["norm"] = {"scale": weight(f"{stack}.final_layer_norm")}
+        for layer in range(layers):
+            block: dict[str, Any] = params[stack].setdefault(f"layer_{layer}", {})
+            for index, (ours, theirs, matrices) in enumerate(parts):
+                at = f"{stack}.block.{layer}.layer.{index}"
+                block[f"{ours}_norm"] = {"scale": weight(f"{at}.layer_norm")}
+                block[ours] = {
+                    name: {"kernel": weight(f"{at}.{theirs}.{matrix}").T}
+                    for name, matrix in matrices.items()
+                }
+    return params
