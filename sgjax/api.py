@@ -16,7 +16,7 @@ from sgjax.engine.options import Options, split_options
 from sgjax.engine.settings import columns
 from sgjax.engine.store import Store
 from sgjax.engine.sweep import run_sweep
-from sgjax.engine.tabulate import read_tables
+from sgjax.engine.tabulate import development_metrics, read_tables
 from sgjax.errors import UsageError
 from sgjax.families import Family
 from sgjax.tables import Tables, overlay
@@ -111,7 +111,7 @@ class Request:
         asked = [dataclasses.asdict(run.settings) for run in self.runs]
         stored = [record["settings"] for record in self.store.records()]
         runs = pd.DataFrame(columns(self.family.settings, values) for values in asked + stored)
-        development = self.runs[0].settings.development_metrics()
+        development = development_metrics(self.family.settings, asked + stored)
         self.extras.check(runs, list(runs.columns.drop("seed")), development)
 
     def plan(self) -> pd.DataFrame:

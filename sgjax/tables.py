@@ -71,5 +71,5 @@ def overlay(sweeps: Mapping[str, Tables]) -> Tables:
         },
         commands=[command for tables in parts for command in tables.commands],
         hyperparameters=list(dict.fromkeys(name for t in parts for name in t.hyperparameters)),
-        development=list(dict.fromkeys(name for t in parts for name in t.development)),
+        development=sorted(set.intersection(*(set(tables.development) for tables in parts))),
     )

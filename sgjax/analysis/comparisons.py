@@ -41,7 +41,7 @@ class Extras:
                 else did_you_mean(self.select_by, development)
             )
             raise UsageError(
-                f"--select_by={shown(self.select_by)} is no development metric of this sweep, and "
+                f"--select_by={shown(self.select_by)} is no development metric of every run, and "
                 f"test scores must not choose.{hint} Use one of: {', '.join(development)}."
             )
         if self.baseline is not None:

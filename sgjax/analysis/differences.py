@@ -12,10 +12,12 @@ from sgjax.tables import Tables
 
 
 class Differences(NamedTuple):
-    """Attributes:
-    summary: Like summary.csv, over the differences from the baseline. `count` counts pairs,
-        and `differs_in` names every setting in which the two sides of a pair differ.
-    unpaired: How many runs have no partner.
+    """Each condition against the baseline.
+
+    Attributes:
+        summary: Like summary.csv, over the differences. `count` counts pairs, and `differs_in`
+            names every setting in which the two sides of a pair differ.
+        unpaired: How many runs have no partner.
     """
 
     summary: pd.DataFrame
@@ -43,7 +45,9 @@ def is_baseline(results: pd.DataFrame, conditions: Sequence[str], baseline: str)
 def paired_differences(tables: Tables, baseline: str) -> Differences:
     results, conditions, metrics = tables.results, list(tables.conditions), list(tables.metrics)
     marked = is_baseline(results, conditions, baseline)
-    keys = [*_matched_on(tables, baseline.partition("=")[0].strip()), "seed"]
+    swept = _swept_beside(tables, baseline.partition("=")[0].strip())
+    # A setting that the baseline lacks, such as another model's field, has nothing to match.
+    keys = [*(name for name in swept if results[name][marked].notna().any()), "seed"]
     partners = results[marked].assign(**{f"{name} ": results[name] for name in results})
     partners = partners[[*keys, *(f"{name} " for name in results)]]
     pairs = results[~marked].merge(partners, on=keys)
@@ -60,7 +64,7 @@ def paired_differences(tables: Tables, baseline: str) -> Differences:
     return Differences(summary, int((~marked).sum()) - len(pairs))
 
 
-def _matched_on(tables: Tables, compared: str) -> list[str]:
+def _swept_beside(tables: Tables, compared: str) -> list[str]:
     """The conditions that were swept beside the compared one.
 
     Those that merely follow from others, as a model's recipe does from the model, need not match.

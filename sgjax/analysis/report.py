@@ -33,7 +33,11 @@ class Report:
 
     def __str__(self) -> str:
         def text(table: Any) -> str:
-            return table.to_string(index=False, max_rows=_MOST_TERMINAL_ROWS)
+            return (
+                "None."
+                if table.empty
+                else table.to_string(index=False, max_rows=_MOST_TERMINAL_ROWS)
+            )
 
         parts = [text(self.brief), "Means over seeds ± half of the 95% interval.", ""]
         for _, section in self.comparisons.values():

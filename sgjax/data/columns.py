@@ -1,5 +1,6 @@
 """Which cells of a record hold the input, the output and the category."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ _USUAL_NAMES = (
     ("source", "input", "src", "in", "command", "commands", "sentence", "question", "prompt"),
     ("target", "output", "tgt", "trg", "out", "action", "actions", "logical_form", "answer"),
 )
+_OTHER_NAMES = ("id", "idx", "index", "text", "label", "labels", "category")
 FLAGS = ("--source_column", "--target_column", "--category_column")
 
 
@@ -20,10 +22,15 @@ class Columns(NamedTuple):
     target: str | None = None
     category: str | None = None
     header: bool | None = None
+    reads_category: bool = True  # If not, that column may be absent, but is still no input.
 
     @property
     def wanted(self) -> list[str | None]:
-        return [self.source, self.target, *([self.category] if self.category else [])]
+        return [
+            self.source,
+            self.target,
+            *([self.category] if self.category and self.reads_category else []),
+        ]
 
     def is_header(self, cells: Sequence[str]) -> bool:
         """Whether a row holds a name that was asked for, or usual names for input and output."""
@@ -31,14 +38,25 @@ class Columns(NamedTuple):
         asked = {_plain(name) for name in self.wanted if name and not _is_position(name)}
         return bool(names & asked) or all(names.intersection(usual) for usual in _USUAL_NAMES)
 
-    def places(self, names: Sequence[str] | None, width: int) -> list[int]:
-        """The index of each wanted column. A ValueError says what is wrong."""
+    def places(self, names: Sequence[str] | None, width: int, ordered: bool = True) -> list[int]:
+        """The index of each wanted column. A ValueError says what is wrong.
+
+        Keys of a JSON object are not `ordered`: the first need not be the input.
+        """
         found = [
             _place(FLAGS[role], asked, names, width) if asked else _usual_place(role, names)
             for role, asked in enumerate(self.wanted)
         ]
-        free = (place for place in range(width) if place not in found)
-        if None in found and names is not None and width > len(found):
+        taken = list(found)
+        if self.category and not self.reads_category and width > len(found):
+            with contextlib.suppress(ValueError):
+                taken.append(_place(FLAGS[2], self.category, names, width))
+        free = (place for place in range(width) if place not in taken)
+        if (
+            None in found
+            and names is not None
+            and (width > len(taken) or (found.count(None) > 1 and not ordered))
+        ):
             raise ValueError(
                 f"its columns are {_listed(names)}. Choose with {FLAGS[found.index(None)]}."
             )
@@ -86,3 +104,7 @@ def _plain(name: str) -> str:
 
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(map(quoted, names[:12])) + (", ..." if len(names) > 12 else "")
+
+
+def is_usual_name(cell: str) -> bool:
+    return any(_plain(cell) in names for names in (*_USUAL_NAMES, _OTHER_NAMES))

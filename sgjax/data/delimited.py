@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sgjax.data.columns import Columns
+from sgjax.data.columns import Columns, is_usual_name
 from sgjax.data.lines import FileError, numbered_lines, quoted
 
 Record = tuple[int, list[str]]  # A line's number, and its cells.
@@ -18,7 +18,8 @@ _SAMPLE_ROWS = 1000
 _MOST_TITLE_ROWS = 5
 _FEWEST_ROWS_TO_DOUBT = 20  # In a shorter TSV file, a row of unique words is nothing unusual.
 _QUOTED_CELL = re.compile(r' *"((?:[^"]|"")*)" *')
-_LABEL = re.compile(r"[^\W\d]\w*( \w+){0,2}")
+_MOST_LABEL_WORDS = 4
+_REGULAR = 0.8  # Of the rows.
 
 _logger = logging.getLogger(__name__)
 
@@ -45,9 +46,11 @@ def read_delimited(path: Path, columns: Columns) -> Iterator[Record]:
         if cells == names:  # Files that were joined repeat their header.
             continue
         if len(cells) > width or (len(cells) == 1 and width > 1):
-            remedy = "Delete the line if it is a title or a note."
-            if len(cells) > width:
-                remedy = "Put quotes around a cell that holds the delimiter."
+            remedy = "Put quotes around a cell that holds the delimiter."
+            if len(cells) == 1:
+                remedy = "Delete the line if it is a title or a note, or join it to its example."
+            elif delimiter == "\t":
+                remedy = "Replace any tab inside a cell by a space."
             raise FileError(
                 path,
                 number,
@@ -112,7 +115,7 @@ def _delimiter(path: Path, columns: Columns) -> str:
                 len(c) > 1 and columns.is_header(c) for _, c in sample[: _MOST_TITLE_ROWS + 1]
             )
             # Text is full of commas, so tabs on most rows say more than commas on all.
-            fits[delimiter] = (named, delimiter == "\t" and regular > 0.5, regular)
+            fits[delimiter] = (named, delimiter == "\t" and regular > 0.5, min(regular, _REGULAR))
     best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
     number, line = next((number, line) for number, line in numbered_lines(path) if line.strip())
     if not best and faults:
@@ -145,16 +148,30 @@ def _header_row(sample: Sequence[Record], columns: Columns) -> int | None:
 
 
 def _refuse_unknown_header(path: Path, sample: Sequence[Record], delimiter: str) -> None:
-    """A first row of short labels, in words that no other row has, may or may not be an example."""
-    words = [set(" ".join(cells).casefold().split()) for _, cells in sample]
-    rows_with = collections.Counter(itertools.chain.from_iterable(words))
-    odd = [
-        all(map(_LABEL.fullmatch, filter(None, cells))) and all(rows_with[w] == 1 for w in own)
-        for (_, cells), own in zip(sample, words, strict=True)
-    ]
-    number, cells = sample[0]
-    copies = len(cells) > 1 and cells[0] and cells[0].casefold() in cells[1].casefold()
-    short = delimiter == "\t" and len(sample) < _FEWEST_ROWS_TO_DOUBT
-    if odd[0] and len(cells) > 1 and not (copies or short) and sum(odd) <= len(odd) / 2:
-        complaint = f"{quoted(delimiter.join(cells))} may be a header or an example."
+    (number, first), *rest = sample
+    if len(first) > 1 and _looks_like_header(first, [cells for _, cells in rest], delimiter):
+        complaint = f"{quoted(delimiter.join(first))} may be a header or an example."
         raise FileError(path, number, f"{complaint} Give --header=true or --header=false.")
+
+
+def _looks_like_header(first: list[str], rest: list[list[str]], delimiter: str) -> bool:
+    """Whether a row of short cells has one that is unlike the rest of its column."""
+    if first[0].casefold() == first[1].casefold():  # As in "jump,JUMP".
+        return False
+    columns = [[row[at] for row in rest if at < len(row)] for at in range(len(first))]
+    words = [collections.Counter(" ".join(c).casefold().split()) for c in columns]
+
+    def is_novel(row: list[str], own_uses: int) -> bool:
+        return all(len(cell.split()) <= _MOST_LABEL_WORDS for cell in row) and any(
+            cell[:1].isalpha() and all(known[word] <= own_uses for word in cell.casefold().split())
+            for cell, known in zip(row, words, strict=False)
+        )
+
+    for cell, column in zip(first, columns, strict=True):
+        above_numbers = column and not cell.isdigit() and all(map(str.isdigit, column))
+        if (is_usual_name(cell) and cell not in column) or (above_numbers and is_novel(first, 0)):
+            return True
+    if delimiter != "\t":  # A CSV file usually has a header, and a TSV file often has none.
+        return is_novel(first, 0)
+    unusual = sum(is_novel(row, 1) for row in rest) < len(rest) / 2
+    return is_novel(first, 0) and unusual and len(rest) >= _FEWEST_ROWS_TO_DOUBT

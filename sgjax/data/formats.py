@@ -61,7 +61,7 @@ def _read_scan(path: Path, columns: Columns) -> Iterator[Record]:
     places = None
     for number, line in _below_title(path, ("IN:", "OUT:")):
         match = _SCAN_LINE.fullmatch(line)
-        if match is None or " OUT: " in match[2]:
+        if match is None or " OUT: " in match[2] or "\t" in match[2].strip():
             complaint = f"{quoted(line)} is not one pair of the form 'IN: ... OUT: ...'."
             raise FileError(path, number, f"{complaint} Mend or delete the line.")
         places = places or _places(path, number, columns, ["IN", "OUT"], 2)
@@ -83,13 +83,21 @@ def _read_json_lines(path: Path, columns: Columns) -> Iterator[Record]:
         else:
             raise FileError(path, number, "this is no example. Put one object on each line.")
         if not keys:
-            keys = [list(record)[at] for at in _places(path, number, columns, names, len(record))]
-        cells = [_text(record.get(key)) for key in keys]
-        for key, cell in zip(keys, cells, strict=True):
+            is_header = names is None and columns.header is not False
+            cells = [_text(cell) or "" for cell in record.values()]
+            is_header = is_header and bool(columns.header or columns.is_header(cells))
+            places = _places(
+                path, number, columns, cells if is_header else names, len(record), is_header
+            )
+            keys = [list(record)[place] for place in places]
+            if is_header:
+                continue
+        wanted = [_text(record.get(key)) for key in keys]
+        for key, cell in zip(keys, wanted, strict=True):
             if cell is None or not is_text(cell):
                 complaint = f"{key!r} is missing or is no text. Give a string or a list of words."
                 raise FileError(path, number, complaint)
-        yield number, cells  # type: ignore[misc]
+        yield number, wanted  # type: ignore[misc]
 
 
 def _text(value: Any) -> str | None:
@@ -101,9 +109,14 @@ def _text(value: Any) -> str | None:
 
 
 def _places(
-    path: Path, number: int, columns: Columns, names: list[str] | None, width: int
+    path: Path,
+    number: int,
+    columns: Columns,
+    names: list[str] | None,
+    width: int,
+    ordered: bool = True,
 ) -> list[int]:
     try:
-        return columns.places(names, width)
+        return columns.places(names, width, ordered)
     except ValueError as error:
         raise FileError(path, number, str(error)) from None

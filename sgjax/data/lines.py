@@ -29,7 +29,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
             if len(line) > MOST_LINE_CHARACTERS:
                 complaint = f"it has over {MOST_LINE_CHARACTERS:,} characters, the limit."
                 raise FileError(path, number, f"{complaint} Put one example on each line.")
-            yield number, line.rstrip("\n ")
+            yield number, line.removeprefix("\ufeff").rstrip("\n ")  # Joined files have more marks.
 
 
 def is_text(text: str) -> bool:

@@ -96,7 +96,7 @@ def read_pairs(path: Path, columns: Columns) -> Pairs:
             tokens.extend(map(index.__getitem__, words))
             lengths.append(len(words))
             hashes += hashlib.blake2b(" ".join(words).encode(), digest_size=8).digest()
-        if columns.category:
+        if len(cells) > len(sides):
             category = " ".join(cells[2].split()) or "(none)"
             categories.append(kinds.setdefault(category, category))
         if count > MOST_EXAMPLES:

@@ -38,11 +38,13 @@ def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
         columns=list(dict.fromkeys(["run_id", "model", "seed", "status", *conditions, *metrics])),
     )
     results = results.astype(dict.fromkeys(metrics, float))
+    for name in conditions:  # Two models may have a field of one name, and of different types.
+        if len({isinstance(cell, str) for cell in results[name].dropna()}) > 1:
+            results[name] = results[name].map(str, na_action="ignore")
     results = results.sort_values([*conditions, "seed"], ignore_index=True)
     tunable = {spec.prefix or spec.name for spec in declared if spec.hyperparameter}
     hyperparameters = [name for name in conditions if "".join(name.partition(".")[:2]) in tunable]
-    offered = [from_record(settings, r["settings"]).development_metrics() for r in records]
-    development = [name for name in metrics if any(name in names for names in offered)]
+    development = development_metrics(settings, [record["settings"] for record in records])
     by_id = {record["run_id"]: record["tables"] for record in records}
     details = {}
     for name in _names(list(by_id.values())):
@@ -50,6 +52,12 @@ def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
         details[name] = pd.DataFrame(own, columns=_names(own) or ["run_id"])
     commands = (store.manifest() or {}).get("commands", [])
     return Tables(results, conditions, metrics, details, commands, hyperparameters, development)
+
+
+def development_metrics(settings: type[Settings], runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Those that every one of the runs has, since a choice must compare like with like."""
+    offered = [from_record(settings, values).development_metrics() for values in runs]
+    return [name for name in next(iter(offered), ()) if all(name in names for names in offered)]
 
 
 def _names(rows: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -13,7 +13,8 @@ from sgjax.hashing import cheap_key
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.dropout import Noise
 
-_TOLERANCE = 1e-4  # Of the largest logit. Rounding stays far below it.
+_TOLERANCE = 1e-4  # Relative. Rounding stays far below it.
+_MASKED = 1e3  # A larger logit is taken for a mask, and must not set the scale of the others.
 _EXAMPLES = 4
 _LONGEST = 12
 
@@ -31,9 +32,9 @@ def find_leaks(model: EncoderDecoder, longest: int) -> list[str]:
     length = max(1, room - 2)
     rng = np.random.default_rng(0)
 
-    def draw() -> np.ndarray:  # [side, example, token]
+    def draw(sizes: np.ndarray) -> np.ndarray:  # [side, example, token]
         tokens = rng.integers(UNKNOWN + 1, model.vocabulary, (2, _EXAMPLES, room))
-        ends = np.maximum(length - 1 - np.arange(_EXAMPLES), 0)[:, None]
+        ends = np.maximum(sizes - 1, 0)[:, None]
         return np.where(np.arange(room) < ends, tokens, np.where(np.arange(room) == ends, EOS, PAD))
 
     def layout(size: int) -> Packing:
@@ -41,7 +42,9 @@ def find_leaks(model: EncoderDecoder, longest: int) -> list[str]:
         return in_rows(((size, size),) * _EXAMPLES, rows)
 
     key = jax.random.key(0, impl="threefry2x32")
-    tight, loose, tokens, other = layout(length), layout(room), draw(), draw()
+    tight, loose = layout(length), layout(room)
+    # The other examples are longer, since where a target ends is a secret too.
+    tokens, other = draw(length - 1 - np.arange(_EXAMPLES)), draw(np.full(_EXAMPLES, length))
     forward, found = jax.jit(model.apply), set()
 
     def batch(packing: Packing, tokens: np.ndarray) -> Batch:
@@ -59,7 +62,7 @@ def find_leaks(model: EncoderDecoder, longest: int) -> list[str]:
         params = _stirred(jax.jit(model.init)(cheap_key(key), *batch(tight, tokens)[:2])["params"])
         for noise, slot in [(n, s) for n in (None, Noise.draw(0.1, key)) for s in range(2)]:
             before = logits(tight, tokens, noise, slot)
-            for kept in range(len(before) - 1):  # Logits up to `kept` must not see label `kept`.
+            for kept in range(len(before)):  # Logits up to `kept` must not see label `kept`.
                 changed = tokens.copy()
                 changed[1, slot, kept:] = other[1, slot, kept:]
                 if _differ(before[: kept + 1], logits(tight, changed, noise, slot)[: kept + 1]):
@@ -85,4 +88,5 @@ def _stirred(params: Any) -> Any:
 
 
 def _differ(a: np.ndarray, b: np.ndarray) -> bool:
-    return bool(np.abs(a - b).max() > _TOLERANCE * np.abs(a).max())
+    scale = np.abs(a).max(initial=0, where=np.abs(a) < _MASKED)
+    return not np.allclose(a, b, rtol=_TOLERANCE, atol=_TOLERANCE * scale, equal_nan=True)

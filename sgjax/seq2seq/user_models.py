@@ -2,11 +2,11 @@
 
 import contextlib
 import dataclasses
-import functools
+import re
 import traceback
 import types
-import typing
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -30,6 +30,7 @@ class _Source(NamedTuple):
     files: dict[str, Any]
     stamps: list[tuple[int, int, int]]
     digest: str
+    module: types.ModuleType
 
 
 _sources: dict[str, _Source] = {}
@@ -47,24 +48,31 @@ def current_digest(model: str) -> str:
     known = _sources.get(module)
     if known is None or known.stamps != _stamps(known.files):
         with blaming(model, "cannot be imported"):
-            files = user_source.source_files(module)
-        if module not in files:
-            raise UsageError(
-                f"--model={model}: no source file for the module {module} was found. Save it as a "
-                ".py file in the working directory or on PYTHONPATH."
-            )
-        known = _sources[module] = _Source(files, _stamps(files), user_source.digest(files))
+            known = _sources[module] = _import(model, module)
     return known.digest
 
 
-@functools.cache
+def _import(model: str, module: str) -> _Source:
+    files = user_source.source_files(module)
+    if module not in files:
+        raise UsageError(
+            f"--model={model}: no source file for the module {module} was found. Save it as a "
+            ".py file in the working directory or on PYTHONPATH."
+        )
+    stamps, digest = _stamps(files), user_source.digest(files)
+    imported = user_source.import_afresh(module, files)
+    if user_source.source_files(module).keys() > files.keys():  # It has extended sys.path.
+        return _import(model, module)
+    return _Source(files, stamps, digest, imported)
+
+
 def load(model: str, digest: str | None) -> type[nn.Module]:
-    """The class as the source with this digest defines it."""
-    if current_digest(model) != digest:
-        raise UsageError(f"The source of {model} has changed since these runs. Restore it first.")
+    """The class as the source with this digest defines it. Edits during a sweep do no harm."""
     module_name, _, name = model.partition(":")
-    with blaming(model, "cannot be imported"):
-        module = user_source.import_afresh(module_name, _sources[module_name].files)
+    known = _sources.get(module_name)
+    if (known is None or known.digest != digest) and current_digest(model) != digest:
+        raise UsageError(f"The source of {model} has changed since these runs. Restore it first.")
+    module = _sources[module_name].module
     found = getattr(module, name, None)
     if not (isinstance(found, type) and issubclass(found, nn.Module)):
         hint = "" if found else did_you_mean(name, vars(module))
@@ -87,27 +95,33 @@ def resolve_fields(model: str, digest: str, given: Fields, shared: Mapping[str, 
     declared, texts = _fields(load(model, digest)), dict(given)
     values = {}
     for name, field in declared.items():
-        kind = _kind(field)
-        if name in texts and kind is None:
-            raise UsageError(
-                f"--model.{name} cannot be set from a flag, which gives a number, a truth value "
-                "or text. Set it in a subclass."
-            )
+        kinds = _kinds(field)
         if name in texts:
-            optional = field.default is None and str(texts[name]).lower() == "none"
-            spec = Spec(name, kind or str, "", "", f"model.{name}")
-            values[name] = None if optional else parse_values(spec, [texts[name]])[0]
-        elif shared.get(name) is not None:
+            values[name] = _parse(name, kinds, str(texts[name]), optional=field.default is None)
+        elif shared.get(name) is not None and {int, float} & set(kinds):
             values[name] = shared[name]
         elif field.default is field.default_factory is dataclasses.MISSING:
             raise UsageError(f"{model} needs a value for {name}. Give --model.{name}.")
-        elif kind and isinstance(field.default, _SCALARS):
-            values[name] = kind(field.default)
-    return tuple(
-        (name, value)
-        for name, value in sorted(values.items())
-        if value is not None or declared[name].default is not None
+        elif isinstance(field.default, _SCALARS):
+            whole_float = kinds == [float] and isinstance(field.default, int)
+            values[name] = float(field.default) if whole_float else field.default
+    return tuple(sorted((name, value) for name, value in values.items() if value is not None))
+
+
+def _parse(name: str, kinds: list[type], text: str, optional: bool) -> Any:
+    """The text as the first of the field's types that it fits."""
+    if optional and text.lower() == "none":
+        return None
+    refusal = UsageError(
+        f"--model.{name} cannot be set from a flag, which gives a number, a truth value "
+        "or text. Set it in a subclass."
     )
+    for kind in kinds:
+        try:
+            return parse_values(Spec(name, kind, "", "", f"model.{name}"), [text])[0]
+        except UsageError as error:
+            refusal = error
+    raise refusal
 
 
 def field_names(model: str) -> list[str]:
@@ -132,9 +146,8 @@ def blaming(model: str, failure: str) -> Iterator[None]:
     except UsageError:
         raise
     except Exception as error:
-        known = _sources.get(model.partition(":")[0])
-        own = set(map(str, known.files.values())) if known else set()
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in own]
+        frames = traceback.extract_tb(error.__traceback__)
+        frames = [frame for frame in frames if user_source.is_users(Path(frame.filename))]  # type: ignore[assignment]
         where = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
         detail = " ".join(str(error).split())[:300]
         raise UsageError(
@@ -147,15 +160,14 @@ def _fields(kind: type[nn.Module]) -> dict[str, dataclasses.Field]:
     return {f.name: f for f in dataclasses.fields(kind) if f.init and f.name not in left_out}
 
 
-def _kind(field: dataclasses.Field) -> type | None:
-    """The scalar type of a field. Its annotation may be text, or may allow None."""
-    hint: Any = field.type
-    if isinstance(hint, str):
-        hint = hint.removeprefix("Optional[").removesuffix("]").removesuffix(" | None")
-    elif typing.get_origin(hint) in (types.UnionType, typing.Union):
-        hint = typing.get_args(hint)[0]
-    declared = next((kind for kind in _SCALARS if hint in (kind, kind.__name__)), None)
-    return declared or (type(field.default) if type(field.default) in _SCALARS else None)
+def _kinds(field: dataclasses.Field) -> list[type]:
+    """The scalar types that a field takes, by its annotation or else by its default."""
+    text = field.type.__name__ if isinstance(field.type, type) else str(field.type)
+    names = set(re.findall(r"\w+", text)) - {"typing", "Optional", "Union", "None", "NoneType"}
+    declared: list[type] = [kind for kind in _SCALARS if kind.__name__ in names]
+    if declared and len(declared) == len(names):
+        return declared
+    return [type(field.default)] if type(field.default) in _SCALARS else []
 
 
 def _stamps(files: Mapping[str, Any]) -> list[tuple[int, int, int]]:

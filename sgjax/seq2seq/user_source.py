@@ -16,21 +16,24 @@ _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getuse
 
 
 def source_files(module: str) -> dict[str, Path]:
-    """The module, its packages, and what they import from the user's own code, by name."""
+    """The module, its packages, and what they import of the user's code. Imports come first."""
     found: dict[str, Path] = {}
-    seen, waiting = set(), list(_with_packages(module))
+    seen: set[str] = set()
+
+    def visit(dotted: str) -> None:
+        for name in reversed(_with_packages(dotted)):
+            if name in seen:
+                continue
+            seen.add(name)
+            path, top = _locate(name), name.partition(".")[0]
+            foreign = top == "sgjax" or (path and _is_installed(path))
+            if path and (top == module.partition(".")[0] or not foreign):
+                for imported in _imports(name, path):
+                    visit(imported)
+                found[name] = path
+
     importlib.invalidate_caches()
-    while waiting:
-        name = waiting.pop()
-        if name in seen:
-            continue
-        seen.add(name)
-        path, top = _locate(name), name.partition(".")[0]
-        if path and (
-            top == module.partition(".")[0] or not (top == "sgjax" or _is_installed(path))
-        ):
-            found[name] = path
-            waiting += [whole for part in _imports(name, path) for whole in _with_packages(part)]
+    visit(module)
     return found
 
 
@@ -42,16 +45,19 @@ def digest(files: dict[str, Path]) -> str:
 
 
 def import_afresh(module: str, files: dict[str, Path]) -> types.ModuleType:
-    """The module as its files now define it, though a notebook may hold an older one."""
+    """The module as its files now define it, though a notebook may have imported older ones."""
     own = [name for name, path in files.items() if name != "__main__" and not _is_installed(path)]
-    older = {name: sys.modules.pop(name) for name in own if name in sys.modules}
+    older = [sys.modules[name] for name in own if name in sys.modules]
     # Python trusts bytecode whose source has the same size and was changed in the same second.
     writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
+        for stale in (
+            2 * older
+        ):  # A package and its modules import each other, so once is not enough.
+            importlib.reload(stale)
         return importlib.import_module(module)
     finally:
         sys.dont_write_bytecode = writes_bytecode
-        sys.modules.update(older)
 
 
 def _locate(name: str) -> Path | None:
@@ -85,6 +91,11 @@ def _imports(module: str, path: Path) -> Iterator[str]:
 def _with_packages(name: str) -> list[str]:
     parts = name.split(".")
     return [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
+
+
+def is_users(path: Path) -> bool:
+    ours = path.is_relative_to(Path(__file__).parents[1])
+    return path.suffix == ".py" and not (ours or _is_installed(path))
 
 
 def _is_installed(path: Path) -> bool:

@@ -105,6 +105,11 @@ def test_differences_are_paired_by_seed_and_condition(scores):
     assert len(rows) == 8 and set(rows.differs_in) == {"learning_rate"}
 
 
+def test_a_setting_that_the_baseline_lacks_need_not_match(scores):
+    record(scores, model=MODELS, entropy=1, learning_rate=0.1, kernel_size="3,5")
+    assert drawn(baseline="model=transformer")["count"].tolist() == [3, 3]
+
+
 def test_with_a_selection_the_chosen_runs_are_compared(scores):
     store(scores)
     rows = drawn(select_by="id_loss", baseline="model=cnn")

@@ -78,7 +78,8 @@ def test_a_title_is_left_out(name, title):
 
 def test_a_spreadsheets_empty_cells_and_a_repeated_header_are_left_out():
     assert read("a.csv", CLEAN["comma.csv"].replace("\n", ",,\n") + ",,,\n") == ROWS
-    assert read("a.csv", CLEAN["comma.csv"] * 2) == ROWS * 2
+    assert read("a.csv", ("\ufeff" + CLEAN["comma.csv"]) * 2) == ROWS * 2
+    assert read("a.jsonl", '["input", "output"]\n' + CLEAN["lists.jsonl"]) == ROWS
 
 
 def test_numbers_in_json_stay_as_written():
@@ -112,6 +113,12 @@ def test_columns_go_by_name_or_position():
         ("a.csv", "source,target\na,A\nb,B,C\n", {}, "line 3: .*Put quotes"),
         ("a.csv", 'source,target\na,A\n"b,B\nc,C\n', {}, "line 3: its quotes do not pair up"),
         ("a.csv", "en,fr\na b,A B\nb,B\n", {}, "line 1: 'en,fr' may be a header"),
+        ("a.csv", "id,input_ids,labels\n1,a b,A B\n", {}, "line 1: .* may be a header"),
+        ("a.tsv", "n\tInput (en)\tgold-fr\n1\ta\tA\n", {}, "line 1: .* may be a header"),
+        ("a.csv", "Export, 2024-05-01\na b,A B\nb,B\n", {}, "line 1: .* may be a header"),
+        ("a.csv", "a;b,c\n" * 9 + "a;b,c;note\n", {}, "line 1: both commas and semicolons"),
+        ("a.txt", "IN: a OUT: A\tkind\n", {}, "line 1: .* is not one pair"),
+        ("a.jsonl", '{"lf": "A", "nl": "a"}', {}, "line 1: .*Choose with --source_column"),
         ("a.csv", "a;b,c\nd;e,f\n", {}, "line 1: both commas and semicolons"),
         ("a.csv", "id,en,fr\n1,a,A\n", {"source": "en"}, "line 1: .*Choose with --target_column"),
         ("a.csv", "source,target\n", {}, "holds no example"),

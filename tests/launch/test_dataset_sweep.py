@@ -37,7 +37,8 @@ def test_a_users_model_learns_a_users_files(monkeypatch, capsys):
     Path("lookup.py").write_text(MODEL)
     for name, rows in {"train.tsv": TRAIN, "near.tsv": NEAR, "far.tsv": FAR}.items():
         write_pairs(name, rows)
-    flags = "--test=near.tsv,far.tsv --ood_dev=far.tsv --category_column=2 --model=lookup:Lookup"
+    write_pairs("longer.tsv", [("c c a b", "C C A B")])
+    flags = "--test=near.tsv,far.tsv --ood_dev=longer.tsv --category_column=2 --model=lookup:Lookup"
     flags += " --model.size=16 --learning_rate=1e-9,0.1 --steps=64 --seeds=0 --out=out"
     dataset_sweep.main(["--train=train.tsv", *flags.split(), "--select_by=ood_dev_loss"])
     assert "2 of the 6 examples of near.tsv,far.tsv need an output word" in capsys.readouterr().out
@@ -71,6 +72,7 @@ def test_a_users_model_learns_a_users_files(monkeypatch, capsys):
     assert len(sgjax.report("out")) == 2
     with pytest.raises(sgjax.UsageError, match="If you trust that module"):
         sgjax.predict("out", "d a b")
+    Path("lookup.py").write_text(MODEL + "EDITED = True")
     with pytest.raises(sgjax.UsageError, match="has changed since these runs"):
         sgjax.predict("out", "d a b", model="lookup:Lookup")
 

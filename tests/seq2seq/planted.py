@@ -19,11 +19,13 @@ class Padded(nn.Module):
             x += gate * embed(jnp.pad(target[:, 1:], ((0, 0), (0, 1))))
         if self.leak == "neighbour" or (self.leak == "in_training" and not deterministic):
             x += gate * embed(source[:, 0]).mean(0)
+        if self.leak == "length":
+            x += gate * (target != 0).sum(1)[:, None, None]
         if self.leak == "nan":
             x /= target[..., None]
         if self.leak == "state":
             x = nn.BatchNorm(use_running_average=deterministic)(x)
-        return nn.Dense(7 if self.leak == "shape" else self.vocabulary)(x)
+        return nn.Dense(7 if self.leak == "shape" else self.vocabulary)(x).at[..., 0].set(-1e9)
 
 
 class Packed(nn.Module):

@@ -1,4 +1,5 @@
 import importlib
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,8 @@ class Net(nn.Module):
     tied: bool = False
     scale: float | None = None
     shape: tuple = (1, 2)
+    layers: tuple[int, ...] = (8, 8)
+    gain: int | float = 0.5
 """
 
 
@@ -34,6 +37,7 @@ def task(model, **flags):
     [
         ("Padded", "none", []),
         ("Padded", "future", ["future"]),
+        ("Padded", "length", ["future"]),
         ("Padded", "padding", ["padding"]),
         ("Padded", "neighbour", ["neighbour"]),
         ("Padded", "in_training", ["neighbour"]),
@@ -90,7 +94,8 @@ def test_fields_are_typed_swept_and_follow_the_flags_of_their_name(package):
         [6, False],
     ]
     assert set(runs["model.scale"]) == {0.1} and runs.width.equals(runs["model.width"])
-    assert plan(package).width[0] == 24
+    assert plan(package)[["width", "model.gain"]].to_numpy().tolist() == [[24, 0.5]]
+    assert "model.layers" not in runs
     same = plan(package, layers="1,2", **{"model.hidden": 8, "model.scale": "none"})
     assert same.run_id.equals(plan(package).run_id)
 
@@ -125,3 +130,18 @@ def test_mistakes_are_refused(package, name, flags, message):
     (package / "broken.py").write_text("\n1 / 0")
     with pytest.raises(sgjax.UsageError, match=message):
         plan(package, name, **flags)
+
+
+@pytest.mark.parametrize(
+    "imports", ["from . import sizes", "sys.path.append(__file__[:-7]); import sizes"]
+)
+def test_an_edit_reaches_a_helper_however_it_is_imported(package, imports, monkeypatch):
+    (package / "__init__.py").unlink()
+    monkeypatch.delitem(sys.modules, "sizes", raising=False)
+    source = MODEL.replace("from .sizes import HIDDEN", f"import sys; {imports}")
+    (package / "net.py").write_text(source.replace("HIDDEN", "sizes.HIDDEN"))
+    before = plan(package).iloc[0]
+    (package / "sizes.py").write_text("HIDDEN = 9")
+    after = plan(package).iloc[0]
+    assert (before["model.hidden"], after["model.hidden"]) == (8, 9)
+    assert before.model_digest != after.model_digest

@@ -76,10 +76,10 @@ def pinned(files: Files, digest: str | None) -> Corpus:
 
 @functools.lru_cache(_KEPT_IN_MEMORY)
 def _load(files: Files, stamps: tuple) -> Corpus:
-    def read(name: str, columns: Columns = files.columns._replace(category=None)) -> Pairs:  # noqa: B008
-        return read_pairs(Path(name).expanduser(), columns)
+    def read(name: str, is_test: bool = False) -> Pairs:
+        return read_pairs(Path(name).expanduser(), files.columns._replace(reads_category=is_test))
 
-    tests = [read(name, files.columns) for name in files.test]
+    tests = [read(name, is_test=True) for name in files.test]
     train = read(files.train)
     train, dev = (train, read(files.dev)) if files.dev else _hold_out(train, files.train)
     parts = {"train": [train], "id": [dev], "ood": tests}

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from sgjax.data.columns import Columns
@@ -52,5 +53,7 @@ class PairsSettings(Seq2SeqSettings):
         return dataclasses.replace(super().resolved(), data_digest=digest)
 
     def development_metrics(self) -> Sequence[str]:
-        ood = ("ood_dev_accuracy", "ood_dev_loss") if self.ood_dev else ()
-        return (*super().development_metrics(), *ood)
+        tested = set(map(Path, self.test))
+        splits = [] if self.dev and Path(self.dev) in tested else ["id"]
+        splits += ["ood_dev"] if self.ood_dev and Path(self.ood_dev) not in tested else []
+        return [*(f"{s}_{kind}" for s in splits for kind in ("accuracy", "loss")), "train_loss"]

@@ -16,7 +16,7 @@ sentences = st.lists(st.sampled_from("aaabbcdefgh"), min_size=1, max_size=3).map
 
 
 def split(rows):
-    chosen = held_out(read_pairs(write_pairs("train.tsv", rows), Columns()))
+    chosen = held_out(read_pairs(write_pairs("train.tsv", rows), Columns(header=False)))
     return [
         [row for row, held in zip(rows, chosen, strict=True) if held == side] for side in (0, 1)
     ]
@@ -73,7 +73,8 @@ def test_several_test_files_are_one_value_and_several_training_files_are_swept()
         ({"train": "test.tsv"}, "can be held out .* Give --dev"),
         ({"model": "equivariant"}, "Use --model=lstm"),
         ({"select_by": "ood_accuracy"}, "test scores must not choose"),
-        ({"select_by": "ood_dev_accuracy"}, "no development metric of this sweep"),
+        ({"select_by": "ood_dev_accuracy"}, "no development metric of every run"),
+        ({"select_by": "id_loss", "dev": "./test.tsv"}, "Use one of: train_loss"),
         ({"baseline": "width=7"}, "matches no run. The values of width are: 32"),
     ],
 )
@@ -90,3 +91,10 @@ def test_a_long_outlier_in_a_large_file_is_refused(monkeypatch):
     assert ids(write_pairs("train.tsv", ROWS))
     with pytest.raises(sgjax.UsageError, match=r"longest input \(99 words\)"):
         ids(write_pairs("train.tsv", [*ROWS, ("z " * 99, "A")]))
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_the_category_is_neither_input_nor_output_in_any_file(place):
+    write_pairs("test.tsv", [(*row[:place], "kind", *row[place:]) for row in ROWS])
+    without = ids(write_pairs("train.tsv", ROWS), category_column=place)
+    assert ids("test.tsv", category_column=place) == without
