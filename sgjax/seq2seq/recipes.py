@@ -20,16 +20,16 @@ _QUICK_AND_PAPER = {
     "transformer": _TRANSFORMER,
     "transformer_rope": _TRANSFORMER,
     "transformer_rope_published": _TRANSFORMER,
-    "transformer_relative": _TRANSFORMER,
+    "transformer_relative": (Recipe(32, 2, 6e-3, 24), _TRANSFORMER[1]),
     "transformer_learned": _TRANSFORMER,
     "cnn": (Recipe(64, 3, 1e-3, 24), Recipe(64, 3, 1e-3, 24)),
     # From here on the entropy paper has no recipe, or one that trains on single examples.
-    "rnn": (Recipe(64, 2, 1e-3, 24), Recipe(64, 2, 1e-3, 32)),
-    "gru": (Recipe(32, 2, 5e-3, 10), Recipe(64, 2, 3e-3, 32)),
-    "lstm": (Recipe(32, 2, 1e-2, 10), Recipe(64, 2, 3e-3, 32)),
-    "equivariant": (Recipe(8, 1, 1e-2, 10), Recipe(16, 1, 3e-3, 16)),
-    "cogs_transformer": (Recipe(64, 2, 3e-3, 10), Recipe(512, 2, 3e-4, 24)),
-    "t5": (Recipe(32, 2, 1e-2, 18), Recipe(128, 3, 2e-3, 24)),
+    "rnn": (Recipe(64, 2, 1.5e-3, 32), Recipe(64, 2, 1.5e-3, 32)),
+    "gru": (Recipe(32, 2, 5e-3, 18), Recipe(64, 2, 3e-3, 32)),
+    "lstm": (Recipe(32, 2, 1e-2, 18), Recipe(64, 2, 3e-3, 32)),
+    "equivariant": (Recipe(8, 1, 7e-3, 16), Recipe(8, 1, 7e-3, 24)),
+    "cogs_transformer": (Recipe(64, 2, 3e-3, 24), Recipe(512, 2, 3e-4, 24)),
+    "t5": (Recipe(32, 2, 1e-2, 32), Recipe(128, 3, 2e-3, 24)),
     "decoder_only": (Recipe(32, 4, 3e-3, 18), Recipe(128, 6, 1e-3, 24)),
 }
 _USERS = (Recipe(64, 2, 1e-3, 18), Recipe(128, 3, 1e-3, 24))
