@@ -1,6 +1,7 @@
 """The report, from made-up accuracies whose crossings are known."""
 
 import dataclasses
+import json
 from pathlib import Path
 
 import pandas as pd
@@ -100,3 +101,24 @@ def test_an_overlay_keeps_sweeps_apart_and_their_names_as_text():
     assert "<b>" not in Path("both/report.html").read_text()
     with pytest.raises(sgjax.UsageError, match="holds something else"):
         sgjax.report("a", name, out="a")
+
+
+def test_a_sweep_from_before_the_knobs_keeps_its_ids_and_grows():
+    flags = {"scaling": "vertical,horizontal", "entropy": 1}
+    made_up(lambda s: 0.25, seeds=0, **flags)
+    records = sorted(Path("out/records").iterdir())
+    assert [path.stem for path in records] == ["rbd3c8d702eb2392", "rd4ef28b8e741544"]
+    later = "barred_slot num_verbs constituent augment pretrained model_fields model_digest"
+    for path in records:
+        record = json.loads(path.read_text())
+        record["settings"] = {k: v for k, v in record["settings"].items() if k not in later.split()}
+        path.write_text(json.dumps(record))
+    made_up(lambda s: 0.75, seeds="0,1", **flags)
+    summary = pd.read_csv("out/summary.csv")[["barred_slot", "count", "ood_accuracy_mean"]]
+    assert summary.to_numpy().tolist() == [["second", 2, 0.5], ["first", 2, 0.5]]
+
+
+def test_the_knobs_get_figures_of_their_own():
+    made_up(lambda s: s.entropy / 6, num_verbs="4,64", seeds=0)
+    assert Path("out/figures/accuracy_vs_entropy_share.png").exists()
+    assert "differ in train_size too" in Path("out/report.html").read_text()
