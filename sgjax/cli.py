@@ -1,6 +1,7 @@
 """What the launchers share: flags derived from settings, and errors without a traceback."""
 
 import contextlib
+import inspect
 import logging
 import shlex
 import sys
@@ -93,7 +94,8 @@ class SweepLauncher(Launcher):
         self.add("preset", f"The recipe: {', '.join(PRESETS)}. By default quick.")
         self.add("dry_run", "Print the runs and what is done, and train nothing.", switch=True)
         self._help["Flags"].append(f"  --{'flagfile':<20}Read flags from a file, one to a line.")
-        for spec in specs(family.settings).values():
+        own = inspect.get_annotations(family.settings)  # The family's own come first.
+        for spec in sorted(specs(family.settings).values(), key=lambda spec: spec.name not in own):
             if not spec.derived:
                 self.add_spec(spec, "Settings (they override the preset; a,b,c sweeps one)", True)
         self.add_report_flags()
