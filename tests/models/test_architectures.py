@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from sgjax.data.examples import Examples, Tokens
-from sgjax.data.packing import _packing, padded
+from sgjax.data.packing import in_rows, padded
 from sgjax.data.vocabulary import BOS
 from sgjax.engine import grid
 from sgjax.families.entropy import FAMILY, grammar
@@ -21,7 +21,7 @@ from sgjax.seq2seq.architectures import MODELS
 
 ROOMS = ((7, 12), (5, 6), (4, 5), (6, 9))
 LENGTHS = ((7, 12), (3, 6), (4, 2), (5, 7))  # The first fills its room, so it touches the second.
-PACKING = _packing(ROOMS, [[0, 1], [3, 2]])
+PACKING = in_rows(ROOMS, [[0, 1], [3, 2]])
 
 
 def task_of(model, preset="smoke", **flags):
