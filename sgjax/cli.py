@@ -30,6 +30,7 @@ class Launcher:
         self._values.set_gnu_getopt()
         self._help: dict[str, list[str]] = {}
         self._prefixes: tuple[str, ...] = ()  # Any flag that starts with one of these is known.
+        self._bare: dict[str, str] = {}  # A truth that can be swept also works as a switch.
         self.words: list[str] = []
 
     def add(self, name: str, help: str, group: str = "Flags", switch: bool = False) -> None:
@@ -44,6 +45,8 @@ class Launcher:
         choices = f" Choices: {', '.join(spec.choices)}." if spec.choices else ""
         flag = f"{spec.prefix}NAME" if spec.prefix else spec.flag
         self._prefixes += (f"--{spec.prefix}",) if spec.prefix else ()
+        if spec.kind is bool and sweepable:
+            self._bare |= {f"--{flag}": f"--{flag}=true", f"--no{flag}": f"--{flag}=false"}
         self.add(flag, spec.help + choices, group, switch=spec.kind is bool and not sweepable)
 
     def add_report_flags(self) -> None:
@@ -65,7 +68,7 @@ class Launcher:
                     and (name := word[2:].split("=")[0]) not in self._values
                 ):
                     self.add(name, "A field.")
-            rest = self._values(["", *self.words])[1:]
+            rest = self._values(["", *(self._bare.get(word, word) for word in self.words)])[1:]
         except flags.UnrecognizedFlagError as error:
             hint = did_you_mean(error.flagname, self._values, "--") or " See --help."
             raise UsageError(f"--{error.flagname} is not a flag of this command.{hint}") from None

@@ -18,6 +18,7 @@ from sgjax.engine.values import parse_values
 from sgjax.errors import UsageError, did_you_mean
 from sgjax.seq2seq import user_models
 from sgjax.seq2seq.predict import translate
+from sgjax.seq2seq.settings import Seq2SeqSettings
 
 
 def predict(
@@ -35,6 +36,11 @@ def predict(
     """
     store = Store(directory)
     family = families.load(store.finished_family())
+    if not issubclass(family.settings, Seq2SeqSettings):
+        raise UsageError(
+            f"The models of the {family.name} family do not translate. "
+            "Give a sweep of launch.entropy_sweep or launch.dataset_sweep."
+        )
     inputs = [inputs] if isinstance(inputs, str) else inputs
     inputs = list(dict.fromkeys(" ".join(text.split()) for text in inputs))
     if not inputs:

@@ -26,14 +26,16 @@ def split_lines(tables: Tables, x: str, shown: pd.DataFrame | None = None) -> li
     ]
 
 
-def telling_apart(results: pd.DataFrame, conditions: Sequence[str]) -> list[str]:
-    """`model`, and as few other conditions as tell the rows apart. The rest follow from these."""
+def telling_apart(
+    results: pd.DataFrame, conditions: Sequence[str], first: Sequence[str] = ("model",)
+) -> list[str]:
+    """`first`, and as few other conditions as tell the rows apart. The rest follow from these."""
     numbers = [name for name in conditions if results[name].dtype.kind in "if"]
     words = [name for name in conditions if name not in numbers]
     # Words say more than numbers. Of the numbers, a family's own come last and say the most.
     numbers.reverse()
     numbers.sort(key=lambda name: -results[name].nunique(dropna=False))
-    chosen = ["model"]
+    chosen = list(first)
     for name in [*words, *numbers]:
         if len(results[[*chosen, name]].drop_duplicates()) > len(results[chosen].drop_duplicates()):
             chosen.append(name)

@@ -1,9 +1,11 @@
 """Figures that suit any family with accuracies, for those that have none of their own."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sgjax.analysis import plots
@@ -12,7 +14,7 @@ from sgjax.analysis.section import Section
 from sgjax.analysis.statistics import summarise
 from sgjax.tables import Tables
 
-_MOST_ROWS = 80
+MOST_ROWS = 80
 
 
 def against(tables: Tables, x: str, metric: str, reference: str) -> Section:
@@ -45,12 +47,21 @@ def during_training(tables: Tables, metrics: Sequence[str], by: str = "seed") ->
 
 def dot_plot(scores: pd.DataFrame) -> Figure | None:
     """Draws the columns `row`, `series` and `accuracy`, which hold one line for each seed."""
-    scores = scores.dropna(subset="accuracy").assign(status="done")
-    rows, series = list(scores.row.unique()), list(scores.series.unique())
-    if not 0 < len(rows) <= _MOST_ROWS:
+    scores = scores.dropna(subset="accuracy")
+    rows, series = scores.row.nunique(), scores.series.nunique()
+    if not 0 < rows <= MOST_ROWS:
         return None
-    figure = Figure(figsize=(6, 0.9 + len(rows) * (0.2 + 0.12 * min(len(series), 12))))
+    figure = Figure(figsize=(6, 0.9 + rows * (0.2 + 0.12 * min(series, 12))))
     axes = figure.subplots()
+    axes.set_xlabel("Exact match")
+    plots.add_legend(axes, draw_dots(axes, scores))
+    return figure
+
+
+def draw_dots(axes: Axes, scores: pd.DataFrame) -> list[Any]:
+    """Each seed, the mean and its interval, for the columns of `dot_plot`. Returns legend keys."""
+    scores = scores.assign(status="done")
+    rows, series = list(scores.row.unique()), list(scores.series.unique())
     keys = []
     for index, name in enumerate(series):
         own, style = scores[scores.series == name], plots.line_style(index)
@@ -62,9 +73,8 @@ def dot_plot(scores: pd.DataFrame) -> Figure | None:
         axes.scatter(own.accuracy, own.row.map(rows.index) + shift, s=12, alpha=0.4, **style)
         keys += axes.plot(mean, at, linestyle="", label=name, **style)
     axes.set_yticks(range(len(rows)), rows, parse_math=False)
-    axes.set(xlim=(-0.03, 1.03), ylim=(len(rows) - 0.5, -0.5), xlabel="Exact match")
+    axes.set(xlim=(-0.03, 1.03), ylim=(len(rows) - 0.5, -0.5))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="x", color="0.92")
     axes.set_axisbelow(True)
-    plots.add_legend(axes, keys)
-    return figure
+    return keys

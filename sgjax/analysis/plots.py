@@ -28,7 +28,7 @@ def accuracy_axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(6, 4))
     axes = figure.subplots()
     axes.set(xlabel=x_label, ylabel=y_label)
-    _style(axes)
+    style_accuracy_axes(axes)
     return figure, axes
 
 
@@ -102,12 +102,12 @@ def learning_curves(
             for level, points in own.groupby(by):
                 axes.plot(points.groupby("step")[metric].mean(), **styles[level])
             axes.set(xlabel="Step", ylabel=label, xlim=(0, None))
-            _style(axes)
+            style_accuracy_axes(axes)
     add_legend(grid[0, -1], [Line2D([], [], **style) for style in styles.values()], by_label)
     return figure
 
 
-def _style(axes: Axes) -> None:
+def style_accuracy_axes(axes: Axes) -> None:
     axes.set_ylim(-0.03, 1.03)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="0.92")

@@ -28,7 +28,7 @@ class SavedWave:
     run_ids: list[str]
     step: int
     layout: dict[str, Any]
-    curves: list[list[dict[str, float]]]
+    curves: list[list[dict[str, Any]]]
 
     @property
     def name(self) -> str:

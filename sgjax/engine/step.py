@@ -64,7 +64,6 @@ def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Ar
 def evaluate(task: Task, state: RunState, data: Any) -> tuple[RunState, dict[str, jax.Array]]:
     """One row of the curve, and the state with its running loss cleared."""
     row = {"train_loss": state.loss_sum / state.loss_count, **task.evaluate(state.params, data)}
-    chex.assert_rank(list(row.values()), 0)
     return state._replace(loss_sum=jnp.float32(0), loss_count=jnp.int32(0)), row
 
 

@@ -59,6 +59,10 @@ def data_key(settings: TrainingSettings) -> jax.Array:
     return named_key(settings.seed if settings.data_seed is None else settings.data_seed, "data")
 
 
+def scalars(row: Row) -> dict[str, Any]:
+    return {name: value for name, value in row.items() if not isinstance(value, list)}
+
+
 class Task(abc.ABC, Generic[S]):
     """One run. The trainer builds it inside `vmap`, so traced settings are JAX scalars here."""
 
@@ -106,7 +110,7 @@ class Task(abc.ABC, Generic[S]):
 
     @abc.abstractmethod
     def evaluate(self, params: Any, data: Any) -> Mapping[str, jax.Array]:
-        """Scalar metrics: one row of curves.csv."""
+        """Scalar metrics: one row of curves.csv. Small arrays go to `conclude` alone, as lists."""
 
     def inspect(self, params: Any, data: Any) -> Any:
         """Any arrays that `conclude` needs. Computed once, after the last step."""
@@ -117,4 +121,4 @@ class Task(abc.ABC, Generic[S]):
         cls, settings: S, curve: Sequence[Row], findings: Any
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         """The run's numeric metrics and further tables. Runs on the host, with plain values."""
-        return {name: value for name, value in curve[-1].items() if name != "step"}, {}
+        return {name: value for name, value in scalars(curve[-1]).items() if name != "step"}, {}

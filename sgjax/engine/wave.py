@@ -11,6 +11,7 @@ from sgjax.engine import hosts
 from sgjax.engine.checkpoints import Checkpoints, SavedWave
 from sgjax.engine.experiment import Result, Run
 from sgjax.engine.program import Program
+from sgjax.engine.task import scalars
 
 
 class Wave:
@@ -21,7 +22,7 @@ class Wave:
         self.step = 0
         self._program = program
         self._ids = [run.id for run in runs]
-        self._curves: list[list[dict[str, float]]] = [[] for _ in runs]
+        self._curves: list[list[dict[str, Any]]] = [[] for _ in runs]
         settings = [run.settings for run in runs]
         self._traced = program.spread(program.cohort.traced(settings))
         self._is_run = np.arange(program.layout.places) < len(runs)
@@ -86,15 +87,16 @@ class Wave:
         results = []
         for index, run in enumerate(self.runs):
             curve = self._curves[index]
+            curves = {"curves": list(map(scalars, curve))}
             notes = {"weights": weights, "row": index, "steps_taken": int(steps_taken[index])}
             # The last update can overflow with no later loss to show it.
             finite = all(np.isfinite(leaf[index]).all() for leaf in jax.tree.leaves(params))
             if not (self._active[index] and finite):
-                results.append(Result(run, {}, {"curves": curve}, "diverged", notes))
+                results.append(Result(run, {}, curves, "diverged", notes))
                 continue
             own = jax.tree.map(lambda leaf, index=index: leaf[index], findings)
             metrics, tables = cohort.task.conclude(run.settings, curve, own)
-            results.append(Result(run, metrics, {"curves": curve, **tables}, "done", notes))
+            results.append(Result(run, metrics, {**curves, **tables}, "done", notes))
         return results
 
     def _collect(self, tree: Any) -> Any:
@@ -106,6 +108,6 @@ def _by_name(tree: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
-def _shortest(value: np.generic) -> float:
-    """A float32 as the shortest decimal that names it: 0.1, not 0.10000000149."""
-    return float(str(np.float32(value)))
+def _shortest(value: np.ndarray) -> Any:
+    """Each float32 as the shortest decimal that names it: 0.1, not 0.10000000149."""
+    return list(map(_shortest, value)) if value.ndim else float(str(np.float32(value)))

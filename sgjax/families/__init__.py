@@ -9,7 +9,7 @@ from sgjax.engine.experiment import Experiment
 from sgjax.errors import UsageError, did_you_mean
 from sgjax.tables import Tables
 
-BUILT_IN = ("entropy", "pairs")
+BUILT_IN = ("entropy", "pairs", "rules")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,6 +25,11 @@ class Family(Experiment):
     title: str
     headline: Sequence[str]
     present: Callable[[Tables], Sequence[Section]]
+
+
+def presenter(package: str) -> Callable[[Tables], Sequence[Section]]:
+    """The `present` of a package's module `figures`, imported late since matplotlib is slow."""
+    return lambda tables: importlib.import_module(f"{package}.figures").present(tables)
 
 
 def load(name: str) -> Family:

@@ -44,6 +44,12 @@ class Dense(nn.Module):
         return y + self.param("bias", self.bias_init, (self.features,)) if self.bias_init else y
 
 
+def plain_dense(features: int, inputs: int, name: str, bias: bool = True) -> Dense:
+    """A layer that starts as PyTorch's do."""
+    init = uniform(inputs**-0.5)
+    return Dense(features, init, init if bias else None, name=name)
+
+
 class Embedding(nn.Module):
     vocabulary: int
     width: int
@@ -59,6 +65,11 @@ class Embedding(nn.Module):
         return contract("...d,vd->...v", x, self.table)
 
 
+def standardised(x: jax.Array, epsilon: float) -> jax.Array:
+    centred = x - x.mean(-1, keepdims=True)
+    return centred * jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + epsilon)
+
+
 class LayerNorm(nn.Module):
     epsilon: float = 1e-5
 
@@ -66,9 +77,7 @@ class LayerNorm(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        centred = x - x.mean(-1, keepdims=True)
-        variance = (centred * centred).mean(-1, keepdims=True)
-        return centred * jax.lax.rsqrt(variance + self.epsilon) * scale + bias
+        return standardised(x, self.epsilon) * scale + bias
 
 
 class RMSNorm(nn.Module):

@@ -7,9 +7,11 @@ from typing import Literal
 import flax.linen as nn
 from jax.nn.initializers import Initializer
 
-from sgjax.models.layers import Dense, LayerNorm, RMSNorm, uniform
+from sgjax.models.layers import Dense, LayerNorm, RMSNorm, plain_dense, uniform
 
-Positions = Literal["sinusoid", "learned", "rope", "rope_published", "relative", "buckets"]
+Positions = Literal[
+    "sinusoid", "sinusoid_of_example", "learned", "rope", "rope_published", "relative", "buckets"
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,12 +20,16 @@ class Style:
 
     positions: Positions = "sinusoid"
 
-    gated = True  # GELU-gated feed-forward layers, or else ReLU.
-    feed_forward_ratio = 4
+    gated = True  # Gated feed-forward layers, or else ReLU.
+    post_norm = False  # Norms follow the residual sums, and none ends the stack.
     drops_embeddings = False
     drops_hidden_units = False
     drops_output = False
+    hides_pad_keys = False  # For rows whose PAD tokens belong to the example.
     tied = False  # One table for both sides and the logits.
+
+    def feed_forward_width(self, width: int) -> int:
+        return 4 * width
 
     def embedding_scale(self, width: int) -> float:
         # The authors' code adds the embedding a second time along with an absolute position.
@@ -52,8 +58,10 @@ class CogsStyle(Style):
     """The Transformer of Kim and Linzen (2020)."""
 
     gated = False
-    feed_forward_ratio = 1
     drops_embeddings = drops_hidden_units = True
+
+    def feed_forward_width(self, width: int) -> int:
+        return width
 
     def embedding_scale(self, width: int) -> float:
         return math.sqrt(width)
@@ -87,3 +95,31 @@ class T5Style(Style):
         variance = heads / width if heads and name == "query" else 1
         kernel = nn.initializers.variance_scaling(variance, "fan_in", "normal")
         return Dense(features, kernel, bias_init=None, name=name)
+
+
+@dataclasses.dataclass(frozen=True)
+class PostNormStyle(Style):
+    """PyTorch's own layer, as Mészáros et al. (2024) set it up."""
+
+    feed_forward: int = 1024
+
+    gated = False
+    post_norm = drops_embeddings = drops_hidden_units = hides_pad_keys = True
+
+    def feed_forward_width(self, width: int) -> int:
+        return self.feed_forward
+
+    def embedding_scale(self, width: int) -> float:
+        return math.sqrt(width)
+
+    def embedding_init(self) -> Initializer:
+        return nn.initializers.normal(1.0)
+
+    def norm(self, name: str) -> nn.Module:
+        return LayerNorm(6e-3, name=name)
+
+    def dense(self, name: str, features: int, width: int, heads: int | None = None) -> Dense:
+        if heads:  # Query, key and value start as the thirds of one Xavier matrix.
+            bound = math.sqrt((1 if name == "output" else 1.5) / width)
+            return Dense(features, uniform(bound), name=name)
+        return plain_dense(features, self.feed_forward if name == "output" else width, name)

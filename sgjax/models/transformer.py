@@ -1,5 +1,6 @@
 """Transformers: the encoder-decoder in each style, and a decoder alone."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
+from sgjax.data.vocabulary import PAD
 from sgjax.models.attention import Attention, View, visibility
 from sgjax.models.base import CACHE, EncoderDecoder, History
 from sgjax.models.dropout import Dropout, Noise
@@ -31,7 +33,7 @@ class FeedForward(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, noise: Noise | None) -> jax.Array:
         style, width = self.style, x.shape[-1]
-        inner = style.feed_forward_ratio * width
+        inner = style.feed_forward_width(width)
         hidden = style.dense("value", inner, width)(x)
         if style.gated:
             hidden *= gelu(style.dense("gate", inner, width)(x))
@@ -43,7 +45,7 @@ class FeedForward(nn.Module):
 
 
 class Block(nn.Module):
-    """One pre-norm layer. Given an encoder's states, it attends to those too."""
+    """One layer. Given an encoder's states, it attends to those too."""
 
     heads: int
     style: Style
@@ -52,16 +54,19 @@ class Block(nn.Module):
     def __call__(
         self, x: jax.Array, view: View, across: tuple[jax.Array, View] | None, noise: Noise | None
     ) -> jax.Array:
-        def attend(name: str, y: jax.Array, context: jax.Array, view: View) -> jax.Array:
-            attention = Attention(self.heads, self.style, name=name)
-            return Dropout()(attention(y, context, view, noise), noise)
+        def add(x: jax.Array, name: str, branch: Callable[[jax.Array], jax.Array]) -> jax.Array:
+            norm = self.style.norm(f"{name}_norm")
+            if self.style.post_norm:
+                return norm(x + Dropout()(branch(x), noise))
+            return x + Dropout()(branch(norm(x)), noise)
 
-        y = self.style.norm("attention_norm")(x)
-        x += attend("attention", y, y, view)
+        attention = Attention(self.heads, self.style, name="attention")
+        x = add(x, "attention", lambda y: attention(y, y, view, noise))
         if across is not None:
-            x += attend("cross_attention", self.style.norm("cross_attention_norm")(x), *across)
-        y = self.style.norm("feed_forward_norm")(x)
-        return x + Dropout()(FeedForward(self.style, name="feed_forward")(y, noise), noise)
+            cross_attention = Attention(self.heads, self.style, name="cross_attention")
+            x = add(x, "cross_attention", lambda y: cross_attention(y, *across, noise))
+        feed_forward = FeedForward(self.style, name="feed_forward")
+        return add(x, "feed_forward", lambda y: feed_forward(y, noise))
 
 
 class Stack(nn.Module):
@@ -91,9 +96,13 @@ class Stack(nn.Module):
             )
         x = style.embedding_scale(self.width) * embedding(tokens.ids.ravel())
         keys = History(horizon)(tokens) if horizon else tokens
+        if style.hides_pad_keys:
+            keys = keys._replace(segments=jnp.where(keys.ids == PAD, -1, keys.segments))
         view, table = View(tokens, keys, self.causal, cached=horizon > 0), None
         if style.positions == "sinusoid":
             x += sinusoids(tokens.positions.ravel(), self.width)
+        elif style.positions == "sinusoid_of_example":  # A published fault: no position at all.
+            x += sinusoids(tokens.segments.ravel() - 1, self.width)
         elif style.positions == "learned":
             init = nn.initializers.normal(1.0)
             x += Embedding(self.longest, self.width, init, name="positions")(
@@ -113,8 +122,8 @@ class Stack(nn.Module):
         x = Dropout()(x, noise if style.drops_embeddings else None)
         for layer in range(self.layers):
             x = Block(self.heads, style, name=f"layer_{layer}")(x, view, across, noise)
-        x = Dropout()(style.norm("norm")(x), noise if style.drops_output else None)
-        return Memory(x, tokens, table)
+        x = x if style.post_norm else style.norm("norm")(x)
+        return Memory(Dropout()(x, noise if style.drops_output else None), tokens, table)
 
 
 class Transformer(EncoderDecoder):

@@ -1,31 +1,28 @@
 """The settings of an encoder-decoder and its optimiser."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from sgjax.engine.network import NetworkSettings, tunable
 from sgjax.engine.settings import setting
-from sgjax.engine.task import TrainingSettings
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.models import hub, t5_checkpoint
 from sgjax.seq2seq import user_models
 from sgjax.seq2seq.architectures import MODELS, TRANSFORMERS
 from sgjax.seq2seq.remedies import AUGMENTS
 
-_HEAD_WIDTH = 64
 _KERNEL_SIZE = 5
-_tunable = functools.partial(setting, hyperparameter=True)
 
 
 @dataclasses.dataclass(frozen=True)
-class Seq2SeqSettings(TrainingSettings):
+class Seq2SeqSettings(NetworkSettings):
     model: str = setting(
         "transformer",
         f"Architectures: {', '.join(MODELS)}; your own, as package.module:Class; or a T5 "
         "checkpoint, as hf:NAME or hf:FOLDER.",
     )
-    model_fields: tuple[tuple[str, Any], ...] = _tunable(
+    model_fields: tuple[tuple[str, Any], ...] = tunable(
         (), "Sets a field of your own model.", prefix="model."
     )
     model_digest: str | None = setting(
@@ -37,24 +34,12 @@ class Seq2SeqSettings(TrainingSettings):
     augment: str = setting(
         "none", "A remedy that is learned from the training pairs alone.", choices=AUGMENTS
     )
-    width: int = _tunable(128, "Width of the hidden states.", minimum=1, maximum=8192)
-    layers: int = _tunable(
-        3, "Layers of each stack. A recurrent decoder always has one.", minimum=1, maximum=64
-    )
-    heads: int | None = _tunable(
-        None, "A Transformer's attention heads. auto is one for every 64 of width.", minimum=1
-    )
-    kernel_size: int | None = _tunable(
+    kernel_size: int | None = tunable(
         None, "Tokens that the CNN's convolutions span. By default 5.", minimum=1, maximum=64
     )
-    dropout: float = _tunable(0.1, "Dropout rate.", traced=True, minimum=0, below=1)
-    label_smoothing: float = _tunable(
+    label_smoothing: float = tunable(
         0.0, "Share of each label spread over the vocabulary.", traced=True, minimum=0, below=1
     )
-    warmup: float = _tunable(
-        0.06, "Share of the steps in which the rate rises.", traced=True, minimum=0, maximum=1
-    )
-    clip_norm: float = _tunable(5.0, "Largest norm of the gradient.", traced=True, above=0)
 
     def resolved(self) -> Self:
         if hub.is_named(self.model):
@@ -90,9 +75,10 @@ class Seq2SeqSettings(TrainingSettings):
                 f"--model={shown(self.model)} is unknown.{did_you_mean(self.model, MODELS)} "
                 f"Choose from: {', '.join(MODELS)}, or give package.module:Class."
             )
+        attends = self.model in TRANSFORMERS
         return {
             "model_fields": (),
-            "heads": self._resolved_heads() if self.model in TRANSFORMERS else None,
+            "heads": self.resolved_heads("rope" in self.model) if attends else None,
             "kernel_size": self.kernel_size or _KERNEL_SIZE if self.model == "cnn" else None,
         }
 
@@ -113,17 +99,3 @@ class Seq2SeqSettings(TrainingSettings):
         mirrored = {name: dict(fields).get(name) for name in shared}
         mirrored["dropout"] = mirrored["dropout"] or 0.0
         return {**mirrored, "model_fields": fields, "model_digest": digest}
-
-    def _resolved_heads(self) -> int:
-        heads = self.heads or max(1, self.width // _HEAD_WIDTH)
-        if self.width % heads:
-            raise UsageError(
-                f"--width={self.width} does not divide among {heads} heads. "
-                "Give --heads a divisor of the width."
-            )
-        if "rope" in self.model and self.width // heads % 2:
-            raise UsageError(
-                f"--model={self.model} turns pairs of channels, but --width={self.width} gives "
-                f"each head {self.width // heads}. Choose a multiple of {2 * heads}."
-            )
-        return heads

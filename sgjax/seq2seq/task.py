@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from sgjax.data.examples import Examples, Tokens, concatenate
 from sgjax.data.packing import Packing, Rooms, packed, padded
 from sgjax.data.strata import LengthBound, Strata, stratify
 from sgjax.data.vocabulary import UNKNOWN, Vocabulary
 from sgjax.engine.experiment import Row
+from sgjax.engine.network import NetworkTask
 from sgjax.engine.settings import static_part, traced_values
-from sgjax.engine.task import Task, data_key, named_key
+from sgjax.engine.task import data_key, named_key
 from sgjax.errors import UsageError
 from sgjax.hashing import cheap_key, salt
 from sgjax.models import hub, t5_checkpoint
@@ -30,7 +30,6 @@ from sgjax.seq2seq.settings import Seq2SeqSettings
 
 _MOST_EVALUATION_SLOTS = 64
 _NOT_RECREATED = "ood_accuracy_not_recreated"
-_FINAL_RATE = 0.1  # Of the peak.
 
 S = TypeVar("S", bound=Seq2SeqSettings)
 
@@ -43,7 +42,7 @@ class Seq2SeqData(NamedTuple):
     running_weights: jax.Array | None = None
 
 
-class Seq2SeqTask(Task[S]):
+class Seq2SeqTask(NetworkTask[S]):
     """Reports `<split>_accuracy` and `<split>_loss` for each split but "train"."""
 
     @property
@@ -122,22 +121,6 @@ class Seq2SeqTask(Task[S]):
         token = Tokens(*jnp.ones((3, 1, 1), jnp.int32))
         noise = Noise.draw(self.settings.dropout, key)  # The CNN scales its weights by the rate.
         return self.model.init(cheap_key(key), token, token, noise)["params"]
-
-    def optimizer(self) -> optax.GradientTransformation:
-        settings = self.settings
-        return optax.chain(
-            optax.clip_by_global_norm(settings.clip_norm),
-            optax.adamw(self.learning_rate, b1=0.9, b2=0.98, weight_decay=settings.weight_decay),
-        )
-
-    def learning_rate(self, step: Any) -> jax.Array:
-        """Linear warm-up, then a cosine to a tenth. Optax's schedule rejects traced values."""
-        steps = self.settings.steps
-        warmup = jnp.floor(self.settings.warmup * steps)
-        progress = (step - warmup) / jnp.maximum(steps - warmup, 1)
-        decay = _FINAL_RATE + (1 - _FINAL_RATE) * 0.5 * (1 + jnp.cos(jnp.pi * progress))
-        factor = jnp.where(step < warmup, step / jnp.maximum(warmup, 1), decay)
-        return self.settings.learning_rate * factor
 
     def loss(self, params: Any, data: Seq2SeqData, step: jax.Array, key: jax.Array) -> jax.Array:
         examples, weights = self.training_batch(data, step, key)

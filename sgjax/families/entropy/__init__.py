@@ -1,21 +1,13 @@
 """Accuracy against the entropy of the training data (Wold, Charpentier and Simon, 2025)."""
 
-from sgjax.analysis.section import Section
 from sgjax.engine.trainer import Trainer
-from sgjax.families import Family
+from sgjax.families import Family, presenter
 from sgjax.families.entropy import presets
 from sgjax.families.entropy.export import export_data
 from sgjax.families.entropy.settings import EntropySettings
 from sgjax.families.entropy.task import EntropyTask
-from sgjax.tables import Tables
 
 __all__ = ["FAMILY", "export_data"]
-
-
-def _present(tables: Tables) -> list[Section]:
-    from sgjax.families.entropy import figures  # Training need not wait for matplotlib to load.
-
-    return figures.present(tables)
 
 
 FAMILY = Family(
@@ -30,5 +22,5 @@ FAMILY = Family(
         "ood_accuracy_not_recreated",
         "ood_accuracy_test_selected",
     ),
-    present=_present,
+    present=presenter(__name__),
 )

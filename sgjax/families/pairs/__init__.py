@@ -1,21 +1,13 @@
 """Any model on a user's files of input and output pairs."""
 
-from sgjax.analysis.section import Section
 from sgjax.engine.trainer import Trainer
-from sgjax.families import Family
+from sgjax.families import Family, presenter
 from sgjax.families.pairs import presets
 from sgjax.families.pairs.auditing import Audit, audit
 from sgjax.families.pairs.settings import PairsSettings
 from sgjax.families.pairs.task import PairsTask
-from sgjax.tables import Tables
 
 __all__ = ["FAMILY", "Audit", "audit"]
-
-
-def _present(tables: Tables) -> list[Section]:
-    from sgjax.families.pairs import figures  # Training need not wait for matplotlib to load.
-
-    return figures.present(tables)
 
 
 FAMILY = Family(
@@ -25,5 +17,5 @@ FAMILY = Family(
     execute=Trainer(PairsTask),
     title="Accuracy on your data",
     headline=("id_accuracy", "ood_dev_accuracy", "ood_accuracy", "ood_accuracy_not_recreated"),
-    present=_present,
+    present=presenter(__name__),
 )

@@ -1,0 +1,78 @@
+"""The settings and the optimiser that every family's networks share."""
+
+import dataclasses
+import functools
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from sgjax.engine.settings import setting
+from sgjax.engine.task import Task, TrainingSettings
+from sgjax.errors import UsageError
+
+_HEAD_WIDTH = 64
+_FINAL_RATE = 0.1  # Of the peak.
+
+tunable = functools.partial(setting, hyperparameter=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class NetworkSettings(TrainingSettings):
+    width: int = tunable(128, "Width of the hidden states.", minimum=1, maximum=8192)
+    layers: int = tunable(3, "Layers of each stack.", minimum=1, maximum=64)
+    heads: int | None = tunable(
+        None, "Attention heads. auto is one for every 64 of width.", minimum=1
+    )
+    dropout: float = tunable(0.1, "Dropout rate.", traced=True, minimum=0, below=1)
+    warmup: float = tunable(
+        0.06, "Share of the steps in which the rate rises.", traced=True, minimum=0, maximum=1
+    )
+    clip_norm: float = tunable(5.0, "Largest norm of the gradient.", traced=True, above=0)
+
+    def resolved_heads(self, rotary: bool = False) -> int:
+        heads = self.heads or max(1, self.width // _HEAD_WIDTH)
+        if self.width % heads:
+            raise UsageError(
+                f"--width={self.width} does not divide among {heads} heads. "
+                "Give --heads a divisor of the width."
+            )
+        if rotary and self.width // heads % 2:
+            raise UsageError(
+                f"--model={self.model} turns pairs of channels, but --width={self.width} gives "
+                f"each head {self.width // heads}. Choose a multiple of {2 * heads}."
+            )
+        return heads
+
+
+S = TypeVar("S", bound=NetworkSettings)
+
+
+class NetworkTask(Task[S]):
+    """Trains with AdamW on clipped gradients, at the rate that `learning_rate` gives."""
+
+    second_moment_decay = 0.98
+
+    def optimizer(self) -> optax.GradientTransformation:
+        settings, b2 = self.settings, self.second_moment_decay
+        return optax.chain(
+            optax.clip_by_global_norm(settings.clip_norm),
+            optax.adamw(self.learning_rate, b1=0.9, b2=b2, weight_decay=settings.weight_decay),
+        )
+
+    def learning_rate(self, step: Any) -> jax.Array:
+        return self.settings.learning_rate * self.rate_factor(step)
+
+    def rate_factor(self, step: Any, held_until: float = 0) -> jax.Array:
+        """Linear warm-up, then a cosine to a tenth. Optax's schedule rejects traced values.
+
+        Args:
+            held_until: The share of the steps before which the cosine does not start.
+        """
+        steps = self.settings.steps
+        warmup = jnp.floor(self.settings.warmup * steps)
+        start = jnp.maximum(warmup, held_until * steps)
+        progress = jnp.maximum(step - start, 0) / jnp.maximum(steps - start, 1)
+        decay = _FINAL_RATE + (1 - _FINAL_RATE) * 0.5 * (1 + jnp.cos(jnp.pi * progress))
+        return jnp.where(step < warmup, step / jnp.maximum(warmup, 1), decay)

@@ -1,0 +1,32 @@
+"""Rule extrapolation on formal languages (Mészáros et al., 2024)."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from sgjax.engine.experiment import Job, Result
+from sgjax.engine.trainer import Trainer
+from sgjax.families import Family, presenter
+from sgjax.families.rules import presets, solomonoff
+from sgjax.families.rules.languages import check
+from sgjax.families.rules.settings import NETWORKS, RulesSettings
+from sgjax.families.rules.task import RulesTask
+
+__all__ = ["FAMILY", "check"]
+
+
+def _execute(job: Job) -> Iterator[Result]:
+    trained = [run for run in job.pending if run.settings.model in NETWORKS]
+    yield from solomonoff.results([run for run in job.pending if run not in trained])
+    if trained:
+        yield from Trainer(RulesTask)(dataclasses.replace(job, pending=trained))
+
+
+FAMILY = Family(
+    name="rules",
+    settings=RulesSettings,
+    preset=presets.preset,
+    execute=_execute,
+    title="Rule extrapolation",
+    headline=("id_accuracy", "ood_finished", "ood_r1", "ood_r1_chance"),
+    present=presenter(__name__),
+)

@@ -1,0 +1,68 @@
+"""The training-dynamics plot of L3."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+
+from sgjax.analysis import plots
+from sgjax.analysis.section import Section
+from sgjax.families.rules.dynamics import CLASSES
+
+_MOST_ROWS = 12
+_LOWEST_LOG = -30
+
+
+def sections(runs: pd.DataFrame, details: Mapping[str, pd.DataFrame]) -> list[Section]:
+    if "dynamics" not in details:
+        return []
+    keys = ["run_id", *{"sweep"} & {*runs}]
+    shares, strings = (
+        details[name].merge(runs[[*keys, "row"]]) for name in ("dynamics", "strings")
+    )
+    text = (
+        "The probability of the 256 strings of eight symbols, each followed by the end token. "
+        "Left: the share of each class, as a mean over seeds. Right: each string for the first "
+        "seed, before training, where the strings of rule 2 alone have most, and at the end."
+    )
+    figure = _draw(shares, strings) if shares.row.nunique() <= _MOST_ROWS else None
+    return [Section("How L3 is learned", text, (), "training_dynamics", figure)]
+
+
+def _draw(shares: pd.DataFrame, strings: pd.DataFrame) -> Figure:
+    rows = sorted(shares.row.unique())
+    figure = Figure(figsize=(11, 0.6 + 2.3 * len(rows)), layout="constrained")
+    grid = figure.subplots(len(rows), 4, squeeze=False, width_ratios=[1.7, 1, 1, 1])
+    for row, (left, *maps) in zip(rows, grid, strict=True):
+        means = shares[shares.row == row].groupby("step")[list(CLASSES)].mean()
+        for index, (name, members) in enumerate(CLASSES.items()):
+            label = f"{name.replace('_', ' ')} ({members.sum()})"
+            left.plot(means[name], label=label, markersize=3.5, **plots.line_style(index))
+        left.set(xlabel="Step", ylabel="Share of the probability")
+        left.set_title(row, loc="left", fontsize="medium", parse_math=False)
+        plots.style_accuracy_axes(left)
+        own = strings[strings.row == row]
+        snapshots = own[own.run_id == own.run_id.iloc[0]].drop_duplicates("step")
+        for axes, (_, snapshot) in zip(maps, snapshots.iterrows(), strict=False):
+            picture = _heat_map(axes, snapshot)
+        for axes in maps[len(snapshots) :]:
+            axes.set_axis_off()
+        figure.colorbar(picture, ax=maps[-1], label="Log probability")
+    figure.legend(
+        *left.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
+    )
+    return figure
+
+
+def _heat_map(axes: Axes, snapshot: pd.Series) -> AxesImage:
+    logs = snapshot.filter(regex="^[ab]{8}$").sort_index().to_numpy(float).reshape(16, 16)
+    ticks = np.array([0, 5, 10, 15])
+    labels = [f"{tick:04b}".replace("0", "a").replace("1", "b") for tick in ticks]
+    axes.set_xticks(ticks, labels, fontsize="small")
+    axes.set_yticks(ticks, labels, fontsize="small")
+    axes.set(xlabel="Last four", ylabel="First four")
+    axes.set_title(f"Step {snapshot.step:,}", fontsize="medium")
+    return axes.imshow(logs, vmin=_LOWEST_LOG, vmax=0)

@@ -1,0 +1,56 @@
+"""The studies behind `--preset`."""
+
+from typing import Any
+
+from sgjax.families.rules.settings import MODELS, RulesSettings
+from sgjax.families.rules.words import BLOCKS
+
+_DRAWN_SIZES = {"L1": 15_000, "L2": 15_000, "L4": 512, "L6": 512}
+_PAPER_MODELS: dict[str, dict[str, Any]] = {
+    "linear": {"width": 10},
+    "lstm": {"width": 64, "layers": 5, "dropout": 0.4},
+    "transformer": {"width": 10, "layers": 7, "heads": 5, "feed_forward": 1024, "dropout": 0.1},
+    "mamba": {"width": 32, "layers": 10},
+    "xlstm": {"width": 64, "layers": 6, "heads": 4},
+}
+_PAPER_BATCH, _PAPER_WARMUP_EPOCHS = 128, 1000
+# The authors' limits, but for L1: they stop early, and our runs do not.
+_PAPER_EPOCHS = {"L1": 10_000, "L2": 5_000}
+_QUICK_MODELS: dict[str, dict[str, Any]] = {
+    "linear": {"width": 10},
+    "lstm": {"width": 32, "layers": 1, "learning_rate": 3e-2},
+    "transformer": {"width": 32, "layers": 2, "heads": 4},
+    "mamba": {"width": 16, "layers": 2},
+    "xlstm": {"width": 16, "layers": 2, "heads": 2},
+}
+
+
+def preset(name: str, settings: RulesSettings) -> dict[str, Any]:
+    model, language = settings.model, settings.language
+    size = {} if language in BLOCKS else {"train_size": _DRAWN_SIZES[language]}
+    if name == "smoke":
+        sizes = {"width": 8, "layers": 1, "max_length": 16, "train_size": 64}
+        study = {"model": ["lstm", "solomonoff"], "language": ["L3"], "seed": [0, 1]}
+        return {**study, **sizes, "steps": 24, "evaluations": 3, "learning_rate": 1e-2}
+    if name == "quick":
+        study = {"model": list(MODELS), "language": ["L3", "L4"], "seed": [0, 1, 2]}
+        training = {"steps": 1200, "learning_rate": 1e-2, "dropout": 0.0, "clip_norm": 1.0}
+        sizes = {"max_length": 32, **size, **_QUICK_MODELS.get(model, {})}
+        if language in ("L1", "L2"):  # Parity takes longer. An LSTM's steps cost a fifth.
+            training |= {"steps": 9000, "batch_size": 64} if model == "lstm" else {"steps": 2400}
+        return {**study, **training, **sizes, "evaluations": 12 if language == "L3" else 6}
+    epochs = _PAPER_EPOCHS.get(language, 50_000)
+    count = size.get("train_size") or settings.max_length // BLOCKS[language]
+    return {
+        "model": list(MODELS),
+        "language": ["L1", "L2", "L3", "L4", "L5", "L6"],
+        "seed": [0, 1, 2, 3, 4],
+        **size,
+        **_PAPER_MODELS.get(model, {}),
+        "batch_size": _PAPER_BATCH,
+        "steps": epochs * -(-count // _PAPER_BATCH),
+        "evaluations": epochs // (100 if language == "L2" else 250),
+        "learning_rate": 2e-3,
+        "warmup": _PAPER_WARMUP_EPOCHS / epochs,
+        "clip_norm": 1e9,  # They do not clip.
+    }

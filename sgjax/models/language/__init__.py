@@ -1,0 +1,1 @@
+"""Next-token models, and generation from them."""

@@ -1,0 +1,69 @@
+"""What every next-token model offers, and the two ways in which the recurrent ones remember."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from sgjax.data.examples import Tokens
+from sgjax.hashing import cheap_key
+from sgjax.models.base import CACHE
+from sgjax.models.dropout import Noise
+from sgjax.models.layers import uniform
+
+
+class LanguageModel(nn.Module):
+    vocabulary: int
+    width: int
+    layers: int
+
+    def __call__(self, tokens: Tokens, noise: Noise | None = None, horizon: int = 0) -> jax.Array:
+        """Logits [R, T, V] of the token after each one. A row is one sequence, from its start.
+
+        A `horizon` above 0 goes stepwise: `tokens` are the next columns, and the mutable
+        collection "cache" keeps what earlier calls saw, up to `horizon` columns in all.
+        """
+        raise NotImplementedError
+
+    @nn.nowrap
+    def initial(self, key: jax.Array) -> Any:
+        """The parameters with which training starts."""
+        return self.init(cheap_key(key), Tokens(*jnp.ones((3, 1, 1), jnp.int32)))["params"]
+
+
+class Recurrence(nn.Module):
+    """Scans `step` over the columns of arrays [R, T, ...]. Stepwise, its state is cached."""
+
+    horizon: int
+
+    @nn.compact
+    def __call__(self, step: Callable[[Any, Any], Any], initial: Any, columns: Any) -> jax.Array:
+        cache = self.variable(CACHE, "state", lambda: initial) if self.horizon else None
+        columns = jax.tree.map(lambda array: array.swapaxes(0, 1), columns)
+        state, outputs = jax.lax.scan(step, cache.value if cache else initial, columns)
+        if cache:
+            cache.value = state
+        return outputs.swapaxes(0, 1)
+
+
+class CausalConvolution(nn.Module):
+    """Each channel of x [R, T, D] reads its own last `span` values."""
+
+    span: int
+    horizon: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        (rows, columns, width), init = x.shape, uniform(self.span**-0.5)
+        kernel, bias = (
+            self.param("kernel", init, (self.span, width)),
+            self.param("bias", init, (width,)),
+        )
+        blank = jnp.zeros((rows, self.span - 1, width))
+        cache = self.variable(CACHE, "recent", lambda: blank) if self.horizon else None
+        x = jnp.concatenate([cache.value if cache else blank, x], 1)
+        if cache:
+            cache.value = x[:, columns:]
+        return bias + sum(x[:, lag : lag + columns] * kernel[lag] for lag in range(self.span))

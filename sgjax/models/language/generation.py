@@ -1,0 +1,71 @@
+"""Continues a batch of prompts from a model's cache, greedily or by sampling."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from sgjax.data.examples import Tokens
+from sgjax.data.vocabulary import EOS, PAD
+from sgjax.models.base import CACHE
+from sgjax.models.language.base import LanguageModel
+
+# Maps logits [R, V], the rows so far [R, T] and the column to fill to a token for each row.
+Choose = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+
+
+def greedily(logits: jax.Array, rows: jax.Array, column: jax.Array) -> jax.Array:
+    return logits.argmax(-1)
+
+
+def sampling(key: jax.Array) -> Choose:
+    """Draws at temperature 1."""
+    return lambda logits, _, column: jax.random.categorical(jax.random.fold_in(key, column), logits)
+
+
+def generate(
+    model: LanguageModel,
+    params: Any,
+    prompts: jax.Array,
+    new_tokens: int,
+    choose: Choose = greedily,
+    ends: Sequence[int] = (EOS,),
+    segments: jax.Array | None = None,
+) -> jax.Array:
+    """The tokens [R, new_tokens] that follow prompts [R, P], with PAD after one of `ends`.
+
+    Args:
+        segments: Of the prompts, [R, P] or [R, 1]. A Transformer skips leading tokens with 0.
+    """
+    rows, known = prompts.shape
+    horizon = known + new_tokens - 1
+    segments = jnp.broadcast_to(1 if segments is None else segments, prompts.shape).astype(
+        jnp.int32
+    )
+    positions = jnp.maximum((segments > 0).cumsum(1) - 1, 0)
+
+    def read(cache: Any, tokens: Tokens) -> tuple[Any, jax.Array]:
+        logits, cache = model.apply(
+            {"params": params, **cache}, tokens, None, horizon, mutable=[CACHE]
+        )
+        return cache, logits[:, -1]
+
+    def write(logits: jax.Array, ids: jax.Array, ended: jax.Array, column: Any) -> tuple[Any, ...]:
+        token = jnp.where(ended, PAD, choose(logits, ids, column))
+        return ids.at[:, column].set(token), ended | jnp.isin(token, jnp.array(ends)), column + 1
+
+    def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        cache, ids, ended, column = carry
+        last = Tokens(
+            ids[:, column - 1, None], positions[:, -1:] + column - known, segments[:, -1:]
+        )
+        cache, logits = read(cache, last)
+        return cache, *write(logits, ids, ended, column)
+
+    prompts = prompts.astype(jnp.int32)
+    cache, logits = read({}, Tokens(prompts, positions, segments))
+    ids = jnp.pad(prompts, ((0, 0), (0, new_tokens)), constant_values=PAD)
+    carry = (cache, *write(logits, ids, jnp.zeros(rows, bool), jnp.int32(known)))
+    carry = jax.lax.while_loop(lambda c: (c[3] <= horizon) & ~c[2].all(), step, carry)
+    return carry[1][:, known:]

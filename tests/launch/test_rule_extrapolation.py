@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import sgjax
+from launch import rule_extrapolation
+from sgjax.engine import grid
+from sgjax.families import rules
+
+
+def test_a_sweep_learns_reports_and_grows(capsys):
+    flags = ["--preset=smoke", "--steps=400", "--width=16", "--learning_rate=0.03", "--out=out"]
+    rule_extrapolation.main([*flags, "--as_published"])
+    assert "L3 is learned by lstm" in capsys.readouterr().out
+    results, curves = pd.read_csv("out/results.csv"), pd.read_csv("out/curves.csv")
+    assert results.as_published.all()
+    assert results.ood_r1_chance.tolist() == pytest.approx([0.154] * 4, abs=0.007)
+    trained = results[results.model == "lstm"].set_index("run_id")
+    best = curves.groupby("run_id").ood_r1.max()
+    assert trained.ood_r1_best_over_training.to_dict() == best.to_dict()
+    shares = pd.read_csv("out/dynamics.csv").groupby("step").both_rules.mean()
+    assert shares[0] < 0.05 < 0.9 < shares[400]
+    assert {"rule_accuracy.png", "training_dynamics.pdf"} <= {
+        p.name for p in Path("out/figures").iterdir()
+    }
+    rule_extrapolation.main([*flags, "--model=solomonoff", "--language=L6", "--seeds=0"])
+    assert len(pd.read_csv("out/results.csv")) == 5
+    with pytest.raises(sgjax.UsageError, match="do not translate"):
+        sgjax.predict("out", "ab")
+
+
+def test_settings_that_a_model_lacks_repeat_no_run():
+    given = {"language": "L3", "seeds": 0, "dropout": [0, 0.1], "train_size": [8, 9]}
+    models = [run.settings.model for run in grid.expand(rules.FAMILY, "quick", given)]
+    assert sorted(models) == sorted([*rules.settings.MODELS, "lstm", "transformer"])
