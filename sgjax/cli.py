@@ -6,16 +6,17 @@ import logging
 import shlex
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import pandas as pd
 from absl import flags
 
 from sgjax.analysis.comparisons import FLAG_HELP
 from sgjax.analysis.lines import show_value
 from sgjax.api import Request
 from sgjax.engine.experiment import PRESETS
-from sgjax.engine.options import OPTION_SPECS
+from sgjax.engine.options import OPTION_SPECS, split_options
 from sgjax.engine.settings import Spec, specs
 from sgjax.errors import UsageError, did_you_mean
 from sgjax.families import Family
@@ -105,9 +106,17 @@ class SweepLauncher(Launcher):
         for spec in OPTION_SPECS.values():
             self.add_spec(spec, "Execution")
 
+    def add_export(self, export: Callable[..., pd.DataFrame]) -> None:
+        """Offers --export_data, which calls `export` with the directory, preset and settings."""
+        self.add("export_data", "Train nothing, and write the data into this directory.")
+        self._export = export
+
     def run(self, given: dict[str, Any]) -> None:
-        out, preset = given.pop("out", None), given.pop("preset", "quick")
-        dry_run = given.pop("dry_run", False)
+        out, dry_run = given.pop("out", None), given.pop("dry_run", False)
+        if (directory := given.pop("export_data", None)) is not None and not dry_run:
+            print(self._export(directory, **split_options(given)[1]).to_string(index=False))
+            return
+        preset = given.pop("preset", "quick")
         request = Request.of(self._family, out, preset, given)
         if dry_run:
             _print_plan(request)

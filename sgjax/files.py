@@ -6,6 +6,8 @@ from typing import Any
 
 from etils import epath
 
+from sgjax.errors import UsageError
+
 PARTIAL_SUFFIX = ".partial"
 
 
@@ -16,6 +18,16 @@ def is_bucket(path: epath.PathLike) -> bool:
 def as_path(path: epath.PathLike) -> epath.Path:
     """An absolute path. Orbax needs one, and pathlib would collapse the slashes of `gs://`."""
     return epath.Path(path) if is_bucket(path) else epath.Path(path).expanduser().resolve()
+
+
+def as_directory(path: epath.PathLike, flag: str) -> epath.Path:
+    """A place that a flag names for us to write into."""
+    if not os.fspath(path):
+        raise UsageError(f"--{flag} is empty. Name a directory.")
+    directory = as_path(path)
+    if directory.exists() and not directory.is_dir():
+        raise UsageError(f"--{flag}={directory} is a file. Choose a directory.")
+    return directory
 
 
 def write_atomically(path: epath.Path, content: str | bytes) -> None:
@@ -34,6 +46,15 @@ def write_atomically(path: epath.Path, content: str | bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_unless_different(path: epath.Path, content: str | bytes) -> None:
+    """For exports, which may be repeated but never replace other data."""
+    data = content.encode() if isinstance(content, str) else content
+    if not path.exists():
+        write_atomically(path, data)
+    elif path.read_bytes() != data:
+        raise UsageError(f"{path} exists and holds other data. Export to another directory.")
 
 
 def write_json(path: epath.Path, value: Any) -> None:

@@ -7,6 +7,8 @@ import pandas as pd
 
 from sgjax.tables import Tables
 
+_SELF_EXPLAINING = ("model", "sweep", "encoding", "pair", "arm")
+
 
 class Line(NamedTuple):
     label: str
@@ -19,10 +21,18 @@ def split_lines(tables: Tables, x: str, shown: pd.DataFrame | None = None) -> li
     `shown` stands in for the results in telling lines apart. It may blank what follows from `x`.
     """
     shown = tables.results if shown is None else shown
-    named = telling_apart(shown, [name for name in tables.conditions if name != x])
+    lines = labelled(shown, [name for name in tables.conditions if name != x])
+    return [Line(label, tables.results.loc[rows.index]) for label, rows in lines]
+
+
+def labelled(
+    runs: pd.DataFrame, conditions: Sequence[str], first: Sequence[str] = ("model",)
+) -> list[Line]:
+    """A line for each combination of the conditions, named by as few as tell them apart."""
+    named = telling_apart(runs, conditions, first)
     return [
-        Line(", ".join(map(_phrase, named, values)), tables.results.loc[rows.index])
-        for values, rows in shown.groupby(named, dropna=False)
+        Line(", ".join(map(_phrase, named, values)), rows)
+        for values, rows in runs.groupby(named, dropna=False)
     ]
 
 
@@ -49,4 +59,4 @@ def show_value(value: Any) -> str:
 
 
 def _phrase(name: str, value: Any) -> str:
-    return str(value) if name in ("model", "sweep") else f"{name}={show_value(value)}"
+    return str(value) if name in _SELF_EXPLAINING else f"{name}={show_value(value)}"

@@ -32,35 +32,49 @@ def accuracy_axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def draw_lines(axes: Axes, lines: Sequence[Line], x: str, metric: str, reference: str) -> list[Any]:
+def draw_lines(
+    axes: Axes,
+    lines: Sequence[Line],
+    x: str,
+    metric: str,
+    reference: str | None = None,
+    limits: tuple[float, float] = (0, 1),
+) -> list[Any]:
     """Each seed, the mean and its interval, with the in-distribution `reference` dotted.
 
-    Returns the legend's keys.
+    Intervals are cut at the metric's `limits`. Returns the legend's keys.
     """
     levels = np.unique(np.concatenate([line.runs[x] for line in lines])).astype(float)
+    scale = axes.xaxis.get_transform()
+    spaced = scale.transform(levels)
     # Lines stand slightly apart, so that their bars do not hide each other.
-    gap = min(0.012 * np.ptp(levels), 0.3 * np.diff(levels).min(initial=np.inf) / len(lines))
-    keys = []
+    gap = min(0.012 * np.ptp(spaced), 0.3 * np.diff(spaced).min(initial=np.inf) / len(lines))
+    metrics, keys = [metric, *filter(None, [reference])], []
     for index, line in enumerate(lines):
-        runs = line.runs.reindex(columns=[x, "status", metric, reference])
-        summary = summarise(runs, [x], [metric, reference])
+        runs = line.runs.reindex(columns=[x, "status", *metrics])
+        summary = summarise(runs, [x], metrics)
         style, shift = line_style(index), gap * (index - (len(lines) - 1) / 2)
-        at = summary[x] + shift
-        low, high = (summary[f"{metric}_ci_{end}"].clip(0, 1) for end in ("low", "high"))
+        at, seeds_at = (
+            scale.inverted().transform(scale.transform(own[x].to_numpy(float)) + shift)
+            for own in (summary, runs)
+        )
+        low, high = (summary[f"{metric}_ci_{end}"].clip(*limits) for end in ("low", "high"))
         mean = summary[f"{metric}_mean"]
-        axes.plot(at, summary[f"{reference}_mean"], ":_", color=style["color"], linewidth=1.2)
+        if reference:
+            axes.plot(at, summary[f"{reference}_mean"], ":_", color=style["color"], linewidth=1.2)
         bars = np.abs([mean - low, high - mean])
         axes.errorbar(at, mean, bars, fmt="none", color=style["color"], capsize=3, linewidth=1)
-        axes.scatter(runs[x] + shift, runs[metric], s=20, alpha=0.45, linewidths=0, **style)
+        axes.scatter(seeds_at, runs[metric], s=20, alpha=0.45, linewidths=0, **style)
         keys += axes.plot(at, mean, label=line.label, markersize=6, **style)
     if len(levels) <= 10:
         axes.set_xticks(levels, map(show_value, levels))
-    return [
-        *keys,
+    keys += [
         Line2D([], [], color="grey", marker="o", markersize=3.5, linestyle="", label="one seed"),
         Line2D([], [], color="grey", marker="|", markersize=11, linestyle="", label="95% interval"),
-        Line2D([], [], color="grey", linestyle=":", label="in distribution"),
     ]
+    if reference:
+        keys.append(Line2D([], [], color="grey", linestyle=":", label="in distribution"))
+    return keys
 
 
 def draw_published(axes: Axes, index: int, x: pd.Series, mean: pd.Series, std: pd.Series) -> Line2D:
@@ -109,6 +123,10 @@ def learning_curves(
 
 def style_accuracy_axes(axes: Axes) -> None:
     axes.set_ylim(-0.03, 1.03)
+    style_axes(axes)
+
+
+def style_axes(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="0.92")
     axes.set_axisbelow(True)

@@ -42,8 +42,9 @@ class Cohort:
         ]
         dtypes = {float: np.float32, int: np.uint32, bool: np.bool_}
         return {
-            name: np.array([row[name] for row in rows], dtypes[declared[name].kind])
+            name: np.array([row[name] or 0 for row in rows], dtypes[declared[name].kind])
             for name in rows[0]
+            if declared[name].kind in dtypes  # Text reaches the program through `prepare`.
         }
 
     def starting(self, runs: Sequence[Any]) -> Traced:

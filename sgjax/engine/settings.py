@@ -44,7 +44,8 @@ def setting(default: Any, help: str, **details: Any) -> Any:
             Presets hold the values that users should get.
         help: One sentence for `--help`.
         **details: `traced=True` for a number that reaches the program as an array, so that
-            sweeping it compiles nothing; `choices`; the bounds `minimum`, `maximum` (inclusive),
+            sweeping it compiles nothing, or for text that only `Task.prepare` reads;
+            `choices`; the bounds `minimum`, `maximum` (inclusive),
             `above` and `below` (exclusive); `flag`, if it differs from the field's name;
             `hyperparameter=True` if `--select_by` may choose its value; `derived=True` if it has
             no flag, because `resolved` fills it in; `hashed_as`, the derived setting that takes

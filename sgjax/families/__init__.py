@@ -9,7 +9,7 @@ from sgjax.engine.experiment import Experiment
 from sgjax.errors import UsageError, did_you_mean
 from sgjax.tables import Tables
 
-BUILT_IN = ("entropy", "pairs", "rules")
+BUILT_IN = ("entropy", "pairs", "rules", "diversity")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

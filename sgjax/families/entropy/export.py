@@ -7,7 +7,6 @@ from etils import epath
 
 from sgjax import files
 from sgjax.engine import grid
-from sgjax.errors import UsageError
 from sgjax.families import load
 from sgjax.families.entropy.settings import EntropySettings
 from sgjax.families.entropy.task import EntropyTask
@@ -24,17 +23,15 @@ def export_data(
     They hold exactly what `sgjax.sweep("entropy", ...)` uses, given the same arguments.
     Returns a row for each folder.
     """
-    root = files.as_path(directory)
+    root = files.as_directory(directory, "export_data")
     conditions = _data_conditions(grid.expand(load("entropy"), preset, settings))
-    if root.exists() and not root.is_dir():
-        raise UsageError(f"--export_data={root} is a file. Choose a directory.")
     rows = []
     for condition in conditions:
         folder = root / _folder_name(condition)
         task = EntropyTask(condition)
         splits, facts = task.draw_alone()
         for split, name in _FILE_NAMES.items():
-            _write_unless_different(folder / name, splits[split].as_lines(task.vocabulary))
+            files.write_unless_different(folder / name, splits[split].as_lines(task.vocabulary))
         described = {name: getattr(condition, name) for name in (*_STATIC, "entropy", "seed")}
         actual = round(float(facts["entropy_actual"]), 6)
         rows.append({"folder": str(folder), **described, "entropy_actual": actual})
@@ -59,9 +56,3 @@ def _folder_name(s: EntropySettings) -> str:
     slot = "" if s.barred_slot == usual.design.barred_slot else f"-{s.barred_slot}"
     verbs = "" if s.num_verbs == usual.num_verbs else f"-verbs{s.num_verbs}"
     return f"{s.scaling}-H{s.entropy:.15g}-{held_out}{slot}{verbs}-n{s.train_size}-seed{s.seed}"
-
-
-def _write_unless_different(path: epath.Path, text: str) -> None:
-    if path.exists() and path.read_bytes() != text.encode():
-        raise UsageError(f"{path} exists and holds other data. Export to another directory.")
-    files.write_atomically(path, text)

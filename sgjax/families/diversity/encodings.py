@@ -1,0 +1,45 @@
+"""What a model sees of a scene. These constants were fixed before any OOD score was read."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from sgjax.families.diversity import rendering
+from sgjax.families.diversity.attributes import VALUES
+from sgjax.families.diversity.scenes import BEHIND, HALF_WIDTH, RIGHT, Scene
+from sgjax.models.layers import standardised
+from sgjax.models.visual.sight import CELL, Objects
+
+ENCODINGS = ("entangled", "factored", "rendered")
+_INPUTS, _HIDDEN, _FEATURES = len(VALUES) + 4, 64, 32
+_GAIN, _NOISE = 1.5, 0.05
+
+
+def mixer(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The frozen network of `entangled`. About six of its inputs are active at once."""
+    first, second = jax.random.split(key)
+    return (
+        jax.random.normal(first, (_INPUTS, _HIDDEN)) * _GAIN / 6**0.5,
+        jax.random.normal(second, (_HIDDEN, _FEATURES)) * _GAIN / _HIDDEN**0.5,
+    )
+
+
+def encode(
+    encoding: str, scenes: Scene, weights: Any, image_size: int, key: jax.Array
+) -> tuple[Objects | jax.Array, jax.Array]:
+    """Objects or images for scenes [R, ...], and the object behind each of the model's tokens
+    [R, token], or -1."""
+    if encoding == "rendered":
+        images, owner = jax.vmap(lambda scene: rendering.render(scene, image_size))(scenes)
+        return images, owner[:, CELL // 2 :: CELL, CELL // 2 :: CELL].reshape(len(images), -1)
+    place = jnp.stack([(scenes.position * own).sum(-1) for own in (RIGHT, BEHIND)], -1) / HALF_WIDTH
+    features = jax.nn.one_hot(scenes.values, len(VALUES)).sum(-2)
+    if encoding == "entangled":
+        angle = jnp.radians(scenes.rotation)[..., None]
+        features = jnp.concatenate([features, jnp.sin(angle), jnp.cos(angle), place], -1)
+        for layer in weights:
+            features = jnp.tanh(features @ layer)
+        features = standardised(features, 1e-6) + _NOISE * jax.random.normal(key, features.shape)
+    owner = jnp.where(scenes.present, jnp.arange(scenes.present.shape[1]), -1)
+    return Objects(features, place, scenes.present), owner

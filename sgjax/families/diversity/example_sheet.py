@@ -1,0 +1,51 @@
+"""A sheet of complex-OOD scenes, each with its question, its answer and one run's prediction."""
+
+import json
+import textwrap
+
+import jax
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from sgjax.analysis.lines import show_value
+from sgjax.analysis.section import Section
+from sgjax.families.diversity import rendering
+from sgjax.families.diversity.scenes import Scene
+
+_COLUMNS, _WIDTH, _ROOM = 3, 384, 10
+
+
+def section(runs: pd.DataFrame, named: list[str], examples: pd.DataFrame | None) -> Section:
+    if examples is None or examples.empty:
+        return Section("", figure_name="examples")
+    run = runs[runs.run_id.isin(examples.run_id)].iloc[0]
+    own = examples[examples.run_id == run.run_id].drop_duplicates(["question", "objects"])
+    rows = -(-len(own) // _COLUMNS)
+    figure = Figure(figsize=(3.4 * _COLUMNS, 3.2 * rows), layout="constrained")
+    render = jax.jit(rendering.render, static_argnums=1)
+    for place, example in enumerate(own.itertuples(), 1):
+        axes = figure.add_subplot(rows, _COLUMNS, place, xticks=[], yticks=[])
+        axes.imshow(np.clip(render(_scene(example.objects), _WIDTH)[0], 0, 1))
+        axes.set_title(textwrap.fill(f"{example.question.capitalize()}?", 44), fontsize="small")
+        verdict = "right" if example.answer == example.prediction else "wrong"
+        axes.set_xlabel(f"Answer: {example.answer}. Predicted: {example.prediction} ({verdict}).")
+    about = ", ".join(f"{name}={show_value(run[name])}" for name in (*named, "seed"))
+    text = (
+        f"The first complex-OOD questions of the run with {about}. Only the rendered encoding "
+        "shows a model such pictures, at a lower resolution."
+    )
+    return Section("Examples", text, (), "examples", figure)
+
+
+def _scene(objects: str) -> Scene:
+    """From rows of four values, x, y and rotation. It is padded, to compile the drawing once."""
+    rows = np.array(json.loads(objects), np.float32)
+    padded = rows[np.minimum(np.arange(_ROOM), len(rows) - 1)]
+    columns = (
+        padded[:, :4].astype(int),
+        padded[:, 4:6],
+        padded[:, 6],
+        np.arange(_ROOM) < len(rows),
+    )
+    return Scene(*map(jax.numpy.asarray, columns))

@@ -1,0 +1,158 @@
+"""The attribute-diversity family's figures and findings."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from sgjax.analysis import overview, plots
+from sgjax.analysis.lines import Line, labelled, show_value, telling_apart
+from sgjax.analysis.section import Section
+from sgjax.analysis.statistics import estimates, summarise
+from sgjax.families.diversity import example_sheet, scoring
+from sgjax.families.diversity.attributes import TYPES, Pair
+from sgjax.tables import Tables
+
+_GAPS = {"gap": "Complex questions", "minimal_balanced_gap": "Minimal questions, balanced"}
+_GAP_LABEL = "Gap: OOD − IID accuracy (points)"
+_DIVERSITY_LABEL = "Diversity: combinations of the pair's two types"
+_SPREAD = "Dots are seeds, the line is their mean and the bars are its 95% interval."
+_MOST_MAPS = 12
+
+
+def present(tables: Tables) -> list[Section]:
+    if "gap" not in tables.metrics:  # Every run diverged.
+        return []
+    runs = tables.results
+    named = telling_apart(runs, tables.conditions, first=("model", "encoding", "pair"))
+    runs = runs.assign(learned=scoring.learned(runs, named))
+    read = runs[runs.learned]
+    natural = read.diversity == [Pair.named(name).diversity for name in read.pair]
+    controlled = read.pair.isin(read.pair[~natural])
+    others = [name for name in tables.conditions if name not in ("pair", "diversity")]
+    return [
+        _gaps(
+            "Gap against diversity",
+            f"{_SPREAD} Each seed is first averaged over the pairs of one diversity. Below zero, "
+            "the held-out pair is harder.",
+            "gap_vs_diversity",
+            _lines(read[natural], others, "diversity", ("model", "encoding")),
+            "diversity",
+        ),
+        _table(runs, named),
+        _gaps(
+            "Gap against training size",
+            f"{_SPREAD} The number of steps does not grow with the data.",
+            "gap_vs_train_size",
+            _lines(read, tables.conditions, "train_size", ("model", "encoding", "pair")),
+            "train_size",
+        ),
+        _gaps(
+            "The control",
+            f"{_SPREAD} One colour and shape are held out, and the other combinations are "
+            "restricted in every split, so the attribute types stay the same.",
+            "control",
+            _lines(read[controlled], tables.conditions, "diversity", ("model", "encoding", "pair")),
+            "diversity",
+        ),
+        Section(
+            "By attribute types",
+            "The mean gap on complex questions, in points, over seeds and pairs.",
+            figure_name="gap_by_types",
+            figure=_heat_maps(labelled(read[natural], others, ("model", "encoding"))),
+        ),
+        example_sheet.section(runs, named, tables.details.get("examples")),
+        overview.during_training(tables, ["id_accuracy", "ood_accuracy"]),
+    ]
+
+
+def _lines(
+    runs: pd.DataFrame, conditions: Sequence[str], x: str, first: Sequence[str]
+) -> list[Line]:
+    """Those that have several values of `x`, with one row for each value and seed."""
+    lines = []
+    for label, own in labelled(runs, [name for name in conditions if name != x], first):
+        points = 100 * own.groupby([x, "seed"])[list(_GAPS)].mean()
+        if own[x].nunique() > 1:
+            lines.append(Line(label, points.reset_index().assign(status="done")))
+    return lines
+
+
+def _gaps(title: str, text: str, name: str, lines: Sequence[Line], x: str) -> Section:
+    if not lines:
+        return Section("", figure_name=name)
+    figure = Figure(figsize=(9, 3.8))
+    panels = figure.subplots(1, 2, gridspec_kw={"wspace": 0.25})
+    for axes, (metric, heading) in zip(panels, _GAPS.items(), strict=True):
+        if x == "train_size":
+            axes.set_xscale("log")
+            axes.minorticks_off()
+        keys = plots.draw_lines(axes, lines, x, metric, limits=(-100, 100))
+        axes.axhline(0, color="0.5", linewidth=0.8, zorder=0)
+        axes.set(xlabel=_DIVERSITY_LABEL if x == "diversity" else "Training questions")
+        axes.set_title(heading, loc="left", fontsize="medium")
+        plots.style_axes(axes)
+    panels[0].set_ylabel(_GAP_LABEL)
+    plots.add_legend(panels[1], keys)
+    return Section(title, text, [_change(line, x) for line in lines], name, figure)
+
+
+def _change(line: Line, x: str) -> str:
+    means = line.runs.groupby(x).gap.mean()
+    ends = (f"{means[at]:+.1f} at {x}={show_value(at)}" for at in means.index[[0, -1]])
+    return f"{line.label}: the gap in points is {' and '.join(ends)}."
+
+
+def _table(runs: pd.DataFrame, named: list[str]) -> Section:
+    levels = ["id_accuracy", "id_accuracy_question_only", "id_accuracy_majority"]
+    gaps = ["gap", "gap_matched", "minimal_balanced_gap"]
+    summary = summarise(runs, [*named, "learned"], [*levels, *gaps])
+    table = estimates(summary, named, levels).join(estimates(summary, [], gaps, signed=True)[gaps])
+    table.loc[~summary.learned, gaps] = "not learned"
+    findings = ["This is a small-scale analogue of the paper: its models and images are ours."]
+    if unread := (~summary.learned).sum():
+        findings.append(
+            f"{unread} of {len(summary)} conditions have not learned the task, so no gap is "
+            "reported for them. Raise --steps."
+        )
+    text = (
+        "A model at chance has no gap either. So a gap is read only where, on average over seeds, "
+        f"minimal_id_balanced_accuracy is {scoring.LEARNED_BALANCED} or more and id_accuracy is "
+        f"{scoring.LEARNED_LEAD} above the question-only baseline. gap_matched compares each OOD "
+        "question with the IID ones of the same template and answer."
+    )
+    return Section("Gaps and baselines", text, findings, table=table, table_name="gaps")
+
+
+def _heat_maps(lines: Sequence[Line]) -> Figure | None:
+    grids = {}
+    for label, runs in lines:
+        means = 100 * runs.gap.groupby([Pair.named(name).types for name in runs.pair]).mean()
+        if len(means) > 1:
+            grids[label] = np.array(
+                [[means.get((a, b), np.nan) for a in range(3)] for b in (1, 2, 3)]
+            )
+    if not 0 < len(grids) <= _MOST_MAPS:
+        return None
+    columns = min(3, len(grids))
+    rows = -(-len(grids) // columns)
+    figure = Figure(figsize=(1 + 3.6 * columns, 3.4 * rows), layout="constrained")
+    reach = max(np.nanmax(np.abs(list(grids.values()))), 1)
+    names, sizes = list(TYPES), [len(values) for values in TYPES.values()]
+    for place, (label, grid) in enumerate(grids.items(), 1):
+        axes = figure.add_subplot(rows, columns, place)
+        image = axes.imshow(grid, cmap="PuOr", vmin=-reach, vmax=reach)
+        for row, column in itertools.product(range(3), repeat=2):
+            if np.isfinite(gap := grid[row, column]):
+                words = f"{gap:+.1f}\nD = {sizes[column] * sizes[row + 1]}"
+                colour = "white" if abs(gap) > 0.6 * reach else "black"
+                axes.text(column, row, words, ha="center", va="center", color=colour)
+        axes.set_xticks(range(3), names[:-1])
+        axes.set_yticks(range(3), names[1:])
+        axes.set(xlabel="First type", ylabel="Second type")
+        axes.set_title(label, loc="left", fontsize="medium", wrap=True)
+        axes.spines[:].set_visible(False)
+    figure.colorbar(image, ax=figure.axes, label=_GAP_LABEL, shrink=0.9)
+    return figure

@@ -1,0 +1,42 @@
+"""A run's row of results, from its answers to the four tests."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+# A gap is read only where the model has learned this much.
+LEARNED_BALANCED, LEARNED_LEAD = 0.9, 0.15
+
+
+def summary(answers: Mapping[str, Mapping[str, Any]], train_counts: np.ndarray) -> dict[str, float]:
+    """`answers` has, by split, the columns real, family, answer, model and question_only."""
+    tests = {name: pd.DataFrame(columns).query("real") for name, columns in answers.items()}
+    row = {}
+    for name, test in tests.items():
+        test["correct"] = test.model == test.answer
+        row[f"{name}_accuracy"] = test.correct.mean()
+        if name.startswith("minimal"):
+            row[f"{name}_balanced_accuracy"] = test.groupby("answer").correct.mean().mean()
+        else:
+            row[f"{name}_accuracy_question_only"] = (test.question_only == test.answer).mean()
+            row[f"{name}_accuracy_majority"] = (test.answer == train_counts.argmax()).mean()
+    # Each OOD question against the IID accuracy of its own template and answer, where there is one.
+    alike = tests["id"].groupby(["family", "answer"]).correct.mean().rename("expected")
+    matched = tests["ood"].join(alike, on=["family", "answer"])
+    row |= {
+        "gap": row["ood_accuracy"] - row["id_accuracy"],
+        "gap_matched": (matched.correct - matched.expected).mean(),
+        "minimal_gap": row["minimal_ood_accuracy"] - row["minimal_id_accuracy"],
+        "minimal_balanced_gap": row["minimal_ood_balanced_accuracy"]
+        - row["minimal_id_balanced_accuracy"],
+    }
+    return {name: round(float(value), 6) for name, value in row.items()}
+
+
+def learned(runs: pd.DataFrame, conditions: list[str]) -> pd.Series:
+    """For each run, whether the seeds of its condition have learned the task on average."""
+    scores = runs.assign(lead=runs.id_accuracy - runs.id_accuracy_question_only)
+    means = scores.groupby(conditions, dropna=False)[["lead", "minimal_id_balanced_accuracy"]]
+    return (means.transform("mean") >= [LEARNED_LEAD, LEARNED_BALANCED]).all(axis=1)

@@ -1,0 +1,94 @@
+"""The attribute-diversity family's settings."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
+
+from sgjax.engine.network import NetworkSettings, tunable
+from sgjax.engine.settings import setting
+from sgjax.errors import UsageError, did_you_mean, shown
+from sgjax.families.diversity.attributes import COLOR, CONTROLS, SHAPE, Pair
+from sgjax.families.diversity.encodings import ENCODINGS
+from sgjax.families.diversity.templates import GROUPS
+from sgjax.models.visual.sight import CELL
+
+MODELS = ("lxmert", "lxmert_pretrained", "tensor_nmn")
+_IMAGE_SIZE = 96
+
+
+@dataclasses.dataclass(frozen=True)
+class DiversitySettings(NetworkSettings):
+    model: str = setting("lxmert", "Architectures.", choices=MODELS)
+    encoding: str = setting("entangled", "What the model sees of a scene.", choices=ENCODINGS)
+    pair: str = setting(
+        "rubber_cylinder",
+        "The held-out values, such as rubber_cylinder, or the paper's index from 0 to 28.",
+        traced=True,
+    )
+    diversity: int | None = setting(
+        None,
+        "Restricts a colour-shape pair to 4, 6, 8, 16 or 24 combinations. auto is the pair's own.",
+        traced=True,
+        minimum=1,
+    )
+    hold_out: bool = setting(True, "false trains with the pair too, as a control.", traced=True)
+    train_size: int = setting(560_000, "Training questions.", minimum=1, maximum=2 * 10**6)
+    test_size: int = setting(15_000, "Questions of each complex test.", minimum=1, maximum=200_000)
+    max_objects: int = setting(10, "A scene has from 3 to so many.", minimum=3, maximum=10)
+    groups: tuple[str, ...] = setting((), f"Question groups, by default all: {', '.join(GROUPS)}.")
+    image_size: int | None = setting(
+        None, "Width of rendered images, a multiple of 48. auto is 96.", minimum=48, maximum=480
+    )
+    pretrain_steps: int | None = tunable(
+        None, "Those of --steps in which lxmert_pretrained pretrains. auto is a third.", minimum=0
+    )
+
+    def resolved(self) -> Self:
+        pair = Pair.named(self.pair)
+        diversity = self.diversity or pair.diversity
+        if diversity != pair.diversity and pair.types != (COLOR, SHAPE):
+            raise UsageError(
+                f"--diversity={diversity} restricts colours and shapes, which --pair={pair.name} "
+                "is not made of. Leave the flag out, or give a pair such as cyan_cylinder."
+            )
+        if diversity not in CONTROLS:
+            raise UsageError(
+                f"--diversity={diversity} is no control. "
+                f"Choose from: {', '.join(map(str, CONTROLS))}."
+            )
+        for group in sorted(set(self.groups) - set(GROUPS)):
+            raise UsageError(
+                f"--groups has {shown(group)}, which is unknown.{did_you_mean(group, GROUPS)} "
+                f"Choose from: {', '.join(GROUPS)}."
+            )
+        own: dict[str, Any] = {"pair": pair.name, "diversity": diversity}
+        own["groups"] = tuple(group for group in GROUPS if group in (self.groups or GROUPS))
+        own["heads"] = None if self.model == "tensor_nmn" else self.resolved_heads()
+        if self.model == "tensor_nmn":
+            own |= {"layers": 1, "dropout": 0.0}
+        return dataclasses.replace(
+            self,
+            **own,
+            image_size=self.picture_width if self.encoding == "rendered" else None,
+            pretrain_steps=self._pretrain_steps() if self.model == "lxmert_pretrained" else None,
+            evaluations=min(self.evaluations, self.steps),
+        )
+
+    @property
+    def picture_width(self) -> int:
+        if (width := self.image_size or _IMAGE_SIZE) % (3 * CELL):
+            raise UsageError(
+                f"--image_size={width} does not split into cells. Give a multiple of {3 * CELL}."
+            )
+        return width
+
+    def development_metrics(self) -> Sequence[str]:
+        return ("id_accuracy", "id_loss", "minimal_id_balanced_accuracy")
+
+    def _pretrain_steps(self) -> int:
+        steps = self.steps // 3 if self.pretrain_steps is None else self.pretrain_steps
+        if steps >= self.steps:
+            raise UsageError(
+                f"--pretrain_steps={steps} leaves none of --steps={self.steps}. Give fewer."
+            )
+        return steps

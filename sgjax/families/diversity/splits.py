@@ -1,0 +1,136 @@
+"""The five splits of a held-out pair: train, complex IID and OOD, and minimal IID and OOD."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sgjax.families.diversity import questions, scenes
+from sgjax.families.diversity.attributes import KINDS, NO, TYPE_OF, Pair
+from sgjax.families.diversity.forms import CONSTANT, forms
+from sgjax.families.diversity.questions import Questions, Rules
+from sgjax.families.diversity.scenes import HALF_WIDTH, Scene
+from sgjax.families.diversity.templates import GROUPS
+
+_QUESTIONS_PER_SCENE = 9
+_CANDIDATES, _OOD_CANDIDATES, _FEWEST_CANDIDATES = 4, 24, 2048  # For each question; in all.
+_VARIANTS = {4: 40, 6: 40, 8: 36, 16: 35, 24: 28}  # By diversity: multiples of the foils' number.
+_MINIMAL_ROOM = {"minimal_id": 11_970, "minimal_ood": 3_840}  # The most of any pair.
+_EXIST = GROUPS["zero_hop"][1]
+
+
+class Split(NamedTuple):
+    scenes: Scene
+    questions: Questions
+
+
+class Design(NamedTuple):
+    """A pair as arrays, whose shapes are the same for every pair."""
+
+    pair: Any  # [2]
+    held_out: Any  # [kind]
+    existing: Any  # [kind]
+    familiar: Any  # [kind]: those of training.
+    minimal: dict[str, Any]  # [question, 4]: two asked values, the kind shown, the variant or -1.
+
+
+def design(pair: Pair, diversity: int, hold_out: bool = True) -> Design:
+    values = pair.values_at(diversity)
+    existing = values[KINDS].all(1)
+    sides = [np.flatnonzero(values & (own == TYPE_OF)).tolist() for own in pair.types]
+    cells = list(itertools.product(*sides))
+    kinds_of = {cell: np.flatnonzero(Pair(*cell).kinds()).tolist() for cell in cells}
+
+    def asking(a: int, b: int) -> list[tuple[int, ...]]:
+        foils = [cell for cell in cells if cell[0] != a and cell[1] != b]
+        return [
+            (a, b, kind, variant)
+            for variant, (c, d) in zip(
+                range(_VARIANTS[diversity]), itertools.cycle(foils), strict=False
+            )
+            for cell in ((a, b), (c, b), (a, d), (c, d))
+            if cell != pair or (a, b) == pair
+            for kind in kinds_of[cell]
+        ]
+
+    rows = {
+        "minimal_id": [row for cell in cells if cell != pair for row in asking(*cell)],
+        "minimal_ood": asking(*pair),
+    }
+    minimal = {
+        name: np.array(own + [(*pair, 0, -1)] * (_MINIMAL_ROOM[name] - len(own)), np.int8)
+        for name, own in rows.items()
+    }
+    held_out = pair.kinds() & existing
+    return Design(np.array(pair), held_out, existing, existing & ~(held_out & hold_out), minimal)
+
+
+def draw_familiar(
+    key: jax.Array, design: Design, groups: tuple[str, ...], objects: int, sizes: dict[str, int]
+) -> tuple[dict[str, Split], jax.Array]:
+    """Splits of these sizes without the pair, on scenes of their own, and the acceptance rate.
+
+    Each is balanced by itself, but one program draws the candidates of all.
+    """
+    nothing = jnp.zeros_like(design.held_out)
+    counts = [-(-size // _QUESTIONS_PER_SCENE) for size in sizes.values()]
+    for_scenes, for_questions = jax.random.split(key)
+    drawn = _scenes(for_scenes, sum(counts), objects, design.familiar, nothing)
+    parts = [
+        questions.Part(count, size, max(_CANDIDATES * size, _FEWEST_CANDIDATES))
+        for count, size in zip(counts, sizes.values(), strict=True)
+    ]
+    asked, rate = questions.draw(
+        for_questions, _forms(groups), drawn, Rules(design.familiar), parts
+    )
+    return {name: Split(drawn, own) for name, own in zip(sizes, asked, strict=True)}, rate
+
+
+def draw_unfamiliar(
+    key: jax.Array, design: Design, groups: tuple[str, ...], objects: int, size: int
+) -> Split:
+    """Complex OOD: every scene holds the pair, and every question mentions it."""
+    for_scenes, for_questions = jax.random.split(key)
+    drawn = _scenes(for_scenes, size, objects, design.existing, design.held_out)
+    part = questions.Part(size, size, max(_OOD_CANDIDATES * size, _FEWEST_CANDIDATES))
+    rules = Rules(design.existing, design.pair)
+    (asked,), _ = questions.draw(for_questions, _forms(groups), drawn, rules, [part])
+    return Split(drawn, asked)
+
+
+def draw_minimal(key: jax.Array, design: Design) -> dict[str, Split]:
+    """Scenes of one object, each with the question whether there is one with two values."""
+    for_places, for_text = jax.random.split(key)
+    rows = jnp.concatenate([design.minimal[name] for name in _MINIMAL_ROOM]).astype(jnp.int32)
+    asked, values, variant = rows[:, :2], jnp.asarray(KINDS, jnp.int8)[rows[:, 2]], rows[:, 3]
+    places = jax.random.uniform(for_places, (max(_VARIANTS.values()), 1, 3))[variant]
+    position = HALF_WIDTH * (2 * places[..., :2] - 1)
+    shown = Scene(values[:, None], position, 360 * places[..., 2], jnp.ones((len(rows), 1), bool))
+    number = jnp.arange(len(rows))
+    fillers = jnp.zeros((len(rows), CONSTANT + 1), jnp.int32)
+    fillers = fillers.at[number[:, None], jnp.asarray(TYPE_OF)[asked]].set(asked + 1)
+    answer = NO + (values[:, None] == asked[..., None]).any(-1).all(-1)
+    both = questions.spelled(
+        for_text, forms((_EXIST,)), 0 * number, fillers, number, answer, variant >= 0
+    )
+    border = _MINIMAL_ROOM["minimal_id"]
+    return {
+        "minimal_id": Split(shown, jax.tree.map(lambda array: array[:border], both)),
+        "minimal_ood": Split(shown, jax.tree.map(lambda array: array[border:], both)),
+    }
+
+
+def _forms(groups: tuple[str, ...]) -> Any:
+    return forms(tuple(template for group in groups for template in GROUPS[group]))
+
+
+def _scenes(key: jax.Array, count: int, objects: int, allowed: Any, wanted: Any) -> Scene:
+    # In batches, since a batch restarts for as long as its most crowded scene does.
+    at_once = min(count, 64)
+    keys = jax.random.split(key, -(-count // at_once) * at_once)
+    drawn = jax.lax.map(
+        lambda k: scenes.draw(k, objects, allowed, wanted), keys, batch_size=at_once
+    )
+    return jax.tree.map(lambda array: array[:count], drawn)

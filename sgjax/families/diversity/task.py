@@ -1,0 +1,211 @@
+"""One model's run on one held-out pair, with a question-only baseline trained beside it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from sgjax.data.batches import batch_rows
+from sgjax.data.vocabulary import UNKNOWN
+from sgjax.engine.experiment import Row
+from sgjax.engine.network import NetworkTask
+from sgjax.engine.task import named_key
+from sgjax.families.diversity import encodings, scoring, splits
+from sgjax.families.diversity.attributes import ANSWERS, VALUES, Pair
+from sgjax.families.diversity.forms import WORDS
+from sgjax.families.diversity.programs import ARITY
+from sgjax.families.diversity.questions import Questions
+from sgjax.families.diversity.scenes import Scene
+from sgjax.families.diversity.settings import DiversitySettings
+from sgjax.families.diversity.splits import Split
+from sgjax.hashing import cheap_key
+from sgjax.models.dropout import Noise
+from sgjax.models.visual.cross_modal import CrossModal, QuestionOnly
+from sgjax.models.visual.module_network import ModuleNetwork
+
+_PRETRAINING_SIZE, _MASKED_WORDS = 50_000, 0.15
+_EVALUATION_BATCH, _EXAMPLES = 128, 6
+_BRANCHING_GROUPS = {"compare_integer", "comparison", "single_and", "single_or"}
+_BASELINE = QuestionOnly(len(WORDS), len(ANSWERS))
+
+
+class Data(NamedTuple):
+    splits: Mapping[str, Split]
+    acceptance_rate: jax.Array
+    mixer: Any
+
+
+class DiversityTask(NetworkTask[DiversitySettings]):
+    @property
+    def model(self) -> Any:
+        settings: Any = self.settings
+        if settings.model == "tensor_nmn":
+            branches = bool(_BRANCHING_GROUPS & set(settings.groups))
+            return ModuleNetwork(tuple(ARITY.tolist()), len(ANSWERS), settings.width, branches)
+        shape = (settings.width, settings.layers, settings.heads)
+        return CrossModal(len(WORDS), len(ANSWERS), len(VALUES) * self._pretrains, *shape)
+
+    def prepare(self) -> splits.Design:
+        pair = Pair.named(self.settings.pair)
+        return splits.design(
+            pair, self.settings.diversity or pair.diversity, self.settings.hold_out
+        )
+
+    def data(self, key: jax.Array) -> Data:
+        settings, keys = self.settings, jax.random.split(cheap_key(key), 4)
+        sizes = {"id": settings.test_size, "train": settings.train_size}
+        sizes |= {"pretrain": _PRETRAINING_SIZE} if self._pretrains else {}
+        world = (self.prepared, settings.groups, settings.max_objects)
+        drawn, rate = splits.draw_familiar(keys[0], *world, sizes)
+        drawn["ood"] = splits.draw_unfamiliar(keys[1], *world, settings.test_size)
+        return Data(
+            drawn | splits.draw_minimal(keys[2], self.prepared), rate, encodings.mixer(keys[3])
+        )
+
+    def init(self, key: jax.Array) -> Any:
+        ones, key = jnp.ones((1, 1), jnp.int32), cheap_key(key)
+        scene = Scene(jnp.zeros((1, 1, 4), int), jnp.zeros((1, 1, 2)), 0.0 * ones, ones > 0)
+        seen, _ = self._see(scene, encodings.mixer(key), key)
+        return {
+            "model": self.model.init(key, ones, seen)["params"],
+            "question_only": _BASELINE.init(key, ones)["params"],
+        }
+
+    def optimizer(self) -> optax.GradientTransformation:
+        """The baseline's gradient plays no part in clipping the model's."""
+        parts = {name: name for name in ("model", "question_only")}
+        return optax.partition(dict.fromkeys(parts, super().optimizer()), parts)
+
+    def loss(self, params: Any, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
+        settings, order = self.settings, named_key(self.settings.seed, "order")
+        scenes, _ = data.splits["train"]
+
+        def batch(name: str) -> Questions:
+            own = data.splits[name].questions
+            rows = batch_rows(
+                order, step, len(own.answer), min(settings.batch_size, settings.train_size)
+            )
+            return jax.tree.map(lambda column: column[rows], own)
+
+        asked = batch("train")
+        blind = _BASELINE.apply({"params": params["question_only"]}, asked.text)
+        baseline_loss = _losses(blind, asked.answer).mean()
+        for_noise, for_masks = jax.random.split(cheap_key(key))
+        pretraining = step < (settings.pretrain_steps or 0)
+        if self._pretrains:
+            asked = jax.tree.map(
+                lambda *own: jnp.where(pretraining, *own), batch("pretrain"), asked
+            )
+            words = asked.text
+            hidden = jax.random.uniform(for_masks, words.shape) < _MASKED_WORDS
+            hidden &= pretraining & (words > UNKNOWN)
+            asked = asked._replace(text=jnp.where(hidden, UNKNOWN, words))
+        shown = jax.tree.map(lambda column: column[asked.scene], scenes)
+        seen, owner = self._see(shown, data.mixer, for_noise)
+        guess = self._answer(params, asked, seen, Noise.draw(settings.dropout, key))
+        loss = _losses(guess.answers, asked.answer).mean()
+        if self._pretrains:  # On hidden words and on each object's values, and not on answers.
+            values = jax.nn.one_hot(shown.values, len(VALUES)).sum(-2)
+            labels = jax.nn.one_hot(owner, values.shape[1]) @ values
+            counted = (owner >= 0) | (settings.encoding == "rendered")
+            grounding = optax.sigmoid_binary_cross_entropy(guess.labels, labels).sum(-1)
+            filling = (_losses(guess.words, words) * hidden).sum() / jnp.maximum(hidden.sum(), 1)
+            loss = jnp.where(pretraining, filling + grounding.mean(where=counted), loss)
+        # The baseline adds its gradient, but nothing to the value that is reported.
+        return loss + (baseline_loss - jax.lax.stop_gradient(baseline_loss))
+
+    def evaluate(self, params: Any, data: Data) -> dict[str, jax.Array]:
+        row, last = {}, {}
+        for name, logits in self._logits(params, data, ("id", "ood")).items():
+            asked = data.splits[name].questions
+            row[f"{name}_accuracy"] = (logits.argmax(-1) == asked.answer).mean(where=asked.real)
+            last[f"{name}_loss"] = _losses(logits, asked.answer).mean(where=asked.real)
+        return row | last
+
+    def inspect(self, params: Any, data: Data) -> dict[str, Any]:
+        logits = self._logits(params, data, ("id", "ood"))
+        logits |= self._logits(params, data, ("minimal_id", "minimal_ood"))
+        answers = {}
+        for name, own in logits.items():
+            asked = data.splits[name].questions
+            blind: Any = _BASELINE.apply({"params": params["question_only"]}, asked.text)
+            answers[name] = {"real": asked.real, "family": asked.family, "answer": asked.answer}
+            answers[name] |= {"model": own.argmax(-1), "question_only": blind.argmax(-1)}
+        train, (scenes, asked) = data.splits["train"].questions, data.splits["ood"]
+        return {
+            "answers": answers,
+            "train_counts": jnp.bincount(train.answer, length=len(ANSWERS)),
+            "missing": (~train.real).sum(),
+            "acceptance_rate": data.acceptance_rate,
+            "texts": asked.text[:_EXAMPLES],
+            "scenes": jax.tree.map(lambda column: column[asked.scene[:_EXAMPLES]], scenes),
+        }
+
+    @classmethod
+    def conclude(
+        cls, settings: DiversitySettings, curve: Sequence[Row], findings: Any
+    ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
+        if findings["missing"]:
+            raise RuntimeError(
+                f"The generator fell {findings['missing']} training questions short, so the run "
+                f"with seed {settings.seed} is not recorded."
+            )
+        metrics = scoring.summary(findings["answers"], findings["train_counts"])
+        metrics |= {name: value for name, value in curve[-1].items() if name.endswith("_loss")}
+        metrics["acceptance_rate"] = round(float(findings["acceptance_rate"]), 4)
+        ood, scenes = findings["answers"]["ood"], findings["scenes"]
+        objects = (
+            np.dstack([scenes.values, scenes.position, scenes.rotation]).astype(float).round(2)
+        )
+        examples = [
+            {
+                "question": WORDS.decode(text[1:]),
+                "answer": ANSWERS[ood["answer"][index]],
+                "prediction": ANSWERS[ood["model"][index]],
+                "objects": json.dumps(objects[index][scenes.present[index]].tolist()),
+            }
+            for index, text in enumerate(findings["texts"])
+            if ood["real"][index]
+        ]
+        return metrics, {"examples": examples}
+
+    @property
+    def _pretrains(self) -> bool:
+        return self.settings.model == "lxmert_pretrained"
+
+    def _see(self, scenes: Scene, mixer: Any, key: jax.Array) -> tuple[Any, jax.Array]:
+        settings = self.settings
+        return encodings.encode(settings.encoding, scenes, mixer, settings.picture_width, key)
+
+    def _answer(self, params: Any, asked: Questions, seen: Any, noise: Noise | None = None) -> Any:
+        question = asked.program if self.settings.model == "tensor_nmn" else asked.text
+        return self.model.apply(
+            {"params": params["model"]}, question.astype(jnp.int32), seen, noise
+        )
+
+    def _logits(self, params: Any, data: Data, names: Sequence[str]) -> dict[str, jax.Array]:
+        """Those of two splits of one shape, which are joined to compile the model once."""
+        parts = [data.splits[name] for name in names]
+        own = [(jax.tree.map(lambda c, q=q: c[q.scene], scenes), q) for scenes, q in parts]
+        joined = jax.tree.map(lambda *columns: jnp.concatenate(columns), *own)
+        count, key = len(joined[1].answer), cheap_key(named_key(self.settings.seed, "tests"))
+
+        def answer(first: jax.Array) -> jax.Array:
+            rows = first + jnp.arange(_EVALUATION_BATCH)
+            scenes, asked = jax.tree.map(lambda column: column[rows], joined)
+            seen, _ = self._see(scenes, data.mixer, jax.random.fold_in(key, first))
+            return self._answer(params, asked, seen).answers
+
+        logits = jax.lax.map(answer, jnp.arange(0, count, _EVALUATION_BATCH)).reshape(
+            -1, len(ANSWERS)
+        )
+        border = len(parts[0].questions.answer)
+        return dict(zip(names, (logits[:border], logits[border:count]), strict=True))
+
+
+def _losses(logits: Any, labels: jax.Array) -> jax.Array:
+    return optax.softmax_cross_entropy(logits, jax.nn.one_hot(labels, logits.shape[-1]))

@@ -1,0 +1,61 @@
+"""What these models see and return, and the small CNN that turns an image into tokens."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sgjax.models.layers import Dense, LayerNorm
+
+CELL = 16  # Pixels along the side of the square that becomes one token.
+_PATCH, _CHANNELS = 4, 32
+
+
+class Objects(NamedTuple):
+    features: jax.Array  # [R, object, feature]
+    place: jax.Array  # [R, object, 2], from about -1 to 1.
+    present: jax.Array  # [R, object]
+
+
+class Guess(NamedTuple):
+    """Logits. Only a model that pretrains has those of each word and of each object's labels."""
+
+    answers: jax.Array
+    words: jax.Array | None = None
+    labels: jax.Array | None = None
+
+
+def dense(features: int, name: str) -> Dense:
+    return Dense(features, nn.initializers.lecun_normal(), name=name)
+
+
+class Sight(nn.Module):
+    """Objects with `width` features that include their place, from objects or images."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, seen: Objects | jax.Array) -> Objects:
+        if not isinstance(seen, Objects):
+            seen = self._cells(seen)
+        features = LayerNorm(name="feature_norm")(dense(self.width, "features")(seen.features))
+        return seen._replace(features=features + dense(self.width, "place")(seen.place))
+
+    def _cells(self, images: jax.Array) -> Objects:
+        rows, height, width, _ = images.shape
+        x = images.reshape(rows, height // _PATCH, _PATCH, width // _PATCH, -1).swapaxes(2, 3)
+        x = nn.relu(dense(_CHANNELS, "patches")(4 * (x.reshape(*x.shape[:3], -1) - 0.6)))
+        for layer in (1, 2):  # Convolutions of 3 × 3, with a stride of 2.
+            x = jnp.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)))
+            shifted = [
+                x[:, i : i - 2 or None : 2, j : j - 2 or None : 2] for i, j in np.ndindex(3, 3)
+            ]
+            x = nn.relu(
+                dense(_CHANNELS * layer, f"convolution_{layer}")(jnp.concatenate(shifted, -1))
+            )
+        axes = [np.linspace(-1, 1, size, dtype="f") for size in x.shape[1:3]]
+        place = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 2)
+        places = jnp.broadcast_to(place, (rows, *place.shape))
+        return Objects(x.reshape(rows, len(place), -1), places, jnp.ones(places.shape[:2], bool))

@@ -1,0 +1,96 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+from sgjax.engine import grid
+from sgjax.engine.settings import specs
+from sgjax.families.diversity import FAMILY, figures, scoring
+from sgjax.families.diversity.attributes import Pair
+from sgjax.families.diversity.programs import ARITY, TOKEN_OF
+from sgjax.families.diversity.task import DiversityTask
+from sgjax.models.visual.cross_modal import CrossModal
+from sgjax.models.visual.module_network import ModuleNetwork
+from sgjax.models.visual.sight import Objects
+from sgjax.tables import Tables
+
+BRANCHING = [TOKEN_OF[name, None] for name in ("scene", "scene", "union", "count")]
+
+
+@pytest.mark.parametrize(
+    "model", [CrossModal(50, 28, 0, 16, 2, 2), ModuleNetwork(tuple(ARITY.tolist()), 28, 16, True)]
+)
+def test_padding_and_the_order_of_objects_change_no_answer(model):
+    rng = np.random.default_rng(0)
+    seen = Objects(rng.normal(size=(1, 4, 8)), rng.normal(size=(1, 4, 2)), np.arange(4)[None] < 3)
+    question = jnp.array([BRANCHING])
+    params = jax.jit(model.init)(jax.random.key(0), question, seen)
+    answer = jax.jit(lambda *inputs: model.apply(params, *inputs).answers)
+    expected = answer(question, seen)
+    others = jax.tree.map(lambda column: column[:, [2, 0, 1]], seen)
+    padded = jnp.pad(question, ((0, 0), (0, 2)))
+    np.testing.assert_allclose(answer(padded, others), expected, atol=1e-5)
+    assert not np.allclose(answer(question, seen._replace(features=-seen.features)), expected)
+
+
+def test_pretraining_sees_neither_answers_nor_the_pair():
+    given = {"model": "lxmert_pretrained", "encoding": "rendered", "pair": "large_rubber"}
+    (run,) = grid.expand(FAMILY, "smoke", given | {"image_size": 48})
+    key, prepared = jax.random.key(0), DiversityTask(run.settings).prepare()
+    task = DiversityTask(run.settings, None, prepared)
+    data, params, loss = jax.jit(task.data)(key), jax.jit(task.init)(key), jax.jit(task.loss)
+    scenes = data.splits["pretrain"].scenes
+    assert np.isin(scenes.values, Pair.named("large_rubber")).sum(-1)[scenes.present].max() == 1
+    mislabelled = data._replace(
+        splits={
+            name: split._replace(questions=split.questions._replace(answer=0 * split[1].answer))
+            for name, split in data.splits.items()
+        }
+    )
+    last = run.settings.pretrain_steps - 1
+    assert loss(params, data, last, key) == loss(params, mislabelled, last, key)
+    assert loss(params, data, last + 1, key) != loss(params, mislabelled, last + 1, key)
+    plain = DiversityTask(dataclasses.replace(run.settings, model="lxmert"), None, prepared)
+    for name, split in jax.jit(plain.data)(key).splits.items():  # So the comparison is paired.
+        jax.tree.map(np.testing.assert_array_equal, split.questions, data.splits[name].questions)
+
+
+def test_scores_of_a_worked_example():
+    def split(family, answer, model):
+        columns = {"family": family, "answer": answer, "model": model, "question_only": 0}
+        return {"real": [True] * 4 + [False], **columns}
+
+    always_no = split(0, [0, 0, 0, 1, 1], 0)
+    row = scoring.summary(
+        {
+            "id": split([0, 0, 1, 1, 0], [0, 0, 1, 1, 0], [0, 0, 1, 0, 1]),
+            "ood": split([1, 1, 1, 1, 0], [1, 1, 1, 1, 0], [1, 1, 0, 0, 0]),
+            "minimal_id": split(0, [0, 0, 0, 1, 1], [0, 0, 0, 1, 0]),
+            "minimal_ood": always_no,
+        },
+        np.array([1, 5]),
+    )
+    assert (row["gap"], row["gap_matched"]) == (-0.25, 0)
+    assert (row["minimal_gap"], row["minimal_balanced_gap"]) == (-0.25, -0.5)
+    assert (row["id_accuracy_question_only"], row["ood_accuracy_majority"]) == (0.5, 1)
+
+
+def test_each_figure_shows_only_models_that_have_learned():
+    runs = grid.expand(FAMILY, "quick", {"model": "lxmert,tensor_nmn", "train_size": "1000,9000"})
+    runs += grid.expand(FAMILY, "quick", {"diversity": "4,8", "train_size": 9000})
+    results = pd.DataFrame({"run_id": r.id, **dataclasses.asdict(r.settings)} for r in runs)
+    metrics = {"id_accuracy": 0.9, "id_accuracy_question_only": 0.4, "id_accuracy_majority": 0.2}
+    metrics |= dict.fromkeys(["gap", "gap_matched", "minimal_balanced_gap"], -1 / results.diversity)
+    metrics["minimal_id_balanced_accuracy"] = np.where(results.model == "lxmert", 0.8, 1)
+    conditions = [name for name in specs(FAMILY.settings) if name not in ("seed", "groups")]
+    tables = Tables(results.assign(status="done", **metrics), conditions, list(metrics), {}, [])
+    sections = {s.figure_name or s.table_name: s for s in figures.present(tables)}
+    for name in ("gap_vs_diversity", "gap_vs_train_size", "control", "gap_by_types"):
+        assert sections[name].figure
+        assert "lxmert" not in str(sections[name].findings)
+    assert "-25.0 at diversity=4 and -4.2 at diversity=24" in sections["control"].findings[0]
+    table = sections["gaps"].table
+    assert ((table.gap == "not learned") == (table.model == "lxmert")).all()
