@@ -117,6 +117,11 @@ def _table(runs: pd.DataFrame, named: list[str]) -> Section:
             f"{unread} of {len(summary)} conditions have not learned the task, so no gap is "
             "reported for them. Raise --steps."
         )
+    if ((runs.train_questions < runs.train_size) | (runs.ood_questions < runs.test_size)).any():
+        findings.append(
+            "Few questions of these groups are valid on such scenes, so some runs have fewer than "
+            "were asked for. See train_questions and ood_questions, or raise --max_objects."
+        )
     text = (
         "A model at chance has no gap either. So a gap is read only where, on average over seeds, "
         f"minimal_id_balanced_accuracy is {scoring.LEARNED_BALANCED} or more and id_accuracy is "
@@ -129,8 +134,8 @@ def _table(runs: pd.DataFrame, named: list[str]) -> Section:
 def _heat_maps(lines: Sequence[Line]) -> Figure | None:
     grids = {}
     for label, runs in lines:
-        means = 100 * runs.gap.groupby([Pair.named(name).types for name in runs.pair]).mean()
-        if len(means) > 1:
+        means = 100 * runs.gap.groupby(runs.pair.map(lambda name: Pair.named(name).types)).mean()
+        if len(means := means.to_dict()) > 1:
             grids[label] = np.array(
                 [[means.get((a, b), np.nan) for a in range(3)] for b in (1, 2, 3)]
             )

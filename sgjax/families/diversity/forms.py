@@ -35,6 +35,7 @@ _SYNONYMS = {
     "front": ("in front of",),
 }
 _CHOICES, _RELATION_WORDS = 6, 5  # Every number of synonyms divides the first.
+_INTERSECT_EFFORT = 12  # Few of its candidates need both of their relations.
 
 Place = tuple[Any, int]  # A table's name, and a filler's number.
 
@@ -108,6 +109,7 @@ class Form(NamedTuple):
     differ: Any  # [2]: nodes whose sets must differ, or the same node twice.
     needed: Any  # [2]: relations without which the answer must change, or -1.
     family: Any  # Its place in TEMPLATES.
+    effort: Any  # How many candidates it gets for each of an easy template's.
 
     def tokens(self, fillers: jax.Array) -> jax.Array:
         """[node], with 0 where a filter is blank."""
@@ -185,4 +187,5 @@ def _form(template: Template, nodes: int, words: int, slot_count: int) -> Form:
         differ=np.array([slots[slot].entry + 4 for slot in template.differ or (0, 0)]),
         needed=np.array(hops if "intersect" in template.program else [-1, -1]),
         family=TEMPLATES.index(template),
+        effort=_INTERSECT_EFFORT if "intersect" in template.program else 1,
     )

@@ -29,7 +29,6 @@ _SCALES: dict[str, dict[str, Any]] = {
         "test_size": 2000,
         "width": 32,
         "layers": 2,
-        "heads": 2,
         "batch_size": 64,
         "steps": 2500,
         "learning_rate": 3e-3,
@@ -56,6 +55,8 @@ def preset(name: str, settings: DiversitySettings) -> dict[str, Any]:
         values["pair"] = "cyan_cylinder"
     if settings.model == "tensor_nmn" and name == "paper":
         values["width"] = 64
+    if settings.model != "tensor_nmn" and name == "quick":  # These must also learn to read.
+        values |= {"steps": 10_000, "heads": 4}
     if settings.model == "lxmert_pretrained":  # It then fine-tunes for as long as lxmert trains.
-        values["steps"] = values["steps"] * 3 // 2
+        values |= {"steps": values["steps"] * 9 // 8}
     return values

@@ -62,7 +62,7 @@ def draw(
 
     def candidate(number: jax.Array) -> Any:
         for_template, for_rest = jax.random.split(jax.random.fold_in(for_candidates, number))
-        template = jax.random.randint(for_template, (), 0, len(forms.family))
+        template = pick(for_template, stacked.effort)
         world = _row(worlds, scene[number])
         return template, *_fill(for_rest, _row(stacked, template), world, rules, checks_hops)
 

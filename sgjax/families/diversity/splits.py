@@ -79,7 +79,7 @@ def draw_familiar(
     for_scenes, for_questions = jax.random.split(key)
     drawn = _scenes(for_scenes, sum(counts), objects, design.familiar, nothing)
     parts = [
-        questions.Part(count, size, max(_CANDIDATES * size, _FEWEST_CANDIDATES))
+        questions.Part(count, size, _candidates(_CANDIDATES * size, groups))
         for count, size in zip(counts, sizes.values(), strict=True)
     ]
     asked, rate = questions.draw(
@@ -94,7 +94,7 @@ def draw_unfamiliar(
     """Complex OOD: every scene holds the pair, and every question mentions it."""
     for_scenes, for_questions = jax.random.split(key)
     drawn = _scenes(for_scenes, size, objects, design.existing, design.held_out)
-    part = questions.Part(size, size, max(_OOD_CANDIDATES * size, _FEWEST_CANDIDATES))
+    part = questions.Part(size, size, _candidates(_OOD_CANDIDATES * size, groups))
     rules = Rules(design.existing, design.pair)
     (asked,), _ = questions.draw(for_questions, _forms(groups), drawn, rules, [part])
     return Split(drawn, asked)
@@ -120,6 +120,10 @@ def draw_minimal(key: jax.Array, design: Design) -> dict[str, Split]:
         "minimal_id": Split(shown, jax.tree.map(lambda array: array[:border], both)),
         "minimal_ood": Split(shown, jax.tree.map(lambda array: array[border:], both)),
     }
+
+
+def _candidates(count: int, groups: tuple[str, ...]) -> int:
+    return max(int(count * _forms(groups).effort.mean()), _FEWEST_CANDIDATES)
 
 
 def _forms(groups: tuple[str, ...]) -> Any:

@@ -27,7 +27,7 @@ from sgjax.models.dropout import Noise
 from sgjax.models.visual.cross_modal import CrossModal, QuestionOnly
 from sgjax.models.visual.module_network import ModuleNetwork
 
-_PRETRAINING_SIZE, _MASKED_WORDS = 50_000, 0.15
+_MOST_PRETRAINING_QUESTIONS, _MASKED_WORDS = 200_000, 0.15
 _EVALUATION_BATCH, _EXAMPLES = 128, 6
 _BRANCHING_GROUPS = {"compare_integer", "comparison", "single_and", "single_or"}
 _BASELINE = QuestionOnly(len(WORDS), len(ANSWERS))
@@ -58,7 +58,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
     def data(self, key: jax.Array) -> Data:
         settings, keys = self.settings, jax.random.split(cheap_key(key), 4)
         sizes = {"id": settings.test_size, "train": settings.train_size}
-        sizes |= {"pretrain": _PRETRAINING_SIZE} if self._pretrains else {}
+        sizes |= {"pretrain": self._pretraining_size} if self._pretrains else {}
         world = (self.prepared, settings.groups, settings.max_objects)
         drawn, rate = splits.draw_familiar(keys[0], *world, sizes)
         drawn["ood"] = splits.draw_unfamiliar(keys[1], *world, settings.test_size)
@@ -89,6 +89,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             rows = batch_rows(
                 order, step, len(own.answer), min(settings.batch_size, settings.train_size)
             )
+            rows %= jnp.maximum(own.real.sum(), 1)  # Padding comes last, if the draw fell short.
             return jax.tree.map(lambda column: column[rows], own)
 
         asked = batch("train")
@@ -138,8 +139,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         train, (scenes, asked) = data.splits["train"].questions, data.splits["ood"]
         return {
             "answers": answers,
-            "train_counts": jnp.bincount(train.answer, length=len(ANSWERS)),
-            "missing": (~train.real).sum(),
+            "train_counts": jnp.bincount(train.answer, 1 * train.real, length=len(ANSWERS)),
+            "train_questions": train.real.sum(),
             "acceptance_rate": data.acceptance_rate,
             "texts": asked.text[:_EXAMPLES],
             "scenes": jax.tree.map(lambda column: column[asked.scene[:_EXAMPLES]], scenes),
@@ -149,14 +150,11 @@ class DiversityTask(NetworkTask[DiversitySettings]):
     def conclude(
         cls, settings: DiversitySettings, curve: Sequence[Row], findings: Any
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
-        if findings["missing"]:
-            raise RuntimeError(
-                f"The generator fell {findings['missing']} training questions short, so the run "
-                f"with seed {settings.seed} is not recorded."
-            )
         metrics = scoring.summary(findings["answers"], findings["train_counts"])
         metrics |= {name: value for name, value in curve[-1].items() if name.endswith("_loss")}
         metrics["acceptance_rate"] = round(float(findings["acceptance_rate"]), 4)
+        metrics["train_questions"] = int(findings["train_questions"])
+        metrics["ood_questions"] = int(findings["answers"]["ood"]["real"].sum())
         ood, scenes = findings["answers"]["ood"], findings["scenes"]
         objects = (
             np.dstack([scenes.values, scenes.position, scenes.rotation]).astype(float).round(2)
@@ -176,6 +174,12 @@ class DiversityTask(NetworkTask[DiversitySettings]):
     @property
     def _pretrains(self) -> bool:
         return self.settings.model == "lxmert_pretrained"
+
+    @property
+    def _pretraining_size(self) -> int:
+        """It does not follow --train_size, so that sweeping that changes the fine-tuning alone."""
+        shown = (self.settings.pretrain_steps or 1) * self.settings.batch_size
+        return min(shown, _MOST_PRETRAINING_QUESTIONS)
 
     def _see(self, scenes: Scene, mixer: Any, key: jax.Array) -> tuple[Any, jax.Array]:
         settings = self.settings

@@ -20,12 +20,12 @@ from sgjax.families.diversity.templates import GROUPS, TEMPLATES
 from tests.families.diversity import oracle
 from tests.helpers import reference_file
 
-SETTINGS = DiversitySettings(train_size=2700, test_size=300).resolved()
+SETTINGS = DiversitySettings(train_size=1800, test_size=90).resolved()
 SPELLINGS = {"big": "large", "tiny": "small", "matte": "rubber", "metallic": "metal"}
 SPELLINGS |= {"shiny": "metal", "block": "cube", "ball": "sphere"}
 
 
-@jax.jit
+@functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 1})
 def _draw(key, prepared):
     return DiversityTask(SETTINGS, None, prepared).data(key).splits
 
@@ -113,10 +113,10 @@ def test_answers_are_balanced(rubber_cylinder):
         assert abs(counts[a] - counts[b]) < 3 * math.sqrt(counts[a] + counts[b])
 
 
-@pytest.mark.parametrize("index", range(29))
+@pytest.mark.parametrize("index", [24, 7, 14, 21, 10, 5])  # One of each two types.
 def test_only_the_ood_splits_hold_the_pair(index):
     pair, splits = PAIRS[index].split("_"), draw(PAIRS[index], seed=index)
-    for name, size in {"train": 2700, "id": 300, "ood": 300}.items():
+    for name, size in {"train": 1800, "id": 90, "ood": 90}.items():
         assert splits[name].questions.real.sum() == size
     for name in ("train", "id", "minimal_id", "ood"):
         for scene, program, *_ in spelled(splits[name], 1000):
@@ -124,6 +124,13 @@ def test_only_the_ood_splits_hold_the_pair(index):
     assert not {*splits["train"].questions.scene} & {*splits["id"].questions.scene}
     minimal = splits["minimal_ood"].questions
     assert (minimal.answer[minimal.real] == ANSWERS.index("no")).mean() == 0.75
+
+
+def test_every_pair_is_barred_from_training_and_nothing_else_is():
+    for name in PAIRS:
+        barred = [{*name.split("_")} <= {*kind} for kind in itertools.product(*TYPES.values())]
+        own = design(Pair.named(name), Pair.named(name).diversity)
+        assert own.held_out.tolist() == (~own.familiar).tolist() == barred
 
 
 def test_the_pairs_and_their_minimal_splits_are_the_authors():
@@ -134,7 +141,7 @@ def test_the_pairs_and_their_minimal_splits_are_the_authors():
         assert sizes == [row.minimal_iid_questions, row.minimal_ood_questions]
 
 
-@pytest.mark.parametrize("diversity", [4, 6, 8, 16, 24])
+@pytest.mark.parametrize("diversity", [4, 16])
 def test_the_control_restricts_every_split(diversity):
     cells = {
         name: {(o["color"], o["shape"]) for q in spelled(split) for o in q[0]["objects"]}

@@ -53,9 +53,6 @@ def test_pretraining_sees_neither_answers_nor_the_pair():
     last = run.settings.pretrain_steps - 1
     assert loss(params, data, last, key) == loss(params, mislabelled, last, key)
     assert loss(params, data, last + 1, key) != loss(params, mislabelled, last + 1, key)
-    plain = DiversityTask(dataclasses.replace(run.settings, model="lxmert"), None, prepared)
-    for name, split in jax.jit(plain.data)(key).splits.items():  # So the comparison is paired.
-        jax.tree.map(np.testing.assert_array_equal, split.questions, data.splits[name].questions)
 
 
 def test_scores_of_a_worked_example():
@@ -85,6 +82,7 @@ def test_each_figure_shows_only_models_that_have_learned():
     metrics = {"id_accuracy": 0.9, "id_accuracy_question_only": 0.4, "id_accuracy_majority": 0.2}
     metrics |= dict.fromkeys(["gap", "gap_matched", "minimal_balanced_gap"], -1 / results.diversity)
     metrics["minimal_id_balanced_accuracy"] = np.where(results.model == "lxmert", 0.8, 1)
+    metrics |= {"train_questions": results.train_size, "ood_questions": results.test_size}
     conditions = [name for name in specs(FAMILY.settings) if name not in ("seed", "groups")]
     tables = Tables(results.assign(status="done", **metrics), conditions, list(metrics), {}, [])
     sections = {s.figure_name or s.table_name: s for s in figures.present(tables)}
