@@ -94,7 +94,7 @@ class Request:
         cls, family: str | Family, out: epath.PathLike | None, preset: str, flags: Mapping[str, Any]
     ) -> "Request":
         family = families.load(family) if isinstance(family, str) else family
-        options, settings = split_options(flags)
+        options, settings = split_options(flags, family.options)
         extras = Extras(**{name: settings.pop(name) for name in FLAG_HELP if name in settings})
         runs = grid.expand(family, preset, settings)
         if out == "":

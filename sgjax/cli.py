@@ -16,7 +16,7 @@ from sgjax.analysis.comparisons import FLAG_HELP
 from sgjax.analysis.lines import show_value
 from sgjax.api import Request
 from sgjax.engine.experiment import PRESETS
-from sgjax.engine.options import OPTION_SPECS, split_options
+from sgjax.engine.options import split_options
 from sgjax.engine.settings import Spec, specs
 from sgjax.errors import UsageError, did_you_mean
 from sgjax.families import Family
@@ -103,7 +103,7 @@ class SweepLauncher(Launcher):
             if not spec.derived:
                 self.add_spec(spec, "Settings (they override the preset; a,b,c sweeps one)", True)
         self.add_report_flags()
-        for spec in OPTION_SPECS.values():
+        for spec in specs(family.options).values():
             self.add_spec(spec, "Execution")
 
     def add_export(self, export: Callable[..., pd.DataFrame]) -> None:
@@ -172,3 +172,5 @@ def _print_plan(request: Request) -> None:
         f"Runs: {len(plan)} ({len(plan) - to_do} finished, {to_do} to do). "
         f"Cohorts: {plan.cohort.max()}. Directory: {request.store.directory}"
     )
+    if workload := request.family.workload(request.runs, request.store.directory):
+        print(workload)

@@ -125,7 +125,7 @@ def _warnings(tables: Tables) -> list[str]:
 
 def _runs(tables: Tables, conditions: list[str]) -> pd.DataFrame:
     results = tables.results.sort_values([*conditions, "seed"])
-    metrics = results[list(tables.metrics)].map("{:.4f}".format, na_action="ignore").fillna("-")
+    metrics = results[list(tables.metrics)].map(lambda x: "-" if pd.isna(x) else f"{x:.4f}")
     return results[["run_id", *conditions, "seed", "status"]].map(show_value).join(metrics)
 
 

@@ -6,11 +6,13 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from sgjax.engine.options import Options
 from sgjax.engine.settings import Settings
 
 if TYPE_CHECKING:
+    from etils import epath
+
     from sgjax.engine.checkpoints import Checkpoints
-    from sgjax.engine.options import Options
 
 PRESETS = ("smoke", "quick", "paper")
 
@@ -51,6 +53,13 @@ class Job:
     pending: Sequence[Run]
     options: Options
     checkpoints: Checkpoints
+    directory: epath.Path
+
+    def split(self, belongs: Callable[[Any], bool]) -> tuple[Job, Job]:
+        """The job of the runs whose settings belong, and that of the rest, for two executors."""
+        first = [run for run in self.pending if belongs(run.settings)]
+        rest = [run for run in self.pending if not belongs(run.settings)]
+        return dataclasses.replace(self, pending=first), dataclasses.replace(self, pending=rest)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,6 +74,7 @@ class Experiment:
         execute: Turns runs into results: `Trainer(task)`, or any other function. Each result is
             stored before the next is asked for.
         revision: Raise it when a fix changes results, so that old runs are not reused.
+        options: The Options subclass, if its execution has flags of its own.
     """
 
     name: str
@@ -72,3 +82,4 @@ class Experiment:
     preset: Callable[[str, Any], Mapping[str, Any]]
     execute: Callable[[Job], Iterator[Result]]
     revision: int = 1
+    options: type[Options] = Options

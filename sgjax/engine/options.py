@@ -30,19 +30,18 @@ class Options:
         return self.distributed or self.coordinator is not None
 
 
-OPTION_SPECS = specs(Options)
-
-
-def split_options(arguments: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
+def split_options(
+    arguments: Mapping[str, Any], kind: type[Options] = Options
+) -> tuple[Options, dict[str, Any]]:
     """Separates a caller's arguments into checked options and the rest, which are settings."""
-    chosen = {}
-    for name in arguments.keys() & OPTION_SPECS.keys():
-        spec, given = OPTION_SPECS[name], arguments[name]
+    chosen, declared = {}, specs(kind)
+    for name in arguments.keys() & declared.keys():
+        spec, given = declared[name], arguments[name]
         values = parse_values(spec, [given] if spec.kind is str else given)
         if len(values) > 1:
             raise UsageError(f"--{name}={given} cannot be swept. Give one value.")
         chosen[name] = values[0]
-    options = Options(**chosen)
+    options = kind(**chosen)
     _check_hosts(options)
     return options, {name: value for name, value in arguments.items() if name not in chosen}
 

@@ -59,7 +59,9 @@ def run_sweep(
                 tabulated = time.monotonic()
 
         if pending:
-            for result in experiment.execute(Job(runs, pending, options, checkpoints)):
+            for result in experiment.execute(
+                Job(runs, pending, options, checkpoints, store.directory)
+            ):
                 hosts.decide(functools.partial(commit, result))
         hosts.decide(conclude)
 

@@ -37,7 +37,7 @@ class Trainer:
         steps = [run.settings.steps for run in job.pending]  # type: ignore[attr-defined]
         for settings in cohorts(job.pending):
             self.task.check(settings)
-        shown = job.options.progress and hosts.is_leader()
+        shown = job.options.progress and bool(steps) and hosts.is_leader()
         with contextlib.closing(Progress(steps, shown)) as progress:
             for settings, pending in cohorts(job.pending).items():
                 cohort = Cohort(self.task, settings)  # type: ignore[arg-type]

@@ -4,12 +4,14 @@ import dataclasses
 import importlib
 from collections.abc import Callable, Sequence
 
+from etils import epath
+
 from sgjax.analysis.section import Section
-from sgjax.engine.experiment import Experiment
+from sgjax.engine.experiment import Experiment, Run
 from sgjax.errors import UsageError, did_you_mean
 from sgjax.tables import Tables
 
-BUILT_IN = ("entropy", "pairs", "rules", "diversity")
+BUILT_IN = ("entropy", "pairs", "rules", "diversity", "complexity")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,11 +22,13 @@ class Family(Experiment):
         title: Heads the report.
         headline: The metrics that the terminal and the report's first table show.
         present: Makes the report's figures and findings from the tables alone.
+        workload: What a dry run adds, given the runs and the directory.
     """
 
     title: str
     headline: Sequence[str]
     present: Callable[[Tables], Sequence[Section]]
+    workload: Callable[[Sequence[Run], epath.Path], str] = lambda runs, directory: ""
 
 
 def presenter(package: str) -> Callable[[Tables], Sequence[Section]]:

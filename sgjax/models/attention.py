@@ -36,6 +36,7 @@ class View(NamedTuple):
         cached: Whether `keys` lists all columns so far, of which a layer gets only the newest.
         bias: Added to the scores, [R, H, Q, K].
         tables: The relative-position tables of the queries' side and of the keys'.
+        visible: [R, Q, K], in place of what the segments and `causal` allow.
     """
 
     queries: Tokens
@@ -44,6 +45,7 @@ class View(NamedTuple):
     cached: bool = False
     bias: jax.Array | None = None
     tables: tuple[jax.Array, jax.Array] | None = None
+    visible: jax.Array | None = None
 
     @property
     def offsets(self) -> jax.Array:
@@ -63,22 +65,27 @@ class Attention(nn.Module):
         (rows, queries), width = view.queries.ids.shape, x.shape[-1]
         chex.assert_shape(x, (rows * queries, width))
         head_shape = (self.heads, width // self.heads)
+        key_heads, channels = self.style.key_heads(self.heads), head_shape[1]
+        widths = {"key": key_heads * channels, "value": key_heads * channels}
         to_query, to_key, to_value, to_output = (
-            self.style.dense(name, width, width, self.heads)
+            self.style.dense(name, widths.get(name, width), width, self.heads)
             for name in ("query", "key", "value", "output")
         )
         drop_weights = Dropout()
-        query, key, value = (
-            part.reshape(rows, -1, *head_shape)
-            for part in (to_query(x), to_key(context), to_value(context))
+        query = to_query(x).reshape(rows, queries, *head_shape)
+        key, value = (
+            to(context).reshape(rows, -1, key_heads, channels) for to in (to_key, to_value)
         )
+        if self.style.positions.startswith("rope"):
+            turning = (self.style.frequencies(channels), self.style.positions == "rope_published")
+            query = rotate(query, view.queries.positions, *turning)
+            key = rotate(key, (view.queries if view.cached else view.keys).positions, *turning)
         if view.cached:
             key, value = History(view.keys.ids.shape[1])((key, value))
-        if self.style.positions.startswith("rope"):
-            as_published = self.style.positions == "rope_published"
-            query = rotate(query, view.queries.positions, as_published)
-            key = rotate(key, view.keys.positions, as_published)
-        scores = contract("rqhd,rkhd->rhqk", query, key)
+        # Heads that share their keys are laid out as further queries of one head.
+        shared = query.reshape(rows, queries, key_heads, -1, channels).transpose(0, 3, 1, 2, 4)
+        scores = contract("rqhd,rkhd->rhqk", shared.reshape(rows, -1, key_heads, channels), key)
+        scores = scores.reshape(rows, self.heads, queries, -1)
         if view.tables is not None:
             offset_query, offset_key = (
                 project(Dropout()(table, noise)).reshape(-1, *head_shape)
@@ -89,9 +96,14 @@ class Attention(nn.Module):
         scores *= self.style.score_scale(head_shape[1])
         if view.bias is not None:
             scores += view.bias
-        weights = masked_softmax(scores, visibility(view.queries, view.keys, view.causal)[:, None])
-        read = contract("rhqk,rkhd->rqhd", drop_weights(weights, noise), value)
-        return to_output(read.reshape(x.shape))
+        visible = view.visible
+        if visible is None:
+            visible = visibility(view.queries, view.keys, view.causal)
+        weights = drop_weights(masked_softmax(scores, visible[:, None]), noise)
+        read = contract(
+            "rhqk,rkhd->rqhd", weights.reshape(rows, key_heads, -1, key.shape[1]), value
+        )
+        return to_output(read.reshape(shared.shape).transpose(0, 2, 3, 1, 4).reshape(x.shape))
 
 
 def _by_offset(content: jax.Array, table: jax.Array, offsets: jax.Array) -> jax.Array:

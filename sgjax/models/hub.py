@@ -8,7 +8,9 @@ from pathlib import Path
 from sgjax.errors import UsageError
 
 PREFIX = "hf:"
-FILES = ("config.json", "tokenizer.json", "model.safetensors")
+_WEIGHTS = "model*.safetensors"  # One file, or shards.
+_NEEDED = ("config.json", "tokenizer.json", _WEIGHTS)
+_FILES = (*_NEEDED, "tokenizer_config.json", "generation_config.json", "chat_template.jinja")
 
 
 def is_named(model: str) -> bool:
@@ -19,19 +21,23 @@ def folder(model: str) -> Path:
     """The folder of `hf:NAME` or `hf:FOLDER`. It holds data alone: no code of its runs."""
     for package in ("huggingface_hub", "safetensors", "tokenizers"):
         if importlib.util.find_spec(package) is None:
-            raise UsageError(f'--model={model} needs {package}. Run: pip install "sgjax[hf]"')
+            raise UsageError(f'{model} needs {package}. Run: pip install "sgjax[hf]"')
     name = model.removeprefix(PREFIX)
     found = Path(name).expanduser()
     if not (name and found.is_dir()):
         found = _download(name)
-    for file in FILES:
-        if not (found / file).is_file():
-            raise UsageError(f"--model={model} has no {file}. It needs {', '.join(FILES)}.")
+    for file in _NEEDED:
+        if not any(found.glob(file)):
+            raise UsageError(f"{model} has no {file}. It needs {', '.join(_NEEDED)}.")
     return found
 
 
+def weight_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob(_WEIGHTS))
+
+
 def digest(model: str) -> str:
-    paths = tuple(folder(model) / file for file in FILES)
+    paths = tuple(path for file in _FILES for path in sorted(folder(model).glob(file)))
     return _digest(paths, tuple((s.st_size, s.st_mtime_ns) for s in map(Path.stat, paths)))
 
 
@@ -49,9 +55,9 @@ def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(name, allow_patterns=list(FILES)))
+        return Path(snapshot_download(name, allow_patterns=list(_FILES)))
     except (OSError, ValueError) as error:
         raise UsageError(
-            f"--model={PREFIX}{name} is no folder, and the Hugging Face Hub did not give it "
+            f"{PREFIX}{name} is no folder, and the Hugging Face Hub did not give it "
             f"({type(error).__name__}). Check the name and the connection."
         ) from error

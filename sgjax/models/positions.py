@@ -9,11 +9,12 @@ import numpy as np
 
 from sgjax.models.layers import LayerNorm
 
-_ROPE_BASE = 1000.0  # The entropy paper's.
 _FARTHEST_OFFSET = 1023  # Where DeBERTa's logarithmic buckets end.
 
 
-def rotate(x: jax.Array, positions: jax.Array, as_published: bool = False) -> jax.Array:
+def rotate(
+    x: jax.Array, positions: jax.Array, frequencies: np.ndarray, as_published: bool = False
+) -> jax.Array:
     """Rotary positions (Su et al., 2021) on x [R, C, H, channel], with positions [R, C].
 
     Channel c turns with channel c ± half. Wold et al. give the two different frequencies, so
@@ -22,7 +23,7 @@ def rotate(x: jax.Array, positions: jax.Array, as_published: bool = False) -> ja
     channels = x.shape[-1]
     channel = np.arange(channels)
     pair = channel // 2 if as_published else channel % (channels // 2)
-    angles = positions[..., None, None] * (_ROPE_BASE ** (-2 * pair / channels)).astype(np.float32)
+    angles = positions[..., None, None] * frequencies[pair].astype(np.float32)
     first, second = jnp.split(x, 2, axis=-1)
     return x * jnp.cos(angles) + jnp.concatenate([-second, first], -1) * jnp.sin(angles)
 

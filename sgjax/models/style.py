@@ -5,9 +5,11 @@ import math
 from typing import Literal
 
 import flax.linen as nn
+import jax
+import numpy as np
 from jax.nn.initializers import Initializer
 
-from sgjax.models.layers import Dense, LayerNorm, RMSNorm, plain_dense, uniform
+from sgjax.models.layers import Dense, LayerNorm, RMSNorm, gelu, plain_dense, uniform
 
 Positions = Literal[
     "sinusoid", "sinusoid_of_example", "learned", "rope", "rope_published", "relative", "buckets"
@@ -30,6 +32,16 @@ class Style:
 
     def feed_forward_width(self, width: int) -> int:
         return 4 * width
+
+    def key_heads(self, heads: int) -> int:
+        return heads
+
+    def gate(self, x: jax.Array) -> jax.Array:
+        return gelu(x)
+
+    def frequencies(self, channels: int) -> np.ndarray:
+        """Of rotary positions, for each pair of a head's channels."""
+        return 1000.0 ** (-2 * np.arange(channels // 2) / channels)
 
     def embedding_scale(self, width: int) -> float:
         # The authors' code adds the embedding a second time along with an absolute position.
@@ -123,3 +135,48 @@ class PostNormStyle(Style):
             bound = math.sqrt((1 if name == "output" else 1.5) / width)
             return Dense(features, uniform(bound), name=name)
         return plain_dense(features, self.feed_forward if name == "output" else width, name)
+
+
+@dataclasses.dataclass(frozen=True)
+class LlamaStyle(Style):
+    """Llama's layer.
+
+    Attributes:
+        sharing_heads: How many query heads share each head of keys and values.
+        rope_stretch: Llama 3's slowing of the low frequencies: the factor, the turns over its
+            first context at which the slowing is full and at which it ends, and that context.
+    """
+
+    positions: Positions = "rope"
+    feed_forward: int = 256
+    sharing_heads: int = 1
+    epsilon: float = 1e-5
+    rope_base: float = 10_000.0
+    rope_stretch: tuple[float, ...] = ()
+
+    def feed_forward_width(self, width: int) -> int:
+        return self.feed_forward
+
+    def key_heads(self, heads: int) -> int:
+        return heads // self.sharing_heads
+
+    def gate(self, x: jax.Array) -> jax.Array:
+        return nn.silu(x)
+
+    def frequencies(self, channels: int) -> np.ndarray:
+        plain = self.rope_base ** (-2 * np.arange(channels // 2) / channels)
+        if not self.rope_stretch:
+            return plain
+        factor, low, high, context = self.rope_stretch
+        return plain * np.interp(plain * context / (2 * np.pi), [low, high], [1 / factor, 1])
+
+    def embedding_init(self) -> Initializer:
+        return nn.initializers.normal(0.2)
+
+    def norm(self, name: str) -> nn.Module:
+        return RMSNorm(self.epsilon, name=name)
+
+    def dense(self, name: str, features: int, width: int, heads: int | None = None) -> Dense:
+        variance = 0.1 if name == "output" else 1
+        kernel = nn.initializers.variance_scaling(variance, "fan_in", "normal")
+        return Dense(features, kernel, bias_init=None, name=name)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sgjax.errors import UsageError
+from sgjax.models import hub
 
 _ATTENTION = {"query": "q", "key": "k", "value": "v", "output": "o"}
 _FEED_FORWARD = {"value": "wi", "output": "wo"}
@@ -49,11 +50,10 @@ def parameters(folder: Path) -> dict[str, Any]:
     from safetensors.numpy import load_file
 
     try:
-        tensors = load_file(folder / "model.safetensors")
+        tensors = {k: v for path in hub.weight_files(folder) for k, v in load_file(path).items()}
         return _converted(tensors, sizes(folder)["layers"])
     except (SafetensorError, KeyError) as error:
-        path = folder / "model.safetensors"
-        raise UsageError(f"{path} is damaged or is no whole T5 ({error!r}). Restore it.") from None
+        raise UsageError(f"{folder} holds no whole T5 ({error!r}). Restore it.") from None
 
 
 def for_words(folder: Path, words: Sequence[str]) -> dict[str, Any]:

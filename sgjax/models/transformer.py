@@ -12,7 +12,7 @@ from sgjax.data.vocabulary import PAD
 from sgjax.models.attention import Attention, View, visibility
 from sgjax.models.base import CACHE, EncoderDecoder, History
 from sgjax.models.dropout import Dropout, Noise
-from sgjax.models.layers import Dense, Embedding, gelu, sinusoids
+from sgjax.models.layers import Dense, Embedding, sinusoids
 from sgjax.models.positions import BucketBias, RelativeTable
 from sgjax.models.style import Style
 
@@ -36,7 +36,7 @@ class FeedForward(nn.Module):
         inner = style.feed_forward_width(width)
         hidden = style.dense("value", inner, width)(x)
         if style.gated:
-            hidden *= gelu(style.dense("gate", inner, width)(x))
+            hidden *= style.gate(style.dense("gate", inner, width)(x))
         else:
             hidden = nn.relu(hidden)
         if style.drops_hidden_units:
@@ -87,7 +87,8 @@ class Stack(nn.Module):
         memory: Memory | None,
         noise: Noise | None,
         horizon: int = 0,
-        embedding: Embedding | None = None,
+        embedding: Callable[[jax.Array], jax.Array] | None = None,
+        visible: jax.Array | None = None,
     ) -> Memory:
         style = self.style
         if embedding is None:
@@ -98,7 +99,7 @@ class Stack(nn.Module):
         keys = History(horizon)(tokens) if horizon else tokens
         if style.hides_pad_keys:
             keys = keys._replace(segments=jnp.where(keys.ids == PAD, -1, keys.segments))
-        view, table = View(tokens, keys, self.causal, cached=horizon > 0), None
+        view, table = View(tokens, keys, self.causal, cached=horizon > 0, visible=visible), None
         if style.positions == "sinusoid":
             x += sinusoids(tokens.positions.ravel(), self.width)
         elif style.positions == "sinusoid_of_example":  # A published fault: no position at all.

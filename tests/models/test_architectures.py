@@ -17,6 +17,7 @@ from sgjax.families.entropy.task import EntropyTask
 from sgjax.models.decoding import greedy
 from sgjax.models.dropout import Noise
 from sgjax.models.positions import relative_rows, rotate
+from sgjax.models.style import Style
 from sgjax.seq2seq.architectures import MODELS
 
 ROOMS = ((7, 12), (5, 6), (4, 5), (6, 9))
@@ -129,7 +130,10 @@ def test_only_real_rope_depends_on_offsets_alone(as_published):
 
     def scores(shift):
         positions = jnp.arange(6)[None] + shift
-        turned = (np.asarray(rotate(x, positions, as_published)) for x in (query, key))
+        turned = (
+            np.asarray(rotate(x, positions, Style().frequencies(x.shape[-1]), as_published))
+            for x in (query, key)
+        )
         return np.einsum("rqhd,rkhd->qk", *turned)
 
     assert np.allclose(scores(0), scores(17), atol=1e-3) != as_published

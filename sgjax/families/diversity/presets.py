@@ -20,7 +20,7 @@ _SCALES: dict[str, dict[str, Any]] = {
         "evaluations": 2,
     },
     "quick": {
-        "model": "tensor_nmn",
+        "model": ["tensor_nmn"],
         "pair": _ONE_OF_EACH_DIVERSITY,
         "seed": [0, 1, 2],
         "groups": ("one_hop", "zero_hop"),
@@ -30,7 +30,7 @@ _SCALES: dict[str, dict[str, Any]] = {
         "width": 32,
         "layers": 2,
         "batch_size": 64,
-        "steps": 2500,
+        "steps": 2000,
         "learning_rate": 3e-3,
         "clip_norm": 1.0,
         "evaluations": 4,

@@ -1,6 +1,5 @@
 """Rule extrapolation on formal languages (Mészáros et al., 2024)."""
 
-import dataclasses
 from collections.abc import Iterator
 
 from sgjax.engine.experiment import Job, Result
@@ -15,10 +14,9 @@ __all__ = ["FAMILY", "check"]
 
 
 def _execute(job: Job) -> Iterator[Result]:
-    trained = [run for run in job.pending if run.settings.model in NETWORKS]
-    yield from solomonoff.results([run for run in job.pending if run not in trained])
-    if trained:
-        yield from Trainer(RulesTask)(dataclasses.replace(job, pending=trained))
+    trained, computed = job.split(lambda settings: settings.model in NETWORKS)
+    yield from solomonoff.results(computed.pending)
+    yield from Trainer(RulesTask)(trained)
 
 
 FAMILY = Family(

@@ -95,8 +95,8 @@ def _table(runs: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
     summary = summarise(runs, ["language", "row"], [*metrics, *(f"{m}_chance" for m in metrics)])
     table = estimates(summary, ["language", "row"], metrics).rename(columns={"row": "model"})
     for metric in metrics[1:]:
-        chance = summary[f"{metric}_chance_mean"].map("{:.3f}".format, na_action="ignore")
-        table.insert(table.columns.get_loc(metric) + 1, f"{metric}_chance", chance.fillna("-"))
+        chance = summary[f"{metric}_chance_mean"].map(lambda x: "-" if pd.isna(x) else f"{x:.3f}")
+        table.insert(table.columns.get_loc(metric) + 1, f"{metric}_chance", chance)
     return table
 
 

@@ -7,7 +7,7 @@ reference, and no evidence for the paper's theory.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -105,7 +105,7 @@ def fit(language: str, rows: np.ndarray) -> Mixture:
     )
 
 
-def results(runs: list[Run]) -> Iterator[Result]:
+def results(runs: Sequence[Run]) -> Iterator[Result]:
     for run in runs:
         assert isinstance(run.settings, RulesSettings)
         yield Result(run, _metrics(run.settings))

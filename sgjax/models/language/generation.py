@@ -24,6 +24,29 @@ def sampling(key: jax.Array) -> Choose:
     return lambda logits, _, column: jax.random.categorical(jax.random.fold_in(key, column), logits)
 
 
+def nucleus(
+    keys: jax.Array,
+    starts: jax.Array,
+    temperature: float,
+    top_p: float,
+    top_k: int,
+    repetition_penalty: float,
+) -> Choose:
+    """Draws as Transformers does. Each row has its key, and the column at which its text starts."""
+
+    def one(key: Any, start: Any, logits: jax.Array, row: jax.Array, column: jax.Array) -> Any:
+        places = jnp.arange(len(row))
+        seen = jnp.zeros(len(logits), bool).at[row].max((start <= places) & (places < column))
+        penalty = jnp.where(logits > 0, 1 / repetition_penalty, repetition_penalty)
+        scores = jnp.where(seen, logits * penalty, logits) / temperature
+        scores, tokens = jax.lax.top_k(scores, min(top_k, len(scores)))
+        shares = jax.nn.softmax(scores)
+        scores = jnp.where(shares.cumsum() - shares < top_p, scores, -jnp.inf)
+        return tokens[jax.random.categorical(jax.random.fold_in(key, column - start), scores)]
+
+    return lambda *state: jax.vmap(one, (0, 0, 0, 0, None))(keys, starts, *state)
+
+
 def generate(
     model: LanguageModel,
     params: Any,

@@ -1,0 +1,170 @@
+"""The generalization-complexity family's figures and findings.
+
+published.csv holds the critical levels in Table 2 of Qi et al. (2024), arXiv:2410.01769v2.
+"""
+
+from collections.abc import Sequence
+from importlib import resources
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from sgjax.analysis import plots
+from sgjax.analysis.lines import Line, labelled
+from sgjax.analysis.section import Section
+from sgjax.analysis.statistics import summarise
+from sgjax.families.complexity import scoring
+from sgjax.families.complexity.interview import parameters_in_name
+from sgjax.families.complexity.problems import LEVELS, PROBLEMS
+from sgjax.families.complexity.settings import SCRATCH, ComplexitySettings
+from sgjax.tables import Tables
+
+_SHOWN = ["id_accuracy", "ood_accuracy", "signed_gap", "gap", "generalization_score"]
+_SERIES = {"id_accuracy": "familiar (ID)", "ood_accuracy": "unfamiliar (OOD)", "gap": "gap"}
+_MOST_PANELS = 24
+
+
+def present(tables: Tables) -> list[Section]:
+    if "levels" not in tables.details:  # Every run diverged.
+        return []
+    runs = tables.results[tables.results.status == "done"]
+    lines = labelled(runs, [name for name in tables.conditions if name != "identity"])
+    levels = {line.label: _levels(_own(tables, "levels", line)) for line in lines}
+    return [
+        Section(
+            "The valley",
+            "The gap is ID minus OOD accuracy, clipped at 0 for each task, which biases it "
+            "upwards: see signed_gap. Bars are 95% intervals over seeds or, with one seed, over "
+            "instances.",
+            [*_caveats(runs), *(_peak(label, own) for label, own in levels.items())],
+            "valley",
+            _valleys(levels),
+            pd.concat(_level_table(label, own) for label, own in levels.items()),
+            "levels",
+        ),
+        Section(
+            "Critical complexity against size",
+            "The level of the largest gap, for each seed, with its 95% interval over instances. "
+            "The published models are context: they were scored by the authors' code. A model "
+            "whose size is unknown, or that has no gap, is left out.",
+            figure_name="critical_complexity",
+            figure=_against_size(lines),
+        ),
+        Section(
+            "Tasks",
+            "Means over seeds. An answer that cannot be read counts as wrong. Chance is a random "
+            "well-formed guess. A probe task's level is where the model's OOD accuracy against "
+            "level meets its own, if it does.",
+            table=pd.concat(_task_table(line, _own(tables, "tasks", line)) for line in lines),
+            table_name="tasks",
+        ),
+    ]
+
+
+def _own(tables: Tables, name: str, line: Line) -> pd.DataFrame:
+    return tables.details[name].merge(line.runs[["run_id", "status", *{"sweep"} & {*line.runs}]])
+
+
+def _levels(rows: pd.DataFrame) -> pd.DataFrame:
+    """By level, each value with its `_low` and `_high`."""
+    if rows.run_id.nunique() == 1:
+        return rows.set_index("level")
+    summary = summarise(rows, ["level"], [*_SHOWN, "id_chance"]).set_index("level")
+    return summary.rename(columns=lambda name: name.removesuffix("_mean").replace("_ci_", "_"))
+
+
+def _caveats(runs: pd.DataFrame) -> list[str]:
+    asked, paper, notes = runs[runs.identity != SCRATCH], ComplexitySettings(), []
+    if len(asked) < len(runs):
+        notes.append("Decoders from scratch are our extension: no published number applies.")
+    full = asked.tasks.str.count(",") + 1 == len(PROBLEMS)
+    for name in ("test_size", "new_tokens", "probes"):
+        full &= asked[name] >= getattr(paper, name)
+    if not full.all():
+        notes.append("Scaled down: fewer tasks, instances, probes or new tokens than the paper's.")
+    if (asked.familiar == "uniform").any():
+        notes.append("Unprobed: with familiar=uniform, ID inputs are draws from 0 to 99.")
+    if len(asked) and (most := asked.truncated_rate.max()) > 0:
+        notes.append(f"Up to {most:.0%} of a model's answers were cut off at --new_tokens.")
+    return notes
+
+
+def _peak(label: str, levels: pd.DataFrame) -> str:
+    level = float(scoring.critical_level(levels.gap.to_numpy(), levels.index))
+    if np.isnan(level):
+        return f"{label}: there is no gap at any level, so no critical complexity."
+    own = levels.loc[int(level)]
+    doubt = "" if own.signed_gap_low > 0 else ", and its signed interval includes 0"
+    return f"{label}: the gap is largest at level {level:.0f}, where it is {own.gap:.3f}{doubt}."
+
+
+def _level_table(label: str, levels: pd.DataFrame) -> pd.DataFrame:
+    table = pd.DataFrame({"model": label, "level": levels.index}, levels.index)
+    for name in _SHOWN:
+        own = levels[[name, f"{name}_low", f"{name}_high"]].to_numpy()
+        table[name] = ["{:.3f} ({:.2f} to {:.2f})".format(*row) for row in own]
+    return table
+
+
+def _task_table(line: Line, rows: pd.DataFrame) -> pd.DataFrame:
+    names = [f"{s}_{name}" for name in ("accuracy", "chance", "parse_rate") for s in scoring.SPLITS]
+    table = rows.groupby("task")[names].mean().map("{:.3f}".format)
+    table = table.loc[[name for name in PROBLEMS if name in table.index]]
+
+    def level(task: str) -> str:
+        placed = line.runs.get(f"{task}_level", pd.Series(dtype=float)).mean()
+        return str(PROBLEMS[task].level or ("probe" if pd.isna(placed) else f"probe: {placed:.1f}"))
+
+    about = {"model": line.label, "task": table.index, "level": table.index.map(level)}
+    return pd.DataFrame(about, table.index).join(table)
+
+
+def _valleys(levels: dict[str, pd.DataFrame]) -> Figure | None:
+    if len(levels) > _MOST_PANELS:
+        return None
+    columns = min(len(levels), 2 if len(levels) <= 4 else 3)
+    rows = -(-len(levels) // columns)
+    figure = Figure(figsize=(1 + 4 * columns, 0.4 + 3.2 * rows), layout="constrained")
+    for place, (label, own) in enumerate(levels.items(), 1):
+        axes = figure.add_subplot(rows, columns, place)
+        for index, (name, words) in enumerate(_SERIES.items()):
+            bars = np.abs([own[name] - own[f"{name}_{end}"].clip(0, 1) for end in ("low", "high")])
+            at, style = own.index + 0.05 * (index - 1), plots.line_style(index)
+            axes.errorbar(at, own[name], bars, capsize=3, elinewidth=1, label=words, **style)
+        axes.plot(own.id_chance, ":x", color="black", linewidth=1, label="chance (ID)")
+        axes.set_xticks(own.index, [f"{level}\n{LEVELS[level]}" for level in own.index])
+        axes.set(xlabel="Level of complexity", ylabel="Accuracy")
+        axes.set_title(label, loc="left", fontsize="medium", parse_math=False, wrap=True)
+        plots.style_accuracy_axes(axes)
+    keys, labels = axes.get_legend_handles_labels()
+    figure.legend(keys, labels, loc="outside lower center", ncols=2 * columns, frameon=False)
+    return figure
+
+
+def _against_size(lines: Sequence[Line]) -> Figure:
+    figure = Figure(figsize=(7, 3.6))
+    axes = figure.subplots()
+    keys = [_draw_published(axes)]
+    for index, (label, runs) in enumerate(lines):
+        own = runs.reindex(
+            columns=["parameters", "critical_level", "critical_level_low", "critical_level_high"]
+        )
+        size, level, low, high = own.dropna().to_numpy().T
+        size = size * 1.12 ** (np.arange(len(size)) - (len(size) - 1) / 2)  # Seeds side by side.
+        style = plots.line_style(index)
+        axes.vlines(size, low, high, color=style["color"], linewidth=1)
+        keys += axes.plot(size, level, linestyle="", label=label, **style) if len(size) else []
+    axes.set(xscale="log", xlabel="Parameters", ylabel="Critical level", ylim=(0.6, 5.4))
+    axes.set_yticks(list(LEVELS), [f"{level}: {words}" for level, words in LEVELS.items()])
+    plots.style_axes(axes)
+    plots.add_legend(axes, keys)
+    return figure
+
+
+def _draw_published(axes: Axes) -> object:
+    with resources.files(__package__).joinpath("published.csv").open() as file:
+        published = pd.read_csv(file)
+    sizes, label = published.model.map(parameters_in_name), "published (Qi et al., 2024)"
+    return axes.plot(sizes, published.critical_level, "*k", fillstyle="none", label=label)[0]

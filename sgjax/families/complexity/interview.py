@@ -1,0 +1,176 @@
+"""The paper's pipeline for a pretrained model: probe, pair, prompt, extract and score."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+from etils import epath
+from tqdm.auto import tqdm
+
+from sgjax.engine.experiment import Job, Result, Run
+from sgjax.engine.settings import from_record
+from sgjax.engine.signals import stop_at_once
+from sgjax.engine.store import Store
+from sgjax.errors import UsageError
+from sgjax.families.complexity import checkpoint, endpoint, familiarity, prompts, scoring
+from sgjax.families.complexity.familiarity import Pair
+from sgjax.families.complexity.instances import Source
+from sgjax.families.complexity.problems import PROBLEMS, Problem
+from sgjax.families.complexity.responses import Request, Responses
+from sgjax.families.complexity.settings import ComplexitySettings
+from sgjax.models import hub
+from sgjax.models.language import llama_checkpoint
+
+Tests = dict[Problem, list[Pair]]
+
+
+def results(job: Job) -> Iterator[Result]:
+    if job.pending and job.options.several_hosts:
+        raise UsageError("A pretrained model is asked from one host. Leave out --distributed.")
+    for run in job.pending:
+        settings: Any = run.settings
+        responses = Responses(job.directory, settings)
+        _ask(settings, job.options, responses, "Probing", _all_probes(settings))
+        tests = _tests(settings, responses)
+        _ask(settings, job.options, responses, "Solving", _questions(settings, tests))
+        yield _scored(run, tests, responses)
+
+
+def workload(runs: Sequence[Run], directory: epath.Path) -> str:
+    """What a dry run says of the requests."""
+    total, left, unknown = 0, set[tuple[str, Request]](), 0
+    for settings in (r.settings for r in runs if isinstance(r.settings, ComplexitySettings)):
+        if settings.from_scratch:
+            continue
+        responses, probes = Responses(directory, settings), _all_probes(settings)
+        solving = 2 * settings.test_size * len(settings.tasks)
+        total += len(probes) + solving
+        missing = responses.missing(probes)
+        unknown += solving * bool(missing)  # The questions follow from the probes' replies.
+        missing = missing or responses.missing(_questions(settings, _tests(settings, responses)))
+        left |= {(f"{settings.endpoint} {settings.identity}", request) for request in missing}
+    return f"Requests: {total:,}, of which {len(left) + unknown:,} are still to make." * bool(total)
+
+
+def rescore(
+    directory: epath.PathLike, extract: Callable[[str, bool], Any] = prompts.extract
+) -> pd.DataFrame:
+    """Marks the stored replies of a sweep's finished runs again. It needs no model or server.
+
+    Args:
+        extract: Maps a reply, and whether a list is wanted, to an int, a list of them or None.
+
+    Returns:
+        A row for each instance, with its `reply`, the `answer` read and whether it is `correct`.
+    """
+    store, rows = Store(directory), []
+    store.finished_family()
+    for record in store.records():
+        settings: Any = from_record(ComplexitySettings, record["settings"])
+        for row in record["tables"].get("answers", []):
+            problem = PROBLEMS[row["task"]]
+            text = Responses(store.directory, settings).reply(row["response"]).text
+            answer = extract(text, problem.answers_list)
+            mark = scoring.marked(problem, row["split"], json.loads(row["instance"]), answer)
+            about = {"run_id": record["run_id"], "model": settings.model, "seed": settings.seed}
+            rows.append(
+                {**about, **mark, "instance": row["instance"], "answer": answer, "reply": text}
+            )
+    if not rows:
+        raise UsageError(f"{store.directory} holds no replies. Give a sweep of a pretrained model.")
+    return pd.DataFrame(rows)
+
+
+def parameters_in_name(model: str) -> float:
+    """What a name such as Qwen1.5-32B says, or NaN."""
+    found = re.search(
+        r"(?<![\w.])(\d+(?:\.\d+)?)([bm])(?![a-z0-9])", model.lower().replace("_", "-")
+    )
+    return float(found[1]) * {"b": 1e9, "m": 1e6}[found[2]] if found else math.nan
+
+
+def _ask(
+    settings: ComplexitySettings, options: Any, responses: Responses, stage: str, requests: list
+) -> None:
+    if missing := responses.missing(requests):
+        respond = checkpoint.respond if settings.endpoint is None else endpoint.respond
+        replies = respond(settings, options, missing)
+        bar = tqdm(replies, stage, len(missing), disable=not options.progress, mininterval=5)
+        with stop_at_once("Stopped. Every reply so far is stored."), bar:
+            for request, reply in bar:
+                responses.store(request, reply)
+
+
+def _probes(settings: ComplexitySettings) -> dict[str, list[Request]]:
+    count = settings.probes if settings.familiar == "probed" else 0
+    seeds = familiarity.generator(settings.instance_seed, "probes").integers(2**31, size=count)
+    asked = {name: prompts.probing(PROBLEMS[name]) for name in settings.tasks}
+    return {
+        name: [Request(prompt, settings.probe_tokens, seed) for seed in seeds.tolist()]
+        for name, prompt in asked.items()
+    }
+
+
+def _all_probes(settings: ComplexitySettings) -> list[Request]:
+    return [request for own in _probes(settings).values() for request in own]
+
+
+def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
+    tests, size, seed = {}, settings.test_size, settings.instance_seed
+    for name, probes in _probes(settings).items():
+        problem = PROBLEMS[name]
+        if probes:
+            replies = [responses.reply(request.name).text for request in probes]
+            tests[problem] = familiarity.probed_pairs(
+                problem, size, replies, settings.unfamiliar, seed
+            )
+            continue
+        sources = (
+            Source.uniform(pool, familiarity.generator(seed, f"{name} {split}"))
+            for split, pool in {
+                "id": range(100),
+                "ood": familiarity.four_digit_pool(problem),
+            }.items()
+        )
+        tests[problem] = familiarity.known_pairs(problem, size, *sources)
+    if short := [f"{p.name} has {len(own)}" for p, own in tests.items() if len(own) < size]:
+        raise UsageError(
+            f"{settings.model} proposed too few usable inputs for --test_size={size}: "
+            f"{', '.join(short)}. Raise --probes, which keeps the replies so far, or give "
+            "--familiar=uniform."
+        )
+    return tests
+
+
+def _question(settings: Any, problem: Problem, instance: Any) -> Request:
+    return Request(prompts.solving(problem, instance), settings.new_tokens)
+
+
+def _questions(settings: ComplexitySettings, tests: Tests) -> list[Request]:
+    posed = ((problem, one) for problem, own in tests.items() for pair in own for one in pair)
+    return [_question(settings, problem, one.instance) for problem, one in posed]
+
+
+def _scored(run: Run, tests: Tests, responses: Responses) -> Result:
+    settings: Any = run.settings
+    marks, chances = [], {}
+    for problem, pairs in tests.items():
+        for split, side in zip(scoring.SPLITS, zip(*pairs, strict=True), strict=True):
+            chances[problem.name, split] = scoring.chance(problem, (one.instance for one in side))
+            for one in side:
+                name = _question(settings, problem, one.instance).name
+                reply = responses.reply(name)
+                answer = prompts.extract(reply.text, problem.answers_list)
+                mark = scoring.marked(problem, split, one.instance, answer)
+                mark |= {"truncated": reply.truncated, "repaired": one.repaired, "response": name}
+                marks.append(mark | {"instance": json.dumps(one.instance), "answer": str(answer)})
+    metrics, tables = scoring.summary(marks, chances)
+    metrics["parameters"] = (
+        parameters_in_name(settings.model)
+        if settings.endpoint
+        else llama_checkpoint.parameter_count(hub.folder(settings.model))
+    )
+    return Result(run, metrics, {**tables, "answers": marks})

@@ -1,0 +1,66 @@
+"""Requests to a language model, and the folder in which each reply is kept as it arrives."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from etils import epath
+
+from sgjax import files
+from sgjax.errors import UsageError
+from sgjax.families.complexity.prompts import SYSTEM
+from sgjax.families.complexity.settings import ComplexitySettings
+
+# The paper's decoder for probing.
+TEMPERATURE, TOP_P, TOP_K, REPETITION_PENALTY = 0.9, 0.95, 60, 1.2
+
+
+class Request(NamedTuple):
+    prompt: str
+    new_tokens: int
+    seed: int | None = None  # It samples from this seed, or else decodes greedily.
+
+    @property
+    def name(self) -> str:
+        return _digest("q", [SYSTEM, *self])
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        return [{"role": "system", "content": SYSTEM}, {"role": "user", "content": self.prompt}]
+
+
+class Reply(NamedTuple):
+    text: str
+    truncated: bool
+    sent: dict[str, Any]  # The templated prompt and the decoder's settings that took effect.
+
+
+# Yields the replies in any order. It raises if any is missing, and never makes one up.
+Respondent = Callable[[Sequence[Request]], Iterator[tuple[Request, Reply]]]
+
+
+class Responses:
+    """Those of one model. Runs that make the same request share its reply."""
+
+    def __init__(self, sweep: epath.Path, settings: ComplexitySettings) -> None:
+        model = _digest("m", [settings.endpoint, settings.identity, settings.precision])
+        self._folder = sweep / "responses" / model
+
+    def missing(self, requests: Sequence[Request]) -> list[Request]:
+        stored = {path.stem for path in files.visible_entries(self._folder)}
+        return [request for request in dict.fromkeys(requests) if request.name not in stored]
+
+    def store(self, request: Request, reply: Reply) -> None:
+        files.write_json(self._folder / f"{request.name}.json", reply._asdict())
+
+    def reply(self, name: str) -> Reply:
+        path = self._folder / f"{name}.json"
+        try:
+            return Reply(**json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise UsageError(f"{path} is damaged ({error}). Delete it, to ask again.") from None
+
+
+def _digest(letter: str, value: Any) -> str:
+    return letter + hashlib.sha256(json.dumps(value).encode()).hexdigest()[:23]

@@ -1,0 +1,121 @@
+"""Gap, generalization score and critical complexity, from which answers were right."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sgjax.engine.experiment import Row
+from sgjax.families.complexity import answers
+from sgjax.families.complexity.answers import Instance
+from sgjax.families.complexity.problems import PROBLEMS, Problem
+
+SPLITS = ("id", "ood")
+_RESAMPLES, _GUESSES = 2000, 8
+
+
+def level_values(id_accuracy: Any, ood_accuracy: Any, levels: Sequence[int]) -> dict[str, Any]:
+    """Arrays [..., level] from accuracies [..., task]. The gap is clipped for each task first."""
+    id_accuracy, ood_accuracy = np.asarray(id_accuracy), np.asarray(ood_accuracy)
+    gap = np.maximum(id_accuracy - ood_accuracy, 0)
+    members = np.array(levels)[:, None] == np.unique(levels)
+    values = {
+        "id_accuracy": id_accuracy,
+        "ood_accuracy": ood_accuracy,
+        "signed_gap": id_accuracy - ood_accuracy,
+        "gap": gap,
+        "generalization_score": ood_accuracy - gap,
+    }
+    return {name: own @ (members / members.sum(0)) for name, own in values.items()}
+
+
+def critical_level(gaps: np.ndarray, levels: Sequence[int]) -> Any:
+    """The level of the largest of gaps [..., level]: the lowest of a tie, and NaN if all are 0."""
+    gaps = gaps.round(9)
+    return np.where(gaps.any(-1), np.unique(levels)[gaps.argmax(-1)], np.nan)
+
+
+def placement(levels: Sequence[int], curve: Sequence[float], accuracy: float) -> float:
+    """Where OOD accuracy against level first meets a probe task's, or NaN if it never does."""
+    for (x0, y0), (x1, y1) in itertools.pairwise(zip(levels, curve, strict=True)):
+        if y0 != y1 and min(y0, y1) <= accuracy <= max(y0, y1):
+            return x0 + (x1 - x0) * (accuracy - y0) / (y1 - y0)
+    return np.nan
+
+
+def marked(problem: Problem, split: str, instance: Instance, answer: Any) -> dict[str, Any]:
+    """An answer that could not be read is wrong."""
+    correct = answers.is_valid(problem, instance, answer)
+    return {"task": problem.name, "split": split, "correct": correct, "parsed": answer is not None}
+
+
+def chance(problem: Problem, posed: Iterable[Instance]) -> float:
+    """The accuracy of well-formed random guesses made of the input's own numbers."""
+    random = np.random.default_rng(0)
+    right = [
+        answers.is_valid(problem, instance, _guess(problem, instance, random))
+        for instance in posed
+        for _ in range(_GUESSES)
+    ]
+    return float(np.mean(right))
+
+
+def _guess(problem: Problem, instance: Instance, random: np.random.Generator) -> Any:
+    if problem.name == "tsp":
+        return [0, *(1 + random.permutation(len(instance["D"]) - 1)).tolist(), 0]
+    values = instance[problem.fields[0]]
+    if problem.name == "lcs":
+        return values[slice(*sorted(random.choice(len(values) + 1, 2, replace=False)))]
+    if problem.name == "remove_duplicates":
+        values = sorted(set(values))
+    if problem.name in ("lis", "lce") or (problem.rule and not problem.size):
+        members = random.integers(1, 2 ** len(values))
+        return [value for place, value in enumerate(values) if members >> place & 1]
+    shuffled = random.permutation(values).tolist()
+    return shuffled[: problem.size] if problem.answers_list else shuffled[0]
+
+
+def summary(
+    marks: Sequence[Row], chances: Mapping[tuple[str, str], float]
+) -> tuple[dict[str, float], dict[str, list[Row]]]:
+    """A run's metrics, and its tables of tasks and levels.
+
+    Args:
+        marks: The rows of `marked`, and any other truths, with both splits in the same order.
+        chances: By task and split.
+    """
+    table = pd.DataFrame(marks)
+    rates = {"correct": "accuracy", "parsed": "parse_rate"}
+    rates |= {name: f"{name}_rate" for name in table.columns[4:] if table[name].dtype == bool}
+    tasks, draws, random = [], [], np.random.default_rng(0)
+    for name, own in table.groupby("task", sort=False):
+        sides = {split: own[own.split == split] for split in SPLITS}
+        row = {"task": name, "level": PROBLEMS[name].level, "instances": len(sides["id"])}
+        for split, side in sides.items():
+            row |= {f"{split}_{rate}": float(side[column].mean()) for column, rate in rates.items()}
+            row[f"{split}_chance"] = chances[name, split]
+        tasks.append(row)
+        if row["level"]:  # Resamples whole pairs.
+            rows = random.integers(row["instances"], size=(_RESAMPLES, row["instances"]))
+            draws.append([side.correct.to_numpy()[rows].mean(1) for side in sides.values()])
+    anchors = pd.DataFrame([row for row in tasks if row["level"]])
+    values = level_values(anchors.id_accuracy, anchors.ood_accuracy, anchors.level)
+    resampled = level_values(*np.moveaxis(draws, 0, -1), anchors.level)
+    levels = anchors.groupby("level")[["id_chance", "ood_chance"]].mean()
+    for name, own in values.items():
+        low, high = np.quantile(resampled[name], [0.025, 0.975], axis=0)
+        levels = levels.assign(**{name: own, f"{name}_low": low, f"{name}_high": high})
+    peaks = critical_level(resampled["gap"], anchors.level)
+    peaks = np.nanquantile(peaks, [0.025, 0.975], method="nearest") if (peaks > 0).any() else []
+    metrics = {name: own.mean() for name, own in values.items()}
+    metrics["critical_level"] = critical_level(values["gap"], anchors.level)
+    metrics |= dict(zip(("critical_level_low", "critical_level_high"), peaks, strict=False))
+    metrics |= {rate: table[column].mean() for column, rate in rates.items() if column != "correct"}
+    for row in (row for row in tasks if not row["level"]):
+        where = placement(levels.index, levels.ood_accuracy, row["ood_accuracy"])
+        metrics[f"{row['task']}_level"] = where
+    metrics |= {f"{n}_level{level}": levels[n][level] for n in values for level in levels.index}
+    tables = {"tasks": tasks, "levels": levels.round(6).reset_index().to_dict("records")}
+    return {name: round(float(value), 6) for name, value in metrics.items()}, tables

@@ -1,0 +1,127 @@
+"""The generalization-complexity family's settings and options."""
+
+import dataclasses
+import urllib.parse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from sgjax.engine.network import NetworkSettings
+from sgjax.engine.options import Options
+from sgjax.engine.settings import setting, specs
+from sgjax.errors import UsageError, shown
+from sgjax.families.complexity import problems
+from sgjax.families.complexity.familiarity import UNFAMILIAR
+from sgjax.families.complexity.problems import PROBLEMS
+from sgjax.models import hub
+from sgjax.models.language import llama_checkpoint
+
+SCRATCH = "decoder"
+KEY_VARIABLE = "OPENAI_API_KEY"
+_PROBING = ("probes", "probe_tokens")
+_PROMPTING = ("familiar", "new_tokens", *_PROBING)
+
+
+@dataclasses.dataclass(frozen=True)
+class ComplexityOptions(Options):
+    concurrency: int = setting(
+        16, "Requests in flight, or prompts in a checkpoint's batch.", minimum=1, maximum=1024
+    )
+    retries: int = setting(5, "Further tries of a request that fails.", minimum=0, maximum=100)
+    timeout: float = setting(600.0, "Seconds to wait for a reply.", above=0, maximum=86_400)
+
+
+@dataclasses.dataclass(frozen=True)
+class ComplexitySettings(NetworkSettings):
+    model: str = setting(
+        SCRATCH,
+        f"{SCRATCH} trains from scratch. hf:NAME or a folder is a Llama checkpoint. With "
+        "--endpoint, it is the server's name for a model.",
+        hashed_as="identity",
+    )
+    identity: str = setting(SCRATCH, "The model's name, or a checkpoint's digest.", derived=True)
+    endpoint: str | None = setting(
+        None,
+        f"An OpenAI-compatible server, as http://HOST/v1. Its key is read from {KEY_VARIABLE}.",
+    )
+    tasks: tuple[str, ...] = setting((), f"Tasks, by default all: {', '.join(PROBLEMS)}.")
+    test_size: int = setting(256, "Instances of each task and split.", minimum=1, maximum=4096)
+    unfamiliar: str = setting(
+        "four_digit",
+        "The numbers of OOD inputs. digit_matched is the control, with numbers as long as ID's.",
+        choices=UNFAMILIAR,
+    )
+    train_size: int = setting(
+        200_000, "Training instances of all tasks together.", minimum=1, maximum=10**7
+    )
+    familiar: str = setting(
+        "probed",
+        "A pretrained model's ID inputs: its own proposals, or unprobed draws from 0 to 99.",
+        choices=("probed", "uniform"),
+    )
+    probes: int = setting(6400, "Probing requests for each task.", minimum=1, maximum=100_000)
+    probe_tokens: int = setting(1024, "Most tokens of a probing reply.", minimum=1, maximum=32_768)
+    new_tokens: int = setting(2048, "Most tokens of an answer.", minimum=1, maximum=131_072)
+
+    @property
+    def from_scratch(self) -> bool:
+        return self.model == SCRATCH and self.endpoint is None
+
+    @property
+    def instance_seed(self) -> int:
+        return self.seed if self.data_seed is None else self.data_seed
+
+    def resolved(self) -> Self:
+        chosen = [problems.named(name) for name in self.tasks] or PROBLEMS.values()
+        if not any(problem.level for problem in chosen):
+            raise UsageError(f"--tasks={','.join(self.tasks)} has only probe tasks. Add another.")
+        own: dict[str, Any] = {"tasks": tuple(n for n, p in PROBLEMS.items() if p in chosen)}
+        if self.from_scratch:
+            idle: Sequence[str] = _PROMPTING
+            own["heads"] = self.resolved_heads(rotary=True)
+            own["evaluations"] = min(self.evaluations, self.steps)
+        elif (self.familiar, self.unfamiliar) == ("uniform", "digit_matched"):
+            raise UsageError(
+                "--unfamiliar=digit_matched takes the numbers that a model rarely writes, which "
+                "only probing finds. Give --familiar=probed."
+            )
+        else:
+            used = ("model", "seed", "data_seed", *["precision"] * (self.endpoint is None))
+            idle = ["train_size", *(name for name in specs(NetworkSettings) if name not in used)]
+            idle = [*idle, *_PROBING * (self.familiar == "uniform")]
+            own |= self._checkpoint() if self.endpoint is None else self._server()
+        declared = specs(type(self))
+        return dataclasses.replace(self, **own, **{name: declared[name].default for name in idle})
+
+    def development_metrics(self) -> Sequence[str]:
+        return ("id_accuracy", "id_loss") if self.from_scratch else ()
+
+    def _checkpoint(self) -> dict[str, str]:
+        if not hub.is_named(self.model) and not Path(self.model).expanduser().is_dir():
+            raise UsageError(
+                f"--model={shown(self.model)} is no folder. Give {SCRATCH}, {hub.PREFIX}NAME for "
+                "the Hugging Face Hub, or add --endpoint=URL."
+            )
+        model = hub.PREFIX + self.model.removeprefix(hub.PREFIX)
+        llama_checkpoint.network(hub.folder(model))
+        return {"model": model, "identity": hub.digest(model)}
+
+    def _server(self) -> dict[str, str]:
+        address = str(self.endpoint).rstrip("/").removesuffix("/chat/completions")
+        if "@" in address or "?" in address:  # It is not repeated, since it may hold a secret.
+            raise UsageError(
+                "--endpoint has a user, a password or a query, and would be stored with the "
+                f"results. Give the bare address, and put the key in {KEY_VARIABLE}."
+            )
+        try:
+            parts = urllib.parse.urlsplit(address)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise UsageError(
+                f"--endpoint={shown(address)} is no address. Write it as http://127.0.0.1:8080/v1."
+            )
+        if self.model == SCRATCH:
+            raise UsageError("--endpoint needs --model=NAME, the server's name for the model.")
+        return {"endpoint": address, "identity": self.model}

@@ -1,0 +1,109 @@
+"""One decoder trained from scratch on all the tasks at once, with loss on answers alone."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from sgjax.data.batches import batch_rows
+from sgjax.data.examples import Tokens
+from sgjax.data.vocabulary import PAD
+from sgjax.engine.experiment import Row
+from sgjax.engine.network import NetworkTask
+from sgjax.engine.task import named_key
+from sgjax.families.complexity import corpus, digits, scoring
+from sgjax.families.complexity.corpus import Rows
+from sgjax.families.complexity.settings import ComplexitySettings
+from sgjax.models.dropout import Noise
+from sgjax.models.language.generation import generate
+from sgjax.models.language.llama import Llama
+from sgjax.models.style import LlamaStyle
+
+Data = Mapping[str, Sequence[Rows]]
+
+
+class ComplexityTask(NetworkTask[ComplexitySettings]):
+    @property
+    def model(self) -> Llama:
+        settings: Any = self.settings
+        style = LlamaStyle(feed_forward=2 * settings.width, rope_base=100.0)
+        return Llama(len(digits.VOCABULARY), settings.width, settings.layers, settings.heads, style)
+
+    def prepare(self) -> Data:
+        s = self.settings
+        return corpus.arrays(s.tasks, s.instance_seed, s.train_size, s.test_size, s.unfamiliar)
+
+    def data(self, key: jax.Array) -> Data:
+        return self.prepared
+
+    def init(self, key: jax.Array) -> Any:
+        return self.model.initial(key)
+
+    def loss(self, params: Any, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
+        """Every batch has as many instances of each task, and each instance weighs the same."""
+        settings, losses = self.settings, []
+        each = max(1, settings.batch_size // len(settings.tasks))
+        chosen = batch_rows(
+            named_key(settings.seed, "order"), step, data["train"][0].known.shape[1], each
+        )
+        for group in data["train"]:
+            batch = (column[:, chosen].reshape(-1, *column.shape[2:]) for column in group)
+            losses.append(self._losses(params, Rows(*batch), Noise.draw(settings.dropout, key)))
+        return jnp.concatenate(losses).mean()
+
+    def evaluate(self, params: Any, data: Data) -> dict[str, jax.Array]:
+        losses = [jax.lax.map(lambda own: self._losses(params, own), both) for both in _tests(data)]
+        by_split = jnp.hstack([own.reshape(2, -1) for own in losses]).mean(1)
+        return {"id_loss": by_split[0], "ood_loss": by_split[1]}
+
+    def inspect(self, params: Any, data: Data) -> dict[str, Any]:
+        settings, completions = self.settings, []
+        for group, both in zip(corpus.groups(settings.tasks), _tests(data), strict=True):
+            longest, new = np.max(
+                [corpus.room(p, corpus.places(settings.unfamiliar)) for p in group], 0
+            )
+
+            def complete(rows: Rows, longest: int = longest, new: int = new) -> jax.Array:
+                columns = jnp.arange(-longest, 0) + rows.known[:, None]  # Padded on the left.
+                prompts = jnp.take_along_axis(rows.tokens, jnp.maximum(columns, 0), 1)
+                return generate(self.model, params, prompts, int(new), segments=columns >= 0)
+
+            completions.append(jax.lax.map(complete, both))
+        count = sum(leaf.size for leaf in jax.tree.leaves(params))
+        return {"completions": completions, "parameters": jnp.float32(count)}
+
+    @classmethod
+    def conclude(
+        cls, settings: ComplexitySettings, curve: Sequence[Row], findings: Any
+    ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
+        marks, chances = [], {}
+        for group, both in zip(corpus.groups(settings.tasks), findings["completions"], strict=True):
+            cases = ((split, problem) for split in scoring.SPLITS for problem in group)
+            for (split, problem), rows in zip(cases, both.tolist(), strict=True):
+                test = corpus.test(
+                    problem, settings.instance_seed, settings.test_size, settings.unfamiliar
+                )
+                chances[problem.name, split] = test.chance[split]
+                for pair, row in zip(test.pairs, rows, strict=True):
+                    instance = getattr(pair, split).instance
+                    marks.append(
+                        scoring.marked(problem, split, instance, digits.read(problem, row))
+                    )
+        metrics, tables = scoring.summary(marks, chances)
+        losses = {name: value for name, value in curve[-1].items() if name != "step"}
+        return {**metrics, "parameters": float(findings["parameters"]), **losses}, tables
+
+    def _losses(self, params: Any, rows: Rows, noise: Noise | None = None) -> jax.Array:
+        """[instance]: the mean over its answer's tokens."""
+        inputs, labels = Tokens.one_per_row(rows.tokens[:, :-1]), rows.tokens[:, 1:]
+        logits: Any = self.model.apply({"params": params}, inputs, noise)
+        losses = optax.softmax_cross_entropy(logits, jax.nn.one_hot(labels, logits.shape[-1]))
+        return losses.mean(1, where=(labels != PAD) & (inputs.positions + 1 >= rows.known[:, None]))
+
+
+def _tests(data: Data) -> list[Rows]:
+    """Each group's arrays [ID tasks and then OOD tasks, instance, ...]."""
+    return jax.tree.map(lambda *splits: jnp.concatenate(splits), data["id"], data["ood"])

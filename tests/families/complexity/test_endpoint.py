@@ -1,0 +1,178 @@
+"""The whole pipeline, against a fake server on loopback."""
+
+import http.server
+import json
+import os
+import random
+import re
+import signal
+import threading
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import sgjax
+from launch import generalization_complexity
+from sgjax.families import complexity
+from tests.helpers import snapshot
+
+KEY = "sk-a-secret-key"
+SIZES = {"tasks": "find_min,sort", "test_size": 4, "probes": 3}
+REQUESTS = 2 * (3 + 2 * 4)
+
+
+def competent(request):
+    """Proposes small numbers, always finds the least, and sorts small numbers alone."""
+    prompt = request["messages"][-1]["content"]
+    if "seed" in request:
+        rng = random.Random(request["seed"])
+        return "\n".join(str(rng.sample(range(50), 5)) for _ in range(3))
+    values = sorted(map(int, re.search("List: (.*)", prompt)[1].split()))
+    answer = values[0] if "Find" in prompt else values if values[0] < 100 else values[::-1]
+    return f"The answer is {answer}."
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        server = self.server
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        with server.lock:
+            server.seen.append(request)
+            fault = server.fault(len(server.seen))
+        choice = {"message": {"content": competent(request)}, "finish_reason": "stop"}
+        status, body = 200, json.dumps({"choices": [choice]})
+        if self.headers["Authorization"] != f"Bearer {KEY}":
+            fault = 401
+        if fault == "timeout":
+            server.closing.wait()
+            return
+        if isinstance(fault, int):
+            status, body = fault, json.dumps({"error": {"message": self.headers["Authorization"]}})
+        elif fault is not None and fault != "cut":
+            body = fault if isinstance(fault, str) else json.dumps(fault)
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body) + 9 * (fault == "cut")))
+        self.send_header("Retry-After-Ms", "1")
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.seen, server.fault = [], lambda number: None
+        server.lock, server.closing = threading.Lock(), threading.Event()
+        server.flags = {"endpoint": f"http://127.0.0.1:{server.server_port}/v1", "model": "fake-7B"}
+        server.flags |= {"out": "out", "concurrency": 2, **SIZES}
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.closing.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def sweep(server, monkeypatch):
+    monkeypatch.setattr("sgjax.analysis.report.save_figure", lambda *_: b"")  # It takes seconds.
+    return lambda **flags: sgjax.sweep("complexity", **server.flags | flags).iloc[0]
+
+
+def test_a_model_is_probed_scored_and_never_asked_twice(server, capsys):
+    flags = [f"--{name}={value}" for name, value in server.flags.items()]
+    generalization_complexity.main([*flags, "--dry_run"])
+    assert f"Requests: {REQUESTS}, of which {REQUESTS} are" in capsys.readouterr().out
+    assert not server.seen
+    generalization_complexity.main(flags)
+    run = pd.read_csv("out/results.csv").iloc[0]
+    assert (run.gap_level1, run.gap_level2, run.critical_level, run.parameters) == (0, 1, 2, 7e9)
+    assert {p.stem for p in Path("out/figures").iterdir()} == {"valley", "critical_complexity"}
+    assert KEY not in str([snapshot("out"), capsys.readouterr()])
+    assert complexity.rescore("out").correct.mean() == 0.75
+    assert not complexity.rescore("out", lambda reply, answers_list: None).parsed.any()
+    next(Path("out/records").iterdir()).unlink()
+    generalization_complexity.main([*flags, "--dry_run"])
+    assert "of which 0 are" in capsys.readouterr().out
+    generalization_complexity.main(flags)
+    assert len(server.seen) == REQUESTS
+
+
+def test_the_client_retries_429_and_500(server, sweep):
+    server.fault = {2: 429, 9: 500, 10: 429}.get
+    assert sweep().id_accuracy == 1
+    assert len(server.seen) == REQUESTS + 3
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (429, "status 429"),
+        (500, "status 500"),
+        ("timeout", "Raise --timeout"),
+        ("cut", "no whole reply"),
+        ("", "no chat completion"),
+        ('{"choices": [{"mess', "no chat completion"),
+        ({"choices": []}, "no chat completion"),
+        ({"choices": [{"message": {"content": None}, "finish_reason": "stop"}]}, "without text"),
+    ],
+)
+def test_a_failed_request_is_never_a_wrong_answer(server, sweep, fault, message):
+    server.fault = {10: fault}.get
+    with pytest.raises(sgjax.UsageError, match=f"{message}.* 1 requests have no reply") as error:
+        sweep(retries=0, timeout=3 if fault == "timeout" else 60)
+    assert KEY not in str(error.value)
+    assert not list(Path("out").glob("records/*"))
+    assert sweep().id_accuracy == 1
+    assert len(server.seen) == REQUESTS + 1
+
+
+def test_a_model_that_says_nothing_or_runs_out_of_tokens_is_wrong_and_reported(server, sweep):
+    server.fault = {
+        number: {"choices": [{"message": {"content": text}, "finish_reason": ending}]}
+        for number, text, ending in ((10, "", "stop"), (11, "Let me", "length"))
+    }.get
+    run = sweep()
+    assert (run.parse_rate, run.truncated_rate) == (14 / 16, 1 / 16)
+
+
+def test_a_wrong_key_stops_at_once_and_is_not_shown(server, sweep, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-wrong")
+    with pytest.raises(sgjax.UsageError, match="valid key in OPENAI_API_KEY") as error:
+        sweep()
+    assert "sk-wrong" not in str(error.value)
+    assert len(server.seen) <= 2
+
+
+def test_an_interrupted_run_keeps_its_replies(server, sweep):
+    server.fault = lambda number: os.kill(os.getpid(), signal.SIGTERM) if number == 12 else None
+    with pytest.raises(KeyboardInterrupt, match="Every reply so far is stored"):
+        sweep()
+    stored = [json.loads(path.read_text())["sent"] for path in Path("out").glob("responses/*/q*")]
+    assert 6 <= len(stored) < REQUESTS
+    assert sweep().id_accuracy == 1
+    assert all(server.seen.count(request) == 1 for request in stored)
+
+
+def test_too_few_proposals_are_named(server, sweep):
+    with pytest.raises(sgjax.UsageError, match=r"find_min has 9, sort has 9\. Raise --probes"):
+        sweep(test_size=10)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"endpoint": "127.0.0.1:8080", "model": "a"}, "is no address"),
+        ({"endpoint": "http://me:secret@127.0.0.1/v1", "model": "a"}, "^(?!.*secret).*a password"),
+        ({"endpoint": "http://127.0.0.1/v1"}, "needs --model"),
+        ({"model": "llama3"}, "add --endpoint"),
+        ({"tasks": "lis"}, "only probe tasks"),
+    ],
+)
+def test_a_bad_setting_is_named(flags, message):
+    with pytest.raises(sgjax.UsageError, match=message):
+        sgjax.plan("complexity", **flags)

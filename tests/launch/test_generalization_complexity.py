@@ -1,0 +1,15 @@
+import pandas as pd
+
+from launch import generalization_complexity
+
+
+def test_a_decoder_learns_from_scratch_and_is_scored(capsys):
+    flags = ["--preset=smoke", "--tasks=find_min,lcs", "--steps=200", "--learning_rate=0.02"]
+    generalization_complexity.main(
+        [*flags, "--unfamiliar=four_digit", "--batch_size=8", "--out=out"]
+    )
+    assert "our extension" in capsys.readouterr().out
+    tasks = pd.read_csv("out/tasks.csv", index_col="task")
+    assert tasks.id_parse_rate["find_min"] == 1
+    assert tasks.ood_accuracy.sum() == 0  # It has never seen a third digit.
+    assert 0.1 < tasks.id_chance["find_min"] < 0.25
