@@ -1,10 +1,8 @@
 """Finds finished runs in a sweep directory, and asks them to translate."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import pandas as pd
 from etils import epath
 
@@ -50,15 +48,16 @@ def predict(
     runs = _matching(tables.results, declared, ["run_id", "seed", *tables.conditions], where)
     runs = _loadable(runs, named="model" in where)
     checkpoints, rows = Checkpoints(store.directory / "checkpoints"), []
-    load_weights = functools.lru_cache(2)(checkpoints.load_weights)
     for run in runs[["run_id", *telling_apart(runs, tables.conditions), "seed"]].to_dict("records"):
         record = store.record(run["run_id"])
         if unknown := record["settings"].keys() - declared.keys():
             raise UsageError(f"{run['run_id']} has the setting {min(unknown)}. Upgrade sgjax.")
         settings: Any = from_record(family.settings, record["settings"])
-        wave, row = record["notes"]["weights"], record["notes"]["row"]
+        wave = record["notes"]["weights"]
         about = checkpoints.load_description(wave) or family.execute.task.describe(settings)  # type: ignore[attr-defined]
-        params = jax.tree.map(lambda leaf, row=row: leaf[row], load_weights(wave))
+        params = checkpoints.load_run(
+            record["notes"], "Restore them, or leave this run out with --where."
+        )
         outputs = translate(settings, about, params, inputs)
         rows += [{**run, "input": i, "output": o} for i, o in zip(inputs, outputs, strict=True)]
     return pd.DataFrame(rows)

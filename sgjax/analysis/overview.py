@@ -45,7 +45,7 @@ def during_training(tables: Tables, metrics: Sequence[str], by: str = "seed") ->
     return Section("During training", text, (), "learning_curves", figure)
 
 
-def dot_plot(scores: pd.DataFrame) -> Figure | None:
+def dot_plot(scores: pd.DataFrame, label: str = "Exact match") -> Figure | None:
     """Draws the columns `row`, `series` and `accuracy`, which hold one line for each seed."""
     scores = scores.dropna(subset="accuracy")
     rows, series = scores.row.nunique(), scores.series.nunique()
@@ -53,7 +53,7 @@ def dot_plot(scores: pd.DataFrame) -> Figure | None:
         return None
     figure = Figure(figsize=(6, 0.9 + rows * (0.2 + 0.12 * min(series, 12))))
     axes = figure.subplots()
-    axes.set_xlabel("Exact match")
+    axes.set_xlabel(label)
     plots.add_legend(axes, draw_dots(axes, scores))
     return figure
 

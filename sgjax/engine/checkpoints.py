@@ -8,12 +8,14 @@ import dataclasses
 import hashlib
 import json
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import jax
 from etils import epath
 
 from sgjax import files
+from sgjax.errors import UsageError
 
 _INDEX = "wave.json"
 _KEPT_PER_RUN = 2  # The older one stands in when the newer is damaged.
@@ -42,6 +44,7 @@ class Checkpoints:
         self._saved: list[SavedWave] = []
         self._unusable: set[str] = set()  # Not deleted, since the fault may be a passing one.
         self._finished: set[str] = set()
+        self._last_loaded: tuple[Any, Any] = None, None  # A wave's runs share one checkpoint.
 
     def open(self, finished: Collection[str]) -> None:
         """Finds what can be resumed, and clears away what a killed process left half done."""
@@ -103,8 +106,18 @@ class Checkpoints:
         path = self._directory / "weights" / f"{name}.json"
         return json.loads(path.read_bytes()) if path.exists() else None
 
-    def load_weights(self, name: str) -> Any:
-        return _load(self._directory / "weights" / name)
+    def load_run(self, notes: Mapping[str, Any], remedy: str) -> Any:
+        """The weights of the finished run whose record has these notes."""
+        path = self._directory / "weights" / notes["weights"]
+        try:
+            if self._last_loaded[0] != path:
+                self._last_loaded = path, _load(path)
+        except (ImportError, MemoryError):
+            raise
+        except Exception as error:  # As in load_state.
+            cause = type(error).__name__
+            raise UsageError(f"The weights in {path} cannot be read ({cause}). {remedy}") from error
+        return jax.tree.map(lambda leaf: leaf[notes["row"]], self._last_loaded[1])
 
     def release(self, run_id: str) -> None:
         """Notes that a run is finished, so its optimiser state may go."""

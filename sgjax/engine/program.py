@@ -26,12 +26,14 @@ class Cohort:
     Each takes (traced settings, state, data) and then arguments that a wave shares.
     """
 
-    def __init__(self, task: type[Task], settings: TrainingSettings) -> None:
+    def __init__(
+        self, task: type[Task], settings: TrainingSettings, shared: Callable | None = None
+    ) -> None:
         self.task = task
         self.settings = settings
         self.stops = step.evaluation_steps(settings.steps, settings.evaluations)
         self.chunk = step.chunk_length(self.stops)
-        self.shared = task.load_shared(settings)
+        self.shared = (shared or task.load_shared)(settings)
 
     def traced(self, runs: Sequence[Any]) -> Traced:
         """The traced settings of several runs, as arrays [run]."""

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -28,9 +28,14 @@ _logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
-    """The executor that trains: pass `Trainer(MyTask)` as a family's `execute`."""
+    """The executor that trains: pass `Trainer(MyTask)` as a family's `execute`.
+
+    Attributes:
+        shared: Stands in for the task's `load_shared`, where that needs more than the settings.
+    """
 
     task: type[Task]
+    shared: Callable[[Any], Any] | None = None
 
     def __call__(self, job: Job) -> Iterator[Result]:
         whole_cohorts = cohorts(job.runs)
@@ -40,7 +45,7 @@ class Trainer:
         shown = job.options.progress and bool(steps) and hosts.is_leader()
         with contextlib.closing(Progress(steps, shown)) as progress:
             for settings, pending in cohorts(job.pending).items():
-                cohort = Cohort(self.task, settings)  # type: ignore[arg-type]
+                cohort = Cohort(self.task, settings, self.shared)  # type: ignore[arg-type]
                 training = _CohortTraining(cohort, len(whole_cohorts[settings]), job, progress)
                 # Seed by seed, so that a sweep stopped early has whole curves.
                 yield from training.train(sorted(pending, key=lambda run: run.settings.seed))

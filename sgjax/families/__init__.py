@@ -11,7 +11,7 @@ from sgjax.engine.experiment import Experiment, Run
 from sgjax.errors import UsageError, did_you_mean
 from sgjax.tables import Tables
 
-BUILT_IN = ("entropy", "pairs", "rules", "diversity", "complexity")
+BUILT_IN = ("entropy", "pairs", "rules", "diversity", "complexity", "masking")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

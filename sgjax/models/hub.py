@@ -5,7 +5,7 @@ import hashlib
 import importlib.util
 from pathlib import Path
 
-from sgjax.errors import UsageError
+from sgjax.errors import UsageError, shown
 
 PREFIX = "hf:"
 _WEIGHTS = "model*.safetensors"  # One file, or shards.
@@ -15,6 +15,13 @@ _FILES = (*_NEEDED, "tokenizer_config.json", "generation_config.json", "chat_tem
 
 def is_named(model: str) -> bool:
     return model.startswith(PREFIX)
+
+
+def canonical(model: str, flag: str, remedy: str) -> str:
+    """`hf:NAME` or `hf:FOLDER`, from either or from a bare folder."""
+    if not is_named(model) and not Path(model).expanduser().is_dir():
+        raise UsageError(f"--{flag}={shown(model)} is no folder. {remedy}")
+    return PREFIX + model.removeprefix(PREFIX)
 
 
 def folder(model: str) -> Path:

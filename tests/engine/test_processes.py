@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests import faults
 from tests.helpers import finish, snapshot, start, wait_for
 
 ENTROPY = ("launch.entropy_sweep", "--preset=smoke")
@@ -47,16 +48,8 @@ def start_hosts(*command):
 
 
 def test_a_killed_sweep_equals_an_unbroken_one():
-    command = (*ENTROPY, "--steps=160", "--evaluations=2", "--checkpoint_every=0")
-    finish(start(*command, "--out=unbroken"))
-    for moment in (checkpointed, lambda out: finished_runs(out) and checkpointed(out)):
-        process = start(*command, "--out=killed")
-        wait_for(lambda moment=moment: moment("killed"), process)
-        kill(process)
-    assert len(finished_runs("killed")) < 4
-    finish(start(*command, "--out=killed"))
-    for name in ("results.csv", "curves.csv", "summary.csv"):
-        assert Path("killed", name).read_text() == Path("unbroken", name).read_text()
+    faults.survive(3, ".", (*faults.SWEEP, "--seeds=0"))
+    assert len(finished_runs("killed-0")) == 2
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

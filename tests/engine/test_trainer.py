@@ -42,8 +42,8 @@ def test_the_trainer_equals_a_plain_loop():
     np.testing.assert_allclose(curve.error, [errors[at] for at in curve.step], rtol=1e-4)
     periods = np.split(np.array(losses), [12, 24])
     np.testing.assert_allclose(curve.train_loss, [part.mean() for part in periods], rtol=1e-4)
-    saved = Checkpoints(store.directory / "checkpoints").load_weights(record["notes"]["weights"])
-    np.testing.assert_allclose(saved["weights"][record["notes"]["row"]], params["weights"], 1e-4)
+    saved = Checkpoints(store.directory / "checkpoints").load_run(record["notes"], "")
+    np.testing.assert_allclose(saved["weights"], params["weights"], 1e-4)
 
 
 def test_a_cohort_is_traced_once_for_all_its_waves():

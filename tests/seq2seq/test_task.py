@@ -64,9 +64,7 @@ def test_teacher_forced_exact_match_equals_greedy_decoding():
     flags = {"width": 32, "steps": 700, "dropout": 0}
     result = sgjax.sweep("entropy", preset="smoke", out="out", seeds=0, entropy=3, **flags).iloc[0]
     store, task = Store("out"), task_of("smoke", **flags)
-    name = store.records()[0]["notes"]["weights"]
-    weights = Checkpoints(store.directory / "checkpoints").load_weights(name)
-    params = jax.tree.map(lambda leaf: leaf[0], weights)
+    params = Checkpoints(store.directory / "checkpoints").load_run(store.records()[0]["notes"], "")
     key = data_key(task.settings)
     examples = jax.jit(task.draw)(key)[0]["id"]
 

@@ -3,7 +3,6 @@
 import dataclasses
 import urllib.parse
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Self
 
 from sgjax.engine.network import NetworkSettings
@@ -90,19 +89,14 @@ class ComplexitySettings(NetworkSettings):
             idle = ["train_size", *(name for name in specs(NetworkSettings) if name not in used)]
             idle = [*idle, *_PROBING * (self.familiar == "uniform")]
             own |= self._checkpoint() if self.endpoint is None else self._server()
-        declared = specs(type(self))
-        return dataclasses.replace(self, **own, **{name: declared[name].default for name in idle})
+        return dataclasses.replace(self, **own | dict.fromkeys(idle))
 
     def development_metrics(self) -> Sequence[str]:
         return ("id_accuracy", "id_loss") if self.from_scratch else ()
 
     def _checkpoint(self) -> dict[str, str]:
-        if not hub.is_named(self.model) and not Path(self.model).expanduser().is_dir():
-            raise UsageError(
-                f"--model={shown(self.model)} is no folder. Give {SCRATCH}, {hub.PREFIX}NAME for "
-                "the Hugging Face Hub, or add --endpoint=URL."
-            )
-        model = hub.PREFIX + self.model.removeprefix(hub.PREFIX)
+        remedy = f"Give {SCRATCH}, hf:NAME for the Hugging Face Hub, or add --endpoint=URL."
+        model = hub.canonical(self.model, "model", remedy)
         llama_checkpoint.network(hub.folder(model))
         return {"model": model, "identity": hub.digest(model)}
 

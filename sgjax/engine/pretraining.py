@@ -1,0 +1,51 @@
+"""A run whose weights other runs build on. It trains once in a sweep's directory."""
+
+import dataclasses
+import json
+import logging
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from sgjax import files
+from sgjax.engine import hosts
+from sgjax.engine.experiment import Job, Row, Run
+from sgjax.engine.task import Task, named_key
+from sgjax.engine.trainer import Trainer
+from sgjax.errors import UsageError
+
+_logger = logging.getLogger(__name__)
+
+
+class Pretrained(NamedTuple):
+    id: str
+    params: Any
+    metrics: Row
+
+
+def pretrained(task: type[Task], run: Run, job: Job) -> Pretrained:
+    """Its record is kept among the checkpoints, since it is no row of the results."""
+    path = job.directory / "checkpoints" / "pretraining" / f"{run.id}.json"
+    if not hosts.decide(path.exists):
+        _logger.info("Pretraining %s, which the runs then share.", run.id)
+        (result,) = Trainer(task)(dataclasses.replace(job, runs=[run], pending=[run]))
+        if result.status != "done":
+            raise UsageError(f"The pretraining run {run.id} diverged. Choose a smaller model.")
+        record = {"settings": dataclasses.asdict(run.settings), "metrics": result.metrics}
+        hosts.decide(lambda: files.write_json(path, {**record, **result.notes}))
+    hosts.decide(lambda: job.checkpoints.release(run.id))
+    shapes = jax.eval_shape(task(run.settings).init, named_key(0, "init"))
+    params = [jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)]
+
+    def load() -> Row:
+        remedy = f"Delete {path}, and it trains again."
+        try:
+            record = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise UsageError(f"The pretraining record is damaged ({error}). {remedy}") from None
+        params[0] = job.checkpoints.load_run(record, remedy)
+        return record["metrics"]
+
+    metrics = hosts.decide(load)
+    return Pretrained(run.id, hosts.broadcast(params[0]), metrics)

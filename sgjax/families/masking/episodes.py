@@ -1,0 +1,114 @@
+"""Episodes as arrays: the training stream, the test banks, and the seal over both."""
+
+import functools
+import hashlib
+import itertools
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sgjax.families.masking import gates
+from sgjax.families.masking.sentences import PHRASINGS, TEMPLATES
+from sgjax.families.masking.world import MODULUS, OPERATIONS, Program, World, world
+
+IDLE, STEPS = OPERATIONS, 3
+IN_ORDER = np.arange(1, STEPS + 1)
+_ORDERS = np.array(list(itertools.permutations(IN_ORDER)))
+_DEPTH_SHARES = (0.1, 0.25, 0.325, 0.325)
+_AUDITED, _MARKER_PROGRAMS = 180, 24
+
+
+class Episodes(NamedTuple):
+    """Cell 0 has the start value, and cells 1 to 3 a step each."""
+
+    value: Any  # [episode]
+    operations: Any  # [episode, step], or IDLE.
+    phrasings: Any  # [episode, step]
+    slots: Any  # [episode, step]: where the step's sentence stands, if slots are shuffled.
+
+
+def take(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda column: column[index], tree)
+
+
+def running_values(own: World, episodes: Episodes) -> jax.Array:
+    """[episode, cell]: the value that each cell should pass on. The last is the answer."""
+    values, maps = [episodes.value], jnp.array([*own.maps, (1, 0)])[episodes.operations]
+    for step in range(STEPS):
+        values.append((maps[:, step, 0] * values[-1] + maps[:, step, 1]) % MODULUS)
+    return jnp.stack(values, 1)
+
+
+def draw(key: jax.Array, own: World, count: int, phrasings: range, deepest: int = 3) -> Episodes:
+    """A batch of training programs."""
+    placed = [_placed(own.train[depth]) for depth in range(deepest + 1)]
+    shares = np.hstack([[s / len(p)] * len(p) for s, p in zip(_DEPTH_SHARES, placed, strict=False)])
+    keys = jax.random.split(key, 4)
+    rows = jax.random.choice(keys[0], len(shares), (count,), p=shares / shares.sum())
+    return Episodes(
+        jax.random.randint(keys[1], (count,), 0, MODULUS),
+        jnp.asarray(np.vstack(placed))[rows],
+        jax.random.randint(keys[2], (count, STEPS), phrasings.start, phrasings.stop),
+        jnp.asarray(_ORDERS)[jax.random.randint(keys[3], (count,), 0, len(_ORDERS))],
+    )
+
+
+@functools.cache
+def banks(world_number: int, most: int | None = None) -> dict[str, Episodes]:
+    """Each is cut to `most` episodes. Blocks of 17 differ in the start value alone."""
+    own, random = world(world_number), np.random.default_rng(world_number)
+
+    def bank(programs: Sequence[Program], split: str, blocks: int | None = None) -> Episodes:
+        """Every program in four rotations of the phrasings, or so many blocks of those."""
+        placed, known = _placed(programs), np.array(PHRASINGS[split])
+        row, turn = np.divmod(random.permutation(4 * len(placed))[:blocks], 4)
+        phrasings = known[(placed[row] + turn[:, None] * len(known) // 4) % len(known)]
+        columns = (placed[row], phrasings, random.choice(_ORDERS, len(row)))
+        return Episodes(np.tile(range(MODULUS), len(row)), *(c.repeat(MODULUS, 0) for c in columns))
+
+    found = {"depth1": bank(own.train[1], "test", 48)}
+    found["id"] = bank(own.train[2] + own.train[3], "validation", 64)
+    for depth in (2, 3):
+        found[f"depth{depth}"] = bank(own.test[depth], "test")
+        found[f"train_depth{depth}"] = bank(own.train[depth], "train", 64)
+        found[f"novel_bank_depth{depth}"] = bank(own.novel[depth], "test", len(own.novel[depth]))
+    tested = found["depth3"]
+    found["audit"] = take(tested, random.choice(len(tested.value), _AUDITED, replace=False))
+    found["marker"] = bank(own.novel[3], "test", _MARKER_PROGRAMS)
+    return take(found, slice(most))
+
+
+def reassigned(episodes: Episodes) -> Episodes:
+    """The same text six times over, with the cells taking its slots in each order, in turn."""
+    own = [
+        Episodes(
+            episodes.value,
+            episodes.operations[:, order - 1],
+            episodes.phrasings[:, order - 1],
+            np.broadcast_to(order, episodes.slots.shape),
+        )
+        for order in _ORDERS
+    ]
+    return jax.tree.map(lambda *columns: np.concatenate(columns), *own)
+
+
+@functools.cache
+def seal(world_number: int, most: int | None) -> str:
+    """A digest of the world, its sentences, the banks and the gates. It enters each run's id."""
+    listed = jax.tree.map(np.ndarray.tolist, banks(world_number, most))
+    content = json.dumps([world(world_number), TEMPLATES, listed, gates.SEALED], sort_keys=True)
+    return "s" + hashlib.sha256(content.encode()).hexdigest()[:15]
+
+
+def _placed(programs: Sequence[Program]) -> np.ndarray:
+    """[row, step]. A lone operation stands in each slot in turn, and longer programs first."""
+    rows = [
+        (*[IDLE] * before, *program, *[IDLE] * (STEPS - before - len(program)))
+        for program in programs
+        for before in range(STEPS if len(program) == 1 else 1)
+    ]
+    return np.array(rows).reshape(-1, STEPS)

@@ -1,0 +1,158 @@
+"""The evidence-masking family's figures."""
+
+from collections.abc import Sequence
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from sgjax.analysis import overview, plots
+from sgjax.analysis.lines import Line, labelled
+from sgjax.analysis.section import Section
+from sgjax.families.masking import findings, gates
+from sgjax.families.masking.audit import INTERVENTIONS
+from sgjax.families.masking.episodes import STEPS
+from sgjax.families.masking.settings import ARMS
+from sgjax.families.masking.world import MODULUS
+from sgjax.tables import Tables
+
+_CURVES = {
+    "train_accuracy_depth3": "Training programs, depth 3",
+    "accuracy_depth2": "Test programs, depth 2",
+    "accuracy_depth3": "Test programs, depth 3",
+}
+_MOST_ROWS = 14
+
+
+def present(tables: Tables) -> list[Section]:
+    if "accuracy_depth2" not in tables.metrics:  # Every run diverged.
+        return []
+    runs = tables.results.assign(data_seed=tables.results.data_seed.fillna(tables.results.seed))
+    conditions = [name for name in tables.conditions if name not in ("headers", "data_seed")]
+    studies = labelled(runs, [name for name in conditions if name != "arm"], first=("base",))
+    arms = labelled(runs, conditions, first=("arm",))
+    return [
+        Section(
+            "Matched twins",
+            "Accuracy on held-out programs in held-out phrasings, at the last step. A line joins "
+            "societies with the same initial weights and examples. Bars are medians.",
+            findings.caveats(runs, studies),
+            "twins",
+            _twins(studies),
+        ),
+        *findings.sections(studies, arms),
+        Section(
+            "The packet audit",
+            "One packet is replaced in episodes that the society had right, and the rest of the "
+            "chain runs again. The last two are scored against the answer that should follow. A "
+            "packet that holds the running value fails the first three and passes the others. "
+            "Dots are societies, averaged over the edges; interventions.csv has each edge.",
+            findings.audited(arms, tables.details["interventions"]),
+            "interventions",
+            _interventions(arms),
+        ),
+        Section(
+            "Packets",
+            "The packets of each arm's first seed on their two principal components. Each is "
+            "written and coloured as the running value that it should hold.",
+            figure_name="packets",
+            figure=_packets(arms, tables.details["packets"]),
+        ),
+        Section(
+            "During training",
+            "Each society, on a sample of each bank.",
+            figure_name="learning_curves",
+            figure=_curves(arms, tables.details["curves"]),
+        ),
+    ]
+
+
+def _rows_of(table: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    return table.merge(runs[["run_id", *{"sweep"} & {*runs}]])
+
+
+def _twins(studies: Sequence[Line]) -> Figure | None:
+    if len(studies) > _MOST_ROWS:
+        return None
+    widest = max(runs.arm.nunique() for _, runs in studies)
+    figure = Figure(figsize=(4.5 + 1.4 * widest, 3.6 * len(studies)), layout="constrained")
+    for (label, runs), row in zip(
+        studies, figure.subplots(len(studies), 2, squeeze=False), strict=True
+    ):
+        names = [arm for arm in ARMS if arm in set(runs.arm)]
+        for depth, axes in zip(gates.DEPTHS, row, strict=True):
+            wide = runs.pivot(
+                index=["seed", "data_seed"], columns="arm", values=f"accuracy_depth{depth}"
+            )
+            axes.plot(wide[names].to_numpy().T, color="0.7", linewidth=0.8, zorder=1)
+            for index, arm in enumerate(names):
+                style = plots.line_style(index)
+                axes.scatter([index] * len(wide), wide[arm], alpha=0.7, zorder=2, **style)
+                axes.hlines(wide[arm].median(), index - 0.18, index + 0.18, color="black")
+            axes.axhline(1 / MODULUS, color="0.3", linestyle=":", linewidth=1)
+            axes.text(-0.48, 1 / MODULUS + 0.01, "chance", fontsize="small", color="0.3")
+            axes.set_xticks(range(len(names)), [arm.replace("_", "\n") for arm in names])
+            axes.set(
+                xlabel="Arm", ylabel=f"Accuracy at depth {depth}", xlim=(-0.5, len(names) - 0.5)
+            )
+            plots.style_accuracy_axes(axes)
+        row[0].set_title(label, loc="left", fontsize="medium", parse_math=False)
+    return figure
+
+
+def _interventions(arms: Sequence[Line]) -> Figure | None:
+    names = {f"audit_{name}": words for name, words in INTERVENTIONS.items()}
+    scores = [
+        runs.reindex(columns=list(names))
+        .rename(columns=names)
+        .melt([], None, "row", "accuracy")
+        .assign(series=label)
+        for label, runs in arms
+    ]
+    return overview.dot_plot(pd.concat(scores), "Accuracy after the intervention")
+
+
+def _packets(arms: Sequence[Line], packets: pd.DataFrame) -> Figure | None:
+    shown = [
+        (label, _rows_of(packets, runs[runs.status == "done"].head(1))) for label, runs in arms
+    ]
+    if len(shown := [(label, own) for label, own in shown if len(own)]) > _MOST_ROWS:
+        return None
+    figure = Figure(figsize=(3.3 * STEPS, 3.2 * len(shown)), layout="constrained")
+    colours = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, MODULUS))
+    for (label, own), row in zip(
+        shown, figure.subplots(len(shown), STEPS, squeeze=False), strict=True
+    ):
+        for (edge, points), axes in zip(own.groupby("edge"), row, strict=True):
+            for value, at in points.groupby("value"):
+                axes.scatter(
+                    at.x,
+                    at.y,
+                    s=22 * len(str(value)) ** 1.5,
+                    marker=f"${value}$",
+                    color=colours[value],
+                    linewidths=0.2,
+                )
+            axes.set(xlabel="Component 1", ylabel="Component 2", xticks=[], yticks=[])
+            axes.set_title(
+                f"{label}: after cell {edge}", fontsize="medium", parse_math=False, wrap=True
+            )
+    return figure
+
+
+def _curves(arms: Sequence[Line], curves: pd.DataFrame) -> Figure:
+    figure = Figure(figsize=(3.6 * len(_CURVES), 3.2))
+    panels = figure.subplots(1, len(_CURVES), sharey=True)
+    for axes, (metric, title) in zip(panels, _CURVES.items(), strict=True):
+        keys = []
+        for index, (label, runs) in enumerate(arms):
+            style = {**plots.line_style(index), "markersize": 3, "linewidth": 1, "alpha": 0.7}
+            wide = _rows_of(curves, runs).pivot(index="step", columns="run_id", values=metric)
+            keys += axes.plot(wide, label=[label] * wide.shape[1], **style)[:1] if len(wide) else []
+        axes.set(xlabel="Step", xlim=(0, None))
+        axes.set_title(title, loc="left", fontsize="medium")
+        plots.style_accuracy_axes(axes)
+    panels[0].set_ylabel("Accuracy")
+    plots.add_legend(panels[-1], keys)
+    return figure

@@ -1,0 +1,114 @@
+"""What the evidence-masking report says in words and tables."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from sgjax.analysis.lines import Line
+from sgjax.analysis.section import Section
+from sgjax.families.masking import gates
+from sgjax.families.masking.gates import DEPTHS
+
+_STRATA = ("", "map_seen_", "map_novel_", "novel_bank_")
+_LEVELS = ("train_accuracy", "accuracy_depth1", "accuracy_depth2", "accuracy_depth3")
+_CHANGES = ("cut_accuracy_depth3", "crossed_train_accuracy", "crossed_accuracy_depth3")
+
+
+def caveats(runs: pd.DataFrame, studies: Sequence[Line]) -> list[str]:
+    notes = ["This is no replication: the base and the sentences are not the author's."]
+    if runs.test_size.notna().any():
+        notes.append("Scaled down: --test_size cuts the test banks.")
+    for arm, own in runs.groupby("arm"):
+        if count := (own.train_accuracy < gates.FITTED).sum():
+            notes.append(
+                f"{arm}: {count} of {len(own)} societies underfit, with train_accuracy under "
+                f"{gates.FITTED}. They are kept."
+            )
+    if any((own.groupby("data_seed").stream_hash.nunique() > 1).any() for _, own in studies):
+        notes.append("Some twins did not see the same examples: their stream_hash differs.")
+    return notes
+
+
+def sections(studies: Sequence[Line], arms: Sequence[Line]) -> list[Section]:
+    said, leads, verdicts = [], [], []
+    for label, runs in studies:
+        for (first, second), battery in gates.CONTRASTS.items():
+            if (pairs := gates.twins(runs, first, second)).empty:
+                continue
+            name = f"{first} over {second}" + f" ({label})" * (len(studies) > 1)
+            leads += [_advantages(name, pairs, stratum) for stratum in _STRATA]
+            verdict = (
+                f"With {len(pairs)} of {gates.FEWEST_PAIRS} pairs this is a pilot: no verdict."
+            )
+            if len(pairs) >= gates.FEWEST_PAIRS:
+                judged = gates.judge(pairs, battery)
+                verdict = f"{judged.passed.sum()} of {len(judged)} gates pass, so the battery "
+                verdict += "passes." if judged.passed.all() else "fails."
+                verdicts.append(
+                    judged.round(4).assign(contrast=name)[["contrast", *judged.columns]]
+                )
+            medians = (gates.median_interval(pairs, f"accuracy_depth{d}")[0] for d in DEPTHS)
+            both = " and ".join(f"{median:+.3f}" for median in medians)
+            said.append(f"{name}: the median advantage is {both} at depths 2 and 3. {verdict}")
+    return [
+        Section(
+            "Paired advantage",
+            "Medians over the pairs, with 95% intervals from resampling the initialisations. A "
+            "program is map-novel if no training pair or triple computes its map. The novel bank "
+            "is a larger set of such programs.",
+            said,
+            table=pd.DataFrame(leads) if leads else None,
+        ),
+        Section(
+            "Gates",
+            "The author's, sealed before training. All must pass.",
+            table=pd.concat(verdicts) if verdicts else None,
+        ),
+        Section(
+            "Cut communication and mask crossover",
+            "Medians over the societies. Cut, every cell gets no packet. Crossed, it reads under "
+            f"the other mask; a society is mask-native if that costs it {gates.NATIVE_COST} on "
+            "training programs.",
+            [
+                _markers(line)
+                for line in arms
+                if "marker_intact_accuracy" in line.runs.dropna(axis=1, how="all")
+            ],
+            table=pd.DataFrame(map(_medians, arms)),
+            table_name="arms",
+        ),
+    ]
+
+
+def audited(arms: Sequence[Line], interventions: pd.DataFrame) -> list[str]:
+    said = []
+    for label, runs in arms:
+        own = interventions.merge(runs[["run_id", *{"sweep"} & {*runs} & {*interventions}]])
+        if len(own):
+            passed = own.groupby("run_id").passed.all().sum()
+            said.append(f"{label}: {passed} of {len(runs)} pass every gate of the packet audit.")
+    return said
+
+
+def _advantages(name: str, pairs: pd.DataFrame, stratum: str) -> dict[str, object]:
+    row: dict[str, object] = {"contrast": name, "programs": stratum.rstrip("_") or "test"}
+    for depth in DEPTHS:
+        metric, text = f"{stratum}accuracy_depth{depth}", "-"
+        if metric in pairs:
+            median, low, high = gates.median_interval(pairs, metric)
+            text = f"{median:+.3f}" + f" ({low:+.2f} to {high:+.2f})" * pd.notna(low)
+        row[f"depth {depth}"] = text
+    return row
+
+
+def _medians(line: Line) -> dict[str, object]:
+    runs = line.runs
+    native = (runs.train_accuracy - runs.crossed_train_accuracy >= gates.NATIVE_COST).sum()
+    medians = {name: f"{runs[name].median():.3f}" for name in (*_LEVELS, *_CHANGES)}
+    return {"arm": line.label, **medians, "mask-native": f"{native} of {len(runs)}"}
+
+
+def _markers(line: Line) -> str:
+    scores = line.runs[["marker_intact_accuracy", "marker_followed_accuracy"]]
+    passed = (scores >= gates.MARKER_FLOOR).all(axis=1).sum()
+    return f"{line.label}: {passed} of {len(scores)} follow the markers when these are reassigned."

@@ -1,0 +1,71 @@
+"""The evidence-masking family's settings."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
+
+from sgjax.engine.network import NetworkSettings, tunable
+from sgjax.engine.settings import setting
+from sgjax.families.masking import episodes
+from sgjax.families.masking.sentences import TINY, text
+from sgjax.models import hub
+from sgjax.models.language import llama_checkpoint
+
+# Each arm, and the role markers that its cells can read.
+ARMS = {
+    "restricted": "plain",
+    "global": "plain",
+    "restricted_marked": "own",
+    "global_marked": "all",
+    "neutral_marked": "all",
+    "restricted_shuffled": "own",
+    "global_shuffled": "all",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskingSettings(NetworkSettings):
+    model: str = setting("society", "The architecture.", choices=("society",))
+    arm: str = setting(
+        "restricted",
+        "What a cell may read. The shuffled arms are marked, with their slots in random order.",
+        choices=tuple(ARMS),
+        traced=True,
+    )
+    headers: str = setting("plain", "Arms with the same headers share a program.", derived=True)
+    base: str = setting(
+        TINY,
+        f"The frozen model: {TINY}, which is pretrained here, or a Llama checkpoint as hf:NAME or "
+        "a folder. --width, --layers and --heads are the tiny one's.",
+        hashed_as="base_digest",
+    )
+    base_digest: str = setting(TINY, "A checkpoint's digest.", derived=True)
+    world: int = setting(
+        0, "Draws the operations and the split. 0 is the author's.", minimum=0, maximum=10**9
+    )
+    test_size: int | None = setting(
+        None, "Most episodes of each test bank. auto is all.", minimum=2, maximum=10**6
+    )
+    seal: str = setting("", "The digest of the world, the banks and the gates.", derived=True)
+    pretrain_steps: int | None = tunable(1000, "Steps of the tiny base.", minimum=1, maximum=10**7)
+    rank: int = tunable(8, "Rank of the adapter.", minimum=1, maximum=1024)
+    adapt_feed_forward: bool = tunable(False, "Adapt the feed-forward layers too.")
+    adapter_rate: float = tunable(1e-4, "The adapter's peak learning rate.", traced=True, above=0)
+    write_scale: float = tunable(0.05, "How much a cell adds to the packet.", traced=True, above=0)
+    readout_scale: float = tunable(0.003, "The scale of the logits, beta.", traced=True, above=0)
+
+    def resolved(self) -> Self:
+        own: dict[str, Any] = {"headers": ARMS[self.arm], "dropout": None}
+        own |= {"seal": episodes.seal(self.world, self.test_size)}
+        if self.base == TINY:
+            own["heads"] = self.resolved_heads(rotary=True)
+        else:
+            base = hub.canonical(self.base, "base", f"Give {TINY}, or hf:NAME.")
+            llama_checkpoint.network(hub.folder(base))
+            text(base, self.world)
+            own |= dict.fromkeys(("width", "layers", "heads", "pretrain_steps"))
+            own |= {"base": base, "base_digest": hub.digest(base)}
+        return dataclasses.replace(self, **own, evaluations=min(self.evaluations, self.steps))
+
+    def development_metrics(self) -> Sequence[str]:
+        return ("id_accuracy", "train_accuracy")

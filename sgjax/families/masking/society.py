@@ -1,0 +1,175 @@
+"""Four cells that share a frozen decoder and one adapter, and pass two vectors along a chain.
+
+Text never reads the packet, so it is encoded once and each cell runs two columns on its cache.
+"""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
+
+from sgjax.data.examples import Tokens
+from sgjax.families.masking.episodes import IN_ORDER, Episodes
+from sgjax.families.masking.sentences import Text
+from sgjax.families.masking.world import MODULUS
+from sgjax.models.base import CACHE
+from sgjax.models.language.llama import Llama
+from sgjax.models.layers import contract
+
+CELLS, VECTORS = 4, 2
+PLAIN, MINE, OTHER = range(3)  # Places in HEADERS.
+_SMALLEST_SQUARE = 0.0025
+_ADAPTER_SCALE = 2  # LoRA's alpha over its rank.
+
+
+class Rules(NamedTuple):
+    """Truths [episode], or one for all."""
+
+    restricted: Any
+    neutral: Any  # Foreign sentences become filler.
+    shuffled: Any
+    cut: Any = False  # Every cell is treated like cell 0.
+
+
+class Transplant(NamedTuple):
+    after: jax.Array  # [episode]: the cell whose packet is replaced.
+    packet: jax.Array  # [episode, vector, D]
+
+
+def normalised(x: jax.Array) -> jax.Array:
+    return x * jax.lax.rsqrt(jnp.maximum((x * x).mean(-1, keepdims=True), _SMALLEST_SQUARE))
+
+
+def slot_sentences(text: Text, episodes: Episodes, slots: jax.Array) -> jax.Array:
+    """[episode, slot, column], with the steps' sentences in slots [episode, step]."""
+    steps = jnp.asarray(text.steps)[episodes.operations, episodes.phrasings]
+    steps = jnp.take_along_axis(steps, jnp.argsort(slots)[..., None], 1)
+    return jnp.concatenate([jnp.asarray(text.starts)[episodes.value][:, None], steps], 1)
+
+
+def row(text: Text, headers: jax.Array, sentences: jax.Array) -> tuple[jax.Array, np.ndarray]:
+    """The ids [episode, column] of the question and the slots, and each column's slot or -1."""
+    slots = jnp.concatenate([jnp.asarray(text.headers)[headers], sentences], -1)
+    question = jnp.broadcast_to(text.question, (len(slots), len(text.question)))
+    slot_of = np.hstack([[-1] * len(text.question), np.arange(CELLS).repeat(slots.shape[-1])])
+    return jnp.hstack([question, slots.reshape(len(slots), -1)]), slot_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Society:
+    """`headers` is "plain", or says which role markers a cell can read: its "own" or "all"."""
+
+    model: Llama
+    base: Any
+    text: Text
+    headers: str
+    write_scale: Any
+    readout_scale: Any
+
+    def initial(self, key: jax.Array, rank: int, adapts_feed_forward: bool) -> dict[str, Any]:
+        width, parts = self.model.width, {"attention", *["feed_forward"] * adapts_feed_forward}
+        kernels = {p: k for p, k in traverse_util.flatten_dict(self.base).items() if parts & {*p}}
+        keys = iter(jax.random.split(key, len(kernels) + 4))
+
+        def matrix(inputs: int, outputs: int, scale: Any = 1) -> jax.Array:
+            return jax.random.normal(next(keys), (inputs, outputs)) * scale / math.sqrt(inputs)
+
+        adapter = {
+            path[:-1]: {"down": matrix(len(kernel), rank), "up": jnp.zeros((rank, kernel.shape[1]))}
+            for path, kernel in sorted(kernels.items())
+        }
+        relay = {
+            "read": matrix(width, width, self._label_rows().std()),
+            "write": matrix(width, width),
+            "readout": matrix(VECTORS * width, width, 0.001),
+            "auxiliary": matrix(VECTORS * width, MODULUS, 0.1),
+        }
+        return {"adapter": traverse_util.unflatten_dict(adapter), "relay": relay}
+
+    def adapted(self, params: Any) -> Any:
+        """The base's parameters with the adapter added in."""
+        low_rank = traverse_util.flatten_dict(params["adapter"])
+
+        def add(path: tuple[str, ...], kernel: jax.Array) -> jax.Array:
+            if (*path[:-1], "up") not in low_rank:
+                return kernel
+            down, up = (low_rank[*path[:-1], side] for side in ("down", "up"))
+            return kernel + _ADAPTER_SCALE * contract("ir,ro->io", down, up)
+
+        return traverse_util.path_aware_map(add, self.base)
+
+    def packets(
+        self, params: Any, episodes: Episodes, rules: Rules, transplant: Transplant | None = None
+    ) -> jax.Array:
+        """[cell, episode, vector, D]: what each cell passes on."""
+        count, relay, weights = len(episodes.value), params["relay"], self.adapted(params)
+        rules = Rules(*(jnp.broadcast_to(truth, count)[:, None] for truth in rules))
+        slots = jnp.where(rules.shuffled, episodes.slots, IN_ORDER)
+        sentences = slot_sentences(self.text, episodes, slots)
+
+        def encode(own: jax.Array | None) -> Any:
+            """For the cell that owns the slots [episode], or for all cells at once."""
+            headers, shown = jnp.full((count, CELLS), MINE * (self.headers == "own")), sentences
+            if own is not None:
+                foreign = jnp.arange(CELLS) != own[:, None]
+                headers = jnp.where(foreign, OTHER, MINE)
+                blanked = (foreign & rules.neutral)[..., None] & (sentences >= 0)
+                shown = jnp.where(blanked, self.text.filler, sentences)
+            return self._encode(weights, *row(self.text, headers, shown), rules.restricted)
+
+        once = None if self.headers == "all" else encode(None)
+
+        def cell(incoming: jax.Array, given: Any) -> tuple[jax.Array, jax.Array]:
+            number, own = given
+            deaf = rules.cut | (number == 0)
+            message = jnp.where(deaf[..., None], 0, normalised(incoming))
+            inputs = contract("rvi,io->rvo", message, relay["read"])
+            states = self._read(weights, once or encode(own), own, rules.restricted, inputs, deaf)
+            written = contract("rvi,io->rvo", states, relay["write"])
+            packet = normalised(message + self.write_scale * written)
+            if transplant is not None:
+                replaced = (transplant.after == number)[:, None, None]
+                packet = jnp.where(replaced, transplant.packet, packet)
+            return packet, packet
+
+        cells = jnp.arange(CELLS), jnp.pad(slots, ((0, 0), (1, 0))).T
+        return jax.lax.scan(cell, jnp.zeros((count, VECTORS, self.model.width)), cells)[1]
+
+    def logits(self, params: Any, packet: jax.Array) -> jax.Array:
+        """[episode, value], through the frozen head, from the last cell's packet."""
+        shift = contract("ri,io->ro", packet.reshape(len(packet), -1), params["relay"]["readout"])
+        return self.readout_scale * contract("rd,vd->rv", shift, self._label_rows())
+
+    def _label_rows(self) -> jax.Array:
+        return self.base.get("head", self.base["embedding"])["table"][self.text.labels]
+
+    def _encode(self, weights: Any, ids: jax.Array, slot_of: np.ndarray, restricted: Any) -> Any:
+        """Under the restriction each slot reads the question and itself, as in its own cell."""
+        real, columns = ids >= 0, np.arange(len(slot_of))
+        own = (slot_of[:, None] == slot_of) | (slot_of < 0)
+        visible = real[:, None] & (columns[:, None] >= columns) & (own | ~restricted[..., None])
+        visible = jnp.pad(visible, ((0, 0), (0, 0), (0, VECTORS)))
+        tokens = Tokens.one_per_row(jnp.maximum(ids, 0))
+        return self._states(weights, {}, tokens, None, visible)[1], real, slot_of
+
+    def _read(
+        self, weights: Any, encoded: Any, own: Any, restricted: Any, inputs: Any, deaf: Any
+    ) -> jax.Array:
+        """The final states [episode, vector, D] of the packet's columns."""
+        cache, real, slot_of = encoded
+        text = real & ((slot_of < 0) | (slot_of == own[:, None]) | ~restricted)
+        packet = np.tri(VECTORS, dtype=bool) & ~deaf[..., None]
+        visible = jnp.concatenate([text[:, None].repeat(VECTORS, 1), packet], -1)
+        tokens = Tokens.one_per_row(jnp.ones(inputs.shape[:2], jnp.int32))
+        tokens = tokens._replace(positions=tokens.positions + len(slot_of))
+        return self._states(weights, cache, tokens, inputs, visible)[0]
+
+    def _states(self, weights: Any, cache: Any, tokens: Tokens, inputs: Any, visible: Any) -> Any:
+        given = (tokens, None, visible.shape[-1], inputs, visible)
+        return self.model.apply(
+            {"params": weights, **cache}, *given, method="states", mutable=[CACHE]
+        )

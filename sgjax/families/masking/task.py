@@ -1,0 +1,167 @@
+"""One society's run. Its twin differs in `prepared`, which holds the arm's rules."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from sgjax.engine.experiment import Row
+from sgjax.engine.network import NetworkTask
+from sgjax.engine.task import named_key
+from sgjax.families.masking import audit, episodes, scoring, tiny_base
+from sgjax.families.masking.episodes import Episodes, running_values
+from sgjax.families.masking.scoring import Trial
+from sgjax.families.masking.sentences import PHRASINGS, TINY, text
+from sgjax.families.masking.settings import MaskingSettings
+from sgjax.families.masking.society import Rules, Society, Transplant
+from sgjax.families.masking.world import MODULUS, World, world
+from sgjax.hashing import cheap_key, hash_bits
+from sgjax.models import hub
+from sgjax.models.language import llama_checkpoint
+
+_HELD_UNTIL, _AUXILIARY_FADES, _AUXILIARY_WEIGHT = 0.25, (0.2, 0.5), 0.5  # In shares of the steps.
+_EVALUATION_BATCH = 4 * MODULUS
+
+
+class MaskingTask(NetworkTask[MaskingSettings]):
+    """`shared` is the base's parameters."""
+
+    @property
+    def society(self) -> Society:
+        s = self.settings
+        tiny = s.base == TINY
+        model = tiny_base.network(s) if tiny else llama_checkpoint.network(hub.folder(s.base))
+        words = text(s.base, s.world)
+        return Society(model, self.shared, words, s.headers, s.write_scale, s.readout_scale)
+
+    @property
+    def world(self) -> World:
+        return world(self.settings.world)
+
+    def prepare(self) -> Rules:
+        kinds = self.settings.arm.split("_")
+        return Rules(*(np.bool_(kind in kinds) for kind in Rules._fields))
+
+    def data(self, key: jax.Array) -> tuple[jax.Array, Rules]:
+        return jax.random.key_data(key), self.prepared
+
+    def init(self, key: jax.Array) -> Any:
+        settings = self.settings
+        return self.society.initial(cheap_key(key), settings.rank, settings.adapt_feed_forward)
+
+    def optimizer(self) -> optax.GradientTransformation:
+        settings = self.settings
+
+        def adamw(peak: Any, decay: Any) -> optax.GradientTransformation:
+            return optax.adamw(
+                lambda step: peak * self.rate_factor(step, _HELD_UNTIL), weight_decay=decay
+            )
+
+        parts = {
+            "adapter": adamw(settings.adapter_rate, 0),
+            "relay": adamw(settings.learning_rate, settings.weight_decay),
+        }
+        clip = optax.clip_by_global_norm(settings.clip_norm)
+        return optax.chain(clip, optax.partition(parts, {name: name for name in parts}))
+
+    def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
+        society, batch = self.society, self.batch(data, step)
+        packet = society.packets(params, batch, data[1])[-1]
+        wanted = jax.nn.one_hot(running_values(self.world, batch)[:, -1], MODULUS)
+        direct = packet.reshape(len(packet), -1) @ params["relay"]["auxiliary"]
+        main, auxiliary = (
+            optax.softmax_cross_entropy(logits, wanted).mean()
+            for logits in (society.logits(params, packet), direct)
+        )
+        start, end = _AUXILIARY_FADES
+        fade = jnp.clip((end - step / self.settings.steps) / (end - start), 0, 1)
+        return main + _AUXILIARY_WEIGHT * fade * auxiliary
+
+    def batch(self, data: Any, step: jax.Array) -> Episodes:
+        key = jax.random.fold_in(jax.random.wrap_key_data(data[0], impl="threefry2x32"), step)
+        return episodes.draw(
+            cheap_key(key), self.world, self.settings.batch_size, PHRASINGS["train"]
+        )
+
+    def evaluate(self, params: Any, data: Any) -> dict[str, jax.Array]:
+        right = self._play(self.society, params, data[1], scoring.watched(self.settings))
+        return {name: own.mean() for name, own in right.items()}
+
+    def inspect(self, params: Any, data: Any) -> dict[str, Any]:
+        settings, society, rules = self.settings, self.society, data[1]
+        trials = scoring.final(settings)
+        # Under the other mask, a restricted cell meets foreign headers too.
+        crossable = (
+            dataclasses.replace(society, headers="all") if settings.headers == "own" else society
+        )
+        audited = jax.tree.map(
+            jnp.asarray, episodes.banks(settings.world, settings.test_size)["audit"]
+        )
+        packets = society.packets(params, audited, rules).swapaxes(0, 1)
+        values = running_values(self.world, audited)
+        correct = society.logits(params, packets[:, -1]).argmax(-1) == values[:, -1]
+
+        def answer(played: Episodes, transplant: Transplant) -> jax.Array:
+            packet = society.packets(params, played, rules, transplant)[-1]
+            return society.logits(params, packet).argmax(-1)
+
+        key = cheap_key(named_key(0, "audit"))
+        found = audit.intervene(
+            key, self.world, audited, packets, correct, lambda *own: _in_batches(answer, *own)
+        )
+        marked = trials.get("marker")
+        return {
+            "right": self._play(crossable, params, rules, trials),
+            "marker_answers": marked and running_values(self.world, marked.episodes)[:, -1],
+            "audit": {**found, "packets": packets, "values": values},
+            "stream_hash": self._stream_hash(data),
+        }
+
+    @classmethod
+    def conclude(
+        cls, settings: MaskingSettings, curve: Sequence[Row], findings: Any
+    ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
+        metrics = scoring.summary(settings, findings["right"], findings["marker_answers"])
+        audited, tables = audit.summary(findings["audit"])
+        last = {"train_loss": curve[-1]["train_loss"], "stream_hash": int(findings["stream_hash"])}
+        return metrics | audited | last, tables
+
+    def _play(
+        self, society: Society, params: Any, rules: Rules, trials: Mapping[str, Trial]
+    ) -> dict[str, jax.Array]:
+        """Whether each episode of each trial is answered rightly. They share one program."""
+        played = jax.tree.map(
+            lambda *own: np.concatenate(own), *(t.episodes for t in trials.values())
+        )
+        sizes = [len(trial.episodes.value) for trial in trials.values()]
+        cut, crossed, reordered = np.repeat([t[1:] for t in trials.values()], sizes, 0).T
+
+        def answer(own: Episodes, cut: Any, crossed: Any, reordered: Any) -> jax.Array:
+            changed = Rules(
+                rules.restricted ^ crossed, rules.neutral, rules.shuffled | reordered, cut
+            )
+            return society.logits(params, society.packets(params, own, changed)[-1]).argmax(-1)
+
+        answers = _in_batches(answer, played, cut, crossed, reordered)
+        right = answers == running_values(self.world, played)[:, -1]
+        return dict(zip(trials, jnp.split(right, np.cumsum(sizes)[:-1]), strict=True))
+
+    def _stream_hash(self, data: Any) -> jax.Array:
+        """Of every training episode, in order."""
+
+        def fold(step: jax.Array, digest: jax.Array) -> jax.Array:
+            numbers = jnp.column_stack(self.batch(data, step)).ravel().astype(jnp.uint32)
+            return hash_bits(hash_bits(digest, numbers), np.arange(numbers.size)).sum()
+
+        return jax.lax.fori_loop(0, self.settings.steps, fold, jnp.uint32(0))
+
+
+def _in_batches(function: Callable[..., jax.Array], *columns: Any) -> jax.Array:
+    count = len(jax.tree.leaves(columns)[0])
+    batches = -(-count // _EVALUATION_BATCH)
+    rows = np.resize(np.arange(count), (batches, -(-count // batches)))
+    return jax.lax.map(lambda own: function(*own), episodes.take(columns, rows)).ravel()[:count]
