@@ -1,12 +1,16 @@
 """What several test modules need."""
 
+import importlib
 import os
+import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
+
+from sgjax.engine.wave import Wave
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = Path(os.environ.get("SGJAX_REFERENCE", ROOT.parent / "shared" / "reference"))
@@ -55,3 +59,27 @@ def snapshot(directory):
 def write_pairs(name, rows):
     Path(name).write_text("".join("\t".join(row) + "\n" for row in rows))
     return Path(name)
+
+
+def launchers():
+    """Each launcher's `main`, by name."""
+    names = sorted(path.stem for path in (ROOT / "launch").glob("[a-z]*.py"))
+    return {name: importlib.import_module(f"launch.{name}").main for name in names}
+
+
+def run_with_a_stop(main, flags):
+    """Sends the sweep SIGTERM in its first wave, and checks that it goes on from there."""
+    starts, advance = [], Wave.advance
+
+    def watched(wave):
+        starts.append(wave.step)
+        if len(starts) == 1:
+            signal.raise_signal(signal.SIGTERM)
+        advance(wave)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Wave, "advance", watched)
+        with pytest.raises(SystemExit, match="130"):
+            main(flags)
+        main(flags)
+    assert starts[1] > 0

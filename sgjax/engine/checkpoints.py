@@ -8,6 +8,8 @@ import dataclasses
 import hashlib
 import json
 import logging
+import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -154,8 +156,13 @@ def _checkpointer() -> Any:
 
 
 def _save(path: epath.Path, tree: Any) -> None:
-    with _checkpointer() as checkpointer:
-        checkpointer.save(path, tree, force=True)
+    try:
+        with _checkpointer() as checkpointer:
+            checkpointer.save(path, tree, force=True)
+    except ValueError as error:  # TensorStore's kind for a failed write.
+        code = re.search(r"os_error_code='(\d+)'", str(error))
+        cause = os.strerror(int(code[1])) if code else " ".join(str(error).split())[:200]
+        raise OSError(f"{path} could not be saved ({cause})") from error
 
 
 def _load(path: epath.Path) -> Any:

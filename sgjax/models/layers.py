@@ -18,7 +18,7 @@ def uniform(bound: float) -> Initializer:
     return init  # type: ignore[return-value]
 
 
-def contract(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
+def contract(subscripts: str, a: jax.Array, b: jax.Array | np.ndarray) -> jax.Array:
     """An einsum that obeys `jax.default_matmul_precision("bfloat16")`, as only TPUs do unaided."""
     if jax.config.values["jax_default_matmul_precision"] != "bfloat16":
         return jnp.einsum(subscripts, a, b)

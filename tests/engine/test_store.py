@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import filelock
@@ -154,6 +155,23 @@ def test_a_moved_directory_resumes_for_some_of_a_waves_runs(monkeypatch):
         result = sgjax.sweep(TOY, out="moved", **{**LONG, "seeds": seed})
         assert result.error[0] == pytest.approx(expected.error[seed], rel=1e-5)
     assert steps == [96, 128, 96, 128]
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGXFSZ"), reason="needs a limit on the size of files")
+def test_a_disk_that_takes_no_more_gets_a_message_and_loses_no_run():
+    import resource
+
+    flags = {"out": "out", "features": 20_000, "steps": 8}
+    sgjax.sweep(TOY, seeds=0, **flags)
+    before, limits = snapshot("out/records"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"checkpoints/weights/\w+ could not be saved"):
+            sgjax.sweep(TOY, seeds=1, **flags)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert snapshot("out/records") == before
+    assert list(sgjax.sweep(TOY, seeds=1, **flags).status) == ["done"]
 
 
 def test_a_bucket_path_keeps_its_slashes():

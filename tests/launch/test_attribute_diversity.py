@@ -6,11 +6,12 @@ from matplotlib.image import imread
 
 from launch import attribute_diversity
 from sgjax.families.diversity import execute
+from tests.helpers import run_with_a_stop
 
 
 def test_a_sweep_reports_and_its_data_exports(capsys):
     flags = ["--preset=smoke", "--pair=cyan_cylinder", "--diversity=4"]
-    attribute_diversity.main([*flags, "--out=out"])
+    run_with_a_stop(attribute_diversity.main, [*flags, "--out=out"])
     assert "1 of 1 conditions have not learned" in capsys.readouterr().out
     assert {path.stem for path in Path("out/figures").iterdir()} == {"examples", "learning_curves"}
 

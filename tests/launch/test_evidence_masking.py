@@ -3,12 +3,12 @@ from pathlib import Path
 import pandas as pd
 
 from launch import evidence_masking
-from tests.helpers import snapshot
+from tests.helpers import run_with_a_stop, snapshot
 
 
 def test_twins_share_one_frozen_base_and_one_stream(capsys):
     flags = ["--preset=smoke", "--out=out"]
-    evidence_masking.main([*flags, "--arm=global_shuffled"])
+    run_with_a_stop(evidence_masking.main, [*flags, "--arm=global_shuffled"])
     assert "Pretraining" in capsys.readouterr().err
     (base,) = Path("out/checkpoints/pretraining").iterdir()
     before = snapshot(f"out/checkpoints/weights/{pd.read_json(base, typ='series').weights}")

@@ -1,12 +1,14 @@
 import pandas as pd
 
 from launch import generalization_complexity
+from tests.helpers import run_with_a_stop
 
 
 def test_a_decoder_learns_from_scratch_and_is_scored(capsys):
     flags = ["--preset=smoke", "--tasks=find_min,lcs", "--steps=200", "--learning_rate=0.02"]
-    generalization_complexity.main(
-        [*flags, "--unfamiliar=four_digit", "--batch_size=8", "--out=out"]
+    run_with_a_stop(
+        generalization_complexity.main,
+        [*flags, "--unfamiliar=four_digit", "--batch_size=8", "--out=out"],
     )
     assert "our extension" in capsys.readouterr().out
     tasks = pd.read_csv("out/tasks.csv", index_col="task")

@@ -7,11 +7,12 @@ import sgjax
 from launch import rule_extrapolation
 from sgjax.engine import grid
 from sgjax.families import rules
+from tests.helpers import run_with_a_stop
 
 
 def test_a_sweep_learns_reports_and_grows(capsys):
     flags = ["--preset=smoke", "--steps=400", "--width=16", "--learning_rate=0.03", "--out=out"]
-    rule_extrapolation.main([*flags, "--as_published"])
+    run_with_a_stop(rule_extrapolation.main, [*flags, "--as_published"])
     assert "L3 is learned by lstm" in capsys.readouterr().out
     results, curves = pd.read_csv("out/results.csv"), pd.read_csv("out/curves.csv")
     assert results.as_published.all()

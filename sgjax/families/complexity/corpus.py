@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,8 @@ _SHORT = 48  # Tokens. Tasks with longer rows are batched apart, so that the oth
 
 
 class Rows(NamedTuple):
-    tokens: np.ndarray  # [task, instance, column]: prompt, answer, EOS and padding.
-    known: np.ndarray  # [task, instance]: the length of the prompt.
+    tokens: Any  # [task, instance, column]: prompt, answer, EOS and padding.
+    known: Any  # [task, instance]: the length of the prompt.
 
 
 class Test(NamedTuple):

@@ -25,7 +25,7 @@ class Pair(NamedTuple):
 
 def generator(seed: int, purpose: str) -> np.random.Generator:
     """Each task has its own, so that its instances do not depend on the others chosen."""
-    return np.random.default_rng([seed, salt(purpose)])
+    return np.random.default_rng([seed, int(salt(purpose))])
 
 
 def split_values(seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -73,7 +73,7 @@ def probed_pairs(
         other = Source.uniform(unseen, random)
     else:
         return []
-    order, pairs = familiar.random.permutation(len(proposed)), {}
+    order, pairs = familiar.random.permutation(len(proposed)), dict[str, Pair]()
     for first in range(0, len(order), _AT_ONCE):
         rows = collections.defaultdict(list)
         for shape, row in (proposed[index] for index in order[first : first + _AT_ONCE]):

@@ -140,7 +140,7 @@ def _pose(
 
 def _choose(
     problem: Problem, sums: np.ndarray, sizes: np.ndarray, random: np.random.Generator
-) -> list[tuple[int, int, dict[str, int]]]:
+) -> list[tuple[Any, Any, dict[str, int]]]:
     """For each admissible input: its place, the set that answers it, and its further fields."""
     if problem.rule in (None, "ten"):
         wanted = sums % 10 == 0 if problem.rule else sums == sums.min(1, keepdims=True)

@@ -102,7 +102,8 @@ def summary(
             draws.append([side.correct.to_numpy()[rows].mean(1) for side in sides.values()])
     anchors = pd.DataFrame([row for row in tasks if row["level"]])
     values = level_values(anchors.id_accuracy, anchors.ood_accuracy, anchors.level)
-    resampled = level_values(*np.moveaxis(draws, 0, -1), anchors.level)
+    by_split = np.stack(draws, -1)  # [split, resample, task]
+    resampled = level_values(by_split[0], by_split[1], anchors.level)
     levels = anchors.groupby("level")[["id_chance", "ood_chance"]].mean()
     for name, own in values.items():
         low, high = np.quantile(resampled[name], [0.025, 0.975], axis=0)

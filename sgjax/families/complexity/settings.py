@@ -89,7 +89,8 @@ class ComplexitySettings(NetworkSettings):
             idle = ["train_size", *(name for name in specs(NetworkSettings) if name not in used)]
             idle = [*idle, *_PROBING * (self.familiar == "uniform")]
             own |= self._checkpoint() if self.endpoint is None else self._server()
-        return dataclasses.replace(self, **own | dict.fromkeys(idle))
+        own |= dict.fromkeys(idle)
+        return dataclasses.replace(self, **own)
 
     def development_metrics(self) -> Sequence[str]:
         return ("id_accuracy", "id_loss") if self.from_scratch else ()

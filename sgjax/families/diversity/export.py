@@ -71,7 +71,7 @@ def _write_split(folder: epath.Path, name: str, split: Split, width: int) -> dic
         scene = Scene(*(column[row] for column in split.scenes))
         pixels, *geometry = jax.device_get(_look(scene, width))
         picture = io.BytesIO()
-        imsave(picture, pixels.clip(0, 1), format="png", metadata={"Software": None})
+        imsave(picture, pixels.clip(0, 1), format="png")
         path = folder / "images" / name / about(index)["image_filename"]
         files.write_unless_different(path, picture.getvalue())
         scenes.append(about(index) | _scene_record(scene, width, *geometry))

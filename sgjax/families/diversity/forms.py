@@ -142,7 +142,7 @@ def forms(templates: tuple[Template, ...]) -> Form:
 
 def _program(template: Template) -> tuple[list[Place], list[Slot]]:
     places: list[Place] = []
-    slots, relations, words = [], 0, template.program.split()  # type: ignore[var-annotated]
+    slots, relations, words = [], 0, template.program.split()
     for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
         if word == "relate":
             places.append((word, FIRST_RELATION + relations))

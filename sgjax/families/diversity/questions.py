@@ -87,8 +87,8 @@ def spelled(
         form = _row(jax.tree.map(jnp.asarray, forms), template)
         return form.family, form.text(fillers, key), squeezed(form.tokens(fillers))
 
-    written = jax.vmap(one)(jax.random.split(key, len(template)), template, fillers)
-    return Questions(scene, *written, answer, real)
+    family, text, program = jax.vmap(one)(jax.random.split(key, len(template)), template, fillers)
+    return Questions(scene, family, text, program, answer, real)
 
 
 def balanced_turns(

@@ -148,7 +148,7 @@ def program_record(tokens: Sequence[int]) -> list[dict[str, Any]]:
 
 
 def _is_index(value: Any, count: int) -> bool:
-    return isinstance(value, int | np.integer) and 0 <= value < count
+    return isinstance(value, int | np.integer) and 0 <= int(value) < count
 
 
 def _brief(value: Any) -> str:

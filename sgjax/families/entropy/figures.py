@@ -116,7 +116,7 @@ def _mistakes(tables: Tables, lines: list[Line]) -> list[Section]:
                 ]
                 share = f"{runs.barred_verb_error_share.mean():.0%}"
                 condition = {"model": line.label, "entropy": f"{level:g}", "wrong verb": share}
-                rows.append({**condition, **example[["command", "expected", "output"]]})
+                rows.append({**condition, **example[["input", "expected", "output"]]})
     text = (
         f"Each run decodes the same {SAMPLE_SIZE} test commands. The column 'wrong verb' is the "
         "share of its errors in which the barred slot has another verb and all else is right, "

@@ -37,7 +37,7 @@ def classify(decoded: dict[str, Any], language: Language) -> tuple[float, Sequen
     errors = np.flatnonzero(differs.any(1))
     examples = [
         {
-            "command": vocabulary.decode(decoded["source"][index]),
+            "input": vocabulary.decode(decoded["source"][index]),
             "expected": vocabulary.decode(target[index]),
             "output": vocabulary.decode(output[index]),
             "kind": "wrong verb in the barred slot" if only_the_verb[index] else "other",

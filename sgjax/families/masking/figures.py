@@ -6,6 +6,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from sgjax.analysis import overview, plots
 from sgjax.analysis.lines import Line, labelled
@@ -145,7 +146,7 @@ def _curves(arms: Sequence[Line], curves: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(3.6 * len(_CURVES), 3.2))
     panels = figure.subplots(1, len(_CURVES), sharey=True)
     for axes, (metric, title) in zip(panels, _CURVES.items(), strict=True):
-        keys = []
+        keys: list[Line2D] = []
         for index, (label, runs) in enumerate(arms):
             style = {**plots.line_style(index), "markersize": 3, "linewidth": 1, "alpha": 0.7}
             wide = _rows_of(curves, runs).pivot(index="step", columns="run_id", values=metric)

@@ -94,7 +94,7 @@ class Society:
         """The base's parameters with the adapter added in."""
         low_rank = traverse_util.flatten_dict(params["adapter"])
 
-        def add(path: tuple[str, ...], kernel: jax.Array) -> jax.Array:
+        def add(path: tuple[Any, ...], kernel: jax.Array) -> jax.Array:
             if (*path[:-1], "up") not in low_rank:
                 return kernel
             down, up = (low_rank[*path[:-1], side] for side in ("down", "up"))

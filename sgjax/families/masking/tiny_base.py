@@ -67,7 +67,9 @@ class BaseTask(NetworkTask[BaseSettings]):
             [jnp.where(idle & hides, -1, ids), value, jnp.full((count, VECTORS - 1), UNKNOWN)]
         )
         visible = (ids >= 0)[:, None] & np.tri(ids.shape[1], dtype=bool)
-        states = functools.partial(network(self.settings).apply, method="states", visible=visible)
+        states: Any = functools.partial(
+            network(self.settings).apply, method="states", visible=visible
+        )
         last = states({"params": params}, Tokens.one_per_row(jnp.maximum(ids, 0)))[:, -1]
         logits = last @ params["embedding"]["table"][words.labels].T
         return logits, episodes.running_values(own, drawn)[:, -1]

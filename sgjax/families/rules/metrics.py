@@ -48,7 +48,8 @@ compiled_score = jax.jit(score, static_argnums=(0, 1, 2))
 
 def chance(language: str, as_published: bool, prompts: Mapping[str, Any]) -> dict[str, float]:
     """The scores of a simulated predictor that is uniform over the symbols and EOS."""
-    noise, scores = _uniform_tokens(len(LANGUAGES[language].symbols)), {}
+    noise = _uniform_tokens(len(LANGUAGES[language].symbols))
+    scores: dict[str, jax.Array] = {}
     for split in SPLITS:
         repeated = np.tile(prompts[split], (_CHANCE_SAMPLES // len(prompts[split]), 1))
         scores |= compiled_score(language, as_published, split, repeated, noise[: len(repeated)])

@@ -66,7 +66,8 @@ def parameters(folder: Path, precision: str = "float32") -> dict[str, Any]:
     from safetensors import SafetensorError
     from safetensors.flax import load_file
 
-    model, tensors = network(folder), {}
+    model = network(folder)
+    tensors: dict[str, jax.Array] = {}
 
     def weight(name: str, dtype: Any = jnp.float32) -> jax.Array:
         return tensors.pop(f"{name}.weight").astype(dtype)

@@ -51,7 +51,7 @@ def test_only_a_wrong_verb_in_the_barred_slot_counts(scaling, translate, share, 
     found, examples = mistakes.classify(decoded_by(translate, scaling, monkeypatch), Language())
     assert found == pytest.approx(share, nan_ok=True)
     assert len(examples) == (0 if math.isnan(share) else 5)
-    assert all(row["expected"] == oracle.interpret(row["command"]) for row in examples)
+    assert all(row["expected"] == oracle.interpret(row["input"]) for row in examples)
 
 
 def test_the_sample_repeats_no_command():

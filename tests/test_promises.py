@@ -1,0 +1,66 @@
+"""What was released keeps working: the public names and flags, and a directory in format 1."""
+
+import importlib
+import inspect
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import sgjax
+from sgjax import families
+from sgjax.engine.settings import specs
+from tests.helpers import ROOT, launchers, snapshot
+
+PUBLIC = ("sgjax", "sgjax.extend", *(f"sgjax.families.{name}" for name in families.BUILT_IN))
+FORMAT_1 = {"preset": "smoke", "entropy": 3, "out": "sweep"}  # As tests/fixtures/format_1 was made.
+
+
+def surface(capsys):
+    for module in map(importlib.import_module, PUBLIC):
+        for name in module.__all__:
+            value = getattr(module, name)
+            if not inspect.isfunction(value):
+                yield f"{module.__name__}.{name}"
+                continue
+            own = inspect.signature(value).parameters.values()
+            bare = [parameter.replace(annotation=parameter.empty) for parameter in own]
+            signature = re.sub(r"<function (\w+) at \w+>", r"\1", str(inspect.Signature(bare)))
+            yield f"{module.__name__}.{name}{signature}"
+    for name, main in launchers().items():
+        with pytest.raises(SystemExit, match="0"):
+            main(["--help"])
+        text = capsys.readouterr().out
+        assert f"python -m launch.{name}" in text, "Its help has no example."
+        yield f"launch.{name}: {' '.join(sorted(re.findall(r'(?m)^  (--[a-zA-Z_.]+)', text)))}"
+    for name in families.BUILT_IN:  # Run ids leave defaults out, so these must never change.
+        declared = sorted(specs(families.load(name).settings).items())
+        yield f"{name} defaults: {' '.join(f'{key}={spec.default!r}' for key, spec in declared)}"
+
+
+def test_the_public_surface_is_the_listed_one(capsys):
+    """Add to the list freely. Nothing that a release had may leave it."""
+    Path("found.txt").write_text(found := "\n".join(surface(capsys)) + "\n")
+    assert found == (ROOT / "tests/fixtures/public.txt").read_text(), Path("found.txt").resolve()
+
+
+def test_a_directory_in_format_1_opens_reports_and_grows():
+    shutil.copytree(ROOT / "tests/fixtures/format_1", "sweep")
+    stored, records = pd.read_csv("sweep/results.csv"), snapshot("sweep/records")
+    sgjax.report("sweep")
+    pd.testing.assert_frame_equal(pd.read_csv("sweep/results.csv")[stored.columns], stored)
+    error = pd.read_csv("sweep/errors.csv").iloc[0]
+    assert sgjax.predict("sweep", error.input).output[0] == error.output
+
+    (index,) = Path("sweep").glob("checkpoints/state/*/wave.json")  # Seed 1, at step 20 of 40.
+    (halfway,) = json.loads(index.read_text())["curves"][0]
+    halfway["train_loss"] = 123.0  # A run that started again would not have this.
+    index.write_text(json.dumps({**json.loads(index.read_text()), "curves": [[halfway]]}))
+    grown = sgjax.sweep("entropy", seeds="0-2", **FORMAT_1)
+    assert list(grown.status) == 3 * ["done"]
+    assert grown.run_id[0] == stored.run_id[0]
+    assert 123 in set(pd.read_csv("sweep/curves.csv").train_loss)
+    assert records.items() <= snapshot("sweep/records").items()
