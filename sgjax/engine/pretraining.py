@@ -19,7 +19,6 @@ _logger = logging.getLogger(__name__)
 
 
 class Pretrained(NamedTuple):
-    id: str
     params: Any
     metrics: Row
 
@@ -48,4 +47,4 @@ def pretrained(task: type[Task], run: Run, job: Job) -> Pretrained:
         return record["metrics"]
 
     metrics = hosts.decide(load)
-    return Pretrained(run.id, hosts.broadcast(params[0]), metrics)
+    return Pretrained(hosts.broadcast(params[0]), metrics)

@@ -13,7 +13,7 @@ import pytest
 from tests import faults
 from tests.helpers import finish, snapshot, start, wait_for
 
-ENTROPY = ("launch.entropy_sweep", "--preset=smoke")
+ENTROPY = ("launch.entropy_sweep", "--preset=smoke", "--num_verbs=4")
 LONG_TOY = ("tests.toy", "--seeds=0-4", "--steps=640", "--evaluations=4", "--checkpoint_every=0")
 
 
@@ -48,7 +48,7 @@ def start_hosts(*command):
 
 
 def test_a_killed_sweep_equals_an_unbroken_one():
-    faults.survive(3, ".", (*faults.SWEEP, "--seeds=0"))
+    faults.survive(3, ".", (*faults.SWEEP, "--num_verbs=4", "--seeds=0"))
     assert len(finished_runs("killed-0")) == 2
 
 

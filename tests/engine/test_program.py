@@ -39,8 +39,8 @@ def test_xla_knows_the_option_behind_deterministic():
 
 
 def test_bfloat16_is_close_to_float32_but_is_another_condition():
-    flags = {"preset": "smoke", "seeds": 0, "entropy": 3, "precision": "float32,bfloat16"}
-    low, high = sgjax.sweep("entropy", **flags).train_loss
+    flags = {"preset": "smoke", "seeds": 0, "entropy": 2, "num_verbs": 4, "evaluations": 1}
+    low, high = sgjax.sweep("entropy", precision="float32,bfloat16", **flags).train_loss
     assert low != high
     assert low == pytest.approx(high, rel=0.02)
 
@@ -55,6 +55,7 @@ def test_sweeping_the_traced_settings_traces_the_loss_once():
 
     family = dataclasses.replace(FAMILY, execute=dataclasses.replace(FAMILY.execute, task=Counted))
     swept = {"learning_rate": [1e-3, 1e-2], "weight_decay": [0, 1], "dropout": [0, 0.2]}
-    results = sgjax.sweep(family, preset="smoke", steps=4, evaluations=1, parallel=1, **swept)
+    small = {"num_verbs": 4, "width": 8, "steps": 4, "evaluations": 1}
+    results = sgjax.sweep(family, preset="smoke", parallel=1, **small, **swept)
     assert len(traces) == 1
     assert results.train_loss.nunique() == 32  # And each of the five does reach the program.

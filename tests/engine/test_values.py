@@ -51,7 +51,7 @@ def test_minus_zero_is_zero():
         ("learning_rate", "0", "above 0"),
         ("dropout", "1", "below 1"),
         ("entropy", "0;1", "commas"),
-        ("model", "transfomer", "Did you mean transformer"),
+        ("scaling", "vertcal", "Did you mean vertical"),
     ],
 )
 def test_refusals_name_the_flag_and_the_remedy(name, text, message):

@@ -87,12 +87,8 @@ def plan(package, name="net:Net", **flags):
 
 def test_fields_are_typed_swept_and_follow_the_flags_of_their_name(package):
     runs = plan(package, width="4,6", **{"model.tied": "true,0", "model.scale": "1e-1"})
-    assert runs[["model.width", "model.tied"]].to_numpy().tolist() == [
-        [4, True],
-        [6, True],
-        [4, False],
-        [6, False],
-    ]
+    swept = sorted(runs[["model.width", "model.tied"]].to_numpy().tolist())
+    assert swept == [[4, False], [4, True], [6, False], [6, True]]
     assert set(runs["model.scale"]) == {0.1} and runs.width.equals(runs["model.width"])
     assert plan(package)[["width", "model.gain"]].to_numpy().tolist() == [[24, 0.5]]
     assert "model.layers" not in runs

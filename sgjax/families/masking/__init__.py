@@ -6,7 +6,7 @@ from typing import Any
 
 from sgjax.engine.experiment import Job, Result, Run
 from sgjax.engine.grid import run_id
-from sgjax.engine.pretraining import Pretrained, pretrained
+from sgjax.engine.pretraining import pretrained
 from sgjax.engine.trainer import Trainer
 from sgjax.families import Family, presenter
 from sgjax.families.masking import presets
@@ -20,28 +20,27 @@ from sgjax.models.language import llama_checkpoint
 __all__ = ["FAMILY"]
 
 
-def _tiny_base(job: Job, society: Any) -> Pretrained:
+def _base_run(society: Any) -> Run:
     shape = {name: getattr(society, name) for name in ("width", "layers", "heads", "world")}
     recipe: dict[str, Any] = {"batch_size": 64, "learning_rate": 3e-3, "clip_norm": 1.0}
     settings = BaseSettings("base", steps=society.pretrain_steps, **shape, **recipe)
-    return pretrained(BaseTask, Run(run_id(FAMILY, settings), settings), job)
+    return Run(run_id(FAMILY, settings), settings)
 
 
 def _execute(job: Job) -> Iterator[Result]:
-    def base(settings: Any) -> Any:
-        if settings.base == TINY:
-            return _tiny_base(job, settings).params
-        return llama_checkpoint.parameters(hub.folder(settings.base), settings.precision)
+    tiny, real = job.split(lambda settings: settings.base == TINY)
+    needed = dict.fromkeys(_base_run(run.settings) for run in tiny.pending)
+    bases = {run: pretrained(BaseTask, run, job) for run in needed}
+    for result in Trainer(MaskingTask, lambda settings: bases[_base_run(settings)].params)(tiny):
+        base = _base_run(result.run.settings)
+        scores = {"base_accuracy": bases[base].metrics["id_accuracy"]} if result.metrics else {}
+        notes = {**result.notes, "base": base.id}
+        yield dataclasses.replace(result, metrics={**result.metrics, **scores}, notes=notes)
+    yield from Trainer(MaskingTask, _checkpoint)(real)
 
-    for result in Trainer(MaskingTask, base)(job):
-        settings: Any = result.run.settings
-        if settings.base == TINY and result.status == "done":
-            own = _tiny_base(job, settings)
-            metrics = {**result.metrics, "base_accuracy": own.metrics["id_accuracy"]}
-            result = dataclasses.replace(
-                result, metrics=metrics, notes={**result.notes, "base": own.id}
-            )
-        yield result
+
+def _checkpoint(settings: Any) -> Any:
+    return llama_checkpoint.parameters(hub.folder(settings.base), settings.precision)
 
 
 FAMILY = Family(

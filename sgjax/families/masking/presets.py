@@ -10,7 +10,7 @@ _TINY_RECIPE = {
     "width": 64,
     "layers": 2,
     "heads": 4,
-    "pretrain_steps": 1000,
+    "pretrain_steps": 800,
     "steps": 4000,
     "learning_rate": 2e-3,
     "adapter_rate": 1e-3,
