@@ -90,7 +90,7 @@ def _gaps(title: str, text: str, name: str, lines: Sequence[Line], x: str) -> Se
             axes.set_xscale("log")
             axes.minorticks_off()
         keys = plots.draw_lines(axes, lines, x, metric, limits=(-100, 100))
-        axes.axhline(0, color="0.5", linewidth=0.8, zorder=0)
+        axes.axhline(0, color="0.4", linewidth=0.8, zorder=1)
         axes.set(xlabel=_DIVERSITY_LABEL if x == "diversity" else "Training questions")
         axes.set_title(heading, loc="left", fontsize="medium")
         plots.style_axes(axes)
