@@ -40,7 +40,7 @@ class DiversitySettings(NetworkSettings):
         None, "Width of rendered images, a multiple of 48. auto is 96.", minimum=48, maximum=480
     )
     pretrain_steps: int | None = tunable(
-        None, "Those of --steps in which lxmert_pretrained pretrains. auto is a ninth.", minimum=0
+        None, "Those of --steps in which lxmert_pretrained pretrains. auto is a fifth.", minimum=0
     )
 
     def resolved(self) -> Self:
@@ -86,7 +86,7 @@ class DiversitySettings(NetworkSettings):
         return ("id_accuracy", "id_loss", "minimal_id_balanced_accuracy")
 
     def _pretrain_steps(self) -> int:
-        steps = self.steps // 9 if self.pretrain_steps is None else self.pretrain_steps
+        steps = self.steps // 5 if self.pretrain_steps is None else self.pretrain_steps
         if steps >= self.steps:
             raise UsageError(
                 f"--pretrain_steps={steps} leaves none of --steps={self.steps}. Give fewer."

@@ -6,15 +6,16 @@ from sgjax.families.masking.sentences import TINY
 from sgjax.families.masking.settings import MaskingSettings
 
 _COMMON = {"arm": ["restricted", "global"], "warmup": 0.05, "clip_norm": 1.0}
+# Chosen on a restricted society's train_accuracy and id_accuracy in world 1.
 _TINY_RECIPE = {
     "width": 64,
     "layers": 2,
     "heads": 4,
     "pretrain_steps": 800,
-    "steps": 4000,
-    "learning_rate": 2e-3,
+    "steps": 3000,
+    "learning_rate": 3e-3,
     "adapter_rate": 1e-3,
-    "write_scale": 0.25,
+    "write_scale": 1.0,
     "readout_scale": 0.1,
     "evaluations": 10,
 }
