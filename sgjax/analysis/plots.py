@@ -18,6 +18,7 @@ from sgjax.analysis.statistics import summarise
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osD^vP<X>*h"
 _MOST_PANELS = 60
+_CLOSEST_TICKS = 0.07  # Of the axis. Any closer, and their labels collide.
 
 
 def line_style(index: int) -> dict[str, Any]:
@@ -47,8 +48,9 @@ def draw_lines(
     levels = np.unique(np.concatenate([line.runs[x] for line in lines])).astype(float)
     scale = axes.xaxis.get_transform()
     spaced = scale.transform(levels)
+    closest = np.diff(spaced).min(initial=np.inf)
     # Lines stand slightly apart, so that their bars do not hide each other.
-    gap = min(0.012 * np.ptp(spaced), 0.3 * np.diff(spaced).min(initial=np.inf) / len(lines))
+    gap = min(0.012 * np.ptp(spaced), 0.3 * closest / len(lines))
     metrics, keys = [metric, *filter(None, [reference])], []
     for index, line in enumerate(lines):
         runs = line.runs.reindex(columns=[x, "status", *metrics])
@@ -66,7 +68,7 @@ def draw_lines(
         axes.errorbar(at, mean, bars, fmt="none", color=style["color"], capsize=3, linewidth=1)
         axes.scatter(seeds_at, runs[metric], s=20, alpha=0.45, linewidths=0, **style)
         keys += axes.plot(at, mean, label=line.label, markersize=6, **style)
-    if len(levels) <= 10:
+    if len(levels) <= 10 and closest >= _CLOSEST_TICKS * np.ptp(spaced):
         axes.set_xticks(levels, map(show_value, levels))
     keys += [
         Line2D([], [], color="grey", marker="o", markersize=3.5, linestyle="", label="one seed"),

@@ -33,6 +33,7 @@ def present(tables: Tables) -> list[Section]:
     conditions = [name for name in tables.conditions if name not in ("headers", "data_seed")]
     studies = labelled(runs, [name for name in conditions if name != "arm"], first=("base",))
     arms = labelled(runs, conditions, first=("arm",))
+    arms.sort(key=lambda line: list(ARMS).index(line.runs.arm.iloc[0]))  # The twins' colours.
     return [
         Section(
             "Matched twins",

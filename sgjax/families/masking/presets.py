@@ -12,7 +12,7 @@ _TINY_RECIPE = {
     "layers": 2,
     "heads": 4,
     "pretrain_steps": 800,
-    "steps": 3000,
+    "steps": 6000,
     "learning_rate": 3e-3,
     "adapter_rate": 1e-3,
     "write_scale": 1.0,

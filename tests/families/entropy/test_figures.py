@@ -1,6 +1,7 @@
 """The report, from made-up accuracies whose crossings are known."""
 
 import dataclasses
+import itertools
 import json
 from pathlib import Path
 
@@ -122,3 +123,12 @@ def test_the_knobs_get_figures_of_their_own():
     made_up(lambda s: s.entropy / 6, num_verbs="4,64", seeds=0)
     assert Path("out/figures/accuracy_vs_entropy_share.png").exists()
     assert "differ in train_size too" in Path("out/report.html").read_text()
+
+
+@pytest.mark.parametrize("levels", ["0,1,2,3", "0,1,1.02,3"])
+def test_the_labels_of_the_levels_never_collide(levels):
+    figure = made_up(lambda settings: 0.5, entropy=levels, seeds=0).figure
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in figure.axes[0].get_xticklabels()]
+    assert len(boxes) >= 4
+    assert all(left.x1 < right.x0 for left, right in itertools.pairwise(boxes))
