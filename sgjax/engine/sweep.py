@@ -36,8 +36,8 @@ def run_sweep(
             finished = store.finished_ids()
             missing = [run for run in runs if run.id not in finished]
             _logger.info(
-                "%d runs in %s: %d finished, %d to go.",
-                *(len(runs), store.directory, len(runs) - len(missing), len(missing)),
+                "Runs in %s: %d finished, %d to go.",
+                *(store.directory, len(runs) - len(missing), len(missing)),
             )
             number = -1
             if missing:
