@@ -64,7 +64,7 @@ def test_a_signal_saves_and_says_how_to_go_on(number):
 
 
 def test_one_device_four_devices_a_wide_wave_and_two_hosts_agree():
-    command = (*ENTROPY, "--entropy=1.5", "--seeds=0-4", "--steps=20")
+    command = (*ENTROPY, "--entropy=1.5", "--seeds=0-4", "--steps=20", "--evaluations=1")
     finish(start(*command, "--out=alone", devices=1))
     finish(start(*command, "--out=four", devices=4))
     finish(start(*command, "--out=wide", "--parallel=3", devices=1))
