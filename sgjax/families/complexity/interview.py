@@ -120,10 +120,12 @@ def _all_probes(settings: ComplexitySettings) -> list[Request]:
 
 def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
     tests, size, seed = {}, settings.test_size, settings.instance_seed
+    unsampled = settings.endpoint is not None and settings.probes > 1
     for name, probes in _probes(settings).items():
         problem = PROBLEMS[name]
         if probes:
             replies = [responses.reply(request.name).text for request in probes]
+            unsampled &= len(set(replies)) == 1
             tests[problem] = familiarity.probed_pairs(
                 problem, size, replies, settings.unfamiliar, seed
             )
@@ -137,10 +139,15 @@ def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
         )
         tests[problem] = familiarity.known_pairs(problem, size, *sources)
     if short := [f"{p.name} has {len(own)}" for p, own in tests.items() if len(own) < size]:
+        remedy = (
+            "All probes of a task got the same reply, so the server ignores the temperature. "
+            "Turn its sampling on and choose a new --out"
+            if unsampled
+            else "Raise --probes, which keeps the replies so far"
+        )
         raise UsageError(
             f"{settings.model} proposed too few usable inputs for --test_size={size}: "
-            f"{', '.join(short)}. Raise --probes, which keeps the replies so far, or give "
-            "--familiar=uniform."
+            f"{', '.join(short)}. {remedy}, or give --familiar=uniform."
         )
     return tests
 

@@ -163,6 +163,13 @@ def test_too_few_proposals_are_named(server, sweep):
         sweep(test_size=10)
 
 
+def test_a_server_that_does_not_sample_is_named(server, sweep):
+    reply = {"message": {"content": "[4, 8, 15, 16]"}, "finish_reason": "stop"}
+    server.fault = lambda number: {"choices": [reply]}
+    with pytest.raises(sgjax.UsageError, match="the server ignores the temperature"):
+        sweep()
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
