@@ -57,6 +57,6 @@ def preset(name: str, settings: DiversitySettings) -> dict[str, Any]:
         values["width"] = 64
     if settings.model != "tensor_nmn" and name == "quick":  # These must also learn to read.
         values |= {"steps": 10_000, "heads": 4}
-    if settings.model == "lxmert_pretrained":  # As in the paper, it needs about half the steps.
-        values["steps"] //= 2
+    if settings.model == "lxmert_pretrained":  # A fifth pretrains, leaving lxmert's steps.
+        values["steps"] += values["steps"] // 4
     return values
