@@ -30,7 +30,7 @@ _TINY: dict[str, dict[str, Any]] = {
         "evaluations": 2,
         "test_size": 34,
     },
-    "quick": {**_TINY_RECIPE, "seed": [0, 1, 2]},
+    "quick": {**_TINY_RECIPE, "seed": [0, 1]},
     "paper": {**_TINY_RECIPE, "seed": list(range(10))},
 }
 _AUTHORS_RECIPE = {"learning_rate": 5e-4, "evaluations": 10}

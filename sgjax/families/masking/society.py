@@ -69,6 +69,7 @@ class Society:
     headers: str
     write_scale: Any
     readout_scale: Any
+    unrolled: bool = False  # Its gradient then copies less, but takes longer to compile.
 
     def initial(self, key: jax.Array, rank: int, adapts_feed_forward: bool) -> dict[str, Any]:
         width, parts = self.model.width, {"attention", *["feed_forward"] * adapts_feed_forward}
@@ -137,7 +138,8 @@ class Society:
             return packet, packet
 
         cells = jnp.arange(CELLS), jnp.pad(slots, ((0, 0), (1, 0))).T
-        return jax.lax.scan(cell, jnp.zeros((count, VECTORS, self.model.width)), cells)[1]
+        silence = jnp.zeros((count, VECTORS, self.model.width))
+        return jax.lax.scan(cell, silence, cells, unroll=self.unrolled)[1]
 
     def logits(self, params: Any, packet: jax.Array) -> jax.Array:
         """[episode, value], through the frozen head, from the last cell's packet."""

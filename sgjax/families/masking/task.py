@@ -69,7 +69,8 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         return optax.chain(clip, optax.partition(parts, {name: name for name in parts}))
 
     def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
-        society, batch = self.society, self.batch(data, step)
+        society = dataclasses.replace(self.society, unrolled=self.settings.base == TINY)
+        batch = self.batch(data, step)
         packet = society.packets(params, batch, data[1])[-1]
         wanted = jax.nn.one_hot(running_values(self.world, batch)[:, -1], MODULUS)
         direct = packet.reshape(len(packet), -1) @ params["relay"]["auxiliary"]
