@@ -1,6 +1,8 @@
 """Figures over seeds. They use no pyplot, so they leave a notebook's state alone."""
 
 import itertools
+import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +19,7 @@ from sgjax.analysis.statistics import summarise
 # Okabe and Ito's palette for colour-blind readers. Markers tell the lines apart in grey.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osD^vP<X>*h"
-_MOST_PANELS = 60
+_MOST_PANELS, _PANEL_COLUMNS = 60, 4
 _CLOSEST_TICKS = 0.07  # Of the axis. Any closer, and their labels collide.
 
 
@@ -31,6 +33,28 @@ def accuracy_axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
     axes.set(xlabel=x_label, ylabel=y_label)
     style_accuracy_axes(axes)
     return figure, axes
+
+
+def accuracy_panels(
+    lines: Sequence[Line], x_label: str, y_label: str
+) -> tuple[Figure, list[tuple[Axes, Sequence[Line]]]]:
+    """Axes, each with the lines to draw there: all together, or one each if colours run out."""
+    if not len(_COLOURS) < len(lines) <= _MOST_PANELS:
+        figure, axes = accuracy_axes(x_label, y_label)
+        return figure, [(axes, lines)]
+    rows = math.ceil(len(lines) / _PANEL_COLUMNS)
+    figure = Figure(figsize=(2.4 * _PANEL_COLUMNS, 2.1 * rows), layout="constrained")
+    panels: list[tuple[Axes, Sequence[Line]]] = []
+    for place, line in enumerate(lines, 1):
+        axes = figure.add_subplot(rows, _PANEL_COLUMNS, place)
+        axes.set_title(textwrap.fill(line.label, 28), fontsize="medium", parse_math=False)
+        style_accuracy_axes(axes)
+        if panels:
+            axes.sharex(panels[0][0])
+        panels.append((axes, [line]))
+    figure.supxlabel(x_label)
+    figure.supylabel(y_label)
+    return figure, panels
 
 
 def draw_lines(
@@ -87,10 +111,10 @@ def draw_published(axes: Axes, index: int, x: pd.Series, mean: pd.Series, std: p
     return axes.plot(x, mean, "--", markerfacecolor="white", linewidth=1, markersize=5, **style)[0]
 
 
-def add_legend(axes: Axes, keys: Sequence[Any], title: str | None = None) -> None:
-    """Puts the legend beside the axes. Saving widens the picture to hold it."""
+def add_legend(plot: Axes | Figure, keys: Sequence[Any], title: str | None = None) -> None:
+    """Puts the legend beside the plot. Saving widens the picture to hold it."""
     labels = [key.get_label() for key in keys]
-    legend = axes.legend(keys, labels, title=title, loc=2, bbox_to_anchor=(1, 1), frameon=False)
+    legend = plot.legend(keys, labels, title=title, loc=2, bbox_to_anchor=(1, 1), frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)  # A label may hold a user's dollar signs.
 

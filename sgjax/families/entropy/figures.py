@@ -126,15 +126,18 @@ def _mistakes(tables: Tables, lines: list[Line]) -> list[Section]:
 
 
 def _accuracy_figure(lines: list[Line], metric: str, label: str) -> Figure:
-    figure, axes = plots.accuracy_axes(_ENTROPY_LABEL, label)
-    keys = plots.draw_lines(axes, lines, "entropy", metric, reference="id_accuracy")
-    for index, line in enumerate(lines):
-        if (curve := published_curve(line.runs)) is not None:
-            keys.append(
-                plots.draw_published(axes, index, curve.entropy, curve.accuracy, curve["std"])
-            )
-            keys[-1].set_label(f"{line.label}, published\n(chosen on test loss, ± 1 s.d.)")
-    plots.add_legend(axes, keys)
+    figure, panels = plots.accuracy_panels(lines, _ENTROPY_LABEL, label)
+    together, keys = len(panels) == 1, {}
+    for axes, own in panels:
+        drawn = plots.draw_lines(axes, own, "entropy", metric, reference="id_accuracy")
+        keys |= {key.get_label(): key for key in drawn[0 if together else 1 :]}
+        for index, line in enumerate(own):
+            if (curve := published_curve(line.runs)) is not None:
+                key = plots.draw_published(axes, index, curve.entropy, curve.accuracy, curve["std"])
+                name = f"{line.label}, published" if together else "published"
+                key.set_label(f"{name}\n(chosen on test loss, ± 1 s.d.)")
+                keys[key.get_label()] = key
+    plots.add_legend(panels[0][0] if together else figure, list(keys.values()))
     return figure
 
 

@@ -57,6 +57,17 @@ def test_the_figure_holds_each_seed_and_the_mean():
     assert len(axes.collections[-1].get_offsets()) == 12
 
 
+def test_lines_that_outnumber_the_colours_get_a_panel_each():
+    widths = range(16, 144, 16)
+    figure = made_up(lambda s: s.width / 200, width=list(widths), seeds=[0]).figure
+    for axes, width in zip(figure.axes, widths, strict=True):
+        assert axes.get_title() == f"transformer, width={width}"
+        (mean,) = (line for line in axes.lines if line.get_label() == axes.get_title())
+        assert list(mean.get_ydata()) == pytest.approx([width / 200] * 4)
+    keys = [text.get_text() for text in figure.legends[0].get_texts()]
+    assert keys == ["one seed", "95% interval", "in distribution"]
+
+
 def test_unlike_conditions_get_their_own_lines_and_horizontal_levels_one():
     flags = {"preset": "paper", "scaling": "vertical,horizontal", "seeds": 0, "dropout": "0,0.2"}
     findings = made_up(lambda s: s.entropy / 3, **flags).findings
