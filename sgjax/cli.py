@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import logging
+import os
 import shlex
 import sys
 import textwrap
@@ -142,6 +143,10 @@ def reporting_errors() -> Iterator[None]:
     logger.propagate = False  # Orbax gives the root logger a handler, which would repeat each line.
     try:
         yield
+        sys.stdout.flush()  # So that a closed pipe shows here.
+    except BrokenPipeError:  # A reader such as `head` has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.
+        raise SystemExit(141) from None
     except UsageError as error:
         print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(2) from None

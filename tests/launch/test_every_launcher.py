@@ -40,6 +40,14 @@ def test_the_list_names_every_launcher(capsys):
     assert [line.split()[0] for line in lines[2:] if line[2] != " "] == list(launchers())
 
 
+def test_a_reader_that_stops_early_gets_no_error():
+    command = [sys.executable, "-m", "launch.entropy_sweep", "--dry_run"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=ROOT, **pipes) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps need Linux")
 def test_every_sweep_refuses_each_mistake_in_a_line_under_caps_on_memory_and_time():
     data = write_pairs("data.tsv", [(f"a{n}", f"b{n}") for n in range(30)]).resolve()
