@@ -2,7 +2,7 @@
 
   python -m launch.dataset_sweep --train=train.txt --test=test.txt
   python -m launch.dataset_sweep --train=train.tsv --dev=dev.tsv --test=gen.tsv \\
-      --category_column=2 --model=transformer,lstm --out=runs/mine
+      --category_column=2 --model=transformer,lstm --out=runs/my-pairs
 
 Running a command again resumes it. After a file is edited, its runs are trained afresh.
 """

@@ -1,5 +1,6 @@
 """What the launchers share: flags derived from settings, and errors without a traceback."""
 
+import collections
 import contextlib
 import inspect
 import logging
@@ -74,8 +75,13 @@ class Launcher:
         except flags.UnrecognizedFlagError as error:
             hint = did_you_mean(error.flagname, self._values, "--") or " See --help."
             raise UsageError(f"--{error.flagname} is not a flag of this command.{hint}") from None
+        except flags.CantOpenFlagFileError as error:
+            raise UsageError(
+                f"--flagfile cannot be read: {error.__context__}. Name a file, such as study.flags."
+            ) from None
         except flags.Error as error:
             raise UsageError(f"{error}. See --help.") from None
+        _warn_of_repeats(arguments)
         given = {name: self._values[name].value for name in self._values}
         return {name: value for name, value in given.items() if value is not None}, rest
 
@@ -159,6 +165,16 @@ def reporting_errors() -> Iterator[None]:
     finally:
         logger.removeHandler(handler)
         logger.propagate = True
+
+
+def _warn_of_repeats(arguments: Sequence[str]) -> None:
+    """Overriding a flagfile is meant. Typing --test twice is meant to give two files."""
+    typed = collections.Counter(word.split("=")[0] for word in arguments if word.startswith("--"))
+    for flag, times in typed.items():
+        if times > 1 and flag != "--flagfile":
+            logging.getLogger(__name__).warning(
+                f"Only the last {flag} counts. To give several values, join them with commas."
+            )
 
 
 def _program() -> list[str]:

@@ -20,7 +20,12 @@ from sgjax.seq2seq.settings import Seq2SeqSettings
 
 
 def predict(
-    directory: epath.PathLike, inputs: str | Sequence[str], /, **where: Any
+    directory: epath.PathLike,
+    inputs: str | Sequence[str],
+    /,
+    *,
+    family: families.Family | None = None,
+    **where: Any,
 ) -> pd.DataFrame:
     """Greedy outputs of a sweep's finished runs: a row for each run and distinct input.
 
@@ -29,11 +34,15 @@ def predict(
 
     Args:
         inputs: Words separated by spaces.
+        family: Needed only for a family that is not built in.
         **where: Keeps only the runs with these values of `run_id` or of settings. A model of your
             own is imported only if `model` names it.
     """
     store = Store(directory)
-    family = families.load(store.finished_family())
+    name = store.finished_family()
+    family = family or families.load(name)
+    if family.name != name:
+        raise UsageError(f"{directory} holds the family {name}, not {family.name}. Pass that one.")
     if not issubclass(family.settings, Seq2SeqSettings):
         raise UsageError(
             f"The models of the {family.name} family do not translate. "
@@ -95,7 +104,7 @@ def _loadable(runs: pd.DataFrame, named: bool) -> pd.DataFrame:
         if not named:  # The directory may be someone else's, and importing runs code.
             raise UsageError(
                 f"This sweep used the model {model}. If you trust that module, "
-                f"import it with --where=model={model}."
+                f"import it with --where=model={model}. Or name another of its models there."
             )
         runs = runs[
             (runs.model != model) | (runs.model_digest == user_models.current_digest(model))

@@ -4,7 +4,10 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
+import sgjax
+from sgjax.families import entropy
 from tests.helpers import ROOT
 
 EXAMPLE = ROOT / "examples" / "reversal.py"
@@ -28,3 +31,9 @@ def test_the_example_gets_flags_resuming_figures_and_a_report(monkeypatch, capsy
     assert short.id_loss < long.id_loss and short.ood_loss > long.ood_loss
     assert (out / "figures/accuracy_vs_longest_trained.png").exists()
     assert "Reversing longer lists" in (out / "report.html").read_text()
+
+    family = runpy.run_path(str(EXAMPLE))["REVERSAL"]
+    answers = sgjax.predict(out, "1 2", family=family, longest_trained=8)
+    assert list(answers.run_id) == [long.run_id]
+    with pytest.raises(sgjax.UsageError, match="holds the family reversal, not entropy"):
+        sgjax.predict(out, "1 2", family=entropy.FAMILY)

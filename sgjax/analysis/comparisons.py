@@ -41,8 +41,9 @@ class Extras:
                 else did_you_mean(self.select_by, development)
             )
             raise UsageError(
-                f"--select_by={shown(self.select_by)} is no development metric of every run, and "
-                f"test scores must not choose.{hint} Use one of: {', '.join(development)}."
+                f"--select_by={shown(self.select_by)} is no development metric of every run: some "
+                "lack it, or it is scored on a test file, and test scores must not choose."
+                f"{hint} Use one of: {', '.join(development)}."
             )
         if self.baseline is not None:
             is_baseline(runs, conditions, self.baseline)

@@ -54,7 +54,7 @@ def _axes(experiment: Experiment, given: Mapping[str, Any]) -> dict[tuple[str, s
         hint = did_you_mean(flag, [spec.flag for spec in declared if not spec.prefix])
         raise UsageError(
             f"{flag} is not a setting of the {experiment.name} family."
-            f"{hint or ' Its launcher lists them under --help.'}"
+            f"{hint or ' Its launcher lists them as Settings under --help.'}"
         )
     return axes
 

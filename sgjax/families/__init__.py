@@ -41,6 +41,7 @@ def load(name: str) -> Family:
     if name not in BUILT_IN:
         raise UsageError(
             f"The family {name!r} is unknown.{did_you_mean(name, BUILT_IN)} "
-            f"Choose from: {', '.join(BUILT_IN)}. A family of your own is run by its own script."
+            f"Choose from: {', '.join(BUILT_IN)}. A family of your own is run by its own script, "
+            "or given as family= in Python."
         )
     return importlib.import_module(f"{__name__}.{name}").FAMILY

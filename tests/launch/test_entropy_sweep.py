@@ -50,6 +50,15 @@ def test_predict_answers_with_the_runs_asked_for(smoke, capsys):
     assert [row.split()[0] for row in rows] == list(results.run_id[results.entropy == 3])
 
 
+def test_a_flag_typed_twice_gets_a_warning_and_one_that_overrides_a_flagfile_none(capsys):
+    Path("study.flags").write_text("--entropy=1\n")
+    entropy_sweep.main(
+        ["--flagfile=study.flags", "--entropy=2", "--seeds=0", "--seeds=1", "--dry_run"]
+    )
+    warnings = capsys.readouterr().err
+    assert "Only the last --seeds counts" in warnings and "--entropy" not in warnings
+
+
 @pytest.mark.parametrize(
     ("arguments", "remedy"),
     [

@@ -19,6 +19,7 @@ MISTAKES = {
     "--preset=papre": "Did you mean paper",
     "--seeds=0-9999 --steps=1-9999 --width=1-8000": "at most 10,000",
     "--steps=1e400": "not finite",
+    "--flagfile=.": "Name a file",
     "--lr=0.1": "not a flag",
 }
 UNDER_CAPS = """

@@ -35,7 +35,7 @@ class DiversitySettings(NetworkSettings):
     train_size: int = setting(560_000, "Training questions.", minimum=1, maximum=2 * 10**6)
     test_size: int = setting(15_000, "Questions of each complex test.", minimum=1, maximum=200_000)
     max_objects: int = setting(10, "A scene has from 3 to so many.", minimum=3, maximum=10)
-    groups: tuple[str, ...] = setting((), f"Question groups, by default all: {', '.join(GROUPS)}.")
+    groups: tuple[str, ...] = setting((), f"Question groups, among: {', '.join(GROUPS)}.")
     image_size: int | None = setting(
         None, "Width of rendered images, a multiple of 48. auto is 96.", minimum=48, maximum=480
     )
