@@ -123,9 +123,14 @@ def _warnings(tables: Tables) -> list[str]:
     return warnings
 
 
+def _rounded(values: pd.Series) -> pd.Series:
+    counts = values.max() > 1 and (values.dropna() % 1 == 0).all()
+    return values.map(lambda x: "-" if pd.isna(x) else f"{x:.{0 if counts else 4}f}")
+
+
 def _runs(tables: Tables, conditions: list[str]) -> pd.DataFrame:
     results = tables.results.sort_values([*conditions, "seed"])
-    metrics = results[list(tables.metrics)].map(lambda x: "-" if pd.isna(x) else f"{x:.4f}")
+    metrics = results[list(tables.metrics)].apply(_rounded)
     return results[["run_id", *conditions, "seed", "status"]].map(show_value).join(metrics)
 
 

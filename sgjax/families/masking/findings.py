@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from sgjax.analysis.lines import Line
+from sgjax.analysis.lines import Line, show_value
 from sgjax.analysis.section import Section
 from sgjax.families.masking import gates
 from sgjax.families.masking.gates import DEPTHS
@@ -44,9 +44,8 @@ def sections(studies: Sequence[Line], arms: Sequence[Line]) -> list[Section]:
                 judged = gates.judge(pairs, battery)
                 verdict = f"{judged.passed.sum()} of {len(judged)} gates pass, so the battery "
                 verdict += "passes." if judged.passed.all() else "fails."
-                verdicts.append(
-                    judged.round(4).assign(contrast=name)[["contrast", *judged.columns]]
-                )
+                shown = judged.round(4).map(show_value).assign(contrast=name)
+                verdicts.append(shown[["contrast", *judged.columns]])
             medians = (gates.median_interval(pairs, f"accuracy_depth{d}")[0] for d in DEPTHS)
             both = " and ".join(f"{median:+.3f}" for median in medians)
             said.append(f"{name}: the median advantage is {both} at depths 2 and 3. {verdict}")
