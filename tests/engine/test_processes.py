@@ -47,6 +47,7 @@ def start_hosts(*command):
     return [start(*command, *flags, f"--process_id={index}", devices=2) for index in (0, 1)]
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_equals_an_unbroken_one():
     faults.survive(3, ".", (*faults.SWEEP, "--num_verbs=4", "--seeds=0"))
     assert len(finished_runs("killed-0")) == 2
@@ -63,6 +64,7 @@ def test_a_signal_saves_and_says_how_to_go_on(number):
     assert f"saved at step {max(steps):,}. Run the same command" in errors
 
 
+@pytest.mark.slow
 def test_one_device_four_devices_a_wide_wave_and_two_hosts_agree():
     command = (*ENTROPY, "--entropy=1.5", "--seeds=0-4", "--steps=20", "--evaluations=1")
     finish(start(*command, "--out=alone", devices=1))
@@ -104,6 +106,7 @@ def test_a_refusal_on_process_0_ends_every_host():
         assert host.returncode == 2
 
 
+@pytest.mark.slow
 def test_killing_one_of_two_hosts_loses_no_finished_run(unbroken):
     leader, follower = start_hosts(*LONG_TOY, "--out=out")
     wait_for(lambda: len(finished_runs("out")) == 4 and checkpointed("out"), leader)

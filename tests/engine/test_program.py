@@ -38,6 +38,7 @@ def test_xla_knows_the_option_behind_deterministic():
         lowered.compile({"xla_gpu_no_such_option": True})
 
 
+@pytest.mark.slow
 def test_bfloat16_is_close_to_float32_but_is_another_condition():
     flags = {"preset": "smoke", "seeds": 0, "entropy": 2, "num_verbs": 4, "evaluations": 1}
     low, high = sgjax.sweep("entropy", precision="float32,bfloat16", **flags).train_loss
@@ -45,6 +46,7 @@ def test_bfloat16_is_close_to_float32_but_is_another_condition():
     assert low == pytest.approx(high, rel=0.02)
 
 
+@pytest.mark.slow
 def test_sweeping_the_traced_settings_traces_the_loss_once():
     traces = []
 

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from matplotlib.image import imread
 
 from launch import attribute_diversity
@@ -9,6 +10,7 @@ from sgjax.families.diversity import execute
 from tests.helpers import run_with_a_stop
 
 
+@pytest.mark.slow
 def test_a_sweep_reports_and_its_data_exports(capsys):
     flags = ["--preset=smoke", "--pair=cyan_cylinder", "--diversity=4"]
     run_with_a_stop(attribute_diversity.main, [*flags, "--out=out"])

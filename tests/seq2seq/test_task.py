@@ -60,6 +60,7 @@ def greedy(model, params, sources):
     return ids[:, 1:].tolist()
 
 
+@pytest.mark.slow
 def test_teacher_forced_exact_match_equals_greedy_decoding():
     flags = {"width": 32, "steps": 700, "dropout": 0}
     result = sgjax.sweep("entropy", preset="smoke", out="out", seeds=0, entropy=3, **flags).iloc[0]

@@ -87,6 +87,7 @@ def conditions(draw):
     return condition(**fields, train_size=draw(st.integers(1, condition(**fields).train_size)))
 
 
+@pytest.mark.slow
 @settings(max_examples=4)
 @given(conditions())
 @example(condition(entropy=3.0, held_out_verb="look"))
