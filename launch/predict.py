@@ -8,6 +8,7 @@ Without inputs on the command line, it reads one from each line of standard inpu
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import sgjax
 from sgjax import cli
@@ -32,13 +33,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 print(f"  {run}  {output}")
 
 
-def _conditions(text: str) -> dict[str, str]:
+def _conditions(text: str) -> dict[str, Any]:
     pairs = [part.partition("=") for part in text.split(",") if part.strip()]
     conditions = {name.strip(): value for name, _, value in pairs}
     if len(conditions) < len(pairs) or not all(conditions.values()):
         raise sgjax.UsageError(
             f"--where={text} is not a list of NAME=VALUE with each name once. "
             "Write it as --where=entropy=3,seed=0."
+        )
+    if "family" in conditions:  # To `predict` this is an argument, not a condition.
+        raise sgjax.UsageError(
+            f"--where={text} names the family, and a sweep has only one. Leave that out."
         )
     return conditions
 

@@ -67,6 +67,7 @@ def test_a_flag_typed_twice_gets_a_warning_and_one_that_overrides_a_flagfile_non
         (["jump", "--where=entropy=1"], "Choose from: 0.0, 3.0"),
         (["jump", "--where=seeds=1"], "Did you mean seed"),
         (["jump", "--where=seed=0,1"], "NAME=VALUE"),
+        (["jump", "--where=family=entropy"], "Leave that out"),
     ],
 )
 def test_predict_names_the_remedy_for_a_mistake(smoke, arguments, remedy, capsys):

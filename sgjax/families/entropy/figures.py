@@ -1,6 +1,7 @@
 """The entropy family's figures and findings."""
 
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
 from sgjax.analysis import lexicons, plots
@@ -127,7 +128,8 @@ def _mistakes(tables: Tables, lines: list[Line]) -> list[Section]:
 
 def _accuracy_figure(lines: list[Line], metric: str, label: str) -> Figure:
     figure, panels = plots.accuracy_panels(lines, _ENTROPY_LABEL, label)
-    together, keys = len(panels) == 1, {}
+    together = len(panels) == 1
+    keys: dict[object, Artist] = {}  # By label, so that panels share their keys.
     for axes, own in panels:
         drawn = plots.draw_lines(axes, own, "entropy", metric, reference="id_accuracy")
         keys |= {key.get_label(): key for key in drawn[0 if together else 1 :]}
