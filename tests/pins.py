@@ -1,0 +1,80 @@
+"""The first losses of every model and family, and those of the format-1 wave when it resumes.
+
+`fixtures/losses.json` holds them as the first release (83aa06e) computes them. It was written by
+`python -m tests.pins`, with that release's sgjax on the path, and is never written again.
+"""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from sgjax import families
+from sgjax.engine import grid
+from sgjax.engine.options import Options
+from sgjax.engine.store import Store
+from sgjax.engine.sweep import run_sweep
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+_SHORT = {"seeds": 1, "steps": 4, "evaluations": 2, "warmup": 0.25, "learning_rate": 3e-3}
+_ENTROPY = {"entropy": 1.5, "num_verbs": 4, "heads": 2}
+_ENCODER_DECODERS = (
+    *("transformer_rope", "transformer_rope_published", "transformer_relative"),
+    *("transformer_learned", "cogs_transformer", "t5", "decoder_only"),
+    *("cnn", "rnn", "gru", "lstm", "equivariant", "examples.my_model:Translator"),
+)
+CASES = {
+    "entropy-transformer": ("entropy", {**_ENTROPY, "layers": 2}),
+    **{f"entropy-{name}": ("entropy", {**_ENTROPY, "model": name}) for name in _ENCODER_DECODERS},
+    "entropy-rebalance": ("entropy", {**_ENTROPY, "augment": "rebalance"}),
+    "pairs": ("pairs", {"train": "train.tsv", "test": "test.tsv", "augment": "lexical"}),
+    **{
+        f"rules-{name}": ("rules", {"model": name, "language": "L4", "layers": 2, "heads": 2})
+        for name in ("linear", "lstm", "transformer", "mamba", "xlstm")
+    },
+    **{
+        f"diversity-{name}": ("diversity", {"model": name, "pair": "cyan_cylinder", **more})
+        for name, more in {
+            "tensor_nmn": {},
+            "lxmert": {},
+            "lxmert_pretrained": {"pretrain_steps": 2},
+        }.items()
+    },
+    "complexity": ("complexity", {}),
+    "masking": ("masking", {"arm": "restricted", "pretrain_steps": 4}),
+}
+
+
+def flags_of(case):
+    """The family and flags of a case, whose files are written to the working directory."""
+    name, flags = CASES[case]
+    commands = [[verb, *["twice"] * times] for verb in "abcde" for times in range(4)]
+    lines = [f"{' '.join(c)}\t{' '.join([c[0].upper()] * 2 ** (len(c) - 1))}\n" for c in commands]
+    Path("train.tsv").write_text("".join(lines[:-3]))
+    Path("test.tsv").write_text("".join(lines[-3:]))
+    return families.load(name), {**_SHORT, **flags}
+
+
+def losses(case, **changes):
+    family, flags = flags_of(case)
+    return _curve(family, {**flags, **changes}, tempfile.mkdtemp(dir="."))
+
+
+def resumed_losses():
+    """Seed 1 of the format-1 directory goes on from step 20 of 40."""
+    shutil.copytree(FIXTURES / "format_1", "format_1")
+    return _curve(families.load("entropy"), {"entropy": 3, "seeds": 1}, "format_1")
+
+
+def _curve(family, flags, out):
+    (run,), store = grid.expand(family, "smoke", flags), Store(out)
+    run_sweep(family, [run], store, Options(progress=False), "", lambda: None)
+    curve = store.record(run.id)["tables"]["curves"]
+    return {name: [row[name] for row in curve] for name in curve[0] if name.endswith("_loss")}
+
+
+if __name__ == "__main__":
+    found = {case: losses(case) for case in CASES} | {"format 1": resumed_losses()}
+    rows = (f" {json.dumps(case)}: {json.dumps(curve)}" for case, curve in found.items())
+    print("{\n" + ",\n".join(rows) + "\n}")
