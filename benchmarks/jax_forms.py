@@ -1,5 +1,6 @@
 """sgjax's side of the speed benchmark: the trainer's own waves, evaluation aside."""
 
+import concurrent.futures
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -9,13 +10,13 @@ import numpy as np
 
 from sgjax.engine import grid, runtime
 from sgjax.engine.experiment import Run
-from sgjax.engine.layout import choose_layout
 from sgjax.engine.options import Options
-from sgjax.engine.program import Cohort, Program
 from sgjax.engine.task import data_key
 from sgjax.engine.wave import Wave
+from sgjax.engine.workshop import Workshop
 from sgjax.families.entropy import FAMILY
 from sgjax.families.entropy.task import EntropyTask
+from sgjax.precision import policy
 
 
 def describe(preset: str, flags: dict[str, Any]) -> dict[str, Any]:
@@ -34,33 +35,40 @@ def describe(preset: str, flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def wave(preset: str, flags: dict[str, Any]) -> Callable[[], int]:
-    """The first wave of the study under `--parallel=auto`, compiled without the cache."""
+    """The study's first wave on each device under `--parallel=auto`, compiled without the cache."""
     runtime.prepare(Options(compilation_cache="off"))
     # So many steps that no evaluation falls within the benchmark.
     runs = _runs(preset, {**flags, "steps": 2**24, "evaluations": 1})
-    settings: Any = runs[0].settings
-    cohort = Cohort(EntropyTask, settings)
-    layout = choose_layout(len(runs), len(runs), None, cohort.bytes_per_run)
-    training = Wave(Program(cohort, layout), runs[: layout.places])
+    workshop = Workshop(EntropyTask, [runs[0].settings])
+    layout = runtime.machine().layout(len(runs), len(runs), None, workshop.cohort(0).bytes_per_run)
+    starts = range(0, len(runs), layout.width)[: jax.local_device_count()]
+    programs = [workshop.program(0, layout, device).result() for device in range(len(starts))]
+    for function in (own for program in programs for own in program.functions.values()):
+        function.compiled.result()  # None may still be compiling when the clock starts.
+    waves = [Wave(p, runs[i : i + layout.width]) for p, i in zip(programs, starts, strict=True)]
+    threads = concurrent.futures.ThreadPoolExecutor(len(waves))
 
-    def take_steps() -> int:
+    def take_steps(training: Wave) -> int:
+        before = training.step
         training.advance()
+        training.settle()
         assert not training.finished, "The runs diverged, and a frozen run is cheaper."
-        return cohort.chunk * len(training.runs)
+        return (training.step - before) * len(training.runs)
 
-    return take_steps
+    return lambda: sum(threads.map(take_steps, waves))
 
 
 def matmul(precision: str, size: int) -> Callable[[], int]:
     """Counts floating-point operations in place of steps."""
     runtime.prepare(Options(compilation_cache="off"))
-    matrices = jax.pmap(
-        lambda seed: jax.random.normal(jax.random.key(seed), (size, size), precision)
-    )(np.arange(jax.local_device_count()))
-    square = jax.pmap(lambda matrix: jax.numpy.dot(matrix, matrix, precision="highest"))
+    dtype = "bfloat16" if precision == "bfloat16" else "float32"
+    matrix = jax.random.normal(jax.random.key(0), (size, size), dtype)
+    matrices = [jax.device_put(matrix, device) for device in jax.local_devices()]
+    square = jax.jit(lambda matrix: matrix @ matrix)
 
     def multiply() -> int:
-        square(matrices).block_until_ready()
+        with policy(precision):
+            jax.block_until_ready([square(matrix) for matrix in matrices])
         return 2 * size**3 * len(matrices)
 
     return multiply

@@ -22,6 +22,7 @@ from benchmarks.contender import Contender, call_elsewhere
 
 _JAX, _TORCH = "benchmarks.jax_forms:", "benchmarks.torch_forms:"
 _PEERS = ("eager", "compile", "vmap", "processes")
+_PRECISIONS = ("float32", "tensorfloat32", "bfloat16")  # Importing sgjax would weigh on the peers.
 
 
 def measure(options: argparse.Namespace) -> dict[str, Any]:
@@ -94,7 +95,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--model", default="transformer", choices=["transformer", "cnn", "rnn"])
-    parser.add_argument("--precision", default="float32", choices=["float32", "bfloat16"])
+    parser.add_argument("--precision", default="float32", choices=_PRECISIONS)
     parser.add_argument("--preset", default="paper", choices=["smoke", "quick", "paper"])
     parser.add_argument("--peers", nargs="+", default=_PEERS, choices=_PEERS)
     parser.add_argument("--rounds", type=int, default=9, help="turns of each contender")

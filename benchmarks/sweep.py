@@ -2,13 +2,17 @@
 
   python -m benchmarks.sweep --json=sweep.json --preset=paper --entropy=2 --seeds=0,1
 
-Every flag but --json goes to launch.entropy_sweep, which runs in a temporary directory.
+Every flag but --json goes to launch.entropy_sweep, which runs in a temporary directory. The
+seconds of training and evaluation are means over the devices.
 """
 
 import argparse
 import collections
+import gc
 import json
+import statistics
 import tempfile
+import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,31 +28,36 @@ def measure(flags: Sequence[str]) -> dict[str, Any]:
 
     from launch import entropy_sweep
     from sgjax.engine import runtime
-    from sgjax.engine.program import Program
+    from sgjax.engine.program import Function
 
-    seconds: dict[str, float] = collections.defaultdict(float)
+    gc.freeze()  # As the launcher does in a process of its own.
+    # By function, and by the thread that drives a device.
+    seconds: dict[str, dict[int, float]] = collections.defaultdict(
+        lambda: collections.defaultdict(float)
+    )
     first_call: dict[str, float] = {}
-    call = Program._call
+    call = Function.__call__
 
-    def timed(program: Program, name: str, *arguments: Any) -> Any:
-        program._compile(name, *arguments).result()  # Compilation is overhead, not training.
+    def timed(function: Function, *arguments: Any) -> Any:
+        function.compiled.result()  # Compilation is overhead, not training.
         before = time.perf_counter()
-        first_call.setdefault(name, before - started)
-        result = jax.block_until_ready(call(program, name, *arguments))
-        seconds[name] += time.perf_counter() - before
+        first_call.setdefault(function.name, before - started)
+        result = jax.block_until_ready(call(function, *arguments))
+        seconds[function.name][threading.get_ident()] += time.perf_counter() - before
         return result
 
-    with tempfile.TemporaryDirectory() as out, mock.patch.object(Program, "_call", timed):
+    with tempfile.TemporaryDirectory() as out, mock.patch.object(Function, "__call__", timed):
         entropy_sweep.main([*flags, f"--out={out}"])
         total = time.perf_counter() - started
         runs = len(list(Path(out, "records").iterdir()))
+    training, evaluation = (statistics.mean(seconds[n].values()) for n in ("train", "evaluate"))
     return {
         "flags": list(flags),
         "runs": runs,
         "total_seconds": total,
-        "training_seconds": seconds["train"],
-        "evaluation_seconds": seconds["evaluate"],
-        "other_share": 1 - (seconds["train"] + seconds["evaluate"]) / total,
+        "training_seconds": training,
+        "evaluation_seconds": evaluation,
+        "other_share": 1 - (training + evaluation) / total,
         "seconds_to_first_step": first_call["train"],
         "peak_memory_mib": peak_memory_mib(),
         "machine": runtime.describe(),

@@ -25,6 +25,11 @@ class Workload(NamedTuple):
     target: np.ndarray
     device: str
 
+    def set_up(self, threads: int) -> None:
+        torch.set_num_threads(threads)
+        if self.settings.precision == "tensorfloat32":
+            torch.set_float32_matmul_precision("high")
+
     def twin(self) -> torch.nn.Module:
         return TWINS[self.settings.model](self.settings, self.vocabulary).to(self.device)
 
@@ -57,7 +62,7 @@ class Workload(NamedTuple):
 
 
 def single(work: Workload, threads: int, fused: bool, compiled: bool) -> Callable[[], int]:
-    torch.set_num_threads(threads)
+    work.set_up(threads)
     model = work.twin()
     forward = torch.compile(model, dynamic=True) if compiled else model
     optimizer = work.optimizer(model.parameters(), fused)
@@ -76,7 +81,7 @@ def single(work: Workload, threads: int, fused: bool, compiled: bool) -> Callabl
 
 
 def ensemble(work: Workload, threads: int, size: int) -> Callable[[], int]:
-    torch.set_num_threads(threads)
+    work.set_up(threads)
     models = [work.twin() for _ in range(size)]
     params, _ = torch.func.stack_module_state(models)
     blank = copy.deepcopy(models[0]).to("meta")
@@ -103,8 +108,8 @@ def ensemble(work: Workload, threads: int, size: int) -> Callable[[], int]:
 
 def matmul(work: Workload, threads: int, size: int) -> Callable[[], int]:
     """Counts floating-point operations in place of steps."""
-    torch.set_num_threads(threads)
-    dtype = getattr(torch, work.settings.precision)
+    work.set_up(threads)
+    dtype = torch.bfloat16 if work.settings.precision == "bfloat16" else torch.float32
     matrix = torch.randn(size, size, dtype=dtype, device=work.device)
 
     def multiply() -> int:

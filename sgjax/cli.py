@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import gc
 import inspect
 import logging
 import os
@@ -58,7 +59,9 @@ class Launcher:
 
     def parse(self, arguments: Sequence[str] | None = None) -> tuple[dict[str, Any], list[str]]:
         """The flags that were given, and the other arguments. Flagfiles are read in place."""
-        arguments = sys.argv[1:] if arguments is None else arguments
+        if arguments is None:  # The process is ours.
+            arguments = sys.argv[1:]
+            gc.freeze()  # Tracing makes much garbage, and each collection would walk the imports.
         if {"--help", "-h", "--helpfull"} & set(arguments):
             groups = (f"{group}:\n" + "\n".join(lines) for group, lines in self._help.items())
             print(self._description.strip(), *groups, sep="\n\n")

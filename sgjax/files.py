@@ -57,6 +57,13 @@ def write_unless_different(path: epath.Path, content: str | bytes) -> None:
         raise UsageError(f"{path} exists and holds other data. Export to another directory.")
 
 
+def size(path: epath.Path) -> int:
+    """In bytes. etils' `stat` looks up the owner, and fails for a user who has no name."""
+    with path.open("rb") as file:
+        file.seek(0, os.SEEK_END)
+        return file.tell()
+
+
 def write_json(path: epath.Path, value: Any) -> None:
     write_atomically(path, json.dumps(value, indent=1) + "\n")
 
@@ -65,4 +72,6 @@ def visible_entries(directory: epath.Path) -> list[epath.Path]:
     """What a directory holds, if it exists, without hidden files such as `.DS_Store`."""
     if not directory.exists():
         return []
-    return sorted(entry for entry in directory.iterdir() if not entry.name.startswith("."))
+    # A bucket lists a folder's placeholder object as if the folder were inside itself.
+    inside = (entry for entry in directory.iterdir() if entry.parent == directory)
+    return sorted(entry for entry in inside if not entry.name.startswith("."))

@@ -8,6 +8,7 @@ import pandas as pd
 from etils import epath
 
 from sgjax import files
+from sgjax.stamps import Tally
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Tables:
         commands: The manifest's entry for each command that ran something.
         hyperparameters: The conditions that say how to train, and not what is studied.
         development: The metrics that see no test data.
+        stamps: Which stamps its runs have, and which they lack.
     """
 
     results: pd.DataFrame
@@ -31,6 +33,7 @@ class Tables:
     commands: Sequence[Mapping[str, Any]]
     hyperparameters: Sequence[str] = ()
     development: Sequence[str] = ()
+    stamps: Tally = frozenset()
 
     def varying(self) -> list[str]:
         """The conditions that take more than one value."""
@@ -72,4 +75,5 @@ def overlay(sweeps: Mapping[str, Tables]) -> Tables:
         commands=[command for tables in parts for command in tables.commands],
         hyperparameters=list(dict.fromkeys(name for t in parts for name in t.hyperparameters)),
         development=sorted(set.intersection(*(set(tables.development) for tables in parts))),
+        stamps=frozenset(stamp for tables in parts for stamp in tables.stamps),
     )

@@ -5,11 +5,13 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import pytest
 
+from sgjax.engine.crew import Crew
 from sgjax.engine.wave import Wave
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -69,17 +71,26 @@ def launchers():
 
 def run_with_a_stop(main, flags):
     """Sends the sweep SIGTERM in its first wave, and checks that it goes on from there."""
-    starts, advance = [], Wave.advance
+    stopped, restored, first, heard = [], [], threading.Lock(), threading.Event()
+    advance, restore, stop = Wave.advance, Wave.restore, Crew.stop
 
-    def watched(wave):
-        starts.append(wave.step)
-        if len(starts) == 1:
-            signal.raise_signal(signal.SIGTERM)
+    def signalling(wave):
+        if first.acquire(blocking=False):
+            os.kill(os.getpid(), signal.SIGTERM)
+        assert heard.wait(60)
         advance(wave)
+        stopped.append(wave.step)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Wave, "advance", watched)
-        with pytest.raises(SystemExit, match="130"):
-            main(flags)
+    def restoring(wave, *checkpoint):
+        accepted = restore(wave, *checkpoint)
+        restored.append(wave.step)
+        return accepted
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="130"):
+        patch.setattr(Wave, "advance", signalling)
+        patch.setattr(Crew, "stop", lambda crew: (stop(crew), heard.set()))
         main(flags)
-    assert starts[1] > 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Wave, "restore", restoring)
+        main(flags)
+    assert sorted(restored) == sorted(stopped) != []

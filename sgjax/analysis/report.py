@@ -10,7 +10,7 @@ import jinja2
 import pandas as pd
 from etils import epath
 
-from sgjax import files
+from sgjax import files, stamps
 from sgjax.analysis import tensorboard
 from sgjax.analysis.comparisons import Comparison, Extras, compare
 from sgjax.analysis.latex import to_latex
@@ -111,7 +111,7 @@ def _picture(directory: epath.Path, section: Section) -> str | None:
 
 
 def _warnings(tables: Tables) -> list[str]:
-    warnings = []
+    warnings = stamps.warnings(tables.stamps)
     if diverged := (tables.results.status == "diverged").sum():
         warnings.append(
             f"{diverged} of {len(tables.results)} runs diverged. They have no score, so the means "

@@ -10,7 +10,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -63,10 +63,11 @@ class Checkpoints:
                 path.rmtree()
         self._prune()
 
-    def latest(self, run_id: str) -> SavedWave | None:
+    def latest(self, run_ids: Container[str]) -> dict[str, SavedWave]:
+        """The newest usable checkpoint of each of these runs that has one."""
         usable = (wave for wave in self._saved if wave.name not in self._unusable)
-        holding = (wave for wave in usable if run_id in wave.run_ids)
-        return max(holding, key=lambda wave: (wave.step, wave.name), default=None)
+        by_age = sorted(usable, key=lambda wave: (wave.step, wave.name))
+        return {run_id: wave for wave in by_age for run_id in wave.run_ids if run_id in run_ids}
 
     def save_state(self, wave: SavedWave, arrays: dict[str, Any]) -> None:
         """Saves named arrays whose first axis follows `wave.run_ids`."""
@@ -77,24 +78,24 @@ class Checkpoints:
         self._saved.append(wave)
         self._prune()
 
-    def load_state(self, wave: SavedWave, shapes: dict[str, Any]) -> dict[str, Any] | None:
-        """The saved arrays. If they are unreadable or not of these shapes, None."""
+    def load_state(self, wave: SavedWave) -> dict[str, Any] | None:
+        """The saved arrays, or None if they cannot be read."""
         try:
-            arrays = _load(self._states / wave.name / "arrays")
-            if {name: array.shape[1:] for name, array in arrays.items()} != shapes:
-                raise ValueError("it holds other arrays than this version trains")
+            return jax.device_get(_load(self._states / wave.name / "arrays"))
         except (ImportError, MemoryError):
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds, some bare.
+            self.reject(wave, " ".join(str(error).split()))
+            return None
+
+    def reject(self, wave: SavedWave, reason: str) -> None:
+        if wave.name not in self._unusable:
             _logger.warning(
                 "Checkpoint %s cannot be used (%.120s). Its runs go back to the one before, "
                 "or start again.",
-                self._states / wave.name,
-                " ".join(str(error).split()),
+                *(self._states / wave.name, reason),
             )
-            self._unusable.add(wave.name)
-            return None
-        return arrays
+        self._unusable.add(wave.name)
 
     def save_weights(self, run_ids: Sequence[str], params: Any, about: Any = None) -> str:
         """Saves parameters whose first axis follows `run_ids`, and returns the name to load."""

@@ -1,13 +1,9 @@
-"""How the runs of a wave are spread over hosts and devices."""
+"""How many runs train side by side on a device."""
 
 import dataclasses
 import math
-from collections.abc import Callable
-from typing import Self
-
-import jax
-
-from sgjax.engine import runtime
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 _MEMORY_SHARE = 0.8
 _WIDEST_WAVE = 64  # Our guess at where small models fill an accelerator; --parallel overrides it.
@@ -15,58 +11,56 @@ _WIDEST_WAVE = 64  # Our guess at where small models fill an accelerator; --para
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """A wave has hosts × devices × width places. Those that no run takes are padding.
+    """A wave has `width` places on one device. Those that no run takes are padding.
 
     Attributes:
-        devices: Devices used on each host.
-        width: Runs side by side on each device.
         threaded: Whether a CPU device may spread one operation over several cores.
     """
 
     platform: str
-    hosts: int
-    devices: int
     width: int
     threaded: bool
 
-    @property
-    def places(self) -> int:
-        return self.hosts * self.devices * self.width
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(stored["platform"], stored["width"], stored["threaded"])
 
-    def fits_here(self) -> bool:
-        return (
-            self.platform == jax.default_backend()
-            and self.hosts == jax.process_count()
-            and self.devices <= jax.local_device_count()
-        )
+    def stored(self) -> dict[str, Any]:
+        """As a checkpoint has it. The format also allows waves that span several devices."""
+        return {**dataclasses.asdict(self), "hosts": 1, "devices": 1}
 
     def halved(self) -> Self:
         return dataclasses.replace(self, width=math.ceil(self.width / 2))
 
 
-def choose_layout(
-    cohort: int, pending: int, parallel: int | None, bytes_per_run: Callable[[], int]
-) -> Layout:
-    """The layout for a cohort of `cohort` runs, of which `pending` are still to be trained.
+@dataclasses.dataclass(frozen=True)
+class Machine:
+    """What a sweep trains on.
 
-    On a CPU, whatever affects rounding depends on `cohort` alone. A command that is run again
-    after a crash therefore computes the same bits.
+    Attributes:
+        devices: Of all hosts.
+        cores: Of all hosts.
+        memory: Bytes of one device.
     """
-    platform, hosts = jax.default_backend(), jax.process_count()
-    available = jax.local_device_count()
-    if parallel is not None:
-        width = min(parallel, math.ceil(cohort / (hosts * available)))
-    elif platform == "cpu":
-        width = 1  # Side by side, the weights fall out of the cache.
-    else:
-        limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
-        width = balanced_width(math.ceil(pending / (hosts * available)), limit, bytes_per_run())
 
-    def devices_for(runs: int) -> int:
-        return min(available, math.ceil(runs / (hosts * width)))
+    platform: str
+    devices: int
+    cores: int
+    memory: float = math.inf
 
-    threaded = 2 * devices_for(cohort) <= runtime.core_count()
-    return Layout(platform, hosts, devices_for(pending), width, threaded)
+    def layout(
+        self, cohort: int, sweep: int, parallel: int | None, bytes_per_run: Callable[[], int]
+    ) -> Layout:
+        """For `cohort` runs among `sweep`, which get their share of the devices."""
+        each = math.ceil(cohort / max(1, self.devices * cohort // sweep))
+        if parallel is not None:
+            width = min(parallel, each)
+        elif self.platform == "cpu":
+            width = 1  # Side by side, the weights fall out of the cache.
+        else:
+            width = balanced_width(each, self.memory, bytes_per_run())
+        busy = min(self.devices, math.ceil(sweep / width))
+        return Layout(self.platform, width, self.platform != "cpu" or 2 * busy <= self.cores)
 
 
 def balanced_width(runs_per_device: int, memory: float, bytes_per_run: int) -> int:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from sgjax.engine.fusing import Elementwise
 from sgjax.engine.settings import setting
 from sgjax.engine.task import Task, TrainingSettings
 from sgjax.errors import UsageError
@@ -56,10 +57,8 @@ class NetworkTask(Task[S]):
 
     def optimizer(self) -> optax.GradientTransformation:
         settings, b2 = self.settings, self.second_moment_decay
-        return optax.chain(
-            optax.clip_by_global_norm(settings.clip_norm),
-            optax.adamw(self.learning_rate, b1=0.9, b2=b2, weight_decay=settings.weight_decay),
-        )
+        adamw = optax.adamw(self.learning_rate, b1=0.9, b2=b2, weight_decay=settings.weight_decay)
+        return Elementwise(*optax.chain(optax.clip_by_global_norm(settings.clip_norm), adamw))
 
     def learning_rate(self, step: Any) -> jax.Array:
         return self.settings.learning_rate * self.rate_factor(step)

@@ -1,12 +1,16 @@
 """How a sweep is executed. Unlike settings, none of this enters a run id."""
 
 import dataclasses
+import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from sgjax.engine.settings import setting, specs
 from sgjax.engine.values import parse_values
 from sgjax.errors import UsageError
+
+_DRIVE_MOUNTS = ("/content/drive/", "/content/gdrive/")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,6 +19,12 @@ class Options:
         None, "Runs trained side by side on each device, or auto.", minimum=1, maximum=4096
     )
     checkpoint_every: float = setting(60.0, "Seconds between checkpoints.", minimum=0)
+    checkpoint_budget: float | None = setting(
+        None,
+        "Gigabytes that all checkpoints of unfinished runs may add up to, deleted ones included. "
+        "auto is 2 on Colab's Drive, and otherwise no limit.",
+        minimum=0,
+    )
     deterministic: bool = setting(False, "Make GPU runs repeat bit for bit, at a cost in speed.")
     compilation_cache: str | None = setting(
         None, "Directory for compiled programs, or off. By default ~/.cache/sgjax."
@@ -28,6 +38,12 @@ class Options:
     @property
     def several_hosts(self) -> bool:
         return self.distributed or self.coordinator is not None
+
+    def state_budget(self, directory: os.PathLike) -> float:
+        """In bytes. What is deleted from Drive goes to its trash, and still counts as used."""
+        if self.checkpoint_budget is not None:
+            return self.checkpoint_budget * 1e9
+        return 2e9 if os.fspath(directory).startswith(_DRIVE_MOUNTS) else math.inf
 
 
 def split_options(

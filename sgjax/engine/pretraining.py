@@ -5,13 +5,10 @@ import json
 import logging
 from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-
 from sgjax import files
 from sgjax.engine import hosts
 from sgjax.engine.experiment import Job, Row, Run
-from sgjax.engine.task import Task, named_key
+from sgjax.engine.task import Task
 from sgjax.engine.trainer import Trainer
 from sgjax.errors import UsageError
 
@@ -34,17 +31,13 @@ def pretrained(task: type[Task], run: Run, job: Job) -> Pretrained:
         record = {"settings": dataclasses.asdict(run.settings), "metrics": result.metrics}
         hosts.decide(lambda: files.write_json(path, {**record, **result.notes}))
     hosts.decide(lambda: job.checkpoints.release(run.id))
-    shapes = jax.eval_shape(task(run.settings).init, named_key(0, "init"))
-    params = [jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)]
 
-    def load() -> Row:
+    def load() -> tuple[Any, Row]:
         remedy = f"Delete {path}, and it trains again."
         try:
             record = json.loads(path.read_bytes())
         except ValueError as error:
             raise UsageError(f"The pretraining record is damaged ({error}). {remedy}") from None
-        params[0] = job.checkpoints.load_run(record, remedy)
-        return record["metrics"]
+        return job.checkpoints.load_run(record, remedy), record["metrics"]
 
-    metrics = hosts.decide(load)
-    return Pretrained(hosts.broadcast(params[0]), metrics)
+    return Pretrained(*hosts.decide(load))

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import math
 import os
 import platform
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import jax
 
 from sgjax.engine import hosts
+from sgjax.engine.layout import Machine
 from sgjax.engine.options import Options
 from sgjax.version import __version__
 
@@ -31,6 +33,19 @@ def prepare(options: Options) -> None:
             jax.config.update("jax_num_cpu_devices", core_count())
     _set_cache(options.compilation_cache)
     hosts.join(options)
+
+
+def machine() -> Machine:
+    device = jax.local_devices()[0]
+    memory = (device.memory_stats() or {}).get("bytes_limit", math.inf)
+    return Machine(device.platform, jax.device_count(), core_count() * jax.process_count(), memory)
+
+
+def has_faster_precisions() -> bool:
+    """GPUs before compute capability 8.0, such as Colab's T4, gain nothing, nor do CPUs."""
+    device = jax.local_devices()[0]
+    capability = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    return device.platform != "cpu" and not (capability.isdigit() and int(capability) < 8)
 
 
 def _set_cache(directory: str | None) -> None:

@@ -1,5 +1,6 @@
 """The training step of one run, and the scan over a chunk of steps. Nothing here is mapped."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import chex
@@ -7,13 +8,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sgjax.engine.task import Task, data_key, named_key
+from sgjax.engine.fusing import fuse, fuse_like, unfuse
+from sgjax.engine.task import Task, named_key
+from sgjax.precision import held_if_narrow, narrow
 
 _SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 32
 
 
 class RunState(NamedTuple):
-    params: Any
+    params: Any  # Fused, as the optimiser's state is.
     optimizer: Any
     active: jax.Array  # False for padding, and from the step at which the run diverges.
     steps_taken: jax.Array
@@ -21,13 +24,12 @@ class RunState(NamedTuple):
     loss_count: jax.Array
 
 
-def start(task: Task, active: jax.Array) -> tuple[RunState, Any]:
-    """The state at step 0, and the run's data."""
-    params = task.init(named_key(task.settings.seed, "init"))
-    state = RunState(
-        params, task.optimizer().init(params), active, jnp.int32(0), jnp.float32(0), jnp.int32(0)
+def start(task: Task, active: jax.Array) -> RunState:
+    optimizer = task.optimizer()
+    params = fuse(task.init(named_key(task.settings.seed, "init")), optimizer)
+    return RunState(
+        params, optimizer.init(params), active, jnp.int32(0), jnp.float32(0), jnp.int32(0)
     )
-    return state, task.data(data_key(task.settings))
 
 
 def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Array) -> RunState:
@@ -36,10 +38,10 @@ def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Ar
     optimizer = task.optimizer()
     key = named_key(task.settings.seed, "steps")
 
-    def take(state: RunState, step: jax.Array) -> tuple[RunState, None]:
-        loss, gradients = jax.value_and_grad(task.loss)(
-            state.params, data, step, jax.random.fold_in(key, step)
-        )
+    def take(state: RunState, given: tuple[jax.Array, jax.Array]) -> tuple[RunState, None]:
+        step, step_key = given
+        loss, by_name = jax.value_and_grad(task.loss)(unfuse(state.params), data, step, step_key)
+        gradients = _gathered(state.params, by_name)
         due = step < stop
         finite = jnp.isfinite(loss) & jnp.isfinite(optax.tree.norm(gradients))
         active = state.active & (finite | ~due)
@@ -58,13 +60,22 @@ def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Ar
         kept = jax.lax.cond(active & due, move, lambda state: state, state)
         return kept._replace(active=active), None
 
-    return jax.lax.scan(take, state, steps)[0]
+    step_keys = jax.vmap(jax.random.fold_in, (None, 0))(key, steps)
+    return jax.lax.scan(take, state, (steps, step_keys))[0]
 
 
-def evaluate(task: Task, state: RunState, data: Any) -> tuple[RunState, dict[str, jax.Array]]:
-    """One row of the curve, and the state with its running loss cleared."""
-    row = {"train_loss": state.loss_sum / state.loss_count, **task.evaluate(state.params, data)}
-    return state._replace(loss_sum=jnp.float32(0), loss_count=jnp.int32(0)), row
+def _gathered(params: Any, gradients: Any) -> Any:
+    """The gradients in the parameters' layout. They are copied there in the policy's precision."""
+    narrowed = jax.tree.map(lambda g: narrow(g) if g.dtype == jnp.float32 else g, gradients)
+    fused = fuse_like(params, narrowed)
+    return jax.tree.map(lambda g, p: held_if_narrow(g).astype(p.dtype), fused, params)
+
+
+def evaluate(task: Task, state: RunState, data: Any) -> tuple[RunState, dict[str, Any], Any]:
+    """The state with its running loss cleared, one row of the curve, and `assess`'s details."""
+    metrics, details = task.assess(unfuse(state.params), data)
+    row = {"train_loss": state.loss_sum / state.loss_count, **metrics}
+    return state._replace(loss_sum=jnp.float32(0), loss_count=jnp.int32(0)), row, details
 
 
 def evaluation_steps(steps: int, evaluations: int) -> list[int]:
@@ -72,8 +83,11 @@ def evaluation_steps(steps: int, evaluations: int) -> list[int]:
     return [steps * (index + 1) // count for index in range(count)]
 
 
-def chunk_length(stops: list[int]) -> int:
-    """Steps per scan. A chunk that overshoots an evaluation idles, so pick the least wasteful."""
-    periods = [stop - before for before, stop in zip([0, *stops], stops, strict=False)]
+def chunk_length(schedules: Collection[list[int]]) -> int:
+    """Steps per scan, for runs with these evaluation steps.
+
+    A chunk that overshoots an evaluation idles, so this picks the least wasteful length.
+    """
+    periods = [b - a for stops in schedules for a, b in zip([0, *stops], stops, strict=False)]
     lengths = range(min(_SHORTEST_CHUNK, max(periods)), _LONGEST_CHUNK + 1)
     return min(reversed(lengths), key=lambda length: sum(-period % length for period in periods))

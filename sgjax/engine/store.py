@@ -6,13 +6,15 @@ import datetime
 import json
 import logging
 import math
+import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import filelock
 from etils import epath
 
-from sgjax import files
+from sgjax import files, stamps
 from sgjax.engine.experiment import Experiment, Result
 from sgjax.errors import UsageError
 
@@ -74,11 +76,11 @@ class Store:
 
     @contextlib.contextmanager
     def writing(self, family: str) -> Iterator[None]:
-        """Makes this process the only writer. A bucket cannot be locked."""
+        """Makes this process the only writer. A bucket cannot be locked, nor can some disks."""
         self.check_holds(family)
         self.directory.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as stack:
-            if not files.is_bucket(self.directory):
+            if not files.is_bucket(self.directory) and _can_be_locked(self.directory):
                 try:
                     stack.enter_context(filelock.FileLock(self.directory / ".lock", timeout=0))
                 except filelock.Timeout:
@@ -129,12 +131,14 @@ class Store:
 
     def commit(self, experiment: Experiment, result: Result, command: int) -> None:
         """Writes a run's record, which is what makes it finished. It never changes afterwards."""
+        settings = dataclasses.asdict(result.run.settings)
         record = {
             "run_id": result.run.id,
             "revision": experiment.revision,
+            "stamps": stamps.of(settings),
             "command": command,
             "status": result.status,
-            "settings": dataclasses.asdict(result.run.settings),
+            "settings": settings,
             "metrics": result.metrics,
             "notes": result.notes,
             "tables": result.tables,
@@ -143,6 +147,24 @@ class Store:
 
     def _record_paths(self) -> list[epath.Path]:
         return [path for path in files.visible_entries(self._records) if path.suffix == ".json"]
+
+
+def _can_be_locked(directory: epath.Path) -> bool:
+    """Without flock, filelock would use a marker file, and a killed sweep leave it in the way."""
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    with tempfile.TemporaryFile(dir=directory, prefix=".") as probe:
+        try:
+            fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            _logger.warning(
+                "%s cannot be locked (%s). Never run two sweeps in it at the same time.",
+                *(directory, error.strerror),
+            )
+            return False
+    return True
 
 
 def _read_json(path: epath.Path, remedy: str) -> Any:

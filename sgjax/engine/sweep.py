@@ -3,9 +3,13 @@
 import contextlib
 import functools
 import logging
+import socket
 import time
 from collections.abc import Callable, Sequence
 
+import jax
+
+from sgjax import files, stamps
 from sgjax.engine import hosts, runtime
 from sgjax.engine.checkpoints import Checkpoints
 from sgjax.engine.experiment import Experiment, Job, Result, Run
@@ -28,6 +32,12 @@ def run_sweep(
 ) -> None:
     """Finishes every run, then calls `conclude` on process 0 while the directory is still held."""
     runtime.prepare(options)
+    if jax.process_count() > 1 and not files.is_bucket(store.directory):
+        _logger.warning(  # On every host, since the user may be watching any.
+            "The sweep is written to %s on %s, which is process 0. On a TPU slice that can be any "
+            "worker, so give --out a bucket or a shared disk there.",
+            *(store.directory, hosts.decide(socket.gethostname)),
+        )
     checkpoints = Checkpoints(store.directory / "checkpoints")
     with contextlib.ExitStack() as stack:
 
@@ -42,6 +52,7 @@ def run_sweep(
             number = -1
             if missing:
                 number = store.log_command(experiment.name, _describe(command, missing, options))
+                _warn_of_surprises(store, missing)
             checkpoints.open(finished)
             return sorted(finished), number
 
@@ -64,6 +75,19 @@ def run_sweep(
             ):
                 hosts.decide(functools.partial(commit, result))
         hosts.decide(conclude)
+
+
+def _warn_of_surprises(store: Store, missing: Sequence[Run]) -> None:
+    settings = [vars(run.settings) for run in missing]
+    if coming := {(name, True) for own in settings for name in stamps.of(own)}:
+        for warning in stamps.warnings(coming | stamps.tally(store.records())):
+            _logger.warning(warning)
+    if runtime.has_faster_precisions() and any(s.get("precision") == "float32" for s in settings):
+        _logger.warning(
+            "The %s is running in float32, its slowest precision: try --precision=bfloat16 or "
+            "tensorfloat32.",
+            runtime.machine().platform.upper(),
+        )
 
 
 def _describe(command: str, runs: Sequence[Run], options: Options) -> dict[str, object]:

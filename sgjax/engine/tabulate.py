@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from sgjax import stamps
 from sgjax.engine.settings import Settings, columns, from_record, specs
 from sgjax.engine.store import Store
 from sgjax.tables import Tables
@@ -51,7 +52,10 @@ def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
         own = [{"run_id": i, **row} for i in results.run_id for row in by_id[i].get(name, [])]
         details[name] = pd.DataFrame(own, columns=_names(own) or ["run_id"])
     commands = (store.manifest() or {}).get("commands", [])
-    return Tables(results, conditions, metrics, details, commands, hyperparameters, development)
+    found = stamps.tally(records)
+    return Tables(
+        results, conditions, metrics, details, commands, hyperparameters, development, found
+    )
 
 
 def development_metrics(settings: type[Settings], runs: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -9,8 +9,10 @@ import jax
 import optax
 
 from sgjax.engine.experiment import Row
+from sgjax.engine.fusing import Elementwise
 from sgjax.engine.settings import MAX_SEED, Settings, setting
 from sgjax.hashing import salt
+from sgjax.precision import PRECISIONS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +44,10 @@ class TrainingSettings(Settings):
         1, "Evenly spaced evaluations, the last at the final step.", minimum=1, maximum=10_000
     )
     precision: str = setting(
-        "float32", "Precision of matrix products.", choices=("float32", "bfloat16")
+        "float32",
+        "tensorfloat32 rounds the inputs of products on an accelerator. bfloat16 holds products "
+        "and activations in 16 bits.",
+        choices=PRECISIONS,
     )
 
 
@@ -64,7 +69,14 @@ def scalars(row: Row) -> dict[str, Any]:
 
 
 class Task(abc.ABC, Generic[S]):
-    """One run. The trainer builds it inside `vmap`, so traced settings are JAX scalars here."""
+    """One run. The trainer builds it inside `vmap`, so traced settings are JAX scalars here.
+
+    So are `steps` and `evaluations`, unless the task fails with them so. It then gets plain ones.
+    """
+
+    # The host's CPU draws the data, which spares an accelerator a slow compilation.
+    draws_on_host = True
+    details: Any = None  # In `inspect`: what `assess` found at the last step.
 
     def __init__(self, settings: S, shared: Any = None, prepared: Any = None) -> None:
         self.settings = settings
@@ -102,7 +114,8 @@ class Task(abc.ABC, Generic[S]):
         """The initial parameters, as nested dictionaries."""
 
     def optimizer(self) -> optax.GradientTransformation:
-        return optax.adamw(self.settings.learning_rate, weight_decay=self.settings.weight_decay)
+        settings = self.settings
+        return Elementwise(*optax.adamw(settings.learning_rate, weight_decay=settings.weight_decay))
 
     @abc.abstractmethod
     def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
@@ -111,6 +124,10 @@ class Task(abc.ABC, Generic[S]):
     @abc.abstractmethod
     def evaluate(self, params: Any, data: Any) -> Mapping[str, jax.Array]:
         """Scalar metrics: one row of curves.csv. Small arrays go to `conclude` alone, as lists."""
+
+    def assess(self, params: Any, data: Any) -> tuple[Mapping[str, jax.Array], Any]:
+        """`evaluate`'s row, and details of the same forward pass that spare `inspect` its own."""
+        return self.evaluate(params, data), None
 
     def inspect(self, params: Any, data: Any) -> Any:
         """Any arrays that `conclude` needs. Computed once, after the last step."""

@@ -1,29 +1,27 @@
-"""The project's one training loop: cohort by cohort, wave by wave, chunk by chunk."""
+"""The project's one training loop: it hands waves to the devices, and stores what comes back."""
 
 import contextlib
 import dataclasses
 import functools
-import logging
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from sgjax.engine import hosts
+from sgjax.engine import hosts, runtime
 from sgjax.engine.checkpoints import SavedWave
+from sgjax.engine.crew import Crew
 from sgjax.engine.experiment import Job, Result, Run
 from sgjax.engine.grid import cohorts
-from sgjax.engine.layout import Layout, choose_layout
-from sgjax.engine.program import Cohort, Program
+from sgjax.engine.layout import Layout
+from sgjax.engine.messages import Order, Outcome, Report
 from sgjax.engine.progress import Progress
+from sgjax.engine.schedule import Schedule
 from sgjax.engine.signals import stop_requests
 from sgjax.engine.task import Task
-from sgjax.engine.wave import Wave
-from sgjax.errors import Interrupted, UsageError
-
-_logger = logging.getLogger(__name__)
+from sgjax.engine.workshop import Workshop
+from sgjax.errors import Interrupted
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,101 +36,124 @@ class Trainer:
     shared: Callable[[Any], Any] | None = None
 
     def __call__(self, job: Job) -> Iterator[Result]:
-        whole_cohorts = cohorts(job.runs)
-        steps = [run.settings.steps for run in job.pending]  # type: ignore[attr-defined]
-        for settings in cohorts(job.pending):
+        pending = cohorts(job.pending)
+        for settings in pending:
             self.task.check(settings)
-        shown = job.options.progress and bool(steps) and hosts.is_leader()
-        with contextlib.closing(Progress(steps, shown)) as progress:
-            for settings, pending in cohorts(job.pending).items():
-                cohort = Cohort(self.task, settings, self.shared)  # type: ignore[arg-type]
-                training = _CohortTraining(cohort, len(whole_cohorts[settings]), job, progress)
-                # Seed by seed, so that a sweep stopped early has whole curves.
-                yield from training.train(sorted(pending, key=lambda run: run.settings.seed))
+        if pending:
+            # Seed by seed, so that a sweep stopped early has whole curves.
+            queues = [sorted(runs, key=lambda run: run.settings.seed) for runs in pending.values()]
+            yield from self._train(job, queues)
+
+    def _train(self, job: Job, queues: Sequence[Sequence[Run]]) -> Iterator[Result]:
+        """Every host goes round this loop in step with process 0, while its devices train."""
+        options, runs = job.options, {run.id: run for run in job.pending}
+        examples = [queue[0].settings for queue in queues]
+        unfinished = [len(queue) for queue in queues]
+        allowance = options.state_budget(job.directory) / len(job.runs)
+        with contextlib.ExitStack() as stack:
+            workshop = Workshop(self.task, examples, self.shared, options.deterministic)
+            stack.callback(workshop.close)
+            crew = Crew(workshop, runs, options.checkpoint_every, allowance)
+            stack.callback(crew.close)
+            leader = _Leader(job, queues, workshop, hosts.collect(jax.local_device_count()))
+            stack.callback(leader.progress.close)
+            signalled = stack.enter_context(stop_requests())
+            while True:
+                reports = hosts.collect(crew.report(signalled.is_set()))
+                plan = hosts.decide(functools.partial(leader.plan, reports))
+                for order in plan["orders"]:
+                    if order["host"] == jax.process_index():
+                        crew.start(order)
+                if plan["stop"]:
+                    crew.stop()
+                finished = hosts.decide(functools.partial(leader.store, reports))
+                crew.acknowledge()
+                for number, run_id, fields in finished:
+                    yield Result(runs[run_id], **fields)
+                    unfinished[number] -= 1
+                    if not unfinished[number]:
+                        workshop.finish(number)
+                if plan["over"]:
+                    break
+            if failure := hosts.decide(lambda: leader.failure):
+                raise crew.error or hosts.rebuild_error(failure)
+            if plan["stop"]:
+                step = hosts.decide(lambda: leader.saved_step)
+                raise Interrupted(f"Stopped and saved at step {step:,}." if step else "Stopped.")
 
 
-class _CohortTraining:
-    def __init__(self, cohort: Cohort, size: int, job: Job, progress: Progress) -> None:
-        self._cohort, self._size, self._job, self._progress = cohort, size, job, progress
-        self._programs: dict[Layout, Program] = {}
-        self._fresh_layout: Layout | None = None
-        self._stopping = False  # A signal came while a wave was being concluded.
-        self._widest = np.inf  # Lowered whenever a wave does not fit.
+class _Leader:
+    """Process 0's part.
 
-    def train(self, pending: Sequence[Run]) -> Iterator[Result]:
-        while pending:
-            plan = hosts.decide(functools.partial(self._plan_wave, pending))
-            layout = Layout(**plan["layout"])
-            runs = [run for run in pending if run.id in plan["run_ids"]]
-            try:
-                results = self._train_wave(
-                    runs, layout, plan["saved"] and SavedWave(**plan["saved"])
-                )
-            except jax.errors.JaxRuntimeError as error:
-                if "RESOURCE_EXHAUSTED" not in str(error) and "ut of memory" not in str(error):
-                    raise
-                self._narrow(layout)
-                continue
-            yield from results
-            if self._stopping:
-                raise Interrupted("Stopped between two waves.")
-            done = {result.run.id for result in results}
-            pending = [run for run in pending if run.id not in done]
+    Attributes:
+        failure: The first error of any device. The others then save and stop.
+        saved_step: The latest that was saved since the stop.
+    """
 
-    def _plan_wave(self, pending: Sequence[Run]) -> dict[str, Any]:
-        """The next wave, as JSON for the other hosts. Runs with a checkpoint go first."""
-        checkpoints, parallel = self._job.checkpoints, self._job.options.parallel
-        latest = {run.id: checkpoints.latest(run.id) for run in pending}
-        saved = next(filter(None, latest.values()), None)
-        layout = saved and Layout(**saved.layout)
-        if not (layout and layout.fits_here() and layout.width <= (parallel or np.inf)):
-            layout = self._fresh_layout = self._fresh_layout or choose_layout(
-                self._size, len(pending), parallel, self._cohort.bytes_per_run
-            )
-        while layout.width > self._widest:
-            layout = layout.halved()
-        return {
-            "run_ids": [run_id for run_id, own in latest.items() if own is saved][: layout.places],
-            "layout": dataclasses.asdict(layout),
-            "saved": saved and dataclasses.asdict(saved),
+    def __init__(
+        self, job: Job, queues: Sequence[Sequence[Run]], workshop: Workshop, devices: Sequence[int]
+    ) -> None:
+        self.failure: dict[str, str] | None = None
+        self.saved_step = 0
+        self._job, self._queues, self._workshop = job, queues, workshop
+        self._steps = [queue[0].settings.steps for queue in queues]  # type: ignore[attr-defined]
+        self._whole_sizes = {
+            run.id: len(runs) for runs in cohorts(job.runs).values() for run in runs
         }
+        ids = [[run.id for run in queue] for queue in queues]
+        self._schedule = Schedule(ids, devices, job.checkpoints, self._layout, job.options.parallel)
+        self._stopping = False
+        self._finished: dict[int, list[tuple[Order, Outcome]]] = {}  # By cohort, until stored.
+        steps = [steps for steps, queue in zip(self._steps, queues, strict=True) for _ in queue]
+        self.progress = Progress(steps, job.options.progress and hosts.is_leader())
 
-    def _train_wave(self, runs: list[Run], layout: Layout, saved: SavedWave | None) -> list[Result]:
-        """The runs' results, or none if their checkpoint proved damaged."""
-        options, checkpoints = self._job.options, self._job.checkpoints
-        if layout not in self._programs:
-            self._programs[layout] = Program(self._cohort, layout, options.deterministic)
-        wave = Wave(self._programs[layout], runs)
-        if saved and not wave.restore(checkpoints, saved):
-            return []
-        self._progress.skip(wave.step * len(runs))
-        last_save = time.monotonic()
-        with stop_requests() as stop_request:
-            while not wave.finished:
-                wave.advance()
-                self._progress.wave_at(wave.step * len(runs))
-                due = time.monotonic() - last_save >= options.checkpoint_every
-                stops, saves = hosts.gather(np.array([stop_request.is_set(), due])).T
-                if stops.any() or (saves[0] and not wave.finished):
-                    wave.save(checkpoints)
-                    last_save = time.monotonic()
-                if stops.any():
-                    raise Interrupted(f"Stopped and saved at step {wave.step:,}.")
-            results = wave.conclude(checkpoints)
-            self._stopping = bool(hosts.gather(np.bool_(stop_request.is_set())).any())
-        self._progress.finish_wave(len(runs), len(runs) * self._cohort.settings.steps)
-        return results
+    def plan(self, reports: Sequence[Report]) -> dict[str, Any]:
+        """Comes before `store`, so that no device waits for a file."""
+        for host, report in enumerate(reports):
+            self._stopping |= report["signalled"]
+            for outcome in report["outcomes"]:
+                order = self._schedule.end(host, outcome)
+                if outcome["kind"] == "finished":
+                    self._finished.setdefault(order["cohort"], []).append((order, outcome))
+                    count = len(order["run_ids"])
+                    self.progress.finish(count, count * self._steps[order["cohort"]])
+                elif outcome["kind"] == "failed":
+                    self.failure, self._stopping = self.failure or outcome["error"], True
+        orders = [] if self._stopping else self._schedule.assign()
+        for order in orders:
+            if resume := order.get("resume"):
+                self.progress.skip(resume["saved"]["step"] * len(order["run_ids"]))
+        compiling = any(report["compiling"] for report in reports)
+        self.progress.show(sum(report["steps"] for report in reports), compiling)
+        return {"orders": orders, "stop": self._stopping, "over": not self._schedule.orders}
 
-    def _narrow(self, layout: Layout) -> None:
-        if layout.width == 1:
-            raise UsageError(
-                f"One run does not fit in the memory of a {layout.platform.upper()} device. "
-                "Lower --batch_size or the size of the model."
-            ) from None
-        self._programs.pop(layout, None)
-        self._widest = layout.halved().width
-        _logger.warning(
-            "%d runs on a device do not fit in memory. Going on with %d.",
-            layout.width,
-            self._widest,
+    def store(self, reports: Sequence[Report]) -> list[tuple[int, str, Mapping[str, Any]]]:
+        """Writes states and weights. Returns each finished run's cohort, id and result."""
+        checkpoints = self._job.checkpoints
+        for state in (state for report in reports for state in report["states"]):
+            checkpoints.save_state(SavedWave(**state["saved"]), state["arrays"])
+            if self._stopping:
+                self.saved_step = max(self.saved_step, state["saved"]["step"])
+        results = []
+        for number, waves in self._finished.items():  # Waves that end together share a file.
+            run_ids = [run_id for order, _ in waves for run_id in order["run_ids"]]
+            weights = jax.tree.map(
+                lambda *parts: np.concatenate(parts), *(outcome["weights"] for _, outcome in waves)
+            )
+            name = checkpoints.save_weights(run_ids, weights, waves[0][1]["about"])
+            rows = (fields for _, outcome in waves for fields in outcome["results"])
+            for row, (run_id, fields) in enumerate(zip(run_ids, rows, strict=True)):
+                notes = {"weights": name, "row": row, **fields["notes"]}
+                results.append((number, run_id, {**fields, "notes": notes}))
+        self._finished.clear()
+        return results  # type: ignore[return-value]
+
+    def _layout(self, number: int) -> Layout:
+        """On a CPU it ignores what is finished, so that a command run again gives the same bits."""
+        job, queue, machine = self._job, self._queues[number], runtime.machine()
+        sizes = (len(queue), len(job.pending))
+        if machine.platform == "cpu":
+            sizes = (self._whole_sizes[queue[0].id], len(job.runs))
+        return machine.layout(
+            *sizes, job.options.parallel, lambda: self._workshop.cohort(number).bytes_per_run()
         )

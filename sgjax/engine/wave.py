@@ -1,106 +1,165 @@
-"""A wave: runs of one cohort that take their steps together."""
+"""A wave: runs of one cohort that take their steps together, on one device."""
 
-import dataclasses
-from collections.abc import Sequence
-from typing import Any
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from sgjax.engine import hosts
-from sgjax.engine.checkpoints import Checkpoints, SavedWave
+from sgjax.engine.checkpoints import SavedWave
+from sgjax.engine.cohort import FAMILY_CODE
 from sgjax.engine.experiment import Result, Run
+from sgjax.engine.fusing import fuse_like, unfuse
 from sgjax.engine.program import Program
 from sgjax.engine.task import scalars
 
+# Chunks that the device may hold unfinished. It never runs dry, and a stop need not wait long.
+_CHUNKS_AHEAD = 2
+
+
+class _Chunk(NamedTuple):
+    """What a chunk will yield, once the device gets to it."""
+
+    step: int
+    active: jax.Array  # [place]
+    row: Mapping[str, jax.Array] | None  # If it ends on an evaluation.
+
 
 class Wave:
-    """Holds the state on the devices and the curves on the host. Every host makes every call."""
+    """Holds the state on the device and the curves on the host.
+
+    Attributes:
+        step: The steps that the device has been given.
+        step_done: Those that it is known to have taken.
+    """
 
     def __init__(self, program: Program, runs: Sequence[Run]) -> None:
         self.runs = runs
-        self.step = 0
-        self._program = program
-        self._ids = [run.id for run in runs]
+        self.step = self.step_done = 0
+        self._program, cohort = program, program.cohort
         self._curves: list[list[dict[str, Any]]] = [[] for _ in runs]
-        settings = [run.settings for run in runs]
-        self._traced = program.spread(program.cohort.traced(settings))
-        self._is_run = np.arange(program.layout.places) < len(runs)
-        starting = (program.cohort.starting(settings), self._is_run)
-        self._state, self._data = program.start(*program.spread(starting))
         self._active = np.ones(len(runs), bool)
+        self._unfinished: collections.deque[_Chunk] = collections.deque()
+        self._details: tuple[int, Any] = (-1, None)  # Of the latest evaluation, with its step.
+        settings = [run.settings for run in runs]
+        self._is_run = np.arange(program.layout.width) < len(runs)
+        starting = self._padded(cohort.starting(settings))
+        state = program.start(starting, self._is_run, cohort.shared)
+        data = program.draw(starting, cohort.shared)
+        self._traced, self._state, self._data = jax.device_put(
+            (self._padded(cohort.traced(settings)), state, data), program.train.device
+        )
 
     @property
     def finished(self) -> bool:
         return self.step == self._program.cohort.settings.steps or not self._active.any()
 
+    @property
+    def state_bytes(self) -> int:
+        """Of one run."""
+        return sum(leaf.nbytes for leaf in jax.tree.leaves(self._state)) // len(self._is_run)
+
     def advance(self) -> None:
-        """Trains for one chunk, and evaluates if that ends on an evaluation step."""
-        program = self._program
+        """Gives the device one more chunk, and an evaluation if that ends on one."""
+        program, row = self._program, None
         stop = next(stop for stop in program.cohort.stops if stop > self.step)
-        self._state = program.train(self._traced, self._state, self._data, self.step, stop)
+        span = np.array([self.step, stop], np.int32)
+        self._state, active = program.train(
+            self._traced, self._state, self._data, program.shared, span
+        )
         self.step = min(self.step + program.cohort.chunk, stop)
-        self._active = self._collect(self._state.active)
         if self.step == stop:
-            self._state, rows = program.evaluate(self._traced, self._state, self._data)
-            rows = self._collect(rows)
-            for index in np.flatnonzero(self._active):
+            row = self._evaluate()
+        self._unfinished.append(_Chunk(self.step, active, row))
+        self.settle(but=_CHUNKS_AHEAD)
+
+    def settle(self, but: int = 0) -> None:
+        """Waits for the device to finish all but its last few chunks, and reads their results."""
+        while len(self._unfinished) > but:
+            chunk = self._unfinished.popleft()
+            self._active, rows = self._fetch((chunk.active, chunk.row))
+            self.step_done = chunk.step
+            for index in np.flatnonzero(self._active) if rows else ():
                 row = {name: _shortest(values[index]) for name, values in rows.items()}
-                self._curves[index].append({"step": stop, **row})
+                self._curves[index].append({"step": chunk.step, **row})
 
-    def save(self, checkpoints: Checkpoints) -> None:
-        arrays = _by_name(self._collect(self._state))
-        layout, curves = dataclasses.asdict(self._program.layout), list(map(list, self._curves))
-        saved = SavedWave(self._ids, self.step, layout, curves)
-        hosts.decide(lambda: checkpoints.save_state(saved, arrays))
+    def snapshot(self) -> "Snapshot":
+        """Copies the state on the device, so that training goes on while it is fetched."""
+        self.settle()
+        ids, curves = [run.id for run in self.runs], list(map(list, self._curves))
+        saved = SavedWave(ids, self.step, self._program.layout.stored(), curves)
+        return Snapshot(saved, jax.device_put(self._state, may_alias=False))
 
-    def restore(self, checkpoints: Checkpoints, saved: SavedWave) -> bool:
-        """Takes these runs' state from a checkpoint of any layout, unless it is damaged."""
-        rows = [saved.run_ids.index(run_id) for run_id in self._ids]
-        blank = jax.tree.map(lambda x: np.zeros((len(rows), *x.shape[2:]), x.dtype), self._state)
-        arrays = _by_name(blank)
-
-        def read() -> bool:
-            shapes = {name: array.shape[1:] for name, array in arrays.items()}
-            loaded = checkpoints.load_state(saved, shapes)
-            arrays.update({name: np.asarray(array)[rows] for name, array in (loaded or {}).items()})
-            return loaded is not None
-
-        if not hosts.decide(read):
+    def restore(self, saved: SavedWave, arrays: Mapping[str, np.ndarray]) -> bool:
+        """Takes over a checkpoint's arrays [run, ...], unless they have other names or shapes."""
+        blank = jax.eval_shape(unfuse, self._state)
+        shapes = {name: leaf.shape[1:] for name, leaf in _by_name(blank).items()}
+        if shapes != {name: array.shape[1:] for name, array in arrays.items()}:
             return False
-        leaves = hosts.broadcast(list(arrays.values()))
-        state = jax.tree.unflatten(jax.tree.structure(blank), leaves)
-        self._active = state.active
-        with_padding = np.resize(state.active, self._is_run.shape) & self._is_run
-        self._state = self._program.spread(state._replace(active=with_padding))
-        self.step = saved.step
-        self._curves = [list(saved.curves[row]) for row in rows]
+        named = jax.tree.unflatten(jax.tree.structure(blank), [arrays[name] for name in shapes])
+        state = self._padded(fuse_like(self._state, named))
+        state = state._replace(active=state.active & self._is_run)
+        self._state = jax.device_put(state, self._program.train.device)
+        self._active, self._curves = named.active, list(map(list, saved.curves))
+        self.step = self.step_done = saved.step
         return True
 
-    def conclude(self, checkpoints: Checkpoints) -> list[Result]:
-        """Saves the weights, and returns each run's result."""
-        findings = self._collect(self._program.inspect(self._traced, self._state, self._data))
-        params, steps_taken = self._collect((self._state.params, self._state.steps_taken))
-        cohort = self._program.cohort
-        about = cohort.task.describe(cohort.settings)
-        weights = hosts.decide(lambda: checkpoints.save_weights(self._ids, params, about))
+    def conclude(self) -> tuple[list[Result], Any]:
+        """Each run's result, and the weights [run, ...]."""
+        program = self._program
+        if self._details[0] != self.step:  # It diverged early, or was restored at its last step.
+            self._evaluate()
+        findings = program.inspect(
+            self._traced, self._state.params, self._data, self._details[1], program.shared
+        )
+        self.settle()
+        findings, params, steps_taken = self._fetch(
+            (findings, self._state.params, self._state.steps_taken)
+        )
         results = []
         for index, run in enumerate(self.runs):
             curve = self._curves[index]
             curves = {"curves": list(map(scalars, curve))}
-            notes = {"weights": weights, "row": index, "steps_taken": int(steps_taken[index])}
+            notes = {"steps_taken": int(steps_taken[index])}
             # The last update can overflow with no later loss to show it.
             finite = all(np.isfinite(leaf[index]).all() for leaf in jax.tree.leaves(params))
             if not (self._active[index] and finite):
                 results.append(Result(run, {}, curves, "diverged", notes))
                 continue
             own = jax.tree.map(lambda leaf, index=index: leaf[index], findings)
-            metrics, tables = cohort.task.conclude(run.settings, curve, own)
+            with FAMILY_CODE:
+                metrics, tables = program.cohort.task.conclude(run.settings, curve, own)
             results.append(Result(run, metrics, {**curves, **tables}, "done", notes))
-        return results
+        return results, unfuse(params)
 
-    def _collect(self, tree: Any) -> Any:
-        return self._program.collect(tree, len(self.runs))
+    def _evaluate(self) -> Mapping[str, jax.Array]:
+        self._state, row, details = self._program.evaluate(
+            self._traced, self._state, self._data, self._program.shared
+        )
+        self._details = self.step, details
+        return row
+
+    def _padded(self, tree: Any) -> Any:
+        """Arrays [run, ...] as [place, ...]. Padding repeats the last run."""
+        places = np.minimum(np.arange(len(self._is_run)), len(self.runs) - 1)
+        return jax.tree.map(lambda leaf: leaf[places], tree)
+
+    def _fetch(self, tree: Any) -> Any:
+        return _first_rows(tree, len(self.runs))
+
+
+class Snapshot(NamedTuple):
+    saved: SavedWave
+    state: Any  # On the device.
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """As a checkpoint holds them: by name, and without padding."""
+        return _by_name(unfuse(_first_rows(self.state, len(self.saved.run_ids))))
+
+
+def _first_rows(tree: Any, count: int) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], jax.device_get(tree))
 
 
 def _by_name(tree: Any) -> dict[str, Any]:

@@ -10,9 +10,11 @@ import jax.numpy as jnp
 from sgjax.data.examples import Tokens
 from sgjax.models.base import History
 from sgjax.models.dropout import Dropout, Noise
-from sgjax.models.layers import contract
+from sgjax.models.kernels import attend
+from sgjax.models.layers import contract, side_by_side
 from sgjax.models.positions import relative_rows, rotate
 from sgjax.models.style import Style
+from sgjax.precision import wide
 
 _HIDDEN_SCORE = -1e30
 
@@ -26,7 +28,7 @@ def visibility(queries: Tokens, keys: Tokens, causal: bool = False) -> jax.Array
 
 
 def masked_softmax(scores: jax.Array, visible: jax.Array) -> jax.Array:
-    return jax.nn.softmax(jnp.where(visible, scores, _HIDDEN_SCORE))
+    return jax.nn.softmax(jnp.where(visible, wide(scores), _HIDDEN_SCORE))
 
 
 class View(NamedTuple):
@@ -72,43 +74,55 @@ class Attention(nn.Module):
             for name in ("query", "key", "value", "output")
         )
         drop_weights = Dropout()
-        query = to_query(x).reshape(rows, queries, *head_shape)
-        key, value = (
-            to(context).reshape(rows, -1, key_heads, channels) for to in (to_key, to_value)
-        )
+        if context is x:
+            query, key, value = side_by_side((to_query, to_key, to_value), x)
+        else:
+            query, (key, value) = to_query(x), side_by_side((to_key, to_value), context)
+        query = query.reshape(rows, queries, *head_shape)
+        key, value = (part.reshape(rows, -1, key_heads, channels) for part in (key, value))
         if self.style.positions.startswith("rope"):
             turning = (self.style.frequencies(channels), self.style.positions == "rope_published")
             query = rotate(query, view.queries.positions, *turning)
             key = rotate(key, (view.queries if view.cached else view.keys).positions, *turning)
         if view.cached:
             key, value = History(view.keys.ids.shape[1])((key, value))
-        # Heads that share their keys are laid out as further queries of one head.
-        shared = query.reshape(rows, queries, key_heads, -1, channels).transpose(0, 3, 1, 2, 4)
-        scores = contract("rqhd,rkhd->rhqk", shared.reshape(rows, -1, key_heads, channels), key)
-        scores = scores.reshape(rows, self.heads, queries, -1)
+        scale, bias = self.style.score_scale(channels), 0.0 if view.bias is None else view.bias
         if view.tables is not None:
             offset_query, offset_key = (
                 project(Dropout()(table, noise)).reshape(-1, *head_shape)
                 for project, table in zip((to_query, to_key), view.tables, strict=True)
             )
-            scores += _by_offset(query, offset_key, view.offsets)
-            scores += _by_offset(key, offset_query, view.offsets.swapaxes(1, 2)).swapaxes(2, 3)
-        scores *= self.style.score_scale(head_shape[1])
-        if view.bias is not None:
-            scores += view.bias
+            from_keys = _by_offset(key, offset_query, view.offsets.swapaxes(1, 2)).swapaxes(2, 3)
+            bias += scale * (_by_offset(query, offset_key, view.offsets) + from_keys)
         visible = view.visible
         if visible is None:
             visible = visibility(view.queries, view.keys, view.causal)
-        weights = drop_weights(masked_softmax(scores, visible[:, None]), noise)
-        read = contract(
-            "rhqk,rkhd->rqhd", weights.reshape(rows, key_heads, -1, key.shape[1]), value
+        shape = (rows, self.heads, queries, key.shape[1])
+        # Heads that share their keys are laid out as further queries of one head.
+        grouped = (rows, key_heads, self.heads // key_heads * queries, key.shape[1])
+        bias = jnp.broadcast_to(jnp.where(visible[:, None], bias, _HIDDEN_SCORE), shape)
+        read = attend(
+            (scale * query).swapaxes(1, 2).reshape(*grouped[:3], channels),
+            key.swapaxes(1, 2),
+            value.swapaxes(1, 2),
+            wide(bias).reshape(grouped),
+            noise and drop_weights.kept(grouped, noise),
         )
-        return to_output(read.reshape(shared.shape).transpose(0, 2, 3, 1, 4).reshape(x.shape))
+        read = read.reshape(*shape[:3], channels).swapaxes(1, 2).reshape(x.shape)
+        return to_output(read if noise is None else read * noise.gain)
 
 
 def _by_offset(content: jax.Array, table: jax.Array, offsets: jax.Array) -> jax.Array:
     """[R, H, A, B]: content [R, A, H, d] times the row of table [N, H, d] for offsets [R, A, B]."""
-    products = contract("rahd,nhd->rhan", content, table)
-    return jnp.take_along_axis(
-        products, relative_rows(offsets, len(table))[:, None], -1, mode="clip"
-    )
+
+    def gathered(products: jax.Array, rows: jax.Array) -> jax.Array:
+        return jnp.take_along_axis(products, rows[:, None], -1, mode="clip")
+
+    products = wide(contract("rahd,nhd->rhan", content, table))
+    rows = relative_rows(offsets, len(table))
+    return jax.lax.platform_dependent(products, rows, tpu=selected, default=gathered)
+
+
+def selected(products: jax.Array, rows: jax.Array) -> jax.Array:
+    """[R, H, A, B]: the entries rows [R, A, B] of products [R, H, A, N]. A TPU gathers slowly."""
+    return jnp.einsum("rhan,rabn->rhab", products, jax.nn.one_hot(rows, products.shape[-1]))

@@ -22,6 +22,11 @@ class EncoderDecoder(nn.Module):
         """Whether a row may hold several examples."""
         return True
 
+    @property
+    def prefills(self) -> bool:
+        """Whether its first step of decoding does more than a step from a cache of zeros."""
+        return False
+
     def __call__(self, source: Tokens, target: Tokens, noise: Noise | None = None) -> jax.Array:
         """Logits [R, T, V] of the token after each one of `target`."""
         return self.decode(self.encode(source, noise), source, target, noise)

@@ -16,6 +16,7 @@ from sgjax.models.attention import masked_softmax, visibility
 from sgjax.models.base import CACHE, EncoderDecoder
 from sgjax.models.dropout import Dropout, Noise
 from sgjax.models.layers import Dense, Embedding, contract, sinusoids
+from sgjax.precision import narrow, wide
 
 _HALF = math.sqrt(0.5)  # Keeps the variance of a sum of two.
 
@@ -81,7 +82,7 @@ class Side(nn.Module):
         width, decoding = self.width, across is not None
         embed = Embedding(self.vocabulary, width, nn.initializers.normal(0.1), name="embedding")
         embedded = embed(tokens.ids.ravel()) + sinusoids(tokens.positions.ravel(), width)
-        embedded = Dropout()(embedded, noise)
+        embedded = Dropout()(narrow(embedded), noise)
         x = projected = _dense("input", width, noise=noise)(embedded)
         for layer in range(self.layers):
             residual = projected if decoding else embedded
@@ -99,7 +100,7 @@ class Side(nn.Module):
 def _attend(query: jax.Array, memory: Memory, visible: jax.Array) -> jax.Array:
     scores = contract("rtd,rsd->rts", query.reshape(*visible.shape[:2], -1), memory.keys)
     weights = masked_softmax(scores, visible) * jnp.sqrt(visible.sum(-1, keepdims=True))
-    return contract("rts,rsd->rtd", weights, memory.values).reshape(query.shape)
+    return contract("rts,rsd->rtd", narrow(weights), memory.values).reshape(query.shape)
 
 
 class ConvSeq2Seq(EncoderDecoder):
@@ -126,4 +127,4 @@ class ConvSeq2Seq(EncoderDecoder):
     ) -> jax.Array:
         x, _ = self.decoder(target, noise, (memory, visibility(target, source)), horizon > 0)
         logits = _dense("logits", self.vocabulary, noise=noise)(Dropout()(x, noise))
-        return logits.reshape(*target.ids.shape, -1)
+        return wide(logits).reshape(*target.ids.shape, -1)

@@ -31,7 +31,12 @@ def greedy(
         token = jnp.where(ended, PAD, logits[:, 0].argmax(-1))
         return (cache, token), (token, logits[:, 0])
 
-    # The first step creates the cache, so it stands outside the scan.
-    carry, first = step(({}, jnp.full(len(sources), BOS, jnp.int32)), jnp.int32(0))
-    _, rest = jax.lax.scan(step, carry, jnp.arange(1, horizon))
-    return jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]).swapaxes(0, 1), first, rest)
+    start, positions = jnp.full(len(sources), BOS, jnp.int32), jnp.arange(horizon)
+    if model.prefills:
+        carry, first = step(({}, start), positions[0])
+        _, rest = jax.lax.scan(step, carry, positions[1:])
+        columns = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, rest)
+    else:  # With a blank cache the first step is like the others, and is not compiled apart.
+        (cache, _), _ = jax.eval_shape(step, ({}, start), positions[0])
+        _, columns = jax.lax.scan(step, (jax.tree.map(jnp.zeros_like, cache), start), positions)
+    return jax.tree.map(lambda array: array.swapaxes(0, 1), columns)

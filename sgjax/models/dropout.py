@@ -15,6 +15,11 @@ class Noise(NamedTuple):
     rate: jax.Array
     seed: jax.Array  # uint32
 
+    @property
+    def gain(self) -> jax.Array:
+        """Of the values that are kept."""
+        return 1 / (1 - self.rate)
+
     @classmethod
     def draw(cls, rate: jax.Array | float, key: jax.Array) -> "Noise":
         return cls(jnp.asarray(rate, jnp.float32), jax.random.bits(key, dtype=jnp.uint32))
@@ -26,7 +31,9 @@ class Dropout(nn.Module):
     def __call__(self, x: jax.Array, noise: Noise | None) -> jax.Array:
         if noise is None:
             return x
+        return jnp.where(self.kept(x.shape, noise), x * noise.gain, 0).astype(x.dtype)
+
+    def kept(self, shape: tuple[int, ...], noise: Noise) -> jax.Array:
         seed = hash_bits(noise.seed, salt("/".join(self.path)))
-        bits = hash_bits(seed, element_numbers(x.shape))
-        threshold = (noise.rate * 2.0**24).astype(jnp.uint32)
-        return jnp.where(bits >> 8 >= threshold, x * (1 / (1 - noise.rate)), 0)
+        bits = hash_bits(seed, element_numbers(shape))
+        return bits >> 8 >= (noise.rate * 2.0**24).astype(jnp.uint32)

@@ -1,12 +1,16 @@
 """The layers that every model shares."""
 
 import math
+from collections.abc import Sequence
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.nn.initializers import Initializer
+
+from sgjax.models.kernels import layer_norm, linear
+from sgjax.precision import narrow, wide
 
 _MOST_ONE_HOT_ROWS = 128
 
@@ -19,17 +23,15 @@ def uniform(bound: float) -> Initializer:
 
 
 def contract(subscripts: str, a: jax.Array, b: jax.Array | np.ndarray) -> jax.Array:
-    """An einsum that obeys `jax.default_matmul_precision("bfloat16")`, as only TPUs do unaided."""
-    if jax.config.values["jax_default_matmul_precision"] != "bfloat16":
-        return jnp.einsum(subscripts, a, b)
-    return jnp.einsum(subscripts, a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)).astype(a.dtype)
+    """An einsum in the policy's precision, whose result has the type of `a`."""
+    return jnp.einsum(subscripts, narrow(a), narrow(b)).astype(jnp.result_type(a))
 
 
 def look_up(table: jax.Array, ids: jax.Array) -> jax.Array:
     if len(table) > _MOST_ONE_HOT_ROWS:
-        return table[ids]
+        return narrow(table[ids])
     # Indexing has a scatter-add for a gradient, which is slow on a GPU in deterministic mode.
-    return contract("...v,vd->...d", jax.nn.one_hot(ids, len(table)), table)
+    return linear(jax.nn.one_hot(ids, len(table)), table)
 
 
 class Dense(nn.Module):
@@ -37,11 +39,24 @@ class Dense(nn.Module):
     kernel_init: Initializer
     bias_init: Initializer | None = nn.initializers.zeros
 
-    @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features))
-        y = contract("...i,io->...o", x, kernel)
-        return y + self.param("bias", self.bias_init, (self.features,)) if self.bias_init else y
+        return linear(x, *self.weights(x.shape[-1]))
+
+    @nn.compact
+    def weights(self, inputs: int) -> tuple[jax.Array, jax.Array | None]:
+        kernel = self.param("kernel", self.kernel_init, (inputs, self.features))
+        bias = self.param("bias", self.bias_init, (self.features,)) if self.bias_init else None
+        return kernel, bias
+
+
+def side_by_side(layers: Sequence[Dense], x: jax.Array) -> list[jax.Array]:
+    """What each layer makes of x, from one wide product. They all have a bias, or none has."""
+    if x.size < x.shape[-1] ** 2:  # With so few rows, joining the kernels is most of the work.
+        return [layer(x) for layer in layers]
+    kernels, biases = zip(*(layer.weights(x.shape[-1]) for layer in layers), strict=True)
+    bias = None if biases[0] is None else jnp.concatenate(biases)
+    y = linear(x, jnp.concatenate(kernels, 1), bias)
+    return jnp.split(y, np.cumsum([layer.features for layer in layers[:-1]]), -1)
 
 
 def plain_dense(features: int, inputs: int, name: str, bias: bool = True) -> Dense:
@@ -62,11 +77,11 @@ class Embedding(nn.Module):
         return look_up(self.table, ids)
 
     def logits(self, x: jax.Array) -> jax.Array:
-        return contract("...d,vd->...v", x, self.table)
+        return wide(contract("...d,vd->...v", x, self.table))
 
 
 def standardised(x: jax.Array, epsilon: float) -> jax.Array:
-    centred = x - x.mean(-1, keepdims=True)
+    centred = wide(x) - wide(x).mean(-1, keepdims=True)
     return centred * jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + epsilon)
 
 
@@ -77,7 +92,7 @@ class LayerNorm(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        return standardised(x, self.epsilon) * scale + bias
+        return layer_norm(narrow(x), scale, bias, self.epsilon)
 
 
 class RMSNorm(nn.Module):
@@ -86,7 +101,8 @@ class RMSNorm(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
-        return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + self.epsilon) * scale
+        x = wide(x)
+        return narrow(x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + self.epsilon) * scale)
 
 
 def gelu(x: jax.Array) -> jax.Array:

@@ -11,6 +11,7 @@ from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import BOS, EOS, PAD
 from sgjax.models.base import EncoderDecoder, History
 from sgjax.models.dropout import Noise
+from sgjax.models.mixed import under_policy
 
 _TRAINING_ARGUMENTS = {"train": True, "training": True, "deterministic": False}
 
@@ -65,8 +66,8 @@ class Plain(EncoderDecoder):
         else:
             params = self.param("module", init)
         keys = {} if noise is None else {"dropout": jax.random.key(noise.seed, impl="threefry2x32")}
-        logits: Any = module.apply(
-            {"params": params}, *inputs, **mode(noise is not None), rngs=keys
+        logits: Any = under_policy(
+            lambda: module.apply({"params": params}, *inputs, **mode(noise is not None), rngs=keys)
         )
         wanted = (*target.ids.shape, self.vocabulary)
         if getattr(logits, "shape", None) != wanted:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax.models.layers import LayerNorm
+from sgjax.precision import narrow
 
 _FARTHEST_OFFSET = 1023  # Where DeBERTa's logarithmic buckets end.
 
@@ -25,7 +26,7 @@ def rotate(
     pair = channel // 2 if as_published else channel % (channels // 2)
     angles = positions[..., None, None] * frequencies[pair].astype(np.float32)
     first, second = jnp.split(x, 2, axis=-1)
-    return x * jnp.cos(angles) + jnp.concatenate([-second, first], -1) * jnp.sin(angles)
+    return narrow(x * jnp.cos(angles) + jnp.concatenate([-second, first], -1) * jnp.sin(angles))
 
 
 class RelativeTable(nn.Module):

@@ -15,6 +15,7 @@ from sgjax.models.dropout import Dropout, Noise
 from sgjax.models.layers import Dense, Embedding, sinusoids
 from sgjax.models.positions import BucketBias, RelativeTable
 from sgjax.models.style import Style
+from sgjax.precision import narrow, wide
 
 _SOURCE_BUCKETS, _TARGET_BUCKETS = 64, 4  # Of relative positions, as in the entropy paper.
 
@@ -120,7 +121,7 @@ class Stack(nn.Module):
         if memory is not None:
             tables = None if table is None or memory.table is None else (table, memory.table)
             across = (memory.states, View(tokens, memory.tokens, tables=tables))
-        x = Dropout()(x, noise if style.drops_embeddings else None)
+        x = Dropout()(narrow(x), noise if style.drops_embeddings else None)
         for layer in range(self.layers):
             x = Block(self.heads, style, name=f"layer_{layer}")(x, view, across, noise)
         x = x if style.post_norm else style.norm("norm")(x)
@@ -155,11 +156,15 @@ class Transformer(EncoderDecoder):
         x = self.decoder(target, memory, noise, horizon, self.embedding).states
         tied = self.embedding
         logits = self.logits(x) if tied is None else tied.logits(x * self.width**-0.5)
-        return logits.reshape(*target.ids.shape, -1)
+        return wide(logits).reshape(*target.ids.shape, -1)
 
 
 class DecoderOnly(Transformer):
     """One causal stack that reads the source and then the target, as a language model does."""
+
+    @property
+    def prefills(self) -> bool:
+        return True
 
     def encode(self, source: Tokens, noise: Noise | None = None) -> Any:
         return None
@@ -178,4 +183,4 @@ class DecoderOnly(Transformer):
             tokens = jax.tree.map(lambda *sides: jnp.hstack(sides), source, tokens)
         x = self.decoder(tokens, None, noise, horizon and horizon + source.ids.shape[1]).states
         rows, columns = target.ids.shape
-        return self.logits(x.reshape(rows, -1, self.width)[:, -columns:])
+        return wide(self.logits(x.reshape(rows, -1, self.width)[:, -columns:]))

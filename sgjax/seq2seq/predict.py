@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from sgjax import precision
 from sgjax.data.vocabulary import EOS, PAD, UNKNOWN, Vocabulary
-from sgjax.engine.program import matmul_precision
 from sgjax.errors import UsageError, did_you_mean
 from sgjax.models.decoding import greedy
 from sgjax.seq2seq.architectures import build_model
@@ -29,7 +29,7 @@ def translate(
         for first in range(0, len(sources), _BATCH):
             yield from _decode(model, params, sources[first : first + _BATCH], longest).tolist()
 
-    with matmul_precision(settings.precision):
+    with precision.policy(settings.precision):
         return list(map(vocabulary.decode, outputs()))
 
 

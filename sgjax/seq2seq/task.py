@@ -145,14 +145,7 @@ class Seq2SeqTask(NetworkTask[S]):
         return examples, None
 
     def evaluate(self, params: Any, data: Seq2SeqData) -> dict[str, jax.Array]:
-        metrics = {}
-        for name, scores in self.scores(params, data).items():
-            metrics[f"{name}_accuracy"] = scores.correct.sum() / len(scores.correct)
-            metrics[f"{name}_loss"] = scores.loss.sum() / scores.tokens.sum()
-            if name == "ood" and data.remedy is not None and data.remedy.recreated is not None:
-                new = ~data.remedy.recreated
-                metrics[_NOT_RECREATED] = (scores.correct & new).sum() / new.sum()
-        return metrics
+        return split_metrics(self.scores(params, data), data)
 
     def scores(self, params: Any, data: Seq2SeqData) -> dict[str, scoring.Scores]:
         """The scores of each evaluated split, in the order of its examples."""
@@ -217,6 +210,17 @@ class Seq2SeqTask(NetworkTask[S]):
     @functools.cached_property
     def _held_out_bounds(self) -> dict[str, LengthBound]:
         return {name: bound for name, bound in self.length_bounds().items() if name != "train"}
+
+
+def split_metrics(by_split: Mapping[str, scoring.Scores], data: Seq2SeqData) -> dict[str, Any]:
+    metrics = {}
+    for name, scores in by_split.items():
+        metrics[f"{name}_accuracy"] = scores.correct.sum() / len(scores.correct)
+        metrics[f"{name}_loss"] = scores.loss.sum() / scores.tokens.sum()
+        if name == "ood" and data.remedy is not None and data.remedy.recreated is not None:
+            new = ~data.remedy.recreated
+            metrics[_NOT_RECREATED] = (scores.correct & new).sum() / new.sum()
+    return metrics
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

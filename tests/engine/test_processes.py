@@ -1,5 +1,6 @@
 """Sweeps in real processes: kills, signals, device counts and several hosts."""
 
+import contextlib
 import json
 import os
 import signal
@@ -99,6 +100,35 @@ def test_a_sweep_begun_on_four_devices_finishes_on_one(unbroken):
     assert_same_losses(unbroken, "out", 1e-4)
 
 
+def test_eight_cohorts_train_at_once_on_eight_devices_as_they_do_on_one():
+    flags = ("--features=1,2,3,4,5,6,7,8", "--steps=64")
+    output, _ = finish(start("tests.engine.meeting", 8, *flags, "--out=eight", devices=8))
+    assert "met on devices [0, 1, 2, 3, 4, 5, 6, 7]" in output
+    finish(start("tests.toy", *flags, "--out=one", devices=1))
+    assert_same_losses("one", "eight", 0)
+
+
+def test_two_hosts_train_four_cohorts_at_once_and_save_on_a_signal_to_either():
+    flags = ("--features=1,2,3,4", "--steps=1e9", "--checkpoint_every=1", "--out=out")
+    leader, follower = start_hosts("tests.toy", *flags)
+
+    def saved_runs():
+        with contextlib.suppress(FileNotFoundError):  # An old checkpoint went while we looked.
+            waves = Path("out").glob("checkpoints/state/*/wave.json")
+            return len({run for path in waves for run in json.loads(path.read_text())["run_ids"]})
+
+    wait_for(lambda: saved_runs() == 4, leader)  # None of them can have finished.
+    errors = [kill(follower, signal.SIGTERM), leader.communicate(timeout=200)[1]]
+    assert (leader.returncode, follower.returncode) == (130, 130)
+    assert all("saved at step" in text and socket.gethostname() in text for text in errors)
+
+
+def test_joined_hosts_carry_large_arrays_and_still_hear_sigterm():
+    for host in start_hosts("tests.engine.two_hosts"):
+        output, errors = host.communicate(timeout=200)
+        assert "heard SIGTERM" in output, errors
+
+
 def test_a_refusal_on_process_0_ends_every_host():
     Path("out").write_text("A file.")
     for host in start_hosts("tests.toy", "--out=out"):
@@ -109,7 +139,7 @@ def test_a_refusal_on_process_0_ends_every_host():
 @pytest.mark.slow
 def test_killing_one_of_two_hosts_loses_no_finished_run(unbroken):
     leader, follower = start_hosts(*LONG_TOY, "--out=out")
-    wait_for(lambda: len(finished_runs("out")) == 4 and checkpointed("out"), leader)
+    wait_for(lambda: len(finished_runs("out")) >= 4 and checkpointed("out"), leader)
     kill(follower)
     kill(leader)  # As a scheduler does. Left alone, it fails once it misses the other.
     before = snapshot("out/records")

@@ -3,36 +3,100 @@ import dataclasses
 import jax
 import jax.export
 import numpy as np
+import optax
 import pytest
 
 import sgjax
 from sgjax.engine import grid
-from sgjax.engine.layout import Layout
-from sgjax.engine.program import Cohort, _compiler_options, matmul_precision, over_runs
+from sgjax.engine.cohort import Cohort
+from sgjax.engine.program import compiler_options, over_runs
 from sgjax.families.entropy import FAMILY
 from sgjax.families.entropy.task import EntropyTask
+from sgjax.precision import policy
+from tests.toy import TOY, ToyTask, toy_family
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("platform", ["tpu", "cuda"])
-def test_the_training_step_lowers_for_accelerators(platform, precision):
-    runs = grid.expand(FAMILY, "smoke", {"precision": precision})
-    cohort = Cohort(EntropyTask, runs[0].settings)
-    traced = cohort.traced([run.settings for run in runs])
-    state, data = jax.eval_shape(over_runs(cohort.start, 2, 4), traced, np.ones(4, bool), None)
-    with matmul_precision(precision):
+def lowered_step(platform, **flags):
+    runs = [run.settings for run in grid.expand(FAMILY, "smoke", flags)]
+    cohort = Cohort(EntropyTask, runs[0])
+    traced = cohort.traced(runs)
+    state = jax.eval_shape(over_runs(cohort.start, 2, 4), traced, np.ones(4, bool), None)
+    data = jax.eval_shape(over_runs(cohort.draw, 1, 4), traced, None)
+    with policy(runs[0].precision):
         export = jax.export.export(jax.jit(over_runs(cohort.train, 3, 4)), platforms=[platform])
-        exported = export(traced, state, data, None, np.zeros(2, np.int32))
-    assert exported.platforms == (platform,)
-    products = [line for line in exported.mlir_module().splitlines() if "hlo.dot_general" in line]
+        return export(traced, state, data, None, np.zeros(2, np.int32)).mlir_module()
+
+
+@pytest.mark.parametrize(
+    ("platform", "precision", "mark"),
+    [
+        ("tpu", "float32", "HIGHEST"),
+        ("cuda", "tensorfloat32", "HIGH]"),
+        ("tpu", "bfloat16", "xbf16>"),
+    ],
+)
+def test_every_product_of_a_step_has_the_precision_asked_for(platform, precision, mark):
+    lines = lowered_step(platform, precision=precision).splitlines()
+    products = [line for line in lines if "hlo.dot_general" in line]
     assert products
-    assert all(("HIGHEST" if precision == "float32" else "xbf16>") in line for line in products)
+    assert all(mark in line for line in products)
 
 
-def test_xla_knows_the_option_behind_deterministic():
-    options = _compiler_options(Layout("gpu", 1, 1, 1, True), deterministic=True)
+def test_relative_positions_gather_nothing_on_a_tpu():
+    def gathers(platform):
+        lines = lowered_step(platform, model="transformer_relative").splitlines()
+        return [line for line in lines if 'hlo.gather"' in line and "xf32>" in line]
+
+    assert gathers("cuda")
+    assert not gathers("tpu")
+
+
+def test_sweeping_the_steps_traces_one_program_that_follows_each_schedule():
+    traces = []
+
+    class Decaying(ToyTask):
+        def optimizer(self):
+            return optax.sgd(lambda step: 0.1 * (1 - step / self.settings.steps))
+
+        def loss(self, *arguments):
+            traces.append(self.settings)
+            return super().loss(*arguments)
+
+    together = sgjax.sweep(toy_family(Decaying), out="all", steps=[7, 20, 45])
+    assert len(traces) == 1
+    alone = sgjax.sweep(toy_family(Decaying), out="alone", steps=20)
+    assert together.error[1] == alone.error[0]
+    assert together.error.nunique() == 3
+
+
+def test_a_task_that_needs_plain_steps_gets_them():
+    class Scheduled(ToyTask):
+        def optimizer(self):
+            return optax.sgd(optax.cosine_decay_schedule(0.1, self.settings.steps))
+
+        def evaluate(self, params, data):
+            return {"error": np.float32(len(range(self.settings.steps)))}
+
+    assert list(sgjax.sweep(toy_family(Scheduled), steps=[7, 20]).error) == [7, 20]
+
+
+def test_an_optimiser_of_ones_own_sees_the_parameters_by_name():
+    class Frozen(ToyTask):
+        def init(self, key):
+            return {**super().init(key), "unused": np.ones(2, np.float32)}
+
+        def optimizer(self):
+            still = optax.masked(optax.set_to_zero(), {"weights": True, "unused": False})
+            return optax.chain(super().optimizer(), still)
+
+    assert sgjax.sweep(toy_family(Frozen), steps=[8, 40]).error.nunique() == 1
+    assert sgjax.sweep(TOY, out="free", steps=[8, 40]).error.nunique() == 2
+
+
+def test_xla_knows_the_options_for_a_gpu():
+    options = compiler_options("gpu", threaded=True, deterministic=True)
     lowered = jax.jit(abs).lower(-1.0)
-    assert options
+    assert options["xla_gpu_deterministic_ops"]
     assert lowered.compile(options)(-1.0) == 1
     with pytest.raises(jax.errors.JaxRuntimeError):
         lowered.compile({"xla_gpu_no_such_option": True})

@@ -1,9 +1,13 @@
+import errno
 import json
 import shutil
 import signal
 from pathlib import Path
+from unittest import mock
 
 import filelock
+import jax
+import numpy as np
 import pandas as pd
 import pytest
 from etils import epath
@@ -12,6 +16,7 @@ import sgjax
 from sgjax import files
 from sgjax.engine import checkpoints
 from sgjax.engine.experiment import Result
+from sgjax.engine.options import Options
 from sgjax.engine.wave import Wave
 from tests.helpers import snapshot
 from tests.toy import TOY, toy_family
@@ -94,7 +99,13 @@ def test_a_report_imports_no_family_named_by_the_files():
         sgjax.report("out")
 
 
-LONG = {"seeds": "0-2", "steps": 160, "evaluations": 5, "checkpoint_every": 0}
+LONG = {"seeds": "0-1", "steps": 160, "evaluations": 5, "checkpoint_every": 0, "parallel": 2}
+
+
+@pytest.fixture(autouse=True)
+def _one_wave_at_a_time(monkeypatch):
+    monkeypatch.setattr(jax, "local_device_count", lambda: 1)
+    monkeypatch.setattr(jax, "device_count", lambda: 1)
 
 
 def crash_at(monkeypatch, step, out):
@@ -187,6 +198,106 @@ def test_the_bucket_code_resumes_without_locks_or_renamed_files(monkeypatch, tmp
     monkeypatch.setattr(type(epath.Path()), "replace", None)
     crash_at(monkeypatch, 96, tmp_path / "out")
     steps = first_steps(monkeypatch)
-    assert list(sgjax.sweep(TOY, out=tmp_path / "out", **LONG).status) == 3 * ["done"]
+    assert list(sgjax.sweep(TOY, out=tmp_path / "out", **LONG).status) == 2 * ["done"]
     assert steps[0] == 96
     assert (tmp_path / "out" / "report.html").exists()
+
+
+def test_a_checkpoint_of_other_arrays_is_passed_over(monkeypatch, caplog):
+    crash_at(monkeypatch, 32, "out")
+    load = checkpoints._load
+    monkeypatch.setattr(checkpoints, "_load", lambda path: {"extra": np.zeros(2), **load(path)})
+    steps = first_steps(monkeypatch)
+    assert list(sgjax.sweep(TOY, out="out", **LONG).status) == 2 * ["done"]
+    assert steps[0] == 0
+    assert "holds other arrays" in caplog.text
+
+
+@pytest.mark.parametrize(("states", "saved_at"), [(0.9, []), (1.1, [96]), (2.1, [64, 128])])
+def test_a_budget_bounds_the_states_written_and_spreads_them(monkeypatch, states, saved_at):
+    written, save = {}, checkpoints.Checkpoints.save_state
+
+    def counted(self, wave, arrays):
+        written[wave.step] = sum(array.nbytes for array in arrays.values())
+        save(self, wave, arrays)
+
+    monkeypatch.setattr(checkpoints.Checkpoints, "save_state", counted)
+    sgjax.sweep(TOY, out="free", **LONG)
+    assert list(written) == [32, 64, 96, 128]
+    budget = states * written[32] / 1e9
+    written.clear()
+    sgjax.sweep(TOY, out="bounded", checkpoint_budget=budget, **LONG)
+    assert list(written) == saved_at
+
+
+def test_only_colabs_drive_has_a_budget_unasked():
+    assert Options().state_budget(Path("/content/drive/MyDrive/runs")) == 2e9
+    assert Options().state_budget(Path("/content/runs")) == np.inf
+
+
+def test_a_folders_placeholder_in_a_bucket_is_not_content(monkeypatch):
+    Path("out").mkdir()
+    listdir = type(epath.Path()._backend).listdir
+    # fsspec lists the object "out/", and etils keeps its base name, which is empty.
+    monkeypatch.setattr(type(epath.Path()._backend), "listdir", lambda *a: ["", *listdir(*a)])
+    assert len(list(epath.Path("out").iterdir())) == 1
+    assert list(sgjax.sweep(squares([]), out="out").status) == ["done"]
+
+
+def test_a_disk_without_flock_gets_a_warning_and_no_marker_file(monkeypatch, caplog):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", unsupported)
+    held = []
+
+    def execute(job):
+        held.extend(path.name for path in Path("out").iterdir())
+        yield Result(job.pending[0], {"error": 0})
+
+    sgjax.sweep(toy_family(execute=execute), out="out")
+    assert held == ["manifest.json"]  # A kill now would leave nothing in the way.
+    assert "cannot be locked" in caplog.text
+
+
+def test_a_file_is_measured_for_a_user_without_a_name(monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("pwd"), "getpwuid", {}.__getitem__)
+    Path("file").write_bytes(b"12345")
+    assert files.size(epath.Path("file")) == 5
+
+
+def test_a_sweep_that_mixes_stamps_warns(caplog):
+    def grow(**flags):
+        caplog.clear()
+        sgjax.sweep(squares([]), out="out", **flags)
+        in_log, in_page = ("mixes runs" in text for text in (caplog.text, report.read_text()))
+        return in_log, in_page
+
+    report = Path("out/report.html")
+    assert grow(precision="float32,bfloat16", seeds="0-1") == (False, False)
+    for path in Path("out/records").iterdir():  # As the first release wrote them.
+        record = json.loads(path.read_text())
+        assert bool(record.pop("stamps")) == (record["settings"]["precision"] == "bfloat16")
+        path.write_text(json.dumps(record))
+    assert grow(precision="float32", seeds=2) == (False, False)
+    assert grow(precision="bfloat16", seeds=2) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("platform", "capability", "precision", "told"),
+    [
+        ("gpu", "9.0", "float32", True),
+        ("tpu", "", "float32", True),
+        ("gpu", "9.0", "tensorfloat32", False),
+        ("gpu", "7.5", "float32", False),
+        ("cpu", "", "float32", False),
+    ],
+)
+def test_an_accelerator_in_its_slowest_precision_says_so(
+    monkeypatch, caplog, platform, capability, precision, told
+):
+    device = mock.Mock(platform=platform, compute_capability=capability, device_kind="A card")
+    device.memory_stats.return_value = None
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    sgjax.sweep(squares([]), precision=precision)
+    assert caplog.text.count("slowest precision") == told

@@ -10,10 +10,11 @@ import pytest
 import sgjax
 from sgjax.engine import step
 from sgjax.engine.checkpoints import Checkpoints
-from sgjax.engine.layout import balanced_width
-from sgjax.engine.program import Cohort, Program
+from sgjax.engine.cohort import Cohort
+from sgjax.engine.layout import Machine, balanced_width
 from sgjax.engine.store import Store
 from sgjax.engine.task import data_key, named_key
+from sgjax.engine.wave import Wave
 from tests.toy import TOY, ToySettings, ToyTask, toy_family
 
 
@@ -87,22 +88,23 @@ def test_evaluating_less_often_changes_no_result():
     assert sgjax.sweep(TOY, evaluations=[1, 7]).error.nunique() == 1
 
 
-def limit_width(monkeypatch, widest):
-    widths, train = [], Program.train
+def limit_width(monkeypatch, widest, kind=jax.errors.JaxRuntimeError):
+    widths, advance = [], Wave.advance
 
-    def limited(program, *arguments):
-        widths.append(program.layout.width)
-        if program.layout.width > widest:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 1 byte")
-        return train(program, *arguments)
+    def limited(wave):
+        widths.append(len(wave.runs))
+        if len(wave.runs) > widest:
+            raise kind("RESOURCE_EXHAUSTED: Out of memory allocating 1 byte")
+        advance(wave)
 
-    monkeypatch.setattr(Program, "train", limited)
+    monkeypatch.setattr(Wave, "advance", limited)
     return widths
 
 
-def test_a_wave_that_does_not_fit_is_halved(monkeypatch):
+@pytest.mark.parametrize("kind", [jax.errors.JaxRuntimeError, ValueError])
+def test_a_wave_that_does_not_fit_is_halved(monkeypatch, kind):
     expected = sgjax.sweep(TOY, out="a", seeds="0-15")
-    widths = limit_width(monkeypatch, 2)
+    widths = limit_width(monkeypatch, 2, kind)
     results = sgjax.sweep(TOY, out="b", seeds="0-15", parallel=8)
     assert list(dict.fromkeys(widths)) == [8, 4, 2]
     np.testing.assert_allclose(results.error, expected.error, rtol=1e-4)
@@ -121,6 +123,13 @@ def test_automatic_waves_fit_the_memory_and_are_even(runs, memory, width):
     assert balanced_width(runs, memory, bytes_per_run=10) == width
 
 
+@pytest.mark.parametrize(
+    ("cohort", "sweep", "width"), [(35, 35, 5), (5, 40, 5), (5, 180, 5), (5, 10, 2), (1, 8, 1)]
+)
+def test_a_cohort_spreads_over_its_share_of_eight_devices(cohort, sweep, width):
+    assert Machine("tpu", 8, 96).layout(cohort, sweep, None, lambda: 1).width == width
+
+
 def test_the_memory_estimate_counts_activations():
     small, large = (Cohort(ToyTask, ToySettings(batch_size=size)) for size in (10, 1010))
     assert large.bytes_per_run() - small.bytes_per_run() >= 1000 * 4 * 4  # The batch's inputs.
@@ -130,5 +139,5 @@ def test_the_memory_estimate_counts_activations():
 def test_chunks_idle_for_few_steps(steps, evaluations):
     stops = step.evaluation_steps(steps, evaluations)
     assert stops == sorted(set(stops)) and stops[-1] == steps
-    chunk = step.chunk_length(stops)
+    chunk = step.chunk_length([stops])
     assert sum(-period % chunk for period in np.diff([0, *stops])) <= 0.02 * steps

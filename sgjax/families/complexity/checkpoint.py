@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sgjax.engine.program import matmul_precision
+from sgjax import precision
 from sgjax.families.complexity import responses
 from sgjax.families.complexity.responses import Reply, Request
 from sgjax.families.complexity.settings import ComplexityOptions, ComplexitySettings
@@ -56,7 +56,7 @@ def respond(
                     1,
                     request.seed or 0,
                 )
-            with matmul_precision(settings.precision):
+            with precision.policy(settings.precision):
                 written = _write(model, chat.ends, new_tokens, samples, params, ids, real, seeds)
             for request, tokens in zip(batch, written.tolist(), strict=False):
                 decoder = {**_SAMPLING, "seed": request.seed} if samples else {"temperature": 0}

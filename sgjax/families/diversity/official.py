@@ -74,7 +74,7 @@ def _read(name: epath.PathLike, kind: str) -> dict[str, Any]:
     path, remedy = files.as_path(name), f"Give a file such as CLEVR_val_{kind}.json."
     if not path.exists() or path.is_dir():
         raise UsageError(f"{path} is no file. Check the path to CLEVR's {kind}.")
-    if path.stat().length > _MOST_BYTES:
+    if files.size(path) > _MOST_BYTES:
         raise UsageError(f"{path} has over {_MOST_BYTES // 2**30} GiB, the limit. Split it first.")
     try:
         content = json.loads(path.read_bytes())

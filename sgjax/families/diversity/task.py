@@ -12,6 +12,7 @@ import optax
 from sgjax.data.batches import batch_rows
 from sgjax.data.vocabulary import UNKNOWN
 from sgjax.engine.experiment import Row
+from sgjax.engine.fusing import ElementwiseInParts
 from sgjax.engine.network import NetworkTask
 from sgjax.engine.task import named_key
 from sgjax.families.diversity import encodings, scoring, splits
@@ -40,6 +41,8 @@ class Data(NamedTuple):
 
 
 class DiversityTask(NetworkTask[DiversitySettings]):
+    draws_on_host = False  # Sampling half a million questions for each run is real work.
+
     @property
     def model(self) -> Any:
         settings: Any = self.settings
@@ -78,7 +81,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
     def optimizer(self) -> optax.GradientTransformation:
         """The baseline's gradient plays no part in clipping the model's."""
         parts = {name: name for name in ("model", "question_only")}
-        return optax.partition(dict.fromkeys(parts, super().optimizer()), parts)
+        by_part = optax.partition(dict.fromkeys(parts, super().optimizer()), parts)
+        return ElementwiseInParts(*by_part)
 
     def loss(self, params: Any, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
         settings, order = self.settings, named_key(self.settings.seed, "order")
@@ -120,16 +124,18 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return loss + (baseline_loss - jax.lax.stop_gradient(baseline_loss))
 
     def evaluate(self, params: Any, data: Data) -> dict[str, jax.Array]:
-        row, last = {}, {}
-        for name, logits in self._logits(params, data, ("id", "ood")).items():
+        return self.assess(params, data)[0]
+
+    def assess(self, params: Any, data: Data) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
+        row, last, logits = {}, {}, self._logits(params, data, ("id", "ood"))
+        for name, own in logits.items():
             asked = data.splits[name].questions
-            row[f"{name}_accuracy"] = (logits.argmax(-1) == asked.answer).mean(where=asked.real)
-            last[f"{name}_loss"] = _losses(logits, asked.answer).mean(where=asked.real)
-        return row | last
+            row[f"{name}_accuracy"] = (own.argmax(-1) == asked.answer).mean(where=asked.real)
+            last[f"{name}_loss"] = _losses(own, asked.answer).mean(where=asked.real)
+        return row | last, logits
 
     def inspect(self, params: Any, data: Data) -> dict[str, Any]:
-        logits = self._logits(params, data, ("id", "ood"))
-        logits |= self._logits(params, data, ("minimal_id", "minimal_ood"))
+        logits = self.details | self._logits(params, data, ("minimal_id", "minimal_ood"))
         answers = {}
         for name, own in logits.items():
             asked = data.splits[name].questions

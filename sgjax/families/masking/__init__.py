@@ -20,7 +20,7 @@ from sgjax.models.language import llama_checkpoint
 __all__ = ["FAMILY"]
 
 
-def _base_run(society: Any) -> Run:
+def base_run(society: Any) -> Run:
     shape = {name: getattr(society, name) for name in ("width", "layers", "heads", "world")}
     recipe: dict[str, Any] = {"batch_size": 64, "learning_rate": 3e-3, "clip_norm": 1.0}
     settings = BaseSettings("base", steps=society.pretrain_steps, **shape, **recipe)
@@ -29,17 +29,17 @@ def _base_run(society: Any) -> Run:
 
 def _execute(job: Job) -> Iterator[Result]:
     tiny, real = job.split(lambda settings: settings.base == TINY)
-    needed = dict.fromkeys(_base_run(run.settings) for run in tiny.pending)
+    needed = dict.fromkeys(base_run(run.settings) for run in tiny.pending)
     bases = {run: pretrained(BaseTask, run, job) for run in needed}
-    for result in Trainer(MaskingTask, lambda settings: bases[_base_run(settings)].params)(tiny):
-        base = _base_run(result.run.settings)
+    for result in Trainer(MaskingTask, lambda settings: bases[base_run(settings)].params)(tiny):
+        base = base_run(result.run.settings)
         scores = {"base_accuracy": bases[base].metrics["id_accuracy"]} if result.metrics else {}
         notes = {**result.notes, "base": base.id}
         yield dataclasses.replace(result, metrics={**result.metrics, **scores}, notes=notes)
-    yield from Trainer(MaskingTask, _checkpoint)(real)
+    yield from Trainer(MaskingTask, checkpoint_base)(real)
 
 
-def _checkpoint(settings: Any) -> Any:
+def checkpoint_base(settings: Any) -> Any:
     return llama_checkpoint.parameters(hub.folder(settings.base), settings.precision)
 
 

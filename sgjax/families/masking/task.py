@@ -10,6 +10,7 @@ import numpy as np
 import optax
 
 from sgjax.engine.experiment import Row
+from sgjax.engine.fusing import ElementwiseInParts
 from sgjax.engine.network import NetworkTask
 from sgjax.engine.task import named_key
 from sgjax.families.masking import audit, episodes, scoring, tiny_base
@@ -66,7 +67,8 @@ class MaskingTask(NetworkTask[MaskingSettings]):
             "relay": adamw(settings.learning_rate, settings.weight_decay),
         }
         clip = optax.clip_by_global_norm(settings.clip_norm)
-        return optax.chain(clip, optax.partition(parts, {name: name for name in parts}))
+        by_part = optax.partition(parts, {name: name for name in parts})
+        return ElementwiseInParts(*optax.chain(clip, by_part))
 
     def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
         society = dataclasses.replace(self.society, unrolled=self.settings.base == TINY)

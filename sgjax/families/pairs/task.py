@@ -17,7 +17,7 @@ from sgjax.families.pairs.corpus import Corpus, pinned
 from sgjax.families.pairs.settings import PairsSettings
 from sgjax.models.decoding import greedy
 from sgjax.seq2seq import remedies
-from sgjax.seq2seq.task import Seq2SeqData, Seq2SeqTask
+from sgjax.seq2seq.task import Seq2SeqData, Seq2SeqTask, split_metrics
 
 _ERRORS_KEPT = 5
 
@@ -51,8 +51,12 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
         augment = self.settings.augment
         return None if augment == "none" else _remedy(augment, corpus_of(self.settings))
 
+    def assess(self, params: Any, data: Seq2SeqData) -> tuple[dict[str, jax.Array], jax.Array]:
+        scores = self.scores(params, data)
+        return split_metrics(scores, data), scores["ood"].correct
+
     def inspect(self, params: Any, data: Seq2SeqData) -> dict[str, Any]:
-        correct = self.scores(params, data)["ood"].correct
+        correct = self.details
         # The errors that lie evenly spaced through the test files.
         wrong_so_far = jnp.cumsum(~correct)
         ranks = (2 * np.arange(_ERRORS_KEPT) + 1) * wrong_so_far[-1] // (2 * _ERRORS_KEPT)

@@ -11,6 +11,7 @@ from sgjax.models.language.base import LanguageModel
 from sgjax.models.layers import plain_dense
 from sgjax.models.style import Style
 from sgjax.models.transformer import Stack
+from sgjax.precision import wide
 
 
 class Decoder(LanguageModel):
@@ -25,7 +26,7 @@ class Decoder(LanguageModel):
         shape = (self.vocabulary, self.width, self.layers, self.heads, self.style)
         x = Stack(*shape, longest=0, causal=True, name="stack")(tokens, None, noise, horizon).states
         logits = plain_dense(self.vocabulary, self.width, "logits")(x)
-        return logits.reshape(*tokens.ids.shape, -1)
+        return wide(logits).reshape(*tokens.ids.shape, -1)
 
     @nn.nowrap
     def initial(self, key: jax.Array) -> Any:

@@ -62,11 +62,12 @@ def parameter_count(folder: Path) -> int:
 
 
 def parameters(folder: Path, precision: str = "float32") -> dict[str, Any]:
-    """The layers' matrices are held in `precision`, and the rest in float32."""
+    """The layers' matrices are held as `precision` multiplies them, and the rest in float32."""
     from safetensors import SafetensorError
     from safetensors.flax import load_file
 
     model = network(folder)
+    matrix_type = jnp.bfloat16 if precision == "bfloat16" else jnp.float32
     tensors: dict[str, jax.Array] = {}
 
     def weight(name: str, dtype: Any = jnp.float32) -> jax.Array:
@@ -81,7 +82,7 @@ def parameters(folder: Path, precision: str = "float32") -> dict[str, Any]:
             block: dict[str, Any] = {o: {"scale": weight(f"{at}.{t}")} for o, t in _NORMS.items()}
             for (ours, theirs), matrices in _MATRICES.items():
                 block[ours] = {
-                    name: {"kernel": weight(f"{at}.{theirs}.{matrix}_proj", precision).T}
+                    name: {"kernel": weight(f"{at}.{theirs}.{matrix}_proj", matrix_type).T}
                     for name, matrix in matrices.items()
                 }
             stack[f"layer_{layer}"] = block

@@ -10,6 +10,7 @@ from sgjax.models.group import affine
 from sgjax.models.language.base import LanguageModel, Recurrence
 from sgjax.models.layers import Embedding, plain_dense, uniform
 from sgjax.models.recurrent import CELLS, State
+from sgjax.precision import wide
 
 _CELL = CELLS["lstm"]
 
@@ -43,4 +44,4 @@ class LSTM(LanguageModel):
         x = Embedding(self.vocabulary, self.embedding_width, init, name="embedding")(tokens.ids)
         for layer in range(self.layers):
             x = Layer(self.width, horizon, name=f"layer_{layer}")(x)
-        return plain_dense(self.vocabulary, self.width, "logits")(Dropout()(x, noise))
+        return wide(plain_dense(self.vocabulary, self.width, "logits")(Dropout()(x, noise)))

@@ -11,6 +11,7 @@ from sgjax.data.examples import Tokens
 from sgjax.models.dropout import Noise
 from sgjax.models.language.base import CausalConvolution, LanguageModel, Recurrence
 from sgjax.models.layers import Dense, Embedding, RMSNorm, plain_dense, uniform
+from sgjax.precision import wide
 
 _EPSILON = 1e-5
 _SPAN = 8
@@ -36,7 +37,7 @@ class Mixer(nn.Module):
         selected = plain_dense(rank + 2 * states, inner, "select", bias=False)(u)
         delta, write, read = jnp.split(selected, [rank, rank + states], -1)
         to_step_size = Dense(inner, uniform(rank**-0.5), _step_bias, name="step_size")  # type: ignore[arg-type]
-        delta = nn.softplus(to_step_size(delta))
+        delta = nn.softplus(wide(to_step_size(delta)))
         first_rates = np.log(np.arange(1.0, states + 1))[:, None] * np.ones(inner)
         rates = jnp.exp(self.param("log_rates", lambda _: jnp.asarray(first_rates, jnp.float32)))
 

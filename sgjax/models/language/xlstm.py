@@ -14,8 +14,10 @@ from jax.nn.initializers import Initializer
 
 from sgjax.data.examples import Tokens
 from sgjax.models.dropout import Noise
+from sgjax.models.kernels import linear
 from sgjax.models.language.base import CausalConvolution, LanguageModel, Recurrence
 from sgjax.models.layers import Dense, Embedding, contract, gelu, standardised
+from sgjax.precision import narrow, wide
 
 _SPAN = 4
 _BLOCK = 4  # Channels that a query, key or value mixes.
@@ -39,7 +41,7 @@ class Norm(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         normed = standardised(x.reshape(*x.shape[:-1], self.heads, -1), 1e-5).reshape(x.shape)
-        return normed * (1 + self.param("offset", nn.initializers.zeros, x.shape[-1:]))
+        return narrow(normed * (1 + self.param("offset", nn.initializers.zeros, x.shape[-1:])))
 
 
 class BlockDiagonal(nn.Module):
@@ -53,8 +55,8 @@ class BlockDiagonal(nn.Module):
         width = x.shape[-1]
         kernel = self.param("kernel", self.kernel_init, (width // self.size, self.size, self.size))
         # One product with mostly zeros is faster than many tiny ones.
-        whole = np.eye(len(kernel), dtype=np.float32)[:, None, :, None] * kernel[:, :, None]
-        return contract("...i,io->...o", x, whole.reshape(width, width))
+        whole = kernel[:, :, None] * np.eye(len(kernel), dtype=np.float32)[:, None, :, None]
+        return linear(x, whole.reshape(width, width))
 
 
 def _all_at_once(*columns: jax.Array) -> jax.Array:
@@ -99,9 +101,9 @@ class MatrixBlock(nn.Module):
         inputs = {"query": mixed, "key": mixed, "value": u}
         parts = [BlockDiagonal(_BLOCK, small, name=name)(y) for name, y in inputs.items()]
         joined = jnp.concatenate(parts, -1)
-        write = Dense(heads, zeros, nn.initializers.normal(0.1), name="write")(joined)
+        write = wide(Dense(heads, zeros, nn.initializers.normal(0.1), name="write")(joined))
         spaced = nn.initializers.constant(np.linspace(3, 6, heads))
-        keep = nn.log_sigmoid(Dense(heads, zeros, spaced, name="keep")(joined))
+        keep = nn.log_sigmoid(wide(Dense(heads, zeros, spaced, name="keep")(joined)))
         query, key, value = (part.reshape(rows, columns, heads, -1) for part in parts)
         size = key.shape[-1]
         arrays = (query, key / math.sqrt(size), value, write, keep)
@@ -167,4 +169,4 @@ class XLSTM(LanguageModel):
         for layer in range(self.layers):
             block = ScalarBlock if layer == _SCALAR_LAYER else MatrixBlock
             x = block(self.heads, self.layers, horizon, name=f"layer_{layer}")(x)
-        return Dense(self.vocabulary, small, None, name="logits")(Norm(name="norm")(x))
+        return wide(Dense(self.vocabulary, small, None, name="logits")(Norm(name="norm")(x)))

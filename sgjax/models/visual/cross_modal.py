@@ -12,6 +12,7 @@ from sgjax.models.layers import LayerNorm, gelu
 from sgjax.models.style import CogsStyle
 from sgjax.models.transformer import Block, Stack
 from sgjax.models.visual.sight import Guess, Objects, Sight, dense
+from sgjax.precision import wide
 
 _STYLE = CogsStyle()
 _BLIND_WIDTH = 64
@@ -58,11 +59,11 @@ class CrossModal(nn.Module):
             x = block(x, View(words, words), (normed, View(words, things)), noise)
         x = LayerNorm(name="norm")(x).reshape(*text.shape, -1)
         pooled = LayerNorm(name="head_norm")(gelu(dense(2 * self.width, "head")(x[:, 0])))
-        answers = dense(self.answers, "answers")(pooled)
+        answers = wide(dense(self.answers, "answers")(pooled))
         if not self.labels:
             return Guess(answers)
         labels = dense(self.labels, "labels")(normed).reshape(*things.ids.shape, -1)
-        return Guess(answers, dense(self.vocabulary, "words")(x), labels)
+        return Guess(answers, wide(dense(self.vocabulary, "words")(x)), wide(labels))
 
 
 class QuestionOnly(nn.Module):
@@ -76,4 +77,4 @@ class QuestionOnly(nn.Module):
         x = (jax.nn.one_hot(text, self.vocabulary) * (text != PAD)[..., None]).sum(1)
         for layer in range(2):
             x = nn.relu(dense(_BLIND_WIDTH, f"layer_{layer}")(x))
-        return dense(self.answers, "answers")(x)
+        return wide(dense(self.answers, "answers")(x))

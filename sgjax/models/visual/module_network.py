@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from sgjax.models.dropout import Noise
 from sgjax.models.layers import contract, look_up, standardised
 from sgjax.models.visual.sight import Guess, Objects, Sight, dense
+from sgjax.precision import narrow, wide
 
 _KEY_WIDTH = 8
 
@@ -65,12 +66,13 @@ class ModuleNetwork(nn.Module):
             gates = nn.sigmoid(scores + along - along.swapaxes(1, 2)) * present[:, None]
             others = contract("rqk,rkd->rqd", gates, hidden)
             x = standardised(x + layer("write", jnp.concatenate([hidden, others], -1)), 1e-5)
-            return (jnp.where(tokens[:, None, None] == 0, top, x), below), None
+            return (jnp.where(tokens[:, None, None] == 0, top, narrow(x)), below), None
 
         (top, _), _ = jax.lax.scan(step, (stem, stem), program.T)
         x = nn.relu(dense(2 * width, "head")(top)) * present[..., None]
         pooled = jnp.concatenate([x.sum(1), x.max(1)], -1)
-        return Guess(dense(self.answers, "answers")(nn.relu(dense(4 * width, "pooled")(pooled))))
+        hidden = nn.relu(dense(4 * width, "pooled")(pooled))
+        return Guess(wide(dense(self.answers, "answers")(hidden)))
 
     def _tables(self, name: str, inputs: int, outputs: int) -> tuple[jax.Array, jax.Array]:
         """A kernel and a bias for each token. Each module starts close to the identity."""

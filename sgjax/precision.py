@@ -1,0 +1,40 @@
+"""What `--precision` means, for the programs that are traced under it.
+
+In bfloat16, products and the activations between layers have 16 bits. Weights, sums, norms,
+softmax, recurrent states and losses keep 32.
+"""
+
+import contextlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+# Left alone, JAX multiplies float32 as TF32 on GPUs and as bfloat16 on TPUs.
+_PRODUCTS = {"float32": "highest", "tensorfloat32": "tensorfloat32", "bfloat16": "bfloat16"}
+PRECISIONS = tuple(_PRODUCTS)
+
+
+def policy(precision: str) -> contextlib.AbstractContextManager:
+    """JAX's own setting carries the policy, since its caches of traced functions depend on it."""
+    return jax.default_matmul_precision(_PRODUCTS[precision])
+
+
+def activation_type() -> Any:
+    halved = jax.config.values["jax_default_matmul_precision"] == "bfloat16"
+    return jnp.bfloat16 if halved else jnp.float32
+
+
+def narrow(x: Any) -> jax.Array:
+    """An array as it passes between layers, or enters a product."""
+    return jnp.asarray(x).astype(activation_type())
+
+
+def wide(x: jax.Array) -> jax.Array:
+    """An array as it is summed, exponentiated or scored."""
+    return x.astype(jnp.float32)
+
+
+def held_if_narrow(x: jax.Array) -> jax.Array:
+    """Has XLA store an array in its 16 bits. It would rather skip the rounding, and store 32."""
+    return jax.lax.optimization_barrier(x) if x.dtype == jnp.bfloat16 else x
