@@ -27,7 +27,7 @@ with tempfile.TemporaryDirectory() as drive:
         code = [cell for cell in notebook.cells if cell.cell_type == "code"]
         code[0].source += PARAMETERS.format(source=str(CHECKOUT), out=f"{drive}/sweep")
         nbclient.execute(notebook, cwd=drive)
-        assert "image/png" in code[-1].outputs[0].data, "The figure is not shown."
+        assert "image/png" in code[-2].outputs[0].data, "The figure is not shown."
     manifest = json.loads(Path(drive, "sweep-smoke/manifest.json").read_text())
 assert len(manifest["commands"]) == 1, "The second kernel trained again."
 assert manifest["versions"]["jax"] == jax_before, "Installing replaced jax."

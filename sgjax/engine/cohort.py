@@ -45,7 +45,7 @@ class Cohort:
         self.settings: Any = static_part(example)
         self.stops = step.evaluation_steps(example.steps, example.evaluations)
         self.chunk = chunk or step.chunk_length([self.stops])
-        self.shared = (shared or task.load_shared)(self.settings)
+        self.shared = jax.device_get((shared or task.load_shared)(self.settings))
         self.example = example
         self._prepared = task(example, self.shared).prepare()
 
@@ -95,7 +95,7 @@ class Cohort:
 
     def inspect(self, traced: Traced, params: Any, data: Any, details: Any, shared: Any) -> Any:
         task = self._task(traced, shared)
-        task.details = details
+        task.evaluation_details = details
         return task.inspect(unfuse(params), data)
 
     def bytes_per_run(self) -> int:

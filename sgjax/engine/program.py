@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from sgjax import precision
+from sgjax.engine import runtime
 from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced, kin_of, without_lengths
 from sgjax.engine.layout import Layout
 
@@ -85,8 +86,8 @@ class Compiler:
 
     def __init__(self, deterministic: bool = False) -> None:
         self._deterministic = deterministic
-        self._workers = concurrent.futures.ThreadPoolExecutor(thread_name_prefix="sgjax-compile")
-        self._functions: dict[Hashable, dict[Hashable, Function]] = {}  # By kin.
+        self._workers = concurrent.futures.ThreadPoolExecutor(runtime.core_count(), "sgjax-compile")
+        self._traces: dict[Hashable, dict[Hashable, _Trace]] = {}  # By kin.
 
     def program(self, cohort: Cohort, layout: Layout, device: Any) -> Program:
         lift = functools.partial(self._function, cohort, layout)
@@ -102,55 +103,70 @@ class Compiler:
         return Program(cohort, layout, start, draw, train, evaluate, inspect)
 
     def forget(self, kin: Hashable) -> None:
-        self._functions.pop(kin, None)
+        self._traces.pop(kin, None)
 
     def close(self) -> None:
         self._workers.shutdown(wait=False, cancel_futures=True)
 
     def _function(
-        self, cohort: Cohort, layout: Layout, name: str, device: Any, traced: Traced, *others: Any
+        self, cohort: Cohort, layout: Layout, name: str, device: Any, *arguments: Any
     ) -> Function:
-        known = self._functions.setdefault(kin_of(cohort.settings), {})
-        traced, others = _shapes((traced, others))
-        leaves, structure = jax.tree.flatten((traced, others))
-        for_all_lengths = (name, device, layout, cohort.chunk, structure, *leaves)
-        for_these_lengths = (cohort.settings, *for_all_lengths)
-        if found := known.get(for_all_lengths) or known.get(for_these_lengths):
-            return found
-        try:
-            lowered, key = _lower(cohort, name, layout, device, traced, *others), for_all_lengths
-        except Exception:  # The task needs plain lengths. Any other fault shows again below.
-            lowered, key = None, for_these_lengths
-        if lowered is None:
-            lowered = _lower(cohort, name, layout, device, without_lengths(traced), *others)
-        once = name not in _REPEATED
-        options = compiler_options(device.platform, layout.threaded, self._deterministic, once)
-        compiled = self._workers.submit(lowered.compile, options)
-        known[key] = Function(name, compiled, device, lowered.out_info, key is for_all_lengths)
-        return known[key]
+        """Other devices reuse its trace, and other lengths its compilation if they can."""
+        traces = self._traces.setdefault(kin_of(cohort.settings), {})
+        leaves, structure = jax.tree.flatten(_shapes(arguments))
+        general = (name, layout, cohort.chunk, structure, *leaves)
+        specific = (cohort.settings, *general)
+        trace = traces.get(general) or traces.get(specific)
+        if trace is None:
+            try:
+                trace = traces[general] = _Trace(cohort, name, layout, arguments, True)
+            except Exception:  # The task needs plain lengths. Any other fault shows again below.
+                trace = None
+        if trace is None:
+            trace = traces[specific] = _Trace(cohort, name, layout, arguments, False)
+        if device not in trace.functions:
+            lowered, once = trace.lower(device), name not in _REPEATED
+            options = compiler_options(device.platform, layout.threaded, self._deterministic, once)
+            compiled = self._workers.submit(lowered.compile, options)
+            function = Function(name, compiled, device, lowered.out_info, trace.takes_lengths)
+            trace.functions[device] = function
+        return trace.functions[device]
 
 
-def _lower(cohort: Cohort, name: str, layout: Layout, device: Any, *arguments: Any) -> Any:
-    # JAX 0.12 deprecates the class for the function.
-    single = getattr(jax.sharding, "make_single_device_sharding", None)
-    placement = (single or jax.sharding.SingleDeviceSharding)(device)
-    function = jax.jit(
-        over_runs(getattr(cohort, name), _MAPPED[name], layout.width),
-        in_shardings=placement,
-        out_shardings=placement,
-        donate_argnums=(1,) if name in _REPEATED else (),
-    )
-    # Data and initial weights are the same in every precision.
-    chosen = "float32" if name in ("start", "draw") else cohort.settings.precision
-    with FAMILY_CODE, precision.policy(chosen):
-        return function.lower(*arguments)
+class _Trace:
+    """One function, traced once for any device."""
+
+    def __init__(
+        self, cohort: Cohort, name: str, layout: Layout, arguments: tuple, takes_lengths: bool
+    ) -> None:
+        self.takes_lengths = takes_lengths
+        self.functions: dict[Any, Function] = {}  # By device.
+        traced, *others = _shapes(arguments)
+        self._arguments = (traced if takes_lengths else without_lengths(traced), *others)
+        # Data and initial weights are the same in every precision.
+        self._precision = "float32" if name in ("start", "draw") else cohort.settings.precision
+        self._jitted = jax.jit(
+            over_runs(getattr(cohort, name), _MAPPED[name], layout.width),
+            donate_argnums=(1,) if name in _REPEATED else (),
+        )
+        with FAMILY_CODE, precision.policy(self._precision):
+            self._jitted.trace(*self._arguments)
+
+    def lower(self, device: Any) -> Any:
+        # JAX 0.12 deprecates the class for the function.
+        single = getattr(jax.sharding, "make_single_device_sharding", None)
+        placed = _shapes(self._arguments, (single or jax.sharding.SingleDeviceSharding)(device))
+        with FAMILY_CODE, precision.policy(self._precision):
+            return self._jitted.lower(*placed)
 
 
-def _shapes(tree: Any) -> Any:
-    """Shapes and types as JAX takes them, on no device in particular."""
-    return jax.tree.map(
-        lambda leaf: jax.ShapeDtypeStruct(np.shape(leaf), jax.dtypes.result_type(leaf)), tree
-    )
+def _shapes(tree: Any, sharding: Any = None) -> Any:
+    """Shapes and types as JAX takes them."""
+
+    def shape(leaf: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(np.shape(leaf), jax.dtypes.result_type(leaf), sharding=sharding)
+
+    return jax.tree.map(shape, tree)
 
 
 def _host_of(device: Any) -> Any:

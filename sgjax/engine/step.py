@@ -72,8 +72,8 @@ def _gathered(params: Any, gradients: Any) -> Any:
 
 
 def evaluate(task: Task, state: RunState, data: Any) -> tuple[RunState, dict[str, Any], Any]:
-    """The state with its running loss cleared, one row of the curve, and `assess`'s details."""
-    metrics, details = task.assess(unfuse(state.params), data)
+    """The state with its running loss cleared, one row of the curve, and its details."""
+    metrics, details = task.evaluate_in_detail(unfuse(state.params), data)
     row = {"train_loss": state.loss_sum / state.loss_count, **metrics}
     return state._replace(loss_sum=jnp.float32(0), loss_count=jnp.int32(0)), row, details
 

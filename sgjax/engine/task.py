@@ -76,7 +76,7 @@ class Task(abc.ABC, Generic[S]):
 
     # The host's CPU draws the data, which spares an accelerator a slow compilation.
     draws_on_host = True
-    details: Any = None  # In `inspect`: what `assess` found at the last step.
+    evaluation_details: Any = None  # In `inspect`: those of the last step.
 
     def __init__(self, settings: S, shared: Any = None, prepared: Any = None) -> None:
         self.settings = settings
@@ -125,7 +125,7 @@ class Task(abc.ABC, Generic[S]):
     def evaluate(self, params: Any, data: Any) -> Mapping[str, jax.Array]:
         """Scalar metrics: one row of curves.csv. Small arrays go to `conclude` alone, as lists."""
 
-    def assess(self, params: Any, data: Any) -> tuple[Mapping[str, jax.Array], Any]:
+    def evaluate_in_detail(self, params: Any, data: Any) -> tuple[Mapping[str, jax.Array], Any]:
         """`evaluate`'s row, and details of the same forward pass that spare `inspect` its own."""
         return self.evaluate(params, data), None
 

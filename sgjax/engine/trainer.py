@@ -75,26 +75,23 @@ class Trainer:
                         workshop.finish(number)
                 if plan["over"]:
                     break
-            if failure := hosts.decide(lambda: leader.failure):
-                raise crew.error or hosts.rebuild_error(failure)
-            if plan["stop"]:
-                step = hosts.decide(lambda: leader.saved_step)
-                raise Interrupted(f"Stopped and saved at step {step:,}." if step else "Stopped.")
+            try:
+                hosts.decide(leader.close)
+            except Exception:
+                if crew.error is None:
+                    raise
+            if crew.error:  # The error itself, where other hosts get only its message.
+                raise crew.error
 
 
 class _Leader:
-    """Process 0's part.
-
-    Attributes:
-        failure: The first error of any device. The others then save and stop.
-        saved_step: The latest that was saved since the stop.
-    """
+    """Process 0's part. After a signal or an error, every device saves its wave and stops."""
 
     def __init__(
         self, job: Job, queues: Sequence[Sequence[Run]], workshop: Workshop, devices: Sequence[int]
     ) -> None:
-        self.failure: dict[str, str] | None = None
-        self.saved_step = 0
+        self._error: Exception | None = None
+        self._saved_step = 0  # The latest since the stop.
         self._job, self._queues, self._workshop = job, queues, workshop
         self._steps = [queue[0].settings.steps for queue in queues]  # type: ignore[attr-defined]
         self._whole_sizes = {
@@ -112,14 +109,13 @@ class _Leader:
         for host, report in enumerate(reports):
             self._stopping |= report["signalled"]
             for outcome in report["outcomes"]:
-                order = self._schedule.end(host, outcome)
-                if outcome["kind"] == "finished":
-                    self._finished.setdefault(order["cohort"], []).append((order, outcome))
-                    count = len(order["run_ids"])
-                    self.progress.finish(count, count * self._steps[order["cohort"]])
-                elif outcome["kind"] == "failed":
-                    self.failure, self._stopping = self.failure or outcome["error"], True
-        orders = [] if self._stopping else self._schedule.assign()
+                with self._stopping_at_an_error():
+                    self._note(self._schedule.end(host, outcome), outcome)
+        busy = set(self._schedule.orders)
+        if not self._stopping:
+            with self._stopping_at_an_error():
+                self._schedule.assign()
+        orders = [order for seat, order in self._schedule.orders.items() if seat not in busy]
         for order in orders:
             if resume := order.get("resume"):
                 self.progress.skip(resume["saved"]["step"] * len(order["run_ids"]))
@@ -133,7 +129,7 @@ class _Leader:
         for state in (state for report in reports for state in report["states"]):
             checkpoints.save_state(SavedWave(**state["saved"]), state["arrays"])
             if self._stopping:
-                self.saved_step = max(self.saved_step, state["saved"]["step"])
+                self._saved_step = max(self._saved_step, state["saved"]["step"])
         results = []
         for number, waves in self._finished.items():  # Waves that end together share a file.
             run_ids = [run_id for order, _ in waves for run_id in order["run_ids"]]
@@ -147,6 +143,29 @@ class _Leader:
                 results.append((number, run_id, {**fields, "notes": notes}))
         self._finished.clear()
         return results  # type: ignore[return-value]
+
+    def close(self) -> None:
+        """Raises whatever stopped the devices."""
+        if self._error:
+            raise self._error
+        if self._stopping:
+            step = self._saved_step
+            raise Interrupted(f"Stopped and saved at step {step:,}." if step else "Stopped.")
+
+    def _note(self, order: Order, outcome: Outcome) -> None:
+        if outcome["kind"] == "failed":
+            raise hosts.rebuild_error(outcome["error"])
+        if outcome["kind"] == "finished":
+            self._finished.setdefault(order["cohort"], []).append((order, outcome))
+            count = len(order["run_ids"])
+            self.progress.finish(count, count * self._steps[order["cohort"]])
+
+    @contextlib.contextmanager
+    def _stopping_at_an_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._error, self._stopping = self._error or error, True
 
     def _layout(self, number: int) -> Layout:
         """On a CPU it ignores what is finished, so that a command run again gives the same bits."""

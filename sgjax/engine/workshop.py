@@ -2,7 +2,7 @@
 
 import concurrent.futures
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -33,7 +33,6 @@ class Workshop:
         self._tracer = concurrent.futures.ThreadPoolExecutor(1, "sgjax-trace")
         self._cohorts: dict[int, Cohort] = {}
         self._programs: dict[int, dict[tuple[Layout, int], concurrent.futures.Future]] = {}
-        self._homes: dict[Hashable, int] = {}
         self._unfinished = set(range(len(examples)))
         self._lock = threading.Lock()
 
@@ -52,11 +51,15 @@ class Workshop:
     def program(
         self, number: int, layout: Layout, device: int
     ) -> "concurrent.futures.Future[Program]":
-        """For this host's `device`. On a CPU, that may use one compiled for another core."""
+        """For this host's `device`. A CPU's cores share it, on a device that its cohort names.
+
+        The compilation cache knows a program by its device too, so chance must not choose that.
+        """
+        if layout.platform == "cpu":
+            first = device - device % _CORES_TO_A_PROGRAM
+            group = range(jax.local_device_count())[first : first + _CORES_TO_A_PROGRAM]
+            device = group[self._kin.index(self._kin[number]) % len(group)]
         with self._lock:
-            if layout.platform == "cpu":
-                group = (self._kin[number], device // _CORES_TO_A_PROGRAM)
-                device = self._homes.setdefault(group, device)
             programs = self._programs.setdefault(number, {})
             if (layout, device) not in programs:
                 programs[layout, device] = self._tracer.submit(self._trace, number, layout, device)

@@ -9,7 +9,9 @@ import pytest
 import sgjax
 from sgjax.engine import grid
 from sgjax.engine.cohort import Cohort
-from sgjax.engine.program import compiler_options, over_runs
+from sgjax.engine.layout import Layout
+from sgjax.engine.program import Compiler, compiler_options, over_runs
+from sgjax.engine.wave import Wave
 from sgjax.families.entropy import FAMILY
 from sgjax.families.entropy.task import EntropyTask
 from sgjax.precision import policy
@@ -67,6 +69,25 @@ def test_sweeping_the_steps_traces_one_program_that_follows_each_schedule():
     alone = sgjax.sweep(toy_family(Decaying), out="alone", steps=20)
     assert together.error[1] == alone.error[0]
     assert together.error.nunique() == 3
+
+
+def test_a_second_device_compiles_from_the_same_trace():
+    traces = []
+
+    class Counted(ToyTask):
+        def loss(self, *arguments):
+            traces.append(self.settings)
+            return super().loss(*arguments)
+
+    (run,), compiler = grid.expand(TOY, "quick", {}), Compiler()
+    cohort, errors = Cohort(Counted, run.settings), set()
+    for device in jax.local_devices(backend="cpu"):
+        wave = Wave(compiler.program(cohort, Layout("cpu", 1, False), device), [run])
+        while not wave.finished:
+            wave.advance()
+        assert wave._state.active.devices() == {device}
+        errors.add(wave.conclude()[0][0].metrics["error"])
+    assert len(traces) == len(errors) == 1
 
 
 def test_a_task_that_needs_plain_steps_gets_them():

@@ -124,9 +124,11 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return loss + (baseline_loss - jax.lax.stop_gradient(baseline_loss))
 
     def evaluate(self, params: Any, data: Data) -> dict[str, jax.Array]:
-        return self.assess(params, data)[0]
+        return self.evaluate_in_detail(params, data)[0]
 
-    def assess(self, params: Any, data: Data) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
+    def evaluate_in_detail(
+        self, params: Any, data: Data
+    ) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
         row, last, logits = {}, {}, self._logits(params, data, ("id", "ood"))
         for name, own in logits.items():
             asked = data.splits[name].questions
@@ -135,7 +137,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return row | last, logits
 
     def inspect(self, params: Any, data: Data) -> dict[str, Any]:
-        logits = self.details | self._logits(params, data, ("minimal_id", "minimal_ood"))
+        logits = self.evaluation_details | self._logits(params, data, ("minimal_id", "minimal_ood"))
         answers = {}
         for name, own in logits.items():
             asked = data.splits[name].questions

@@ -51,12 +51,14 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
         augment = self.settings.augment
         return None if augment == "none" else _remedy(augment, corpus_of(self.settings))
 
-    def assess(self, params: Any, data: Seq2SeqData) -> tuple[dict[str, jax.Array], jax.Array]:
+    def evaluate_in_detail(
+        self, params: Any, data: Seq2SeqData
+    ) -> tuple[dict[str, jax.Array], jax.Array]:
         scores = self.scores(params, data)
         return split_metrics(scores, data), scores["ood"].correct
 
     def inspect(self, params: Any, data: Seq2SeqData) -> dict[str, Any]:
-        correct = self.details
+        correct = self.evaluation_details
         # The errors that lie evenly spaced through the test files.
         wrong_so_far = jnp.cumsum(~correct)
         ranks = (2 * np.arange(_ERRORS_KEPT) + 1) * wrong_so_far[-1] // (2 * _ERRORS_KEPT)
