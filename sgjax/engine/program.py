@@ -3,9 +3,10 @@
 import concurrent.futures
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -18,6 +19,11 @@ from sgjax.engine.layout import Layout
 # Each function's arguments that have a value for each run. The shared ones follow.
 _MAPPED = {"start": 2, "draw": 1, "train": 3, "evaluate": 3, "inspect": 4}
 _REPEATED = ("train", "evaluate")  # These pass the state on from call to call.
+_STARTING = ("start", "draw")
+_MOST_BRIEF_VALUES = 2**20
+
+# How long a function runs decides how much compiling it is worth.
+Use = Literal["repeated", "once", "brief"]
 
 
 def over_runs(function: Callable[..., Any], mapped: int, width: int) -> Callable[..., Any]:
@@ -125,8 +131,10 @@ class Compiler:
         if trace is None:
             trace = traces[specific] = _Trace(cohort, name, layout, arguments, False)
         if device not in trace.functions:
-            lowered, once = trace.lower(device), name not in _REPEATED
-            options = compiler_options(device.platform, layout.threaded, self._deterministic, once)
+            lowered = trace.lower(device)
+            options = compiler_options(
+                device.platform, layout.threaded, self._deterministic, _use(name, lowered.out_info)
+            )
             compiled = self._workers.submit(lowered.compile, options)
             function = Function(name, compiled, device, lowered.out_info, trace.takes_lengths)
             trace.functions[device] = function
@@ -144,7 +152,7 @@ class _Trace:
         traced, *others = _shapes(arguments)
         self._arguments = (traced if takes_lengths else without_lengths(traced), *others)
         # Data and initial weights are the same in every precision.
-        self._precision = "float32" if name in ("start", "draw") else cohort.settings.precision
+        self._precision = "float32" if name in _STARTING else cohort.settings.precision
         self._jitted = jax.jit(
             over_runs(getattr(cohort, name), _MAPPED[name], layout.width),
             donate_argnums=(1,) if name in _REPEATED else (),
@@ -179,10 +187,16 @@ def _host_of(device: Any) -> Any:
         return device
 
 
+def _use(name: str, results: Any) -> Use:
+    if name in _REPEATED:
+        return "repeated"
+    values = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(results))
+    return "brief" if name in _STARTING and values < _MOST_BRIEF_VALUES else "once"
+
+
 def compiler_options(
-    platform: str, threaded: bool, deterministic: bool, once: bool = False
+    platform: str, threaded: bool, deterministic: bool, use: Use = "repeated"
 ) -> dict[str, Any]:
-    """`once` is for a function that runs once a wave, and so costs little but its compilation."""
     options: dict[str, Any] = {}
     if platform == "gpu":
         # That pass searches tilings for every norm and softmax: two thirds of the compile time.
@@ -192,8 +206,9 @@ def compiler_options(
     if platform == "cpu":
         options["xla_cpu_prefer_vector_width"] = 512
         if "xla_backend_optimization_level" not in os.environ.get("XLA_FLAGS", ""):
-            options["xla_backend_optimization_level"] = 1  # Higher ones only compile for longer.
-        if once and _has_older_emitters():
+            # Levels above 1 only compile for longer.
+            options["xla_backend_optimization_level"] = 0 if use == "brief" else 1
+        if use != "repeated" and _has_older_emitters():
             options["xla_cpu_use_fusion_emitters"] = False
         if not threaded:  # Every core has a run already: splitting an operation only costs.
             options["xla_cpu_multi_thread_eigen"] = False

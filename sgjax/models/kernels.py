@@ -17,11 +17,6 @@ _held = jax.lax.optimization_barrier  # XLA must hold such an array in its own s
 
 
 @jax.jit
-def _held_on_cpu(x: Any) -> Any:
-    return jax.lax.platform_dependent(x, cpu=_held, default=lambda x: x)
-
-
-@jax.jit
 def _summed_over_rows(a: jax.Array, b: jax.Array) -> jax.Array:
     """[..., A, B] from a [..., N, A] and b [..., N, B]."""
 
@@ -98,9 +93,9 @@ def _attend_forward(
     query: jax.Array, key: jax.Array, value: jax.Array, bias: jax.Array, kept: jax.Array | None
 ) -> Any:
     query, key, value = _held((query, key, value))
-    scores = _pairs(query, key, jnp.float32) + bias
+    scores = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32) + bias
     # The weights stay unnormalised, since dividing what they read is less work.
-    weights = _held_on_cpu(jnp.exp(scores - scores.max(-1, keepdims=True)))
+    weights = jnp.exp(scores - scores.max(-1, keepdims=True))
     share = 1 / weights.sum(-1, keepdims=True)
     used = (weights if kept is None else jnp.where(kept, weights, 0)).astype(value.dtype)
     read = (used @ value * share).astype(value.dtype)
@@ -112,15 +107,10 @@ def _attend_backward(saved: Any, g: jax.Array) -> Any:
     query, key, value, weights, used, share, read = saved
     mean = (wide(g) * read).sum(-1, keepdims=True) * share
     g = _held((g * share).astype(g.dtype))
-    by_score = used * wide(_pairs(g, value, g.dtype)) - weights * mean
+    by_score = used * wide(g @ value.mT) - weights * mean
     rounded = by_score.astype(g.dtype)
     by_key, by_value = _summed_over_rows(rounded, query), _summed_over_rows(used, g)
     return rounded @ key, by_key, by_value, by_score, None
-
-
-def _pairs(a: jax.Array, b: jax.Array, dtype: Any) -> jax.Array:
-    """[R, H, A, B] from a [R, H, A, d] and b [R, H, B, d]."""
-    return _held_on_cpu(jnp.matmul(a, _held_on_cpu(b.mT), preferred_element_type=dtype))
 
 
 attend.defvjp(_attend_forward, _attend_backward)
