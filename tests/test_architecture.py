@@ -4,7 +4,7 @@ import sys
 
 from tests.helpers import ROOT
 
-BASE = {"errors", "files", "hashing", "precision", "stamps", "tables", "version"}
+BASE = {"errors", "files", "gradients", "hashing", "precision", "stamps", "tables", "version"}
 MAY_IMPORT = {
     "engine": set(),
     "data": set(),

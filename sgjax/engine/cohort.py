@@ -1,6 +1,7 @@
 """A cohort as functions of one run, whose traced settings are arguments."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -16,9 +17,10 @@ from sgjax.engine.step import RunState
 from sgjax.engine.task import Task, TrainingSettings, data_key
 
 Traced = dict[str, Any]
-# Static settings that change no shape in most tasks, and then reach the program as arrays too.
+# Static settings that change no shape in most tasks. Cohorts that differ only in these are kin.
 LENGTHS = ("steps", "evaluations")
-_PREPARED = "(prepared)"  # No setting can have this name.
+_STEPS = "(steps)"
+_PREPARED = "(prepared)"  # No setting can have these names.
 
 # Held while a family's Python runs, since it may seed NumPy or fill a cache, unaware of threads.
 FAMILY_CODE = threading.RLock()
@@ -45,12 +47,16 @@ class Cohort:
         self.settings: Any = static_part(example)
         self.stops = step.evaluation_steps(example.steps, example.evaluations)
         self.chunk = chunk or step.chunk_length([self.stops])
-        self.shared = jax.device_get((shared or task.load_shared)(self.settings))
+        self.shared = (shared or task.load_shared)(self.settings)
         self.example = example
         self._prepared = task(example, self.shared).prepare()
 
+    @functools.cached_property
+    def shared_on_host(self) -> Any:
+        return jax.device_get(self.shared)
+
     def traced(self, runs: Sequence[Any]) -> Traced:
-        """The traced settings and the lengths of several runs, as arrays [run]."""
+        """The traced settings and the steps of several runs, as arrays [run]."""
         declared = specs(type(self.settings))
         rows = [
             traced_values(run) | {"data_seed": run.seed if run.data_seed is None else run.data_seed}
@@ -61,7 +67,7 @@ class Cohort:
             name: np.array([row[name] or 0 for row in rows], dtypes[declared[name].kind])
             for name in rows[0]
             if declared[name].kind in dtypes  # Text reaches the program through `prepare`.
-        } | {name: np.array([getattr(run, name) for run in runs], np.int32) for name in LENGTHS}
+        } | {_STEPS: np.array([run.steps for run in runs], np.int32)}
 
     def starting(self, runs: Sequence[Any]) -> Traced:
         """What `start` and `draw` take: `traced`, and what each run prepares on the host."""
@@ -116,10 +122,25 @@ class Cohort:
 
     def _task(self, traced: Traced, shared: Any) -> Task:
         values = dict(traced)
-        prepared = values.pop(_PREPARED, None)
-        return self.task(dataclasses.replace(self.settings, **values), shared, prepared)
+        prepared, steps = values.pop(_PREPARED, None), values.pop(_STEPS, None)
+        if steps is not None:
+            values |= dict.fromkeys(LENGTHS, _Withheld())
+        task = self.task(dataclasses.replace(self.settings, **values), shared, prepared)
+        if steps is not None:
+            task.steps_of_run = steps
+        return task
 
 
 def without_lengths(traced: Traced) -> Traced:
-    """Given these, a cohort's functions see its lengths as plain numbers."""
-    return {name: values for name, values in traced.items() if name not in LENGTHS}
+    """Given these, a cohort's functions can read its lengths, and serve no other cohort."""
+    return {name: values for name, values in traced.items() if name != _STEPS}
+
+
+class _Withheld:
+    """Stands for a length in a trace that must hold for any. Whatever uses it fails."""
+
+    def _refuse(self, *_: Any) -> Any:
+        raise TypeError("This trace has no fixed length.")
+
+    __bool__ = __eq__ = __format__ = __hash__ = __repr__ = _refuse
+    __class__ = property(_refuse)  # For isinstance.

@@ -16,7 +16,7 @@ from sgjax.engine.checkpoints import SavedWave
 from sgjax.engine.cohort import FAMILY_CODE
 from sgjax.engine.experiment import Run
 from sgjax.engine.layout import Layout
-from sgjax.engine.messages import Order, Outcome, Report
+from sgjax.engine.messages import Notice, Order, Outcome, Report
 from sgjax.engine.program import Program
 from sgjax.engine.wave import Snapshot, Wave
 from sgjax.engine.workshop import Workshop
@@ -60,7 +60,12 @@ class Crew:
 
     def start(self, order: Order) -> None:
         shift = self._shifts[order["device"]] = _Shift()
-        self._threads.submit(self._work, order, shift)
+        self._threads.submit(self._work, order, shift, self.prepare(order))
+
+    def prepare(self, notice: Notice) -> "concurrent.futures.Future[Program]":
+        """Programs are traced in the order in which they are asked for."""
+        layout = Layout(**notice["layout"])
+        return self._workshop.program(notice["cohort"], layout, notice["device"])
 
     def report(self, signalled: bool) -> Report:
         """Waits a moment for news. Call `acknowledge` once its states are written."""
@@ -102,21 +107,24 @@ class Crew:
             self._changed.notify_all()
         self._threads.shutdown()
 
-    def _work(self, order: Order, shift: _Shift) -> None:
+    def _work(self, order: Order, shift: _Shift, traced: concurrent.futures.Future) -> None:
         outcome: dict[str, Any]
         try:
-            outcome = self._train(order, shift)
+            outcome = self._train(order, shift, traced)
         except BaseException as error:
             if _is_out_of_memory(error):
                 outcome = {"kind": "out of memory"}
+                error.__traceback__ = None  # It holds the wave, and a future may hold it.
+                self._workshop.discard(order["cohort"], Layout(**order["layout"]))
             else:
                 self.error = self.error or error
                 outcome = {"kind": "failed", "error": hosts.describe_error(error)}
-        shift.wave = None  # Frees the device before its next order.
+        shift.wave = shift.program = None  # Frees the device before its next order.
         self._news.put(Outcome(device=order["device"], **outcome))  # type: ignore[typeddict-item]
 
-    def _train(self, order: Order, shift: _Shift) -> dict[str, Any]:
-        traced = self._workshop.program(order["cohort"], Layout(**order["layout"]), order["device"])
+    def _train(
+        self, order: Order, shift: _Shift, traced: concurrent.futures.Future
+    ) -> dict[str, Any]:
         if not self._wait_for(traced) or not self._wait_for(traced.result().train.compiled):
             return {"kind": "stopped"}
         program = shift.program = traced.result()
@@ -125,8 +133,6 @@ class Crew:
         if resume and not wave.restore(SavedWave(**resume["saved"]), resume["arrays"]):
             return {"kind": "unlike checkpoint"}
         shift.wave, shift.last_save = wave, time.monotonic()
-        if upcoming := order.get("upcoming"):
-            self._workshop.program(upcoming[0], Layout(**upcoming[1]), order["device"])
         # Under a budget the steps are cut into stretches, and a wave saves once in each.
         steps = program.cohort.settings.steps
         stretches = math.floor(min(steps, 1 + self._bytes_per_run / wave.state_bytes))
@@ -159,6 +165,7 @@ class Crew:
         """False if a stop comes first."""
         while not self._stopping:
             if concurrent.futures.wait([future], _SECONDS_BETWEEN_REPORTS).done:
+                future.result()  # Raises its error before any array is made.
                 return True
         return False
 

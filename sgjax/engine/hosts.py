@@ -68,10 +68,12 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def decide(choose: Callable[[], T]) -> T:
+def decide(
+    choose: Callable[[], T], part_for: Callable[[int, T], T] = lambda host, value: value
+) -> T:
     """Calls `choose` on process 0, and returns its value or raises its error on all.
 
-    The value is made of JSON values and NumPy arrays.
+    The value is made of JSON values and NumPy arrays. `part_for` cuts it down to what a host needs.
     """
     if not is_leader():
         outcome = _receive(0)
@@ -86,8 +88,8 @@ def decide(choose: Callable[[], T]) -> T:
             _send(host, {"error": describe_error(error)})
         raise
     for host in others:
-        _send(host, {"value": value})
-    return value
+        _send(host, {"value": part_for(host, value)})
+    return part_for(0, value)
 
 
 def collect(value: T) -> list[T]:

@@ -3,16 +3,27 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 
-class Order(TypedDict):
-    """One wave for one device."""
+class Notice(TypedDict):
+    """A program that a device will need."""
 
     host: int
     device: int
     cohort: int
     layout: dict[str, Any]
+
+
+class Order(Notice):
+    """One wave for one device."""
+
     run_ids: list[str]
     resume: NotRequired["State"]  # Holds these runs alone.
-    upcoming: NotRequired[tuple[int, dict[str, Any]]]  # A cohort and layout to compile meanwhile.
+
+
+class Plan(TypedDict):
+    orders: list[Order]
+    notices: list[Notice]
+    stop: bool
+    over: bool
 
 
 class State(TypedDict):

@@ -69,7 +69,7 @@ class NetworkTask(Task[S]):
         Args:
             held_until: The share of the steps before which the cosine does not start.
         """
-        steps = self.settings.steps
+        steps = self.steps_of_run
         warmup = jnp.floor(self.settings.warmup * steps)
         start = jnp.maximum(warmup, held_until * steps)
         progress = jnp.maximum(step - start, 0) / jnp.maximum(steps - start, 1)

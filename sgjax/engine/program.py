@@ -97,7 +97,7 @@ class Compiler:
 
     def program(self, cohort: Cohort, layout: Layout, device: Any) -> Program:
         lift = functools.partial(self._function, cohort, layout)
-        host, shared = _host_of(device), cohort.shared
+        host, shared = device if device.platform == "cpu" else runtime.host_cpu(), cohort.shared
         runs = [cohort.example] * layout.width
         starting, traced = cohort.starting(runs), cohort.traced(runs)
         start = lift("start", host, starting, np.ones(layout.width, bool), shared)
@@ -175,16 +175,6 @@ def _shapes(tree: Any, sharding: Any = None) -> Any:
         return jax.ShapeDtypeStruct(np.shape(leaf), jax.dtypes.result_type(leaf), sharding=sharding)
 
     return jax.tree.map(shape, tree)
-
-
-def _host_of(device: Any) -> Any:
-    """The CPU beside a device, unless JAX_PLATFORMS leaves it out."""
-    if device.platform == "cpu":
-        return device
-    try:
-        return jax.local_devices(backend="cpu")[0]
-    except RuntimeError:
-        return device
 
 
 def _use(name: str, results: Any) -> Use:

@@ -35,6 +35,14 @@ def prepare(options: Options) -> None:
     hosts.join(options)
 
 
+def host_cpu() -> Any:
+    """The CPU as a device. If JAX_PLATFORMS leaves it out, the first accelerator."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]
+
+
 def machine() -> Machine:
     device = jax.local_devices()[0]
     memory = (device.memory_stats() or {}).get("bytes_limit", math.inf)

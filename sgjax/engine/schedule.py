@@ -1,14 +1,16 @@
 """Process 0's choice of which runs train on which device, and when."""
 
+import contextlib
 import dataclasses
 import itertools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from sgjax.engine.checkpoints import Checkpoints, SavedWave
 from sgjax.engine.layout import Layout
-from sgjax.engine.messages import Order, Outcome
+from sgjax.engine.messages import Notice, Order, Outcome
 from sgjax.errors import UsageError
 
 Seat = tuple[int, int]  # A host, and one of its devices.
@@ -29,6 +31,8 @@ class _Queue:
 class Schedule:
     """A free device stays with its cohort, or else starts one, or else helps with the longest.
 
+    `choose_layout` gives None for a cohort that is still being measured, and is asked again.
+
     Attributes:
         orders: Those being carried out.
     """
@@ -38,7 +42,7 @@ class Schedule:
         cohorts: Sequence[Sequence[str]],
         devices_of_hosts: Sequence[int],
         checkpoints: Checkpoints,
-        choose_layout: Callable[[int], Layout],
+        choose_layout: Callable[[int], Layout | None],
         parallel: int | None = None,
     ) -> None:
         self.orders: dict[Seat, Order] = {}
@@ -51,19 +55,28 @@ class Schedule:
         self._upcoming: dict[Seat, int] = {}  # The one that it compiles meanwhile.
         self._resumed: dict[Seat, SavedWave] = {}
 
-    def assign(self) -> list[Order]:
+    @property
+    def has_waiting_runs(self) -> bool:
+        return any(queue.run_ids for queue in self._queues)
+
+    def assign(self) -> Iterator[Order]:
         """New orders for the free devices."""
-        new = []
         for seat in self._seats:
-            if seat not in self.orders and (number := self._cohort_for(seat)) is not None:
-                new.append(self._order(seat, number))
-        for order in new:  # Only now is it known which cohorts no device has started.
-            unclaimed = self._unclaimed()
-            if unclaimed and not self._queues[order["cohort"]].run_ids:
-                self._upcoming[order["host"], order["device"]] = unclaimed[0]
-                layout = self._next_wave(unclaimed[0])[0]
-                order["upcoming"] = unclaimed[0], dataclasses.asdict(layout)
-        return new
+            number = None if seat in self.orders else self._cohort_for(seat)
+            if number is not None and self._is_laid_out(number):
+                yield self._order(seat, number)
+
+    def look_ahead(self) -> Iterator[Notice]:
+        """A cohort to compile for each device whose own has no runs left to give it."""
+        for seat, order in self.orders.items():
+            if seat in self._upcoming or self._queues[order["cohort"]].run_ids:
+                continue
+            for number in self._unclaimed()[:1]:
+                with contextlib.suppress(Exception):  # A fault in it can wait for its turn.
+                    if self._is_laid_out(number):
+                        self._upcoming[seat] = number
+                        layout = dataclasses.asdict(self._next_wave(number)[0])
+                        yield Notice(host=seat[0], device=seat[1], cohort=number, layout=layout)
 
     def end(self, host: int, outcome: Outcome) -> Order:
         """Takes an order back. Its runs wait again if they can succeed another way."""
@@ -87,6 +100,11 @@ class Schedule:
         unstarted = [number for number in waiting if not self._queues[number].started]
         longest = max(waiting, key=lambda number: len(self._queues[number].run_ids), default=None)
         return next(itertools.chain(self._unclaimed(), unstarted), longest)
+
+    def _is_laid_out(self, number: int) -> bool:
+        queue = self._queues[number]
+        queue.fresh_layout = queue.fresh_layout or self._choose_layout(number)
+        return queue.fresh_layout is not None
 
     def _unclaimed(self) -> list[int]:
         claimed = set(self._upcoming.values())
@@ -116,12 +134,13 @@ class Schedule:
         for run_id in run_ids:
             del queue.run_ids[run_id]
         queue.started, self._latest[seat], self.orders[seat] = True, number, order
+        self._upcoming = {other: n for other, n in self._upcoming.items() if n != number}
         return order
 
     def _next_wave(self, number: int) -> tuple[Layout, list[str], SavedWave | None]:
         """Runs with a checkpoint go first, in its layout if that suits this machine."""
         queue = self._queues[number]
-        layout = queue.fresh_layout = queue.fresh_layout or self._choose_layout(number)
+        layout: Any = queue.fresh_layout
         latest = self._checkpoints.latest(queue.run_ids)
         saved = next(iter(latest.values()), None)
         if saved:

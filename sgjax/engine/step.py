@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from sgjax import gradients
 from sgjax.engine.fusing import fuse, fuse_like, unfuse
 from sgjax.engine.task import Task, named_key
 from sgjax.precision import held_if_narrow, narrow
@@ -40,14 +41,15 @@ def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Ar
 
     def take(state: RunState, given: tuple[jax.Array, jax.Array]) -> tuple[RunState, None]:
         step, step_key = given
-        loss, by_name = jax.value_and_grad(task.loss)(unfuse(state.params), data, step, step_key)
-        gradients = _gathered(state.params, by_name)
+        with gradients.written_out(type(task).loss.__module__.startswith("sgjax.")):
+            loss, named = jax.value_and_grad(task.loss)(unfuse(state.params), data, step, step_key)
+        gradient = _gathered(state.params, named)
         due = step < stop
-        finite = jnp.isfinite(loss) & jnp.isfinite(optax.tree.norm(gradients))
+        finite = jnp.isfinite(loss) & jnp.isfinite(optax.tree.norm(gradient))
         active = state.active & (finite | ~due)
 
         def move(state: RunState) -> RunState:
-            updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
+            updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
             return state._replace(
                 params=optax.apply_updates(state.params, updates),
                 optimizer=optimizer_state,
@@ -64,9 +66,9 @@ def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Ar
     return jax.lax.scan(take, state, (steps, step_keys))[0]
 
 
-def _gathered(params: Any, gradients: Any) -> Any:
-    """The gradients in the parameters' layout. They are copied there in the policy's precision."""
-    narrowed = jax.tree.map(lambda g: narrow(g) if g.dtype == jnp.float32 else g, gradients)
+def _gathered(params: Any, gradient: Any) -> Any:
+    """The gradient in the parameters' layout. It is copied there in the policy's precision."""
+    narrowed = jax.tree.map(lambda g: narrow(g) if g.dtype == jnp.float32 else g, gradient)
     fused = fuse_like(params, narrowed)
     return jax.tree.map(lambda g, p: held_if_narrow(g).astype(p.dtype), fused, params)
 

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -69,10 +70,7 @@ def scalars(row: Row) -> dict[str, Any]:
 
 
 class Task(abc.ABC, Generic[S]):
-    """One run. The trainer builds it inside `vmap`, so traced settings are JAX scalars here.
-
-    So are `steps` and `evaluations`, unless the task fails with them so. It then gets plain ones.
-    """
+    """One run. The trainer builds it inside `vmap`, so traced settings are JAX scalars here."""
 
     # The host's CPU draws the data, which spares an accelerator a slow compilation.
     draws_on_host = True
@@ -82,6 +80,11 @@ class Task(abc.ABC, Generic[S]):
         self.settings = settings
         self.shared = shared
         self.prepared = prepared
+
+    @functools.cached_property
+    def steps_of_run(self) -> Any:
+        """`settings.steps` as a JAX scalar. A task that reads only this compiles once for all."""
+        return self.settings.steps
 
     @classmethod
     def check(cls, settings: S) -> None:

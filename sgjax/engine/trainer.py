@@ -1,5 +1,6 @@
 """The project's one training loop: it hands waves to the devices, and stores what comes back."""
 
+import concurrent.futures
 import contextlib
 import dataclasses
 import functools
@@ -15,7 +16,7 @@ from sgjax.engine.crew import Crew
 from sgjax.engine.experiment import Job, Result, Run
 from sgjax.engine.grid import cohorts
 from sgjax.engine.layout import Layout
-from sgjax.engine.messages import Order, Outcome, Report
+from sgjax.engine.messages import Notice, Order, Outcome, Plan, Report
 from sgjax.engine.progress import Progress
 from sgjax.engine.schedule import Schedule
 from sgjax.engine.signals import stop_requests
@@ -51,7 +52,10 @@ class Trainer:
         unfinished = [len(queue) for queue in queues]
         allowance = options.state_budget(job.directory) / len(job.runs)
         with contextlib.ExitStack() as stack:
-            workshop = Workshop(self.task, examples, self.shared, options.deterministic)
+            whole_sweep = list(cohorts(job.runs))
+            workshop = Workshop(
+                self.task, examples, self.shared, options.deterministic, whole_sweep
+            )
             stack.callback(workshop.close)
             crew = Crew(workshop, runs, options.checkpoint_every, allowance)
             stack.callback(crew.close)
@@ -60,10 +64,11 @@ class Trainer:
             signalled = stack.enter_context(stop_requests())
             while True:
                 reports = hosts.collect(crew.report(signalled.is_set()))
-                plan = hosts.decide(functools.partial(leader.plan, reports))
+                plan = hosts.decide(functools.partial(leader.plan, reports), _part_for)
                 for order in plan["orders"]:
-                    if order["host"] == jax.process_index():
-                        crew.start(order)
+                    crew.start(order)
+                for notice in plan["notices"]:
+                    crew.prepare(notice)
                 if plan["stop"]:
                     crew.stop()
                 finished = hosts.decide(functools.partial(leader.store, reports))
@@ -75,13 +80,20 @@ class Trainer:
                         workshop.finish(number)
                 if plan["over"]:
                     break
+            late_signals = hosts.collect(signalled.is_set())
             try:
-                hosts.decide(leader.close)
+                hosts.decide(functools.partial(leader.close, any(late_signals)))
             except Exception:
                 if crew.error is None:
                     raise
             if crew.error:  # The error itself, where other hosts get only its message.
                 raise crew.error
+
+
+def _part_for(host: int, plan: Plan) -> Plan:
+    orders = [order for order in plan["orders"] if order["host"] == host]
+    notices = [notice for notice in plan["notices"] if notice["host"] == host]
+    return {**plan, "orders": orders, "notices": notices}
 
 
 class _Leader:
@@ -100,28 +112,33 @@ class _Leader:
         ids = [[run.id for run in queue] for queue in queues]
         self._schedule = Schedule(ids, devices, job.checkpoints, self._layout, job.options.parallel)
         self._stopping = False
-        self._finished: dict[int, list[tuple[Order, Outcome]]] = {}  # By cohort, until stored.
+        self._finished: dict[tuple[int, int], list[tuple[Order, Outcome]]] = {}  # By cohort, host.
+        self._sizes: dict[int, concurrent.futures.Future[int]] = {}
         steps = [steps for steps, queue in zip(self._steps, queues, strict=True) for _ in queue]
         self.progress = Progress(steps, job.options.progress and hosts.is_leader())
 
-    def plan(self, reports: Sequence[Report]) -> dict[str, Any]:
+    def plan(self, reports: Sequence[Report]) -> Plan:
         """Comes before `store`, so that no device waits for a file."""
         for host, report in enumerate(reports):
             self._stopping |= report["signalled"]
             for outcome in report["outcomes"]:
                 with self._stopping_at_an_error():
                     self._note(self._schedule.end(host, outcome), outcome)
-        busy = set(self._schedule.orders)
+        orders: list[Order] = []
+        notices: list[Notice] = []
         if not self._stopping:
             with self._stopping_at_an_error():
-                self._schedule.assign()
-        orders = [order for seat, order in self._schedule.orders.items() if seat not in busy]
+                orders.extend(self._schedule.assign())
+                if not orders:  # Those must reach the tracer first.
+                    notices.extend(self._schedule.look_ahead())
         for order in orders:
             if resume := order.get("resume"):
                 self.progress.skip(resume["saved"]["step"] * len(order["run_ids"]))
         compiling = any(report["compiling"] for report in reports)
         self.progress.show(sum(report["steps"] for report in reports), compiling)
-        return {"orders": orders, "stop": self._stopping, "over": not self._schedule.orders}
+        ending = self._stopping or not self._schedule.has_waiting_runs
+        over = ending and not self._schedule.orders
+        return Plan(orders=orders, notices=notices, stop=self._stopping, over=over)
 
     def store(self, reports: Sequence[Report]) -> list[tuple[int, str, Mapping[str, Any]]]:
         """Writes states and weights. Returns each finished run's cohort, id and result."""
@@ -131,7 +148,7 @@ class _Leader:
             if self._stopping:
                 self._saved_step = max(self._saved_step, state["saved"]["step"])
         results = []
-        for number, waves in self._finished.items():  # Waves that end together share a file.
+        for (number, _), waves in self._finished.items():  # Waves that end together share a file.
             run_ids = [run_id for order, _ in waves for run_id in order["run_ids"]]
             weights = jax.tree.map(
                 lambda *parts: np.concatenate(parts), *(outcome["weights"] for _, outcome in waves)
@@ -144,11 +161,11 @@ class _Leader:
         self._finished.clear()
         return results  # type: ignore[return-value]
 
-    def close(self) -> None:
+    def close(self, signalled: bool) -> None:
         """Raises whatever stopped the devices."""
         if self._error:
             raise self._error
-        if self._stopping:
+        if self._stopping or signalled:
             step = self._saved_step
             raise Interrupted(f"Stopped and saved at step {step:,}." if step else "Stopped.")
 
@@ -156,7 +173,7 @@ class _Leader:
         if outcome["kind"] == "failed":
             raise hosts.rebuild_error(outcome["error"])
         if outcome["kind"] == "finished":
-            self._finished.setdefault(order["cohort"], []).append((order, outcome))
+            self._finished.setdefault((order["cohort"], order["host"]), []).append((order, outcome))
             count = len(order["run_ids"])
             self.progress.finish(count, count * self._steps[order["cohort"]])
 
@@ -167,12 +184,15 @@ class _Leader:
         except Exception as error:
             self._error, self._stopping = self._error or error, True
 
-    def _layout(self, number: int) -> Layout:
+    def _layout(self, number: int) -> Layout | None:
         """On a CPU it ignores what is finished, so that a command run again gives the same bits."""
         job, queue, machine = self._job, self._queues[number], runtime.machine()
-        sizes = (len(queue), len(job.pending))
+        counts = (len(queue), len(job.pending))
         if machine.platform == "cpu":
-            sizes = (self._whole_sizes[queue[0].id], len(job.runs))
-        return machine.layout(
-            *sizes, job.options.parallel, lambda: self._workshop.cohort(number).bytes_per_run()
-        )
+            counts = (self._whole_sizes[queue[0].id], len(job.runs))
+        elif job.options.parallel is None:  # Measuring loads the cohort, which can take minutes.
+            if number not in self._sizes:
+                self._sizes[number] = self._workshop.bytes_per_run(number)
+            if not self._sizes[number].done():
+                return None
+        return machine.layout(*counts, job.options.parallel, lambda: self._sizes[number].result())

@@ -45,8 +45,8 @@ class Wave:
         settings = [run.settings for run in runs]
         self._is_run = np.arange(program.layout.width) < len(runs)
         starting = self._padded(cohort.starting(settings))
-        state = program.start(starting, self._is_run, cohort.shared)
-        data = program.draw(starting, cohort.shared)
+        state = program.start(starting, self._is_run, cohort.shared_on_host)
+        data = program.draw(starting, cohort.shared_on_host)
         self._traced, self._state, self._data = jax.device_put(
             (self._padded(cohort.traced(settings)), state, data), program.train.device
         )
@@ -85,10 +85,17 @@ class Wave:
                 self._curves[index].append({"step": chunk.step, **row})
 
     def snapshot(self) -> "Snapshot":
-        """Copies the state on the device, so that training goes on while it is fetched."""
+        """Copies the state on the device, so that training goes on while it is fetched.
+
+        Where the device has no room for that, training waits for the fetch.
+        """
         self.settle()
         ids, curves = [run.id for run in self.runs], list(map(list, self._curves))
         saved = SavedWave(ids, self.step, self._program.layout.stored(), curves)
+        memory = self._program.train.device.memory_stats() or {}
+        room = memory.get("bytes_limit", np.inf) - memory.get("peak_bytes_in_use", 0)
+        if room < 2 * self.state_bytes * len(self._is_run):
+            return Snapshot(saved, jax.device_get(self._state))
         return Snapshot(saved, jax.device_put(self._state, may_alias=False))
 
     def restore(self, saved: SavedWave, arrays: Mapping[str, np.ndarray]) -> bool:
@@ -151,7 +158,7 @@ class Wave:
 
 class Snapshot(NamedTuple):
     saved: SavedWave
-    state: Any  # On the device.
+    state: Any
 
     def arrays(self) -> dict[str, np.ndarray]:
         """As a checkpoint holds them: by name, and without padding."""

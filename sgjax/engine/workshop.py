@@ -2,7 +2,7 @@
 
 import concurrent.futures
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -18,7 +18,10 @@ _CORES_TO_A_PROGRAM = 8
 
 
 class Workshop:
-    """`examples` has one run's settings for each cohort, which is known by its place there."""
+    """`examples` has one run's settings for each cohort, which is known by its place there.
+
+    `whole_sweep` has those of finished cohorts too, so that a resumed sweep compiles as it did.
+    """
 
     def __init__(
         self,
@@ -26,9 +29,13 @@ class Workshop:
         examples: Sequence[Any],
         shared: Callable[[Any], Any] | None = None,
         deterministic: bool = False,
+        whole_sweep: Sequence[Any] = (),
     ) -> None:
         self._task, self._examples, self._shared = task, examples, shared
         self._kin = [kin_of(example) for example in examples]
+        self._relatives: dict[Hashable, list[Any]] = {}
+        for settings in (*whole_sweep, *examples):
+            self._relatives.setdefault(kin_of(settings), []).append(settings)
         self._compiler = Compiler(deterministic)
         self._tracer = concurrent.futures.ThreadPoolExecutor(1, "sgjax-trace")
         self._cohorts: dict[int, Cohort] = {}
@@ -39,14 +46,15 @@ class Workshop:
     def cohort(self, number: int) -> Cohort:
         with FAMILY_CODE:
             if number not in self._cohorts:
-                pairs = zip(self._examples, self._kin, strict=True)
-                alike = [example for example, kin in pairs if kin == self._kin[number]]
-                chunk = step.chunk_length(
-                    [step.evaluation_steps(run.steps, run.evaluations) for run in alike]
-                )
+                relatives = self._relatives[self._kin[number]]
+                lengths = {(settings.steps, settings.evaluations) for settings in relatives}
+                chunk = step.chunk_length([step.evaluation_steps(*own) for own in lengths])
                 example = self._examples[number]
                 self._cohorts[number] = Cohort(self._task, example, self._shared, chunk)
             return self._cohorts[number]
+
+    def bytes_per_run(self, number: int) -> "concurrent.futures.Future[int]":
+        return self._tracer.submit(lambda: self.cohort(number).bytes_per_run())
 
     def program(
         self, number: int, layout: Layout, device: int
@@ -58,12 +66,19 @@ class Workshop:
         if layout.platform == "cpu":
             first = device - device % _CORES_TO_A_PROGRAM
             group = range(jax.local_device_count())[first : first + _CORES_TO_A_PROGRAM]
-            device = group[self._kin.index(self._kin[number]) % len(group)]
+            device = group[list(self._relatives).index(self._kin[number]) % len(group)]
         with self._lock:
             programs = self._programs.setdefault(number, {})
             if (layout, device) not in programs:
                 programs[layout, device] = self._tracer.submit(self._trace, number, layout, device)
             return programs[layout, device]
+
+    def discard(self, number: int, layout: Layout) -> None:
+        """Frees the programs of a layout that does not fit, and their copies of shared arrays."""
+        with self._lock:
+            programs = self._programs.get(number, {})
+            for key in [key for key in programs if key[0] == layout]:
+                del programs[key]
 
     def finish(self, number: int) -> None:
         """Frees what only this cohort needed."""

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from sgjax.gradients import chosen
 from sgjax.precision import held_if_narrow, narrow, wide
 
 _held = jax.lax.optimization_barrier  # XLA must hold such an array in its own shape and type.
@@ -32,13 +33,14 @@ def _summed_over_rows(a: jax.Array, b: jax.Array) -> jax.Array:
 def linear(x: jax.Array, kernel: jax.Array, bias: jax.Array | None = None) -> jax.Array:
     """x [..., inputs] times kernel [inputs, outputs], plus bias [outputs]."""
     rows = narrow(x).reshape(-1, x.shape[-1])
-    y = _linear(rows, held_if_narrow(narrow(kernel)), None if bias is None else narrow(bias))
+    bias = None if bias is None else narrow(bias)
+    y = chosen(_linear)(rows, held_if_narrow(narrow(kernel)), bias)
     return y.reshape(*x.shape[:-1], kernel.shape[1])
 
 
 @jax.custom_vjp
 def _linear(x: jax.Array, kernel: jax.Array, bias: jax.Array | None) -> jax.Array:
-    return x @ kernel if bias is None else x @ kernel + bias
+    return x @ kernel if bias is None else (wide(x @ kernel) + wide(bias)).astype(x.dtype)
 
 
 def _linear_backward(saved: Any, g: jax.Array) -> Any:
@@ -47,11 +49,15 @@ def _linear_backward(saved: Any, g: jax.Array) -> Any:
     return jnp.einsum("no,io->ni", g, kernel), _summed_over_rows(x, g), by_bias
 
 
-_linear.defvjp(lambda *given: (_linear(*given), given), _linear_backward)
+_linear.defvjp(lambda *given: (_linear.fun(*given), given), _linear_backward)
+
+
+def layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float) -> jax.Array:
+    return chosen(_layer_norm)(x, scale, bias, epsilon)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
-def layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float) -> jax.Array:
+def _layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float) -> jax.Array:
     return _layer_norm_forward(x, scale, bias, epsilon)[0]
 
 
@@ -71,10 +77,9 @@ def _layer_norm_backward(epsilon: float, saved: Any, g: jax.Array) -> Any:
     return (shrink * by_x).astype(x.dtype), wide(by_scale).sum(rows), wide(g).sum(rows)
 
 
-layer_norm.defvjp(_layer_norm_forward, _layer_norm_backward)
+_layer_norm.defvjp(_layer_norm_forward, _layer_norm_backward)
 
 
-@jax.custom_vjp
 def attend(
     query: jax.Array, key: jax.Array, value: jax.Array, bias: jax.Array, kept: jax.Array | None
 ) -> jax.Array:
@@ -85,7 +90,12 @@ def attend(
         bias: [R, H, Q, K] in float32. It is hugely negative where a key is hidden.
         kept: [R, H, Q, K], or None: the weights that dropout leaves. They are not scaled up.
     """
-    return _attend_forward(query, key, value, bias, kept)[0]
+    return chosen(_attend)(query, key, value, bias, kept)
+
+
+@jax.custom_vjp
+def _attend(*given: Any) -> jax.Array:
+    return _attend_forward(*given)[0]
 
 
 @jax.jit
@@ -95,7 +105,7 @@ def _attend_forward(
     query, key, value = _held((query, key, value))
     scores = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32) + bias
     # The weights stay unnormalised, since dividing what they read is less work.
-    weights = jnp.exp(scores - scores.max(-1, keepdims=True))
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
     share = 1 / weights.sum(-1, keepdims=True)
     used = (weights if kept is None else jnp.where(kept, weights, 0)).astype(value.dtype)
     read = (used @ value * share).astype(value.dtype)
@@ -113,4 +123,4 @@ def _attend_backward(saved: Any, g: jax.Array) -> Any:
     return rounded @ key, by_key, by_value, by_score, None
 
 
-attend.defvjp(_attend_forward, _attend_backward)
+_attend.defvjp(_attend_forward, _attend_backward)

@@ -23,7 +23,7 @@ def under_policy(apply: Callable[[], T]) -> T:
     try:
         with nn.intercept_methods(_in_policy):
             return apply()
-    except TypeError:  # A loop carries float32, and must get it back. Other faults show again.
+    except Exception:  # Its code, such as a loop, needs float32 back. Other faults show again.
         pass
     with nn.intercept_methods(functools.partial(_in_policy, widened=True)):
         return apply()

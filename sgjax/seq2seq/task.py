@@ -14,6 +14,7 @@ from sgjax.data.examples import Examples, Tokens, concatenate
 from sgjax.data.packing import Packing, Rooms, packed, padded
 from sgjax.data.strata import LengthBound, Strata, stratify
 from sgjax.data.vocabulary import UNKNOWN, Vocabulary
+from sgjax.engine import runtime
 from sgjax.engine.experiment import Row
 from sgjax.engine.network import NetworkTask
 from sgjax.engine.settings import static_part, traced_values
@@ -97,7 +98,8 @@ class Seq2SeqTask(NetworkTask[S]):
         """What `draw` gives this run inside a wave, in NumPy."""
         traced = {n: v for n, v in traced_values(self.settings).items() if not n.endswith("seed")}
         static = static_part(self.settings)
-        return jax.device_get(_draw(type(self), static, traced, data_key(self.settings)))
+        with jax.default_device(runtime.host_cpu() if self.draws_on_host else None):
+            return jax.device_get(_draw(type(self), static, traced, data_key(self.settings)))
 
     def prepare(self) -> remedies.Remedy | None:
         if self.settings.augment == "none":

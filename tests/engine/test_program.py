@@ -58,7 +58,7 @@ def test_sweeping_the_steps_traces_one_program_that_follows_each_schedule():
 
     class Decaying(ToyTask):
         def optimizer(self):
-            return optax.sgd(lambda step: 0.1 * (1 - step / self.settings.steps))
+            return optax.sgd(lambda step: 0.1 * (1 - step / self.steps_of_run))
 
         def loss(self, *arguments):
             traces.append(self.settings)
@@ -90,15 +90,21 @@ def test_a_second_device_compiles_from_the_same_trace():
     assert len(traces) == len(errors) == 1
 
 
-def test_a_task_that_needs_plain_steps_gets_them():
-    class Scheduled(ToyTask):
-        def optimizer(self):
-            return optax.sgd(optax.cosine_decay_schedule(0.1, self.settings.steps))
-
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda steps: len(range(steps)),
+        lambda steps: steps * 2**30 / 2**30,
+        lambda steps: steps if isinstance(steps, int) else 0,
+        lambda steps: 7 if steps == 7 else 20,
+    ],
+)
+def test_a_task_that_reads_the_setting_gets_plain_steps(read):
+    class Reading(ToyTask):
         def evaluate(self, params, data):
-            return {"error": np.float32(len(range(self.settings.steps)))}
+            return {"error": np.float32(read(self.settings.steps))}
 
-    assert list(sgjax.sweep(toy_family(Scheduled), steps=[7, 20]).error) == [7, 20]
+    assert list(sgjax.sweep(toy_family(Reading), steps=[7, 20]).error) == [7, 20]
 
 
 def test_an_optimiser_of_ones_own_sees_the_parameters_by_name():
@@ -142,7 +148,7 @@ def test_sweeping_the_traced_settings_traces_the_loss_once():
 
     family = dataclasses.replace(FAMILY, execute=dataclasses.replace(FAMILY.execute, task=Counted))
     swept = {"learning_rate": [1e-3, 1e-2], "weight_decay": [0, 1], "dropout": [0, 0.2]}
-    small = {"num_verbs": 4, "width": 8, "steps": 4, "evaluations": 1}
+    small = {"num_verbs": 4, "width": 8, "steps": [4, 6], "evaluations": 1}
     results = sgjax.sweep(family, preset="smoke", parallel=1, **small, **swept)
     assert len(traces) == 1
-    assert results.train_loss.nunique() == 32  # And each of the five does reach the program.
+    assert results.train_loss.nunique() == 64  # And each of the six does reach the program.

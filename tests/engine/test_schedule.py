@@ -1,5 +1,6 @@
 """Which device gets what, and what it does not have to wait for."""
 
+import signal
 import threading
 
 import hypothesis
@@ -9,9 +10,9 @@ import pytest
 from etils import epath
 
 import sgjax
-from sgjax.engine import progress
+from sgjax.engine import progress, runtime
 from sgjax.engine.checkpoints import Checkpoints
-from sgjax.engine.layout import Layout
+from sgjax.engine.layout import Layout, Machine
 from sgjax.engine.schedule import Schedule
 from sgjax.engine.wave import Wave
 from tests.toy import TOY, ToyTask, toy_family
@@ -37,6 +38,7 @@ def test_every_run_trains_once_and_no_device_idles_while_one_waits(sizes, device
             assert set(order["run_ids"]) <= waiting & set(cohorts[order["cohort"]])
             assert 1 <= len(order["run_ids"]) <= width
             waiting -= set(order["run_ids"])
+        list(schedule.look_ahead())
         assert not waiting or len(schedule.orders) == sum(devices)
         if not schedule.orders:
             break
@@ -46,8 +48,11 @@ def test_every_run_trains_once_and_no_device_idles_while_one_waits(sizes, device
 
 def test_devices_start_different_cohorts_and_then_take_the_one_they_compiled_ahead():
     _, schedule = schedule_of([1, 1, 1, 1], [1, 1])
-    first = schedule.assign()
-    assert [(order["cohort"], order["upcoming"][0]) for order in first] == [(0, 2), (1, 3)]
+    assert [order["cohort"] for order in schedule.assign()] == [0, 1]
+    assert [(notice["host"], notice["cohort"]) for notice in schedule.look_ahead()] == [
+        (0, 2),
+        (1, 3),
+    ]
     schedule.end(1, {"device": 0, "kind": "finished"})
     assert [(order["host"], order["cohort"]) for order in schedule.assign()] == [(1, 3)]
 
@@ -121,3 +126,36 @@ def test_when_one_device_fails_the_others_save_and_its_error_is_raised(monkeypat
     with pytest.raises(LookupError, match="the fault"):
         sgjax.sweep(TOY, out="out", seeds="0-1", steps=10**9)
     assert list(epath.Path("out").glob("checkpoints/state/*/wave.json"))
+
+
+def test_an_accelerator_sizes_its_waves_and_finishes_a_cohort_before_a_faulty_one(monkeypatch):
+    """Runs the accelerators' planning on a CPU."""
+    monkeypatch.setattr(jax, "local_device_count", lambda: 1)
+    monkeypatch.setattr(runtime, "machine", lambda: Machine("gpu", 1, 2))
+    widths, conclude = [], Wave.conclude
+    monkeypatch.setattr(Wave, "conclude", lambda w: (widths.append(len(w.runs)), conclude(w))[1])
+
+    class Faulty(ToyTask):
+        @classmethod
+        def load_shared(cls, settings):
+            if settings.features == 4:
+                raise sgjax.UsageError("the fault")
+            return super().load_shared(settings)
+
+    with pytest.raises(sgjax.UsageError, match="the fault"):
+        sgjax.sweep(toy_family(Faulty), out="out", seeds="0-2", features=[2, 3, 4])
+    assert widths == [3, 3]
+    assert len(list(epath.Path("out/records").iterdir())) == 6
+
+
+def test_a_signal_during_the_last_save_is_not_lost(monkeypatch):
+    save = Checkpoints.save_weights
+
+    def signalled(*arguments):
+        signal.raise_signal(signal.SIGTERM)
+        return save(*arguments)
+
+    monkeypatch.setattr(Checkpoints, "save_weights", signalled)
+    with pytest.raises(KeyboardInterrupt):
+        sgjax.sweep(TOY, out="out")
+    assert list(sgjax.plan(TOY, out="out").status) == ["done"]

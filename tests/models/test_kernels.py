@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from sgjax.gradients import written_out
 from sgjax.models import attention, kernels
 from sgjax.precision import policy
 
@@ -49,13 +50,22 @@ def test_values_and_gradients_are_the_textbooks(name):
 
         return jax.jit(value_and_gradients)(*inputs)
 
-    with policy("float32"):
+    with policy("float32"), written_out():
         chex.assert_trees_all_close(both(ours), both(textbook), rtol=1e-4, atol=1e-5)
 
 
-def test_a_bias_gradient_is_summed_in_float32():
+@pytest.mark.parametrize("name", CASES)
+def test_outside_our_own_losses_they_differentiate_in_forward_mode(name):
+    *functions, inputs = CASES[name]
+    with policy("float32"):
+        ours, textbook = (jax.jvp(function, inputs, inputs) for function in functions)
+    chex.assert_trees_all_close(ours, textbook, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_a_bias_gradient_is_summed_in_float32(wanted):
     x, kernel, bias = np.ones((3001, 1), "f"), np.ones((1, 1), "f"), np.zeros(1, "f")
-    with policy("bfloat16"):
+    with policy("bfloat16"), written_out(wanted):
         gradient = jax.grad(lambda bias: kernels.linear(x, kernel, bias).astype("f").sum())(bias)
     assert gradient == pytest.approx(3001, rel=2**-8)  # Counting in bfloat16 stops at 256.
 

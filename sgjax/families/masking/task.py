@@ -81,7 +81,7 @@ class MaskingTask(NetworkTask[MaskingSettings]):
             for logits in (society.logits(params, packet), direct)
         )
         start, end = _AUXILIARY_FADES
-        fade = jnp.clip((end - step / self.settings.steps) / (end - start), 0, 1)
+        fade = jnp.clip((end - step / self.steps_of_run) / (end - start), 0, 1)
         return main + _AUXILIARY_WEIGHT * fade * auxiliary
 
     def batch(self, data: Any, step: jax.Array) -> Episodes:
@@ -160,7 +160,7 @@ class MaskingTask(NetworkTask[MaskingSettings]):
             numbers = jnp.column_stack(self.batch(data, step)).ravel().astype(jnp.uint32)
             return hash_bits(hash_bits(digest, numbers), np.arange(numbers.size)).sum()
 
-        return jax.lax.fori_loop(0, self.settings.steps, fold, jnp.uint32(0))
+        return jax.lax.fori_loop(0, self.steps_of_run, fold, jnp.uint32(0))
 
 
 def _in_batches(function: Callable[..., jax.Array], *columns: Any) -> jax.Array:

@@ -73,7 +73,7 @@ class RulesTask(NetworkTask[RulesSettings]):
 
     def learning_rate(self, step: Any) -> jax.Array:
         """Linear warm-up, then the inverse square root."""
-        progress = (step + 1) / jnp.maximum(self.settings.warmup * self.settings.steps, 1)
+        progress = (step + 1) / jnp.maximum(self.settings.warmup * self.steps_of_run, 1)
         return self.settings.learning_rate * jnp.minimum(progress, progress**-0.5)
 
     def loss(self, params: Any, data: Corpus, step: jax.Array, key: jax.Array) -> jax.Array:
