@@ -9,6 +9,7 @@ and XLA's autotuning, which needs one, is left out of the compile time.
 """
 
 import argparse
+import gc
 import importlib.metadata
 import json
 import os
@@ -90,6 +91,7 @@ def _cpu_seconds() -> float:
 
 
 def measure(name: str, preset: str, flags: dict[str, Any]) -> dict[str, Any]:
+    gc.freeze()  # As a launcher does.
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_compilation_cache", False)
     runs, cohorts = grid.expand(families.load(name), preset, flags), []

@@ -100,9 +100,10 @@ class Cohort:
         return step.evaluate(self._task(traced, shared), state, data)
 
     def inspect(self, traced: Traced, params: Any, data: Any, details: Any, shared: Any) -> Any:
+        """`params` come by name. Cutting them from a vector would be half of its compilation."""
         task = self._task(traced, shared)
         task.evaluation_details = details
-        return task.inspect(unfuse(params), data)
+        return task.inspect(params, data)
 
     def bytes_per_run(self) -> int:
         """An estimate, without compiling: the data, the state twice and the saved activations."""

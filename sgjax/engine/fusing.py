@@ -1,6 +1,7 @@
 """Holds many parameters as one vector, so that an optimiser is a few kernels and not hundreds."""
 
 import dataclasses
+import itertools
 import math
 from typing import Any
 
@@ -51,14 +52,18 @@ class Fused:
         others = [None if kept is None else leaf for leaf, kept in pairs]
         return dataclasses.replace(self, vector=library.concatenate(pieces, -1), others=others)
 
-    def tree(self) -> Any:
-        def pieces() -> Any:
-            start = 0
-            for shape in self.shapes:
-                piece = self.vector[..., start : (start := start + math.prod(shape))]
-                yield piece.reshape((*piece.shape[:-1], *shape))
-
-        small = pieces()
+    def tree(self, alike: bool = False) -> Any:
+        """With `alike`, the places are hidden from XLA, so that cuts of one size share a kernel."""
+        sizes = list(map(math.prod, self.shapes))
+        starts = list(itertools.accumulate(sizes[:-1], initial=0))
+        if alike:
+            hidden = jax.lax.optimization_barrier(list(map(np.uint32, starts)))
+            places = zip(hidden, sizes, strict=True)
+            pieces = [jax.lax.dynamic_slice_in_dim(self.vector, *place, -1) for place in places]
+        else:
+            places = zip(starts, sizes, strict=True)
+            pieces = [self.vector[..., start : start + size] for start, size in places]
+        small = (x.reshape((*x.shape[:-1], *s)) for x, s in zip(pieces, self.shapes, strict=True))
         return self.structure.unflatten([next(small) if x is None else x for x in self.others])
 
 
@@ -69,9 +74,9 @@ def fuse(params: Any, optimizer: optax.GradientTransformation) -> Any:
     return Fused.of(params) if isinstance(optimizer, Elementwise) else params
 
 
-def unfuse(tree: Any) -> Any:
+def unfuse(tree: Any, alike: bool = False) -> Any:
     """The tree with every parameter under its own name, as models read and checkpoints hold it."""
-    return jax.tree.map(lambda x: x.tree() if _is_fused(x) else x, tree, is_leaf=_is_fused)
+    return jax.tree.map(lambda x: x.tree(alike) if _is_fused(x) else x, tree, is_leaf=_is_fused)
 
 
 def fuse_like(fused: Any, tree: Any) -> Any:

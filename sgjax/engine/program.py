@@ -14,6 +14,7 @@ import numpy as np
 from sgjax import precision
 from sgjax.engine import runtime
 from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced, kin_of, without_lengths
+from sgjax.engine.fusing import unfuse
 from sgjax.engine.layout import Layout
 
 # Each function's arguments that have a value for each run. The shared ones follow.
@@ -105,7 +106,8 @@ class Compiler:
         state, data = start.results, draw.results
         train = lift("train", device, traced, state, data, shared, np.zeros(2, np.int32))
         evaluate = lift("evaluate", device, traced, state, data, shared)
-        inspect = lift("inspect", device, traced, state.params, data, evaluate.results[2], shared)
+        params, details = jax.eval_shape(unfuse, _shapes(state.params)), evaluate.results[2]
+        inspect = lift("inspect", device, traced, params, data, details, shared)
         return Program(cohort, layout, start, draw, train, evaluate, inspect)
 
     def forget(self, kin: Hashable) -> None:

@@ -75,7 +75,7 @@ def _gathered(params: Any, gradient: Any) -> Any:
 
 def evaluate(task: Task, state: RunState, data: Any) -> tuple[RunState, dict[str, Any], Any]:
     """The state with its running loss cleared, one row of the curve, and its details."""
-    metrics, details = task.evaluate_in_detail(unfuse(state.params), data)
+    metrics, details = task.evaluate_in_detail(unfuse(state.params, alike=True), data)
     row = {"train_loss": state.loss_sum / state.loss_count, **metrics}
     return state._replace(loss_sum=jnp.float32(0), loss_count=jnp.int32(0)), row, details
 

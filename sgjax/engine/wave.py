@@ -117,12 +117,13 @@ class Wave:
         program = self._program
         if self._details[0] != self.step:  # It diverged early, or was restored at its last step.
             self._evaluate()
-        findings = program.inspect(
-            self._traced, self._state.params, self._data, self._details[1], program.shared
-        )
         self.settle()
-        findings, params, steps_taken = self._fetch(
-            (findings, self._state.params, self._state.steps_taken)
+        params, steps_taken = self._fetch((self._state.params, self._state.steps_taken))
+        details, weights = self._details[1], unfuse(params)
+        findings = self._fetch(
+            program.inspect(
+                self._traced, self._padded(weights), self._data, details, program.shared
+            )
         )
         results = []
         for index, run in enumerate(self.runs):
@@ -138,7 +139,7 @@ class Wave:
             with FAMILY_CODE:
                 metrics, tables = program.cohort.task.conclude(run.settings, curve, own)
             results.append(Result(run, metrics, {**curves, **tables}, "done", notes))
-        return results, unfuse(params)
+        return results, weights
 
     def _evaluate(self) -> Mapping[str, jax.Array]:
         self._state, row, details = self._program.evaluate(
