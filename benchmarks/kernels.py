@@ -10,6 +10,7 @@ _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%([\w.-]+) = (.*?) ([a-z][\w-]*)\((.*?)
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+?(\d+)\w*)\[([\d,]*)\]")
 _NO_KERNEL = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all"}
 _PARTIAL_READS = {"slice", "dynamic-slice", "gather"}
+_CALLS = ("branch_computations", "true_computation", "false_computation", "to_apply")
 _SAME_ELEMENTS = {"bitcast", "convert"}
 
 
@@ -61,7 +62,7 @@ class Module:
                 (body,) = instruction.calls("body")
                 yield from list(self._launches(body)) * (int(turns[1]) if turns else 1)
             elif instruction.operation in ("conditional", "call"):
-                called = instruction.calls("branch_computations") + instruction.calls("to_apply")
+                called = [name for role in _CALLS for name in instruction.calls(role)]
                 yield from max((list(self._launches(name)) for name in called), key=len)
             elif instruction.operation not in _NO_KERNEL and "-done" not in instruction.operation:
                 sizes = [instructions[name].bytes for name in instruction.operands]

@@ -30,6 +30,7 @@ PROGRAM = """HloModule jit_train, is_scheduled=true
   %b = f32[10]{0} get-tuple-element(%s), index=1
   %fusion = bf16[10]{0} fusion(%a, %b), kind=kLoop, calls=%cut
   %gemm = (f32[2,3]{1,0}, s8[4096]{0}) custom-call(%a, %b), custom_call_target="__cublas$gemm"
+  %branch = (pred[8]{0}) conditional(%s), true_computation=%inner, false_computation=%inner
   ROOT %loop = (pred[8]{0}) while(%s), body=%inner, backend_config={"known_trip_count":{"n":"2"}}
 }
 
@@ -46,8 +47,7 @@ def test_the_kernels_of_a_step_are_counted_with_what_they_read_and_write():
     assert Module(PROGRAM).step() == [
         Kernel("fusion", 10 * 4 + 10 * 4 + 10 * 2),
         Kernel("gemm", 1000 * 4 + 10 * 4 + 6 * 4),
-        Kernel("copy.1", 16),
-        Kernel("copy.1", 16),
+        *3 * [Kernel("copy.1", 16)],  # One branch, and two turns of the inner loop.
     ]
 
 
