@@ -52,7 +52,8 @@ class Crew:
         self._workshop, self._runs = workshop, runs
         self._every, self._bytes_per_run = every, bytes_per_run
         self._threads = concurrent.futures.ThreadPoolExecutor(jax.local_device_count(), "sgjax")
-        self._news: queue.SimpleQueue[Outcome | tuple[_Shift, Snapshot]] = queue.SimpleQueue()
+        # SimpleQueue would wait for ever if a signal's handler ran past the timeout of `get`.
+        self._news: queue.Queue[Outcome | tuple[_Shift, Snapshot]] = queue.Queue()
         self._shifts: dict[int, _Shift] = {}
         self._being_saved: list[_Shift] = []
         self._changed = threading.Condition()
