@@ -11,7 +11,6 @@ and XLA's autotuning, which needs one, is left out of the compile time.
 import argparse
 import gc
 import importlib.metadata
-import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +20,7 @@ from typing import Any
 import jax
 
 from benchmarks import h100, kernels
+from benchmarks.figures import publish
 from sgjax import cli, families
 from sgjax.engine import grid, runtime
 from sgjax.engine.experiment import Run
@@ -134,11 +134,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with cli.reporting_errors():
         flags = cli.SweepLauncher(families.load(options.family), "").parse_flags(others)
         result = measure(options.family, flags.pop("preset", "quick"), flags)
-    text = json.dumps(result, indent=1) + "\n"
-    print(text, end="")
-    if options.json:
-        options.json.parent.mkdir(parents=True, exist_ok=True)
-        options.json.write_text(text)
+    publish(result, options.json)
 
 
 if __name__ == "__main__":

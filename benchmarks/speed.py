@@ -9,7 +9,6 @@ import argparse
 import contextlib
 import importlib.metadata
 import importlib.util
-import json
 import os
 import statistics
 import sys
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.contender import Contender, call_elsewhere
+from benchmarks.figures import publish
 
 _JAX, _TORCH = "benchmarks.jax_forms:", "benchmarks.torch_forms:"
 _PEERS = ("eager", "compile", "vmap", "processes")
@@ -115,9 +115,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "{speedup:.2f}× eager, {speedup_best_peer:.2f}× the best peer ({best_peer}), "
         "{matmul_share:.0%} of {matmul_gflop_per_second:.0f} GFLOP/s".format(**result)
     )
-    if options.json:
-        options.json.parent.mkdir(parents=True, exist_ok=True)
-        options.json.write_text(json.dumps(result, indent=1) + "\n")
+    publish(result, options.json, printed=False)
 
 
 if __name__ == "__main__":

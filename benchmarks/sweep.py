@@ -9,7 +9,6 @@ seconds of training and evaluation are means over the devices.
 import argparse
 import collections
 import gc
-import json
 import statistics
 import tempfile
 import threading
@@ -20,6 +19,7 @@ from typing import Any
 from unittest import mock
 
 from benchmarks.contender import peak_memory_mib
+from benchmarks.figures import publish
 
 
 def measure(flags: Sequence[str]) -> dict[str, Any]:
@@ -72,11 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--json", type=Path, help="where to write the figures")
     options, flags = parser.parse_known_args(arguments)
-    text = json.dumps(measure(flags), indent=1) + "\n"
-    print(text, end="")
-    if options.json:
-        options.json.parent.mkdir(parents=True, exist_ok=True)
-        options.json.write_text(text)
+    publish(measure(flags), options.json)
 
 
 if __name__ == "__main__":

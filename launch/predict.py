@@ -13,6 +13,7 @@ from typing import Any
 import sgjax
 from sgjax import cli
 from sgjax.analysis.lines import show_value
+from sgjax.analysis.narrowing import assignments
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -34,13 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _conditions(text: str) -> dict[str, Any]:
-    pairs = [part.partition("=") for part in text.split(",") if part.strip()]
-    conditions = {name.strip(): value for name, _, value in pairs}
-    if len(conditions) < len(pairs) or not all(conditions.values()):
-        raise sgjax.UsageError(
-            f"--where={text} is not a list of NAME=VALUE with each name once. "
-            "Write it as --where=entropy=3,seed=0."
-        )
+    conditions = assignments(text, "where", "entropy=3,seed=0") if text.strip(", ") else {}
     if "family" in conditions:  # To `predict` this is an argument, not a condition.
         raise sgjax.UsageError(
             f"--where={text} names the family, and a sweep has only one. Leave that out."

@@ -7,18 +7,20 @@ python -m launch.report runs/mine --select_by=id_loss --baseline=model=transform
 
 from collections.abc import Sequence
 
-from sgjax import api, cli
-from sgjax.analysis.comparisons import Extras
+from sgjax import cli, publishing
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     launcher = cli.Launcher(__doc__)
     launcher.add("out", "Where to write. By default one sweep's own directory, or runs/overlay.")
+    launcher.add(
+        "where", "Only the runs with these values, as model=cnn,seed=0,1. It goes to --out."
+    )
     launcher.add_report_flags()
     with cli.reporting_errors():
         given, directories = launcher.parse(arguments)
-        out = given.pop("out", None)
-        print(api.redraw(directories, out, Extras(**given)))
+        out, where = given.pop("out", None), given.pop("where", None)
+        print(publishing.redraw(directories, out, publishing.parse_extras(given), where=where))
 
 
 if __name__ == "__main__":

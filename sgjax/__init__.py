@@ -3,9 +3,9 @@
 The names below are public, with those that docs/python.md lists. All else may change.
 """
 
-from sgjax.api import plan, report, sweep
+from sgjax.api import find, merge, plan, report, sweep
 from sgjax.errors import UsageError
 from sgjax.prediction import predict
 from sgjax.version import __version__
 
-__all__ = ["UsageError", "__version__", "plan", "predict", "report", "sweep"]
+__all__ = ["UsageError", "__version__", "find", "merge", "plan", "predict", "report", "sweep"]

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import gc
 import inspect
 import logging
@@ -17,12 +18,13 @@ from absl import flags
 
 from sgjax.analysis.comparisons import FLAG_HELP
 from sgjax.analysis.lines import show_value
-from sgjax.api import Request
 from sgjax.engine.experiment import PRESETS
 from sgjax.engine.options import split_options
 from sgjax.engine.settings import Spec, specs
 from sgjax.errors import UsageError, did_you_mean
 from sgjax.families import Family
+from sgjax.request import Request, spelling
+from sgjax.search import goal
 
 
 class Launcher:
@@ -53,9 +55,9 @@ class Launcher:
             self._bare |= {f"--{flag}": f"--{flag}=true", f"--no{flag}": f"--{flag}=false"}
         self.add(flag, spec.help + choices, group, switch=spec.kind is bool and not sweepable)
 
-    def add_report_flags(self) -> None:
+    def add_report_flags(self, spelt: Callable[[str], str] = str) -> None:
         for name, help in FLAG_HELP.items():
-            self.add(name, help, "Report", switch=name == "tensorboard")
+            self.add(spelt(name), help, "Report", switch=name == "tensorboard")
 
     def parse(self, arguments: Sequence[str] | None = None) -> tuple[dict[str, Any], list[str]]:
         """The flags that were given, and the other arguments. Flagfiles are read in place."""
@@ -107,12 +109,20 @@ class SweepLauncher(Launcher):
         self.add("out", f"Where the sweep lives, by default runs/{family.name}-<preset>.")
         self.add("preset", f"The recipe: {', '.join(PRESETS)}. By default quick.")
         self.add("dry_run", "Print the runs and what is done, and train nothing.", switch=True)
+        spelt = functools.partial(spelling, family)
+        self.add(
+            spelt("points"), "A CSV file with a row for each condition, in place of a product."
+        )
         self._help["Flags"].append(f"  --{'flagfile':<20}Read flags from a file, one to a line.")
-        own = inspect.get_annotations(family.settings)  # The family's own come first.
-        for spec in sorted(specs(family.settings).values(), key=lambda spec: spec.name not in own):
+        first = inspect.get_annotations(family.settings)  # The family's own.
+        for spec in sorted(
+            specs(family.settings).values(), key=lambda spec: spec.name not in first
+        ):
             if not spec.derived:
                 self.add_spec(spec, "Settings (they override the preset; a,b,c sweeps one)", True)
-        self.add_report_flags()
+        for name, help in goal.FLAG_HELP.items():
+            self.add(spelt(name), help, "Searching")
+        self.add_report_flags(spelt)
         for spec in specs(family.options).values():
             self.add_spec(spec, "Execution")
 
@@ -127,11 +137,11 @@ class SweepLauncher(Launcher):
             print(self._export(directory, **split_options(given)[1]).to_string(index=False))
             return
         preset = given.pop("preset", "quick")
-        request = Request.of(self._family, out, preset, given)
+        request = Request(self._family, out, preset, given)
         if dry_run:
             _print_plan(request)
-        elif report := request.run(shlex.join(["python", *_program(), *self.words])):
-            print(report)
+        elif outcome := request.run(shlex.join(["python", *_program(), *self.words])):
+            print(outcome.report)
 
 
 def launch(
@@ -196,5 +206,6 @@ def _print_plan(request: Request) -> None:
         f"Runs: {len(plan)} ({len(plan) - to_do} finished, {to_do} to do). "
         f"Cohorts: {plan.cohort.max()}. Directory: {request.store.directory}"
     )
-    if workload := request.family.workload(request.runs, request.store.directory):
-        print(workload)
+    for line in (request.family.workload(request.runs, request.store.directory), request.sequel):
+        if line:
+            print(line)

@@ -2,13 +2,16 @@
 
 import json
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from etils import epath
 
 from sgjax.errors import UsageError
 
 PARTIAL_SUFFIX = ".partial"
+
+T = TypeVar("T")
 
 
 def is_bucket(path: epath.PathLike) -> bool:
@@ -66,6 +69,16 @@ def size(path: epath.Path) -> int:
 
 def write_json(path: epath.Path, value: Any) -> None:
     write_atomically(path, json.dumps(value, indent=1) + "\n")
+
+
+def read_json(path: epath.Path, remedy: str, check: Callable[[Any], T]) -> T:
+    """A file of ours. `check` gives it its type, or raises a ValueError or TypeError."""
+    try:
+        return check(json.loads(path.read_bytes()))
+    except UsageError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{path} is damaged ({error}). {remedy}") from None
 
 
 def visible_entries(directory: epath.Path) -> list[epath.Path]:

@@ -7,13 +7,14 @@ import pandas as pd
 from etils import epath
 
 from sgjax import families
-from sgjax.analysis.lines import show_value, telling_apart
+from sgjax.analysis.lines import naming, show_value
 from sgjax.engine.checkpoints import Checkpoints
 from sgjax.engine.settings import Spec, from_record, specs
 from sgjax.engine.store import Store
 from sgjax.engine.tabulate import read_tables
 from sgjax.engine.values import parse_values
 from sgjax.errors import UsageError, did_you_mean
+from sgjax.publishing import family_of
 from sgjax.seq2seq import user_models
 from sgjax.seq2seq.predict import translate
 from sgjax.seq2seq.settings import Seq2SeqSettings
@@ -39,10 +40,7 @@ def predict(
             own is imported only if `model` names it.
     """
     store = Store(directory)
-    name = store.finished_family()
-    family = family or families.load(name)
-    if family.name != name:
-        raise UsageError(f"{directory} holds the family {name}, not {family.name}. Pass that one.")
+    family = family_of([store], family)
     if not issubclass(family.settings, Seq2SeqSettings):
         raise UsageError(
             f"The models of the {family.name} family do not translate. "
@@ -54,11 +52,15 @@ def predict(
         raise UsageError('There is nothing to translate. Give an input, such as "jump and walk".')
     tables = read_tables(store, family.settings)
     declared = specs(family.settings)
-    runs = _matching(tables.results, declared, ["run_id", "seed", *tables.conditions], where)
+    records = {record["run_id"]: record for record in store.records()}
+    runs = tables.results.assign(revision=[records[i]["revision"] for i in tables.results.run_id])
+    runs = _matching(runs, declared, ["run_id", "seed", "revision", *tables.conditions], where)
+    if "revision" not in where:
+        runs = _current(runs, family.revision)
     runs = _loadable(runs, named="model" in where)
     checkpoints, rows = Checkpoints(store.directory / "checkpoints"), []
-    for run in runs[["run_id", *telling_apart(runs, tables.conditions), "seed"]].to_dict("records"):
-        record = store.record(run["run_id"])
+    for run in runs[["run_id", *naming(tables.only(runs)), "seed"]].to_dict("records"):
+        record = records[run["run_id"]]
         if unknown := record["settings"].keys() - declared.keys():
             raise UsageError(f"{run['run_id']} has the setting {min(unknown)}. Upgrade sgjax.")
         settings: Any = from_record(family.settings, record["settings"])
@@ -96,6 +98,16 @@ def _matching(
             raise UsageError(f"No finished run has {name}={given}. Choose from: {present}.")
         runs = kept
     return runs
+
+
+def _current(runs: pd.DataFrame, revision: int) -> pd.DataFrame:
+    """Weights that another revision wrote may mean something else to today's code."""
+    if revision not in set(runs.revision):
+        raise UsageError(
+            f"These runs are of revision {runs.revision.max()}, and the family is at {revision}. "
+            f"Train them again or, if its model is the same, name revision={runs.revision.max()}."
+        )
+    return runs[runs.revision == revision]
 
 
 def _loadable(runs: pd.DataFrame, named: bool) -> pd.DataFrame:

@@ -1,6 +1,8 @@
 """The tables of a sweep: all that the engine hands to the analysis."""
 
+import contextlib
 import dataclasses
+import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +10,11 @@ import pandas as pd
 from etils import epath
 
 from sgjax import files
+from sgjax.origins import Origin
 from sgjax.stamps import Tally
+
+SWEEP = "sweep"  # The condition that an overlay adds.
+LOST = "lost.csv"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +30,10 @@ class Tables:
         hyperparameters: The conditions that say how to train, and not what is studied.
         development: The metrics that see no test data.
         stamps: Which stamps its runs have, and which they lack.
+        origins: By run id, each way in which the run was asked for. Older records have none.
+        derived: The conditions that have no flag, such as digests, each with those it comes from.
+        whole: The conditions whose values are whole numbers.
+        warnings: What is wrong with the directory that they were read from.
     """
 
     results: pd.DataFrame
@@ -34,14 +44,49 @@ class Tables:
     hyperparameters: Sequence[str] = ()
     development: Sequence[str] = ()
     stamps: Tally = frozenset()
+    origins: Mapping[str, Sequence[Origin]] = dataclasses.field(default_factory=dict)
+    derived: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    whole: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
     def varying(self) -> list[str]:
         """The conditions that take more than one value."""
         return [name for name in self.conditions if self.results[name].nunique(dropna=False) > 1]
 
+    def only(self, runs: pd.DataFrame) -> "Tables":
+        """The same for some rows of `results`, to which columns may have been added."""
+        return dataclasses.replace(self, results=runs)
+
+    def rows_of(self, detail: str, runs: pd.DataFrame, *columns: str) -> pd.DataFrame:
+        """The rows that a further table has for these runs, with these of the runs' columns."""
+        keys = ["run_id", *{SWEEP} & {*runs}]  # In an overlay, two sweeps may have one run.
+        table = self.details.get(detail, pd.DataFrame(columns=keys))
+        return runs[list(dict.fromkeys([*keys, *columns]))].merge(table, on=keys)
+
     def write(self, directory: epath.Path) -> None:
+        """A row of an earlier results.csv whose record has gone is kept in lost.csv."""
+        if SWEEP not in self.conditions:  # An overlay has no records.
+            earlier = pd.concat(_read_csv(directory / name) for name in (LOST, "results.csv"))
+            lost = earlier[~earlier.run_id.isin(self.results.run_id)].drop_duplicates("run_id")
+            if len(lost):
+                files.write_atomically(directory / LOST, lost.to_csv(index=False))
+            else:
+                (directory / LOST).unlink(missing_ok=True)
         for name, table in {"results": self.results, **self.details}.items():
             write_csv(directory / f"{name}.csv", table)
+
+
+def lost_runs(directory: epath.Path) -> list[str]:
+    return list(_read_csv(directory / LOST).run_id)
+
+
+def _read_csv(path: epath.Path) -> pd.DataFrame:
+    """Empty unless it is still a table of runs. A spreadsheet may have saved it in any form."""
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        table = pd.read_csv(io.BytesIO(path.read_bytes()), dtype=str, keep_default_na=False)
+        if "run_id" in table:
+            return table[table.run_id.str.fullmatch("r[0-9a-f]{15}", na=False)]
+    return pd.DataFrame(columns=["run_id"])
 
 
 def write_csv(path: epath.Path, table: pd.DataFrame) -> None:
@@ -64,9 +109,12 @@ def overlay(sweeps: Mapping[str, Tables]) -> Tables:
 
     parts = sweeps.values()
     details = dict.fromkeys(name for tables in parts for name in tables.details)
+    origins: dict[str, list[Origin]] = {}
+    for run_id, known in (item for tables in parts for item in tables.origins.items()):
+        origins.setdefault(run_id, []).extend(known)
     return Tables(
         results=join({name: tables.results for name, tables in sweeps.items()}),
-        conditions=[*dict.fromkeys(name for t in parts for name in t.conditions), "sweep"],
+        conditions=[*dict.fromkeys(name for t in parts for name in t.conditions), SWEEP],
         metrics=list(dict.fromkeys(name for tables in parts for name in tables.metrics)),
         details={
             detail: join({n: t.details[detail] for n, t in sweeps.items() if detail in t.details})
@@ -76,4 +124,8 @@ def overlay(sweeps: Mapping[str, Tables]) -> Tables:
         hyperparameters=list(dict.fromkeys(name for t in parts for name in t.hyperparameters)),
         development=sorted(set.intersection(*(set(tables.development) for tables in parts))),
         stamps=frozenset(stamp for tables in parts for stamp in tables.stamps),
+        origins=origins,
+        derived={name: sources for t in parts for name, sources in t.derived.items()},
+        whole=sorted(set.intersection(*(set(tables.whole) for tables in parts))),
+        warnings=[warning for tables in parts for warning in tables.warnings],
     )

@@ -23,3 +23,10 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _work_in_a_scratch_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """Drawing takes most of a report's time."""
+    monkeypatch.setattr("sgjax.analysis.saving.save_figure", lambda *_: b"")
+    monkeypatch.setattr("sgjax.analysis.knob_figures._threshold_figure", lambda *_: None)

@@ -1,10 +1,9 @@
 """The first losses of every model and family, and those of the format-1 wave when it resumes.
 
-`fixtures/losses.json` holds them as the first release (83aa06e) computes them. It was written by
-`python -m tests.pins`, with that release's sgjax on the path, and is never written again.
+`fixtures/losses.json` holds them as the first release (83aa06e) computes them, and is never
+written again.
 """
 
-import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -13,7 +12,7 @@ from sgjax import families
 from sgjax.engine import grid
 from sgjax.engine.options import Options
 from sgjax.engine.store import Store
-from sgjax.engine.sweep import run_sweep
+from sgjax.engine.sweep import open_sweep
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -69,12 +68,7 @@ def resumed_losses():
 
 def _curve(family, flags, out):
     (run,), store = grid.expand(family, "smoke", flags), Store(out)
-    run_sweep(family, [run], store, Options(progress=False), "", lambda: None)
+    with open_sweep(family, store, Options(progress=False), "") as sweep:
+        sweep.finish([run])
     curve = store.record(run.id)["tables"]["curves"]
     return {name: [row[name] for row in curve] for name in curve[0] if name.endswith("_loss")}
-
-
-if __name__ == "__main__":
-    found = {case: losses(case) for case in CASES} | {"format 1": resumed_losses()}
-    rows = (f" {json.dumps(case)}: {json.dumps(curve)}" for case, curve in found.items())
-    print("{\n" + ",\n".join(rows) + "\n}")

@@ -1,16 +1,31 @@
 import ast
+import re
 import subprocess
 import sys
 
+from sgjax import families
+from sgjax.engine.network import NetworkSettings
+from sgjax.engine.settings import specs
 from tests.helpers import ROOT
 
-BASE = {"errors", "files", "gradients", "hashing", "precision", "stamps", "tables", "version"}
+BASE = {
+    "errors",
+    "files",
+    "gradients",
+    "hashing",
+    "origins",
+    "precision",
+    "stamps",
+    "tables",
+    "version",
+}
 MAY_IMPORT = {
     "engine": set(),
     "data": set(),
     "analysis": set(),
     "models": {"data"},
     "seq2seq": {"engine", "models", "data"},
+    "search": {"engine", "analysis"},
     "families": {"engine", "models", "data", "analysis", "seq2seq"},
     **{name: set() for name in BASE},
 }
@@ -25,14 +40,30 @@ def imported_names(path):
 
 
 def test_imports_point_one_way():
-    families = {path.parent.name for path in ROOT.glob("sgjax/families/*/__init__.py")}
+    packages = {path.parent.name for path in ROOT.glob("sgjax/families/*/__init__.py")}
     for path in (ROOT / "sgjax").rglob("*.py"):
         own = path.relative_to(ROOT).with_suffix("").parts
         for name in imported_names(path):
             assert name[0] not in ("launch", "benchmarks", "torch"), path
             if name[0] == "sgjax" and own[1] in MAY_IMPORT:
                 assert name[1] in {own[1], *BASE, *MAY_IMPORT[own[1]]}, (path, name)
-                assert not {*name[2:3]} & families - {own[2 % len(own)]}, (path, name)
+                assert not {*name[2:3]} & packages - {own[2 % len(own)]}, (path, name)
+
+
+def test_the_engine_and_the_analysis_name_no_family():
+    declared = [specs(families.load(name).settings) for name in families.BUILT_IN]
+    choices = {value for each in declared for spec in each.values() for value in spec.choices or ()}
+    shared = specs(NetworkSettings)
+    theirs = {*families.BUILT_IN, *(name for each in declared for name in each), *choices}
+    # Words that any program needs, and that a family happens to use too.
+    theirs -= {*shared, *shared["precision"].choices, "train", "run", "none"}
+    for path in (
+        p for part in ("engine", "analysis", "search") for p in ROOT.glob(f"sgjax/{part}/*.py")
+    ):
+        text = path.read_text()
+        constants = {n.value for n in ast.walk(ast.parse(text)) if isinstance(n, ast.Constant)}
+        assert sorted(constants & theirs) == [], path
+        assert not re.search("(?i)entropy|masking|diversity|complexity|scylla|societ", text), path
 
 
 def test_importing_changes_nothing_in_jax():

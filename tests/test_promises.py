@@ -1,5 +1,6 @@
 """What was released keeps working: the public names and flags, and a directory in format 1."""
 
+import dataclasses
 import importlib
 import inspect
 import json
@@ -64,3 +65,40 @@ def test_a_directory_in_format_1_opens_reports_and_grows():
     assert grown.run_id[0] == stored.run_id[0]
     assert 123 in set(pd.read_csv("sweep/curves.csv").train_loss)
     assert records.items() <= snapshot("sweep/records").items()
+
+
+EVERY_FAMILY = {  # As tests/fixtures/first_release was made.
+    "pairs": {"train": "train.tsv", "test": "test.tsv", "width": 8},
+    "rules": {},
+    "diversity": {"pair": "cyan_cylinder", "model": "tensor_nmn", "width": 8},
+    "complexity": {"width": 8},
+    "masking": {"arm": "restricted", "pretrain_steps": 4},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", EVERY_FAMILY)
+def test_so_does_one_of_every_other_family(name, caplog, no_pictures):
+    shutil.copytree(ROOT / "tests/fixtures/first_release", ".", dirs_exist_ok=True)
+    stored, records = pd.read_csv(f"{name}/results.csv"), snapshot(f"{name}/records")
+    sgjax.report(name)
+    pd.testing.assert_frame_equal(pd.read_csv(f"{name}/results.csv")[stored.columns], stored)
+    if name == "pairs":
+        assert sgjax.predict(name, "a twice").output.tolist() == [" ".join("C" * 9)]
+    flags = {"preset": "smoke", "steps": 4, "evaluations": 2, **EVERY_FAMILY[name]}
+    # For masking, these name the stored society a second time.
+    more = {"seeds": 0, "data_seed": "0"} if name == "masking" else {"seeds": "0,1"}
+    assert (sgjax.sweep(name, out=name, **flags, **more).status == "done").all()
+    grown = pd.read_csv(f"{name}/results.csv")
+    assert len(grown) == 2 * len(stored) and "Pretraining" not in caplog.text
+    assert records.items() <= snapshot(f"{name}/records").items()
+    if name == "masking":
+        assert grown.stream_hash.tolist() == 2 * stored.stream_hash.tolist()
+
+
+def test_weights_of_another_revision_predict_only_when_asked():
+    shutil.copytree(ROOT / "tests/fixtures/format_1", "sweep")
+    later = dataclasses.replace(families.load("entropy"), revision=2)
+    with pytest.raises(sgjax.UsageError, match="name revision=1"):
+        sgjax.predict("sweep", "jump", family=later)
+    assert len(sgjax.predict("sweep", "jump", family=later, revision=1)) == 1

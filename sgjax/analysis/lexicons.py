@@ -15,7 +15,6 @@ _MOST_ROWS = 60
 def sections(tables: Tables, lines: Sequence[Line]) -> list[Section]:
     if "word_classes" not in tables.metrics:
         return []
-    lexicon = tables.details["lexicon"].reindex(columns=["run_id", "class", "input", "output"])
     findings, rows = [], []
     for line in lines:
         runs = line.runs.dropna(subset="word_classes")
@@ -31,9 +30,12 @@ def sections(tables: Tables, lines: Sequence[Line]) -> list[Section]:
                 f"{line.label}: swaps can recreate {span} test inputs. "
                 "ood_accuracy_not_recreated covers the others."
             )
-        own = lexicon[lexicon.run_id.isin(runs.run_id)].drop_duplicates()
-        entries = (own.input.astype(str) + " → " + own.output.astype(str)).groupby(
-            [own.run_id, own["class"] > 0, own["class"]]
+        lexicon = tables.rows_of("lexicon", runs).reindex(
+            columns=["run_id", "class", "input", "output"]
+        )
+        lexicon = lexicon.drop_duplicates()
+        entries = (lexicon.input.astype(str) + " → " + lexicon.output.astype(str)).groupby(
+            [lexicon.run_id, lexicon["class"] > 0, lexicon["class"]]
         )
         listed = (
             entries.agg(_listed)

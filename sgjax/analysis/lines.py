@@ -1,13 +1,14 @@
-"""Splits runs into the lines of a figure, so that unlike conditions are never averaged."""
+"""Names conditions, and splits runs into lines, so that unlike conditions are never averaged."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from sgjax.tables import Tables
+from sgjax.analysis.conditions import Condition, chosen_settings, conditions_of
+from sgjax.tables import SWEEP, Tables
 
-_SELF_EXPLAINING = ("model", "sweep", "encoding", "pair", "arm")
+_MODEL = ("model",)
 
 
 class Line(NamedTuple):
@@ -15,41 +16,28 @@ class Line(NamedTuple):
     runs: pd.DataFrame
 
 
-def split_lines(tables: Tables, x: str, shown: pd.DataFrame | None = None) -> list[Line]:
-    """A line for each combination of the conditions other than `x`.
+def split_lines(tables: Tables, *along: str, first: Sequence[str] = _MODEL) -> list[Line]:
+    """A line for each combination of what was chosen, but for the settings that it runs `along`.
 
-    `shown` stands in for the results in telling lines apart. It may blank what follows from `x`.
+    Args:
+        first: The settings that every label starts with, by their values alone.
     """
-    shown = tables.results if shown is None else shown
-    lines = labelled(shown, [name for name in tables.conditions if name != x])
-    return [Line(label, tables.results.loc[rows.index]) for label, rows in lines]
+    named, groups = _grouped(tables, along, first)
+    lines = []
+    for values, members in sorted(groups.items(), key=lambda item: list(map(_rank, item[0]))):
+        phrases = [
+            show_value(value) if name in (*first, SWEEP) else f"{name}={show_value(value)}"
+            for name, value in zip(named, values, strict=True)
+            if not (name in tables.hyperparameters and all(c.values[name] is None for c in members))
+        ]
+        rows = sorted(row for condition in members for row in condition.rows)
+        lines.append(Line(", ".join(phrases), tables.results.loc[rows]))
+    return lines
 
 
-def labelled(
-    runs: pd.DataFrame, conditions: Sequence[str], first: Sequence[str] = ("model",)
-) -> list[Line]:
-    """A line for each combination of the conditions, named by as few as tell them apart."""
-    named = telling_apart(runs, conditions, first)
-    return [
-        Line(", ".join(map(_phrase, named, values)), rows)
-        for values, rows in runs.groupby(named, dropna=False)
-    ]
-
-
-def telling_apart(
-    results: pd.DataFrame, conditions: Sequence[str], first: Sequence[str] = ("model",)
-) -> list[str]:
-    """`first`, and as few other conditions as tell the rows apart. The rest follow from these."""
-    numbers = [name for name in conditions if results[name].dtype.kind in "if"]
-    words = [name for name in conditions if name not in numbers]
-    # Words say more than numbers. Of the numbers, a family's own come last and say the most.
-    numbers.reverse()
-    numbers.sort(key=lambda name: -results[name].nunique(dropna=False))
-    chosen = list(first)
-    for name in [*words, *numbers]:
-        if len(results[[*chosen, name]].drop_duplicates()) > len(results[chosen].drop_duplicates()):
-            chosen.append(name)
-    return chosen
+def naming(tables: Tables, *along: str, first: Sequence[str] = _MODEL) -> list[str]:
+    """The settings that those lines are named by. Without `along`, they tell all rows apart."""
+    return _grouped(tables, along, first)[0]
 
 
 def show_value(value: Any) -> str:
@@ -58,5 +46,65 @@ def show_value(value: Any) -> str:
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
-def _phrase(name: str, value: Any) -> str:
-    return str(value) if name in _SELF_EXPLAINING else f"{name}={show_value(value)}"
+def _grouped(
+    tables: Tables, along: Sequence[str], first: Sequence[str]
+) -> tuple[list[str], dict[tuple, list[Condition]]]:
+    """What was chosen names a line. So does all that differs where two would coincide."""
+    conditions = conditions_of(tables)
+    varying = [name for name in tables.varying() if name not in along]
+    chosen = [name for name in chosen_settings(tables) if name not in (*along, *first)]
+    # How a model is trained says less than what it is trained on.
+    chosen.sort(key=lambda name: name in tables.hyperparameters)
+    named, by_recipe = [*first, *chosen], set(chosen)
+    while True:
+        groups = _by_values(conditions, named, by_recipe)
+        clashes = {
+            name for one in groups.values() for name in _clashes(tables, one, along, varying)
+        }
+        if SWEEP in clashes:
+            clashes = {SWEEP}
+        clashes -= {name for name in clashes if clashes & {*tables.derived.get(name, ())} - {name}}
+        if not clashes:
+            return named, groups
+        named += [name for name in varying if name in clashes and name not in named]
+        by_recipe -= clashes
+
+
+def _by_values(
+    conditions: Iterable[Condition], named: Sequence[str], by_recipe: Collection[str]
+) -> dict[tuple, list[Condition]]:
+    """A setting of `by_recipe` may change along a line where it follows the preset."""
+    asked: dict[tuple, list[Condition]] = {}
+    for one in conditions:
+        key = (() if n in by_recipe and one.follows(n) else (one.values[n],) for n in named)
+        asked.setdefault(tuple(key), []).append(one)
+    groups: dict[tuple, list[Condition]] = {}
+    for members in asked.values():
+        unequal = _unequal(members, named)
+        values = tuple(None if name in unequal else members[0].values[name] for name in named)
+        groups.setdefault(values, []).extend(members)
+    return groups
+
+
+def _clashes(
+    tables: Tables, members: Sequence[Condition], along: Sequence[str], varying: Sequence[str]
+) -> set[str]:
+    """The settings in which a line's conditions differ, and that `along` cannot account for."""
+    presets = [one.presets for one in members if one.origins]
+    if presets and not set.intersection(*presets):
+        return _unequal(members, varying)
+    sources: Mapping[str, Sequence[str]] = {**tables.derived, SWEEP: ()}
+    fixed = [name for name in varying if name in sources and not {*sources[name]} & {*along}]
+    points: dict[tuple, list[Condition]] = {}
+    for one in members:
+        points.setdefault(tuple(one.values[name] for name in along), []).append(one)
+    return _unequal(members, fixed).union(*(_unequal(same, varying) for same in points.values()))
+
+
+def _unequal(conditions: Sequence[Condition], names: Iterable[str]) -> set[str]:
+    first, *others = conditions
+    return {name for name in names if any(c.values[name] != first.values[name] for c in others)}
+
+
+def _rank(value: Any) -> tuple[bool, bool, Any]:
+    return value is None, isinstance(value, str), 0 if value is None else value

@@ -5,31 +5,48 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sgjax.analysis import plots
-from sgjax.analysis.lines import split_lines
-from sgjax.analysis.section import Section
+from sgjax.analysis import plots, thresholds
+from sgjax.analysis.conditions import conditions_of
+from sgjax.analysis.lines import Line, split_lines
+from sgjax.analysis.section import Crowded, Section
 from sgjax.analysis.statistics import summarise
 from sgjax.tables import Tables
 
-MOST_ROWS = 80
+MOST_ROWS, _MOST_SERIES = 80, 14
 
 
 def against(tables: Tables, x: str, metric: str, reference: str) -> Section:
     """An accuracy against the numeric setting `x`, with a line for each other condition."""
-    figure, axes = plots.accuracy_axes(x, metric)
-    plots.add_legend(axes, plots.draw_lines(axes, split_lines(tables, x), x, metric, reference))
+
+    def draw(axes: Axes, lines: Sequence[Line]) -> list[Artist]:
+        return draw_with_thresholds(axes, tables, lines, x, metric, reference)
+
+    figure = plots.accuracy_figure(split_lines(tables, x), x, metric, draw)
     text = "Dots are seeds, the line is their mean and the bars are its 95% interval."
     return Section("At the last step", text, figure_name=f"accuracy_vs_{x}", figure=figure)
+
+
+def draw_with_thresholds(
+    axes: Axes, tables: Tables, lines: Sequence[Line], x: str, metric: str, reference: str
+) -> list[Artist]:
+    """Marks where each line crosses one half. Returns the legend's keys."""
+    searched = any(x in condition.searched for condition in conditions_of(tables))
+    keys, marks = plots.draw_lines(axes, lines, x, metric, reference, pooled=searched), []
+    for index, line in enumerate(lines):
+        found = thresholds.of_line(tables, line, x, metric, 0.5).found
+        marks += plots.mark_crossing(axes, found, 0.5, index)
+    return [*keys, *marks[:1]]
 
 
 def side_by_side(tables: Tables, metrics: Sequence[str]) -> Section:
     """Several accuracies for each condition."""
     scores = [
         line.runs.melt("status", metrics, "series", "accuracy").assign(row=line.label)
-        for line in split_lines(tables, "")
+        for line in split_lines(tables)
     ]
     text = (
         "Exact match. Small dots are seeds, and bars are 95% intervals of their mean. Where "
@@ -39,19 +56,21 @@ def side_by_side(tables: Tables, metrics: Sequence[str]) -> Section:
 
 
 def during_training(tables: Tables, metrics: Sequence[str], by: str = "seed") -> Section:
-    lines, curves = split_lines(tables, by), tables.details.get("curves", pd.DataFrame())
-    figure = plots.learning_curves(lines, curves, by, by, {name: name for name in metrics})
+    lines = split_lines(tables, *{by} - {"seed"})
+    figure = plots.learning_curves(tables, lines, by, by, {name: name for name in metrics})
     text = "Each seed at each evaluation." if by == "seed" else "Means over seeds."
     return Section("During training", text, (), "learning_curves", figure)
 
 
-def dot_plot(scores: pd.DataFrame, label: str = "Exact match") -> Figure | None:
+def dot_plot(scores: pd.DataFrame, label: str = "Exact match") -> Figure | Crowded | None:
     """Draws the columns `row`, `series` and `accuracy`, which hold one line for each seed."""
     scores = scores.dropna(subset="accuracy")
     rows, series = scores.row.nunique(), scores.series.nunique()
-    if not 0 < rows <= MOST_ROWS:
+    if rows > MOST_ROWS or series > _MOST_SERIES:
+        return Crowded(rows, MOST_ROWS) if rows > MOST_ROWS else Crowded(series, _MOST_SERIES)
+    if not rows:
         return None
-    figure = Figure(figsize=(6, 0.9 + rows * (0.2 + 0.12 * min(series, 12))))
+    figure = Figure(figsize=(6, 0.9 + rows * (0.2 + 0.12 * series)))
     axes = figure.subplots()
     axes.set_xlabel(label)
     plots.add_legend(axes, draw_dots(axes, scores))
@@ -64,13 +83,13 @@ def draw_dots(axes: Axes, scores: pd.DataFrame) -> list[Any]:
     rows, series = list(scores.row.unique()), list(scores.series.unique())
     keys = []
     for index, name in enumerate(series):
-        own, style = scores[scores.series == name], plots.line_style(index)
+        dots, style = scores[scores.series == name], plots.line_style(index)
         shift = 0.7 * ((index + 0.5) / len(series) - 0.5)
-        summary = summarise(own, ["row"], ["accuracy"])
+        summary = summarise(dots, ["row"], ["accuracy"])
         at, mean = summary.row.map(rows.index) + shift, summary.accuracy_mean
         bars = np.abs([mean - summary[f"accuracy_ci_{end}"].clip(0, 1) for end in ("low", "high")])
         axes.errorbar(mean, at, xerr=bars, fmt="none", color=style["color"], capsize=3, linewidth=1)
-        axes.scatter(own.accuracy, own.row.map(rows.index) + shift, s=12, alpha=0.4, **style)
+        axes.scatter(dots.accuracy, dots.row.map(rows.index) + shift, s=12, alpha=0.4, **style)
         keys += axes.plot(mean, at, linestyle="", label=name, **style)
     axes.set_yticks(range(len(rows)), rows, parse_math=False)
     axes.set(xlim=(-0.03, 1.03), ylim=(len(rows) - 0.5, -0.5))

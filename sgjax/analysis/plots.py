@@ -3,58 +3,82 @@
 import itertools
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from sgjax.analysis.crossing import Crossing, NoCrossing
 from sgjax.analysis.lines import Line, show_value
+from sgjax.analysis.section import Crowded
 from sgjax.analysis.statistics import summarise
+from sgjax.tables import Tables
 
 # Okabe and Ito's palette for colour-blind readers. Markers tell the lines apart in grey.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osD^vP<X>*h"
+MOST_LINES = len(_COLOURS)
 _MOST_PANELS, _PANEL_COLUMNS = 60, 4
+_MOST_KEYS = 10
+_POOLS, _FEWEST_RUNS_OF_A_BAR = 14, 5
 _CLOSEST_TICKS = 0.07  # Of the axis. Any closer, and their labels collide.
+
+Draw = Callable[[Axes, Sequence[Line]], Sequence[Artist]]  # Returns keys, those of the lines first.
 
 
 def line_style(index: int) -> dict[str, Any]:
     return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
 
 
-def accuracy_axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(6, 4))
-    axes = figure.subplots()
-    axes.set(xlabel=x_label, ylabel=y_label)
-    style_accuracy_axes(axes)
-    return figure, axes
-
-
-def accuracy_panels(
-    lines: Sequence[Line], x_label: str, y_label: str
-) -> tuple[Figure, list[tuple[Axes, Sequence[Line]]]]:
-    """Axes, each with the lines to draw there: all together, or one each if colours run out."""
-    if not len(_COLOURS) < len(lines) <= _MOST_PANELS:
-        figure, axes = accuracy_axes(x_label, y_label)
-        return figure, [(axes, lines)]
+def accuracy_figure(
+    lines: Sequence[Line], x_label: str, y_label: str, draw: Draw
+) -> Figure | Crowded:
+    """All the lines together, or a panel for each if the colours run out."""
+    if len(lines) > _MOST_PANELS:
+        return Crowded(len(lines), _MOST_PANELS)
+    if len(lines) <= MOST_LINES:
+        figure = Figure(figsize=(6, 4))
+        axes = figure.subplots()
+        axes.set(xlabel=x_label, ylabel=y_label)
+        style_accuracy_axes(axes)
+        add_legend(axes, draw(axes, lines))
+        return figure
     rows = math.ceil(len(lines) / _PANEL_COLUMNS)
     figure = Figure(figsize=(2.4 * _PANEL_COLUMNS, 2.1 * rows), layout="constrained")
-    panels: list[tuple[Axes, Sequence[Line]]] = []
+    keys: dict[str, Artist] = {}  # By label, so that panels share their keys.
     for place, line in enumerate(lines, 1):
         axes = figure.add_subplot(rows, _PANEL_COLUMNS, place)
         axes.set_title(textwrap.fill(line.label, 28), fontsize="medium", parse_math=False)
         style_accuracy_axes(axes)
-        if panels:
-            axes.sharex(panels[0][0])
-        panels.append((axes, [line]))
+        if place > 1:
+            axes.sharex(figure.axes[0])
+        for key in draw(axes, [line])[1:]:
+            key.set_label(str(key.get_label()).removeprefix(f"{line.label}, "))
+            keys[str(key.get_label())] = key
     figure.supxlabel(x_label)
     figure.supylabel(y_label)
-    return figure, panels
+    add_legend(figure, list(keys.values()))
+    return figure
+
+
+def mark_crossing(
+    axes: Axes, found: Crossing | NoCrossing, level: float, index: int | None = None
+) -> list[Artist]:
+    """A bar along the level, in the colour of line `index`. Returns its key, if there is one."""
+    if not isinstance(found, Crossing):
+        return []
+    colour = "black" if index is None else line_style(index)["color"]
+    style: dict[str, Any] = {"marker": "d", "markersize": 7, "markerfacecolor": "white"}
+    label = "threshold, with its 95% interval"
+    axes.plot([found.low, found.high], [level, level], "|-", color=colour, linewidth=2, zorder=3)
+    axes.plot(found.value, level, color=colour, zorder=4, label=label, **style)
+    return [Line2D([], [], color="grey", linewidth=2, label=label, **style)]
 
 
 def draw_lines(
@@ -64,10 +88,14 @@ def draw_lines(
     metric: str,
     reference: str | None = None,
     limits: tuple[float, float] = (0, 1),
+    pooled: bool = False,
 ) -> list[Any]:
     """Each seed, the mean and its interval, with the in-distribution `reference` dotted.
 
     Intervals are cut at the metric's `limits`. Returns the legend's keys.
+
+    Args:
+        pooled: Whether a mean is of nearby runs. A search leaves many values with few seeds.
     """
     levels = np.unique(np.concatenate([line.runs[x] for line in lines])).astype(float)
     scale = axes.xaxis.get_transform()
@@ -78,25 +106,30 @@ def draw_lines(
     metrics, keys = [metric, *filter(None, [reference])], []
     for index, line in enumerate(lines):
         runs = line.runs.reindex(columns=[x, "status", *metrics])
-        summary = summarise(runs, [x], metrics)
+        pools = ((runs[x] - levels[0]) / (np.ptp(levels) or 1) * _POOLS).round()
+        centres = runs[x].groupby(pools).transform("mean") if pooled else runs[x]
+        summary = summarise(runs.assign(**{x: centres}), [x], metrics)
         style, shift = line_style(index), gap * (index - (len(lines) - 1) / 2)
         at, seeds_at = (
-            scale.inverted().transform(scale.transform(own[x].to_numpy(float)) + shift)
-            for own in (summary, runs)
+            scale.inverted().transform(scale.transform(table[x].to_numpy(float)) + shift)
+            for table in (summary, runs)
         )
         low, high = (summary[f"{metric}_ci_{end}"].clip(*limits) for end in ("low", "high"))
         mean = summary[f"{metric}_mean"]
         if reference:
             axes.plot(at, summary[f"{reference}_mean"], ":_", color=style["color"], linewidth=1.2)
         bars = np.abs([mean - low, high - mean])
+        if pooled:
+            bars[:, summary["count"] < _FEWEST_RUNS_OF_A_BAR] = np.nan
         axes.errorbar(at, mean, bars, fmt="none", color=style["color"], capsize=3, linewidth=1)
         axes.scatter(seeds_at, runs[metric], s=20, alpha=0.45, linewidths=0, **style)
         keys += axes.plot(at, mean, label=line.label, markersize=6, **style)
     if len(levels) <= 10 and closest >= _CLOSEST_TICKS * np.ptp(spaced):
         axes.set_xticks(levels, map(show_value, levels))
+    interval = "95% interval, of nearby runs" if pooled else "95% interval"
     keys += [
         Line2D([], [], color="grey", marker="o", markersize=3.5, linestyle="", label="one seed"),
-        Line2D([], [], color="grey", marker="|", markersize=11, linestyle="", label="95% interval"),
+        Line2D([], [], color="grey", marker="|", markersize=11, linestyle="", label=interval),
     ]
     if reference:
         keys.append(Line2D([], [], color="grey", linestyle=":", label="in distribution"))
@@ -120,11 +153,13 @@ def add_legend(plot: Axes | Figure, keys: Sequence[Any], title: str | None = Non
 
 
 def learning_curves(
-    lines: Sequence[Line], curves: pd.DataFrame, by: str, by_label: str, metrics: Mapping[str, str]
-) -> Figure | None:
+    tables: Tables, lines: Sequence[Line], by: str, by_label: str, metrics: Mapping[str, str]
+) -> Figure | Crowded | None:
     """Accuracies against steps: a row of panels for each line, and a curve for each `by`."""
-    if curves.empty or len(lines) * len(metrics) > _MOST_PANELS:
+    if tables.rows_of("curves", tables.results).empty:
         return None
+    if len(lines) * len(metrics) > _MOST_PANELS:
+        return Crowded(len(lines) * len(metrics), _MOST_PANELS)
     height = 0.9 + 2.3 * len(lines)
     figure = Figure(figsize=(3.8 * len(metrics), height))
     spacing = {"hspace": 0.45, "wspace": 0.28, "top": 1 - 0.4 / height, "bottom": 0.5 / height}
@@ -136,14 +171,15 @@ def learning_curves(
         for level, shade, marker in zip(levels, shades, itertools.cycle(_MARKERS), strict=False)
     }
     for line, row in zip(lines, grid, strict=True):
-        own = curves.merge(line.runs[["run_id", by, *{"sweep"} & {*curves}]])
+        curves = tables.rows_of("curves", line.runs, by)
         row[0].set_title(line.label, loc="left", fontsize="medium", parse_math=False)
         for axes, (metric, label) in zip(row, metrics.items(), strict=True):
-            for level, points in own.groupby(by):
+            for level, points in curves.groupby(by):
                 axes.plot(points.groupby("step")[metric].mean(), **styles[level])
             axes.set(xlabel="Step", ylabel=label, xlim=(0, None))
             style_accuracy_axes(axes)
-    add_legend(grid[0, -1], [Line2D([], [], **style) for style in styles.values()], by_label)
+    listed = list(styles.values())[:: math.ceil(len(styles) / _MOST_KEYS)]
+    add_legend(grid[0, -1], [Line2D([], [], **style) for style in listed], by_label)
     return figure
 
 

@@ -2,9 +2,7 @@
 
 import base64
 import dataclasses
-import io
 from collections.abc import Sequence
-from typing import Any
 
 import jinja2
 import pandas as pd
@@ -13,13 +11,15 @@ from etils import epath
 from sgjax import files, stamps
 from sgjax.analysis import tensorboard
 from sgjax.analysis.comparisons import Comparison, Extras, compare
+from sgjax.analysis.conditions import UNRECORDED, unrecorded
 from sgjax.analysis.latex import to_latex
-from sgjax.analysis.lines import show_value, telling_apart
-from sgjax.analysis.section import Section
+from sgjax.analysis.lines import naming, show_value
+from sgjax.analysis.section import Crowded, Section
 from sgjax.analysis.statistics import estimates, summarise
-from sgjax.tables import Tables, write_csv
+from sgjax.tables import LOST, Tables, lost_runs, write_csv
 from sgjax.version import __version__
 
+_ON_REQUEST = ("selection", "differences", "thresholds", "threshold_differences")
 _MOST_TERMINAL_ROWS = 40
 
 
@@ -32,7 +32,7 @@ class Report:
     comparisons: dict[str, Comparison]
 
     def __str__(self) -> str:
-        def text(table: Any) -> str:
+        def text(table: pd.DataFrame) -> str:
             return (
                 "None."
                 if table.empty
@@ -52,26 +52,36 @@ def write_report(
     headline: Sequence[str],
     sections: Sequence[Section],
     extras: Extras,
+    last: Sequence[Section] = (),
 ) -> Report:
+    """`sections` are the family's, and `last` those that end the terminal's summary."""
+    from sgjax.analysis import knob_figures  # Training need not wait for matplotlib to load.
+
     summary = summarise(tables.results, tables.conditions, tables.metrics)
-    write_csv(directory / "summary.csv", summary)
-    shown = telling_apart(summary, tables.conditions)
-    headline = [metric for metric in tables.metrics if metric.partition("[")[0] in headline]
+    shown, metric = naming(tables), extras.metric_in(tables, headline)
+    headline = [name for name in tables.metrics if name.partition("[")[0] in headline]
     brief = estimates(summary.sort_values(shown), shown, headline)
     comparisons = compare(tables, headline, extras)
-    sections = [*(section for _, section in comparisons.values()), *sections]
-    for name in ("selection", "differences"):
-        if name in comparisons:
-            write_csv(directory / f"{name}.csv", comparisons[name].table)
-        else:  # An earlier one would not cover the runs that have come since.
-            (directory / f"{name}.csv").unlink(missing_ok=True)
-            (directory / "tables" / f"{name}.tex").unlink(missing_ok=True)
+    on_knobs, written = (
+        knob_figures.sections(tables, metric, extras.level, sections) if metric else ([], {})
+    )
+    sections = [*(made.section for made in comparisons.values()), *sections, *on_knobs]
+    sections = [
+        _explained(section, shown) for section in (*sections, _recipes(tables, shown), *last)
+    ]
+    written |= {"summary": summary, **{name: made.table for name, made in comparisons.items()}}
+    for name in {*_ON_REQUEST} - written.keys() - tables.details.keys():
+        # An earlier one would not cover the runs that have come since.
+        (directory / f"{name}.csv").unlink(missing_ok=True)
+        (directory / "tables" / f"{name}.tex").unlink(missing_ok=True)
+    for name in written.keys() - tables.details.keys():
+        write_csv(directory / f"{name}.csv", written[name])
     named = {section.table_name: section.table for section in sections if section.table_name}
     for name, table in {"summary": brief, **named}.items():
         files.write_atomically(directory / "tables" / f"{name}.tex", to_latex(table))
     if extras.tensorboard:
         tensorboard.write_events(directory / "tensorboard", tables)
-    warnings = _warnings(tables)
+    warnings = _warnings(tables, directory)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sgjax.analysis"),
         autoescape=True,
@@ -92,26 +102,59 @@ def write_report(
     return Report(directory / "report.html", summary, brief, findings, comparisons)
 
 
-def save_figure(figure: Any, directory: epath.Path, name: str) -> bytes:
-    """Saves a matplotlib figure as PNG and PDF, and returns the PNG."""
-    pictures = {"png": io.BytesIO(), "pdf": io.BytesIO()}
-    for kind, picture in pictures.items():
-        figure.savefig(picture, format=kind, dpi=160, bbox_inches="tight")
-        files.write_atomically(directory / f"{name}.{kind}", picture.getvalue())
-    return pictures["png"].getvalue()
+def _recipes(tables: Tables, shown: Sequence[str]) -> Section:
+    """The settings that differ and that no label names."""
+    results = tables.results
+    others = [name for name in tables.varying() if name not in shown]
+    if not others:
+        return Section("")
+    table = results.drop_duplicates(list(tables.conditions))[[*shown, *others]].map(show_value)
+    rows = table.groupby(["model", *others], sort=False)[[n for n in shown if n != "model"]]
+    table = rows.agg(lambda cells: ", ".join(dict.fromkeys(cells))) if shown[1:] else rows.first()
+    return Section(
+        "What else differs",
+        "These follow from the settings that name a condition, as a model's recipe does from it.",
+        [f"The conditions also differ in {', '.join(others)}. The report lists their values."],
+        table=table.reset_index()[[*shown, *others]],
+    )
+
+
+def _explained(section: Section, shown: Sequence[str]) -> Section:
+    if not isinstance(section.figure, Crowded):
+        return section
+    advice = (
+        f"The figure {section.figure_name} is left out: it would have {section.figure.parts} "
+        f"parts, and holds {section.figure.most}. Draw some of the runs with launch.report, "
+        f"--where=SETTING=VALUE and a new --out. These vary: {', '.join(shown)}."
+    )
+    return dataclasses.replace(section, figure=None, findings=[*section.findings, advice])
 
 
 def _picture(directory: epath.Path, section: Section) -> str | None:
     """Saves the section's figure, and returns it in base64 for the page."""
-    if section.figure is None:
-        for kind in ("png", "pdf"):  # A sweep may have outgrown a figure that it once had.
+    from sgjax.analysis import saving
+
+    if section.figure is None or isinstance(section.figure, Crowded):
+        for kind in saving.KINDS:  # A sweep may have outgrown a figure that it once had.
             (directory / f"{section.figure_name}.{kind}").unlink(missing_ok=True)
         return None
-    return base64.b64encode(save_figure(section.figure, directory, section.figure_name)).decode()
+    picture = saving.save_figure(section.figure, directory, section.figure_name)
+    return base64.b64encode(picture).decode()
 
 
-def _warnings(tables: Tables) -> list[str]:
-    warnings = stamps.warnings(tables.stamps)
+def _warnings(tables: Tables, directory: epath.Path) -> list[str]:
+    warnings = [*tables.warnings, *stamps.warnings(tables.stamps)]
+    if lost := lost_runs(directory):
+        warnings.append(
+            f"{len(lost)} runs that this sweep once had are not counted, as their records are "
+            f"missing, records/{lost[0]}.json among them. Restore those, or the sweep's command "
+            f"trains them again. {LOST} keeps their rows until you delete it."
+        )
+    if count := unrecorded(tables):
+        warnings.append(
+            f"{count} runs were stored without their preset and flags, so no published result is "
+            f"drawn beside them, and some comparisons are refused. {UNRECORDED}"
+        )
     if diverged := (tables.results.status == "diverged").sum():
         warnings.append(
             f"{diverged} of {len(tables.results)} runs diverged. They have no score, so the means "

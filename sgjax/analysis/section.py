@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+
+class Crowded(NamedTuple):
+    """Stands for a figure that would have too many lines, rows or panels to read."""
+
+    parts: int
+    most: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,12 +26,14 @@ class Section:
         findings: Sentences that the terminal repeats.
         figure_name: The figure is saved as figures/<figure_name>.png and .pdf.
         table_name: If given, the table is saved as tables/<table_name>.tex.
+        threshold: The knob, metric and level of one that the findings state in their own words.
     """
 
     title: str
     text: str = ""
     findings: Sequence[str] = ()
     figure_name: str = ""
-    figure: Figure | None = None
+    figure: Figure | Crowded | None = None
     table: pd.DataFrame | None = None
     table_name: str = ""
+    threshold: tuple[str, str, float] | None = None

@@ -1,8 +1,6 @@
-"""Means, intervals and crossings over seeds."""
+"""Means and intervals over seeds."""
 
-import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -45,17 +43,3 @@ def estimates(
     for metric in metrics:
         brief[metric] = list(map(estimate, summary[f"{metric}_mean"], summary[f"{metric}_ci_high"]))
     return brief
-
-
-class Crossing(NamedTuple):
-    at: float
-    before: float
-    after: float
-
-
-def crossing(curve: pd.Series, level: float) -> Crossing | None:
-    """Where a curve, indexed by rising x, first climbs to `level`, by linear interpolation."""
-    for (x0, y0), (x1, y1) in itertools.pairwise(curve.items()):
-        if y0 < level <= y1:
-            return Crossing(x0 + (x1 - x0) * (level - y0) / (y1 - y0), x0, x1)
-    return None

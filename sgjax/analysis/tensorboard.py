@@ -8,9 +8,9 @@ from pathlib import Path
 from etils import epath
 
 from sgjax import files
-from sgjax.analysis.lines import show_value, telling_apart
+from sgjax.analysis.lines import naming, show_value
 from sgjax.errors import UsageError
-from sgjax.tables import Tables
+from sgjax.tables import SWEEP, Tables
 
 _EVENTS = "events.out.tfevents.sgjax"
 
@@ -29,8 +29,8 @@ def write_events(directory: epath.Path, tables: Tables) -> None:
     curves = tables.details.get("curves")
     if curves is None:
         return
-    named = telling_apart(tables.results, tables.conditions)
-    keys = [name for name in ("run_id", "sweep") if name in curves]
+    named = naming(tables)
+    keys = [name for name in ("run_id", SWEEP) if name in curves]
     by_run = dict(iter(curves.groupby(keys)))
     for run in tables.results.to_dict("records"):
         curve = by_run.get(tuple(run[key] for key in keys))

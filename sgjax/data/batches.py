@@ -1,14 +1,26 @@
-"""The order in which equally long examples are shown."""
+"""The order in which examples are shown: epochs, each a new shuffle."""
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from sgjax.hashing import hash_bits, shuffled_index
 
 
+def turns(
+    key: jax.Array, place: jax.Array, size: int, streams: int | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """The seed of the epoch that holds each `place`, and which of `size` rows comes there.
+
+    Several `streams` each shuffle on their own, and give arrays [stream] for one place.
+    """
+    seeds = hash_bits(jax.random.bits(key, dtype=jnp.uint32), place // size)
+    seeds = seeds if streams is None else hash_bits(seeds, np.arange(streams))
+    return seeds, shuffled_index(seeds, place % size, size)
+
+
 def batch_rows(key: jax.Array, step: jax.Array, size: int, batch_size: int) -> jax.Array:
-    """The rows of one step, from a stream of epochs that each show all `size` in a new order."""
+    """The rows of one step, where all are equally long and so need no strata."""
     count = min(batch_size, size)
-    place = step.astype(jnp.uint32) * count + jnp.arange(count, dtype=jnp.uint32)
-    epoch_seed = hash_bits(jax.random.bits(key, dtype=jnp.uint32), place // size)
-    return shuffled_index(epoch_seed, place % size, size)
+    places = step.astype(jnp.uint32) * count + jnp.arange(count, dtype=jnp.uint32)
+    return turns(key, places, size)[1]

@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.data.batches import turns
 from sgjax.data.examples import Examples, lengths
-from sgjax.hashing import hash_bits, salt, shuffled_index
+from sgjax.hashing import hash_bits, salt
 
 # The chance, for each length, that a random sample has more long examples than we allow for.
 _OVERFLOW_CHANCE = 1e-9
@@ -104,18 +105,16 @@ class Strata(NamedTuple):
 
         Strata differ in total weight, so their losses must be weighted by `running[:, -1]`.
         """
-        seeds, turns = self._turns(key, step)
+        seeds, members = self._turns(key, step)
         offsets = (hash_bits(seeds, salt("offset")) >> 8) / 2**24
-        marks = (turns + offsets) / self.origin.shape[1] * running[:, -1]
+        marks = (members + offsets) / self.origin.shape[1] * running[:, -1]
         chosen = jax.vmap(functools.partial(jnp.searchsorted, side="right"))(running, marks)
         return self._members(jnp.minimum(chosen, self.origin.shape[1] - 1))
 
     def _turns(self, key: jax.Array, step: jax.Array) -> tuple[jax.Array, jax.Array]:
         """[stratum] each: its seed in this epoch, and the member whose turn it is."""
         count, members = self.origin.shape
-        epoch_seed = hash_bits(jax.random.bits(key, dtype=jnp.uint32), step // members)
-        seeds = hash_bits(epoch_seed, np.arange(count))
-        return seeds, shuffled_index(seeds, step % members, members)
+        return turns(key, step, members, streams=count)
 
     def _members(self, chosen: jax.Array) -> Examples:
         return jax.tree.map(lambda tokens: tokens[np.arange(len(chosen)), chosen], self.examples)

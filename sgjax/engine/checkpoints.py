@@ -5,11 +5,13 @@ Only process 0 uses this. A state checkpoint counts once its `wave.json`, writte
 
 import collections
 import dataclasses
+import functools
 import hashlib
 import json
 import logging
 import os
 import re
+import sys
 from collections.abc import Collection, Container, Mapping, Sequence
 from typing import Any
 
@@ -54,7 +56,7 @@ class Checkpoints:
         for path in files.visible_entries(self._states):
             try:
                 self._saved.append(SavedWave(**json.loads((path / _INDEX).read_bytes())))
-            except (FileNotFoundError, ValueError):
+            except (FileNotFoundError, TypeError, ValueError):
                 path.rmtree()
             except NotADirectoryError:
                 continue
@@ -107,7 +109,8 @@ class Checkpoints:
 
     def load_description(self, name: str) -> Any:
         path = self._directory / "weights" / f"{name}.json"
-        return json.loads(path.read_bytes()) if path.exists() else None
+        remedy = "Restore it from a copy, or move it away: the run's settings then stand in for it."
+        return files.read_json(path, remedy, lambda about: about) if path.exists() else None
 
     def load_run(self, notes: Mapping[str, Any], remedy: str) -> Any:
         """The weights of the finished run whose record has these notes."""
@@ -167,5 +170,21 @@ def _save(path: epath.Path, tree: Any) -> None:
 
 
 def _load(path: epath.Path) -> Any:
-    with _checkpointer() as checkpointer:
-        return checkpointer.restore(path)
+    try:
+        with _checkpointer() as checkpointer:
+            return checkpointer.restore(path)
+    except Exception:
+        _silence_late_reads()
+        raise
+
+
+@functools.cache
+def _silence_late_reads() -> None:
+    """When one read fails, orbax closes its loop, and each read still under way complains."""
+    earlier = sys.unraisablehook
+
+    def hook(fault: Any) -> None:
+        if str(fault.exc_value) != "Event loop is closed":
+            earlier(fault)
+
+    sys.unraisablehook = hook

@@ -13,8 +13,9 @@ from sgjax import precision
 from sgjax.engine import step
 from sgjax.engine.fusing import unfuse
 from sgjax.engine.settings import specs, static_part, traced_values
+from sgjax.engine.stand_ins import Unreadable, Withheld
 from sgjax.engine.step import RunState
-from sgjax.engine.task import Task, TrainingSettings, data_key
+from sgjax.engine.task import Task, TrainingSettings, data_key, seed_of_data
 
 Traced = dict[str, Any]
 # Static settings that change no shape in most tasks. Cohorts that differ only in these are kin.
@@ -41,13 +42,23 @@ class Cohort:
         example: TrainingSettings,
         shared: Callable[[Any], Any] | None = None,
         chunk: int | None = None,
+        relatives: Sequence[TrainingSettings] = (),
     ) -> None:
-        """`example` is any of its runs."""
+        """`example` is any of its runs, and `relatives` are all that may share its program."""
         self.task = task
         self.settings: Any = static_part(example)
         self.stops = step.evaluation_steps(example.steps, example.evaluations)
         self.chunk = chunk or step.chunk_length([self.stops])
-        self.shared = (shared or task.load_shared)(self.settings)
+        # Where a run has another value than the default, reading the default would be wrong.
+        varied: dict[str, Any] = {
+            name: Unreadable(name, isinstance(value, int | float))
+            for run in (example, *relatives)
+            for name, value in traced_values(run).items()
+            if value != getattr(self.settings, name)
+        }
+        numbers = traced_arrays([example])
+        self.unreadable = {name: varied[name] for name in sorted(varied.keys() - numbers.keys())}
+        self.shared = (shared or task.load_shared)(dataclasses.replace(self.settings, **varied))
         self.example = example
         self._prepared = task(example, self.shared).prepare()
 
@@ -57,26 +68,17 @@ class Cohort:
 
     def traced(self, runs: Sequence[Any]) -> Traced:
         """The traced settings and the steps of several runs, as arrays [run]."""
-        declared = specs(type(self.settings))
-        rows = [
-            traced_values(run) | {"data_seed": run.seed if run.data_seed is None else run.data_seed}
-            for run in runs
-        ]
-        dtypes = {float: np.float32, int: np.uint32, bool: np.bool_}
-        return {
-            name: np.array([row[name] or 0 for row in rows], dtypes[declared[name].kind])
-            for name in rows[0]
-            if declared[name].kind in dtypes  # Text reaches the program through `prepare`.
-        } | {_STEPS: np.array([run.steps for run in runs], np.int32)}
+        return traced_arrays(runs) | {_STEPS: np.array([run.steps for run in runs], np.int32)}
 
-    def starting(self, runs: Sequence[Any]) -> Traced:
+    def starting(self, runs: Sequence[Any], lengths: bool = True) -> Traced:
         """What `start` and `draw` take: `traced`, and what each run prepares on the host."""
         with FAMILY_CODE:
             prepared = [
                 self._prepared if run == self.example else self.task(run, self.shared).prepare()
                 for run in runs
             ]
-        return {**self.traced(runs), _PREPARED: jax.tree.map(lambda *own: np.stack(own), *prepared)}
+        traced = self.traced(runs) if lengths else traced_arrays(runs)
+        return {**traced, _PREPARED: jax.tree.map(lambda *leaves: np.stack(leaves), *prepared)}
 
     def start(self, traced: Traced, active: jax.Array, shared: Any) -> RunState:
         return step.start(self._task(traced, shared), active)
@@ -105,6 +107,13 @@ class Cohort:
         task.evaluation_details = details
         return task.inspect(params, data)
 
+    def try_out(self, traced: Traced, shared: Any) -> Any:
+        """The first loss and evaluation, without the rest of a step."""
+        state, data = self.start(traced, jax.numpy.bool_(1), shared), self.draw(traced, shared)
+        task, key = self._task(traced, shared), jax.random.key(0, impl="threefry2x32")
+        loss = task.loss(unfuse(state.params), data, state.steps_taken, key)
+        return loss, step.evaluate(task, state, data)[1]
+
     def bytes_per_run(self) -> int:
         """An estimate, without compiling: the data, the state twice and the saved activations."""
 
@@ -116,32 +125,35 @@ class Cohort:
             )
             return data, state, state, backward
 
-        traced = jax.tree.map(lambda values: values[0], self.starting([self.example]))
+        traced = jax.tree.map(
+            lambda values: values[0], self.starting([self.example], lengths=False)
+        )
         with FAMILY_CODE, precision.policy(self.settings.precision):
-            leaves = jax.tree.leaves(jax.eval_shape(held, without_lengths(traced), self.shared))
+            leaves = jax.tree.leaves(jax.eval_shape(held, traced, self.shared))
         return sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)
 
     def _task(self, traced: Traced, shared: Any) -> Task:
-        values = dict(traced)
+        values = {**traced, **self.unreadable}
         prepared, steps = values.pop(_PREPARED, None), values.pop(_STEPS, None)
         if steps is not None:
-            values |= dict.fromkeys(LENGTHS, _Withheld())
+            values |= dict.fromkeys(LENGTHS, Withheld())
         task = self.task(dataclasses.replace(self.settings, **values), shared, prepared)
         if steps is not None:
             task.steps_of_run = steps
         return task
 
 
+def traced_arrays(runs: Sequence[TrainingSettings]) -> Traced:
+    """Each traced number of several runs, as an array [run]. None becomes 0."""
+    rows = [traced_values(run) | {"data_seed": seed_of_data(run)} for run in runs]
+    arrays = {}
+    for name, spec in specs(type(runs[0])).items():
+        whole = np.uint32 if spec.unsigned else np.int32
+        if spec.traced and (dtype := {float: np.float32, int: whole, bool: bool}.get(spec.kind)):
+            arrays[name] = np.array([row[name] or 0 for row in rows], dtype)
+    return arrays
+
+
 def without_lengths(traced: Traced) -> Traced:
     """Given these, a cohort's functions can read its lengths, and serve no other cohort."""
     return {name: values for name, values in traced.items() if name != _STEPS}
-
-
-class _Withheld:
-    """Stands for a length in a trace that must hold for any. Whatever uses it fails."""
-
-    def _refuse(self, *_: Any) -> Any:
-        raise TypeError("This trace has no fixed length.")
-
-    __bool__ = __eq__ = __format__ = __hash__ = __repr__ = _refuse
-    __class__ = property(_refuse)  # For isinstance.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sgjax.engine.options import Options
 from sgjax.engine.settings import Settings
+from sgjax.origins import Origin
 
 if TYPE_CHECKING:
     from etils import epath
@@ -25,6 +26,7 @@ class Run:
 
     id: str
     settings: Settings
+    origins: Sequence[Origin] = dataclasses.field(default=(), compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,13 +49,19 @@ class Result:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """What is asked of an executor: a result for each pending run, in any order."""
+    """What is asked of an executor: a result for each pending run, in any order.
+
+    Attributes:
+        kept: If more jobs will follow, where an executor may leave things for them. Each is
+            closed when the sweep is.
+    """
 
     runs: Sequence[Run]
     pending: Sequence[Run]
     options: Options
     checkpoints: Checkpoints
     directory: epath.Path
+    kept: dict[Any, Any] | None = None
 
     def split(self, belongs: Callable[[Any], bool]) -> tuple[Job, Job]:
         """The job of the runs whose settings belong, and that of the rest, for two executors."""

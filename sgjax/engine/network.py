@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,7 @@ import optax
 from sgjax.engine.fusing import Elementwise
 from sgjax.engine.settings import setting
 from sgjax.engine.task import Task, TrainingSettings
-from sgjax.errors import UsageError
 
-_HEAD_WIDTH = 64
 _FINAL_RATE = 0.1  # Of the peak.
 
 tunable = functools.partial(setting, hyperparameter=True)
@@ -32,19 +30,8 @@ class NetworkSettings(TrainingSettings):
     )
     clip_norm: float = tunable(5.0, "Largest norm of the gradient.", traced=True, above=0)
 
-    def resolved_heads(self, rotary: bool = False) -> int:
-        heads = self.heads or max(1, self.width // _HEAD_WIDTH)
-        if self.width % heads:
-            raise UsageError(
-                f"--width={self.width} does not divide among {heads} heads. "
-                "Give --heads a divisor of the width."
-            )
-        if rotary and self.width // heads % 2:
-            raise UsageError(
-                f"--model={self.model} turns pairs of channels, but --width={self.width} gives "
-                f"each head {self.width // heads}. Choose a multiple of {2 * heads}."
-            )
-        return heads
+    def resolved(self) -> Self:
+        return dataclasses.replace(self, evaluations=min(self.evaluations, self.steps))
 
 
 S = TypeVar("S", bound=NetworkSettings)
@@ -54,6 +41,7 @@ class NetworkTask(Task[S]):
     """Trains with AdamW on clipped gradients, at the rate that `learning_rate` gives."""
 
     second_moment_decay = 0.98
+    held_share = 0.0  # Of the steps, before which the rate does not start to fall.
 
     def optimizer(self) -> optax.GradientTransformation:
         settings, b2 = self.settings, self.second_moment_decay
@@ -63,15 +51,11 @@ class NetworkTask(Task[S]):
     def learning_rate(self, step: Any) -> jax.Array:
         return self.settings.learning_rate * self.rate_factor(step)
 
-    def rate_factor(self, step: Any, held_until: float = 0) -> jax.Array:
-        """Linear warm-up, then a cosine to a tenth. Optax's schedule rejects traced values.
-
-        Args:
-            held_until: The share of the steps before which the cosine does not start.
-        """
+    def rate_factor(self, step: Any) -> jax.Array:
+        """Linear warm-up, then a cosine to a tenth. Optax's schedule rejects traced values."""
         steps = self.steps_of_run
         warmup = jnp.floor(self.settings.warmup * steps)
-        start = jnp.maximum(warmup, held_until * steps)
+        start = jnp.maximum(warmup, self.held_share * steps)
         progress = jnp.maximum(step - start, 0) / jnp.maximum(steps - start, 1)
         decay = _FINAL_RATE + (1 - _FINAL_RATE) * 0.5 * (1 + jnp.cos(jnp.pi * progress))
         return jnp.where(step < warmup, step / jnp.maximum(warmup, 1), decay)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sgjax.engine.settings import setting, specs
-from sgjax.engine.values import parse_values
+from sgjax.engine.values import parse_value
 from sgjax.errors import UsageError
 
 _DRIVE_MOUNTS = ("/content/drive/", "/content/gdrive/")
@@ -50,13 +50,10 @@ def split_options(
     arguments: Mapping[str, Any], kind: type[Options] = Options
 ) -> tuple[Options, dict[str, Any]]:
     """Separates a caller's arguments into checked options and the rest, which are settings."""
-    chosen, declared = {}, specs(kind)
-    for name in arguments.keys() & declared.keys():
-        spec, given = declared[name], arguments[name]
-        values = parse_values(spec, [given] if spec.kind is str else given)
-        if len(values) > 1:
-            raise UsageError(f"--{name}={given} cannot be swept. Give one value.")
-        chosen[name] = values[0]
+    declared = specs(kind)
+    chosen = {
+        name: parse_value(declared[name], arguments[name]) for name in arguments if name in declared
+    }
     options = kind(**chosen)
     _check_hosts(options)
     return options, {name: value for name, value in arguments.items() if name not in chosen}

@@ -1,7 +1,6 @@
 """A run whose weights other runs build on. It trains once in a sweep's directory."""
 
 import dataclasses
-import json
 import logging
 from typing import Any, NamedTuple
 
@@ -34,10 +33,13 @@ def pretrained(task: type[Task], run: Run, job: Job) -> Pretrained:
 
     def load() -> tuple[Any, Row]:
         remedy = f"Delete {path}, and it trains again."
-        try:
-            record = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise UsageError(f"The pretraining record is damaged ({error}). {remedy}") from None
+        record = files.read_json(path, remedy, _checked)
         return job.checkpoints.load_run(record, remedy), record["metrics"]
 
     return Pretrained(*hosts.decide(load))
+
+
+def _checked(record: Any) -> dict[str, Any]:
+    if not {"metrics", "weights", "row"} <= dict(record).keys():
+        raise ValueError("it names no weights")
+    return record

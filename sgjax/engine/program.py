@@ -12,10 +12,11 @@ import jax
 import numpy as np
 
 from sgjax import precision
-from sgjax.engine import runtime
+from sgjax.engine import randomness, runtime
 from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced, kin_of, without_lengths
 from sgjax.engine.fusing import unfuse
 from sgjax.engine.layout import Layout
+from sgjax.errors import UsageError
 
 # Each function's arguments that have a value for each run. The shared ones follow.
 _MAPPED = {"start": 2, "draw": 1, "train": 3, "evaluate": 3, "inspect": 4}
@@ -32,8 +33,8 @@ def over_runs(function: Callable[..., Any], mapped: int, width: int) -> Callable
 
     @functools.wraps(function)
     def lifted(*arguments: Any) -> Any:
-        def one(*own: Any) -> Any:
-            return function(*own, *arguments[mapped:])
+        def one(*of_run: Any) -> Any:
+            return function(*of_run, *arguments[mapped:])
 
         if width > 1:
             return jax.vmap(one)(*arguments[:mapped])
@@ -80,7 +81,7 @@ class Program:
     @property
     def awaited(self) -> bool:
         """Whether a wave waits for the compiler."""
-        return any(own.called and not own.compiled.done() for own in self.functions.values())
+        return any(one.called and not one.compiled.done() for one in self.functions.values())
 
     @functools.cached_property
     def shared(self) -> Any:
@@ -97,6 +98,21 @@ class Compiler:
         self._traces: dict[Hashable, dict[Hashable, _Trace]] = {}  # By kin.
 
     def program(self, cohort: Cohort, layout: Layout, device: Any) -> Program:
+        if kin_of(cohort.settings) in self._traces or not cohort.task.is_users(cohort.settings):
+            return self._program(cohort, layout, device)
+        try:
+            with FAMILY_CODE:
+                before = randomness.global_state()
+                randomness.check_start(cohort)
+                program = self._program(cohort, layout, device)
+                if randomness.global_state() != before:
+                    randomness.check_step(cohort)
+        except UsageError:
+            self.forget(kin_of(cohort.settings))  # Or else the next device would not be refused.
+            raise
+        return program
+
+    def _program(self, cohort: Cohort, layout: Layout, device: Any) -> Program:
         lift = functools.partial(self._function, cohort, layout)
         host, shared = device if device.platform == "cpu" else runtime.host_cpu(), cohort.shared
         runs = [cohort.example] * layout.width
@@ -122,7 +138,7 @@ class Compiler:
         """Other devices reuse its trace, and other lengths its compilation if they can."""
         traces = self._traces.setdefault(kin_of(cohort.settings), {})
         leaves, structure = jax.tree.flatten(_shapes(arguments))
-        general = (name, layout, cohort.chunk, structure, *leaves)
+        general = (name, layout, cohort.chunk, *cohort.unreadable, structure, *leaves)
         specific = (cohort.settings, *general)
         trace = traces.get(general) or traces.get(specific)
         if trace is None:

@@ -2,9 +2,13 @@
 
 import contextlib
 import importlib.metadata
+import logging
 import math
 import os
 import platform
+import threading
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +20,9 @@ from sgjax.engine.options import Options
 from sgjax.version import __version__
 
 _RECORDED_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_CACHE_DAMAGE = "Error reading persistent compilation cache"
+
+_logger = logging.getLogger(__name__)
 
 
 def core_count() -> int:
@@ -69,6 +76,29 @@ def _set_cache(directory: str | None) -> None:
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sgjax")
     jax.config.update("jax_compilation_cache_dir", os.path.expanduser(directory or default))  # noqa: PTH111
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@contextlib.contextmanager
+def reporting_cache_damage() -> Iterator[None]:
+    """JAX never replaces a damaged entry, and its warning names neither a place nor a remedy."""
+    show_others, told = warnings.showwarning, threading.Event()
+
+    def show(message: Any, *details: Any, **more: Any) -> None:
+        if not str(message).startswith(_CACHE_DAMAGE):
+            show_others(message, *details, **more)
+        elif not told.is_set():
+            told.set()
+            _logger.warning(
+                "The compilation cache in %s is damaged, so programs compile afresh at every "
+                "start. Results are not affected. Delete that folder.",
+                jax.config.values["jax_compilation_cache_dir"],
+            )
+
+    warnings.showwarning = show
+    try:
+        yield
+    finally:
+        warnings.showwarning = show_others
 
 
 def describe() -> dict[str, Any]:

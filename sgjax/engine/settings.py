@@ -27,9 +27,27 @@ class Spec:
     below: float | None = None
     hyperparameter: bool = False
     derived: bool = False
+    derived_from: Sequence[str] | None = None
     hashed_as: str | None = None
     prefix: str | None = None
     implied: Callable[[Mapping[str, Any]], Any] | None = None
+
+    @property
+    def unsigned(self) -> bool:
+        """Whether a traced whole number needs all 32 bits, as a seed does."""
+        return (
+            self.minimum is not None
+            and self.minimum >= 0
+            and 2**31 <= (self.maximum or 0) <= MAX_SEED
+        )
+
+    def allows(self, value: float) -> bool:
+        return not (
+            (self.minimum is not None and value < self.minimum)
+            or (self.maximum is not None and value > self.maximum)
+            or (self.above is not None and value <= self.above)
+            or (self.below is not None and value >= self.below)
+        )
 
     def default_among(self, values: Mapping[str, Any]) -> Any:
         """What this setting was, before it existed, in a run with these other values."""
@@ -48,7 +66,8 @@ def setting(default: Any, help: str, **details: Any) -> Any:
             `choices`; the bounds `minimum`, `maximum` (inclusive),
             `above` and `below` (exclusive); `flag`, if it differs from the field's name;
             `hyperparameter=True` if `--select_by` may choose its value; `derived=True` if it has
-            no flag, because `resolved` fills it in; `hashed_as`, the derived setting that takes
+            no flag, because `resolved` fills it in, and `derived_from`, the only settings whose
+            comparison may change it; `hashed_as`, the derived setting that takes
             its place in a run's id, as the digest of a file does for its path; `implied`, a
             function of the other settings that stands in for a default of None.
 
@@ -99,6 +118,14 @@ def _specs(settings: Any) -> dict[str, Spec]:
         details = {"flag": field.name, "help": "", **field.metadata}
         found[field.name] = Spec(field.name, kind, field.default, **details)
     return found
+
+
+def spec_of_column(settings: type, column: str) -> Spec | None:
+    declared = specs(settings)
+    prefixed = (
+        spec for spec in declared.values() if spec.prefix and column.startswith(spec.prefix)
+    )
+    return declared.get(column) or next(prefixed, None)
 
 
 def columns(settings: type, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import optax
 from sgjax import gradients
 from sgjax.engine.fusing import fuse, fuse_like, unfuse
 from sgjax.engine.task import Task, named_key
+from sgjax.hashing import hash_bits
 from sgjax.precision import held_if_narrow, narrow
 
 _SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 32
@@ -23,14 +24,15 @@ class RunState(NamedTuple):
     steps_taken: jax.Array
     loss_sum: jax.Array  # Of the steps since the last evaluation.
     loss_count: jax.Array
+    trail: jax.Array | None = None  # [2]: a hash of the batches so far, and their number.
 
 
 def start(task: Task, active: jax.Array) -> RunState:
     optimizer = task.optimizer()
     params = fuse(task.init(named_key(task.settings.seed, "init")), optimizer)
-    return RunState(
-        params, optimizer.init(params), active, jnp.int32(0), jnp.float32(0), jnp.int32(0)
-    )
+    counters = jnp.int32(0), jnp.float32(0), jnp.int32(0)
+    trail = jnp.zeros(2, jnp.uint32) if task.keeps_trail else None
+    return RunState(params, optimizer.init(params), active, *counters, trail)
 
 
 def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Array) -> RunState:
@@ -42,7 +44,8 @@ def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Ar
     def take(state: RunState, given: tuple[jax.Array, jax.Array]) -> tuple[RunState, None]:
         step, step_key = given
         with gradients.written_out(type(task).loss.__module__.startswith("sgjax.")):
-            loss, named = jax.value_and_grad(task.loss)(unfuse(state.params), data, step, step_key)
+            differentiated = jax.value_and_grad(task.loss_and_batch, has_aux=True)
+            (loss, batch), named = differentiated(unfuse(state.params), data, step, step_key)
         gradient = _gathered(state.params, named)
         due = step < stop
         finite = jnp.isfinite(loss) & jnp.isfinite(optax.tree.norm(gradient))
@@ -56,6 +59,7 @@ def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Ar
                 steps_taken=state.steps_taken + 1,
                 loss_sum=state.loss_sum + loss,
                 loss_count=state.loss_count + 1,
+                trail=None if state.trail is None else _extended(state.trail, batch),
             )
 
         # Under vmap this becomes a mask. For a lone run it spares a copy of the state.
@@ -64,6 +68,12 @@ def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Ar
 
     step_keys = jax.vmap(jax.random.fold_in, (None, 0))(key, steps)
     return jax.lax.scan(take, state, (steps, step_keys))[0]
+
+
+def _extended(trail: jax.Array, batch: jax.Array) -> jax.Array:
+    numbers = batch.ravel().astype(jnp.uint32)
+    digest = hash_bits(hash_bits(trail[0], numbers), jnp.arange(numbers.size)).sum()
+    return jnp.stack([digest, trail[1] + 1])
 
 
 def _gathered(params: Any, gradient: Any) -> Any:
@@ -75,6 +85,7 @@ def _gathered(params: Any, gradient: Any) -> Any:
 
 def evaluate(task: Task, state: RunState, data: Any) -> tuple[RunState, dict[str, Any], Any]:
     """The state with its running loss cleared, one row of the curve, and its details."""
+    task.trail = state.trail
     metrics, details = task.evaluate_in_detail(unfuse(state.params, alike=True), data)
     row = {"train_loss": state.loss_sum / state.loss_count, **metrics}
     return state._replace(loss_sum=jnp.float32(0), loss_count=jnp.int32(0)), row, details

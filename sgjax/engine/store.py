@@ -3,22 +3,27 @@
 import contextlib
 import dataclasses
 import datetime
+import hashlib
 import json
 import logging
-import math
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import filelock
 from etils import epath
 
-from sgjax import files, stamps
-from sgjax.engine.experiment import Experiment, Result
+from sgjax import files
+from sgjax.engine import records
+from sgjax.engine.experiment import Experiment
+from sgjax.engine.records import Record
 from sgjax.errors import UsageError
+from sgjax.origins import Origin
 
 FORMAT_VERSION = 1
+_LATEST = ("device_count", "hardware", "versions", "precision")  # Repeated at the manifest's top.
+_RESTORE = "Restore it from a copy, or move it out of the sweep:"
 
 _logger = logging.getLogger(__name__)
 
@@ -29,55 +34,88 @@ class Store:
     def __init__(self, directory: epath.PathLike) -> None:
         self.directory = files.as_path(directory)
         self._manifest_path = self.directory / "manifest.json"
-        self._records = self.directory / "records"
+        self._records, self._origins = self.directory / "records", self.directory / "origins"
+        self._read: dict[str, Record] = {}  # By file name. A record never changes.
 
     def manifest(self) -> dict[str, Any] | None:
-        """The manifest, or None where the directory holds no sweep."""
+        """None where the directory has none, or another program's."""
         if not self.directory.is_dir() or not self._manifest_path.exists():
             return None
-        manifest = _read_json(
-            self._manifest_path, "Restore it from a copy, or choose another --out."
-        )
-        if not isinstance(manifest, dict) or manifest.get("created_by") != "sgjax":
+        remedy = f"{_RESTORE} every result is in records/, and it only lists the commands."
+        return files.read_json(self._manifest_path, remedy, self._checked_manifest)
+
+    def _checked_manifest(self, manifest: Any) -> dict[str, Any] | None:
+        maker = manifest.get("created_by") if isinstance(manifest, dict) else None
+        if maker != "sgjax" and (maker or not _json_files(self._records)):
             return None
+        if not maker or not isinstance(manifest.get("format_version"), int):
+            raise ValueError("it names no format")
         if manifest["format_version"] > FORMAT_VERSION:
             raise UsageError(
                 f"{self.directory} is in format {manifest['format_version']}, and this sgjax "
                 f"reads up to format {FORMAT_VERSION}. Upgrade sgjax."
             )
+        commands = manifest.get("commands")
+        if not isinstance(manifest.get("family"), str) or not isinstance(commands, list):
+            raise ValueError("it has no family or no commands")
+        if not all(
+            isinstance(one, dict) and {"command", *_LATEST} <= one.keys() for one in commands
+        ):
+            raise ValueError("a command is incomplete")
         return manifest
 
-    def finished_family(self) -> str:
-        """The family of a sweep that has something to show."""
-        manifest = self.manifest()
-        if manifest is None:
+    def finished_family(self, candidates: Iterable[Experiment] = ()) -> str:
+        """The family of a sweep that has something to show. It may have lost its manifest."""
+        if manifest := self.manifest():
+            if not self.records():
+                raise UsageError(
+                    f"{self._records} has no finished run. Restore it if it was lost, or let the "
+                    "sweep go on."
+                )
+            return manifest["family"]
+        if not self._has_lost_its_manifest():
             raise UsageError(f"{self.directory} holds no sgjax sweep. Give the --out of a sweep.")
-        if not self.finished_ids():
-            raise UsageError(
-                f"{self.directory} has no finished run yet. Let its sweep go on first."
-            )
-        return manifest["family"]
+        for experiment in candidates:
+            if any(records.belongs(record, experiment) for record in self.records()):
+                return experiment.name
+        raise UsageError(
+            f"{self._manifest_path} is missing. Give the sweep's command again: it keeps every "
+            "record, and writes a new manifest."
+        )
 
-    def check_holds(self, family: str) -> None:
+    def check_holds(self, experiment: Experiment) -> None:
         """Refuses a directory that is neither empty nor a sweep of this family."""
         remedy = "Choose a new or empty directory."
         if self.directory.exists() and not self.directory.is_dir():
             raise UsageError(f"--out={self.directory} is a file. {remedy}")
-        manifest = self.manifest()
-        if manifest is None and (entries := files.visible_entries(self.directory)):
+        if manifest := self.manifest():
+            if manifest["family"] != experiment.name:
+                raise UsageError(
+                    f"--out={self.directory} holds a sweep of the {manifest['family']} family, "
+                    f"not of {experiment.name}. {remedy}"
+                )
+        elif self._has_lost_its_manifest():
+            stored = self.records()
+            if stored and not any(records.belongs(record, experiment) for record in stored):
+                raise UsageError(
+                    f"{self._manifest_path} is missing, and the records beside it are not of the "
+                    f"{experiment.name} family. {remedy}"
+                )
+        elif entries := files.visible_entries(self.directory):
             raise UsageError(
                 f"--out={self.directory} holds {entries[0].name} and is no sweep. {remedy}"
             )
-        if manifest is not None and manifest["family"] != family:
-            raise UsageError(
-                f"--out={self.directory} holds a sweep of the {manifest['family']} family, "
-                f"not of {family}. {remedy}"
-            )
+
+    def _has_lost_its_manifest(self) -> bool:
+        if not self.directory.is_dir() or self._manifest_path.exists():
+            return False
+        ours = ("records/r???????????????*.json", "checkpoints/state/w*/wave.json")
+        return any(any(self.directory.glob(pattern)) for pattern in ours)
 
     @contextlib.contextmanager
-    def writing(self, family: str) -> Iterator[None]:
+    def writing(self, experiment: Experiment) -> Iterator[None]:
         """Makes this process the only writer. A bucket cannot be locked, nor can some disks."""
-        self.check_holds(family)
+        self.check_holds(experiment)
         self.directory.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as stack:
             if not files.is_bucket(self.directory) and _can_be_locked(self.directory):
@@ -92,7 +130,7 @@ class Store:
 
     def log_command(self, family: str, command: Mapping[str, Any]) -> int:
         """Adds a command to the manifest and returns its number. The top level is the latest's."""
-        earlier = self.manifest() or {"commands": []}
+        earlier = self.manifest() or {}
         for aspect in ("hardware", "versions"):
             before = earlier.get(aspect, {})
             changes = [
@@ -108,45 +146,78 @@ class Store:
                     "; ".join(changes),
                 )
         started = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        commands = [*earlier["commands"], {"started": started, **command}]
+        return self.add_commands(family, [{"started": started, **command}])
+
+    def add_commands(self, family: str, added: Sequence[Mapping[str, Any]]) -> int:
+        """Returns the number of the first. Those of a lost manifest keep theirs."""
+        earlier = self.manifest()
+        if earlier is None:
+            lost = 1 + max((record["command"] for record in self.records()), default=-1)
+            earlier = {"commands": [], **({"lost_commands": lost} if lost else {})}
         manifest = {
             "created_by": "sgjax",
             "format_version": FORMAT_VERSION,
             "family": family,
-            **{key: command[key] for key in ("device_count", "hardware", "versions", "precision")},
-            "commands": commands,
+            **earlier,
+            **{key: command[key] for command in added for key in _LATEST},
+            "commands": [*earlier["commands"], *added],
         }
         files.write_json(self._manifest_path, manifest)
-        return len(commands) - 1
+        return earlier.get("lost_commands", 0) + len(earlier["commands"])
 
-    def finished_ids(self) -> set[str]:
-        return {path.stem for path in self._record_paths()}
+    def records(self) -> list[Record]:
+        """One for each finished run, however many files hold it. Its own file comes first."""
+        paths = {path.name: path for path in _json_files(self._records)}
+        new = paths.keys() - self._read.keys()
+        remedy = f"{_RESTORE} the sweep's command then trains that run again if it must."
+        for name in sorted(new):
+            self._read[name] = files.read_json(paths[name], remedy, records.check)
+        by_id: dict[str, Record] = {}
+        for name in sorted(paths, key=lambda name: name != f"{self._read[name]['run_id']}.json"):
+            kept = by_id.setdefault(self._read[name]["run_id"], self._read[name])
+            if name in new and kept["metrics"] != self._read[name]["metrics"]:
+                _logger.warning(
+                    "%s has other scores for the run %s, and is not counted.",
+                    *(paths[name], kept["run_id"]),
+                )
+        return list(by_id.values())
 
-    def records(self) -> list[dict[str, Any]]:
-        return [self.record(path.stem) for path in self._record_paths()]
+    def record(self, run_id: str) -> Record:
+        return {record["run_id"]: record for record in self.records()}[run_id]
 
-    def record(self, run_id: str) -> dict[str, Any]:
-        remedy = "Delete it, and the sweep's command trains that run again."
-        return _read_json(self._records / f"{run_id}.json", remedy)
+    def commit(self, record: Record) -> None:
+        """Writing a run's record is what makes it finished."""
+        files.write_json(self._records / f"{record['run_id']}.json", record)
 
-    def commit(self, experiment: Experiment, result: Result, command: int) -> None:
-        """Writes a run's record, which is what makes it finished. It never changes afterwards."""
-        settings = dataclasses.asdict(result.run.settings)
-        record = {
-            "run_id": result.run.id,
-            "revision": experiment.revision,
-            "stamps": stamps.of(settings),
-            "command": command,
-            "status": result.status,
-            "settings": settings,
-            "metrics": result.metrics,
-            "notes": result.notes,
-            "tables": result.tables,
+    def origins(self) -> dict[str, tuple[Origin, ...]]:
+        """By run: how it was asked for when it trained, and by any command since."""
+        found = {r["run_id"]: records.origins_in(r.get("origins", [])) for r in self.records()}
+        for path in _json_files(self._origins):
+            remedy = f"{_RESTORE} the sweep's commands write it again, and train nothing."
+            for run_id, later in files.read_json(path, remedy, _origins_by_run).items():
+                if run_id in found:
+                    found[run_id] += tuple(one for one in later if one not in found[run_id])
+        return found
+
+    def note_origins(self, asked: Mapping[str, Sequence[Origin]]) -> None:
+        """Keeps, for finished runs, the ways of asking that their records lack."""
+        known = self.origins()
+        later = {
+            run_id: new
+            for run_id in sorted(known.keys() & asked.keys())
+            if (new := [dataclasses.asdict(o) for o in asked[run_id] if o not in known[run_id]])
         }
-        files.write_json(self._records / f"{result.run.id}.json", _strict_json(record))
+        if later:
+            name = hashlib.sha256(json.dumps(later).encode()).hexdigest()[:15]
+            files.write_json(self._origins / f"o{name}.json", later)
 
-    def _record_paths(self) -> list[epath.Path]:
-        return [path for path in files.visible_entries(self._records) if path.suffix == ".json"]
+
+def _json_files(directory: epath.Path) -> list[epath.Path]:
+    return [path for path in files.visible_entries(directory) if path.suffix == ".json"]
+
+
+def _origins_by_run(stored: Any) -> dict[str, tuple[Origin, ...]]:
+    return {run_id: records.origins_in(origins) for run_id, origins in dict(stored).items()}
 
 
 def _can_be_locked(directory: epath.Path) -> bool:
@@ -165,19 +236,3 @@ def _can_be_locked(directory: epath.Path) -> bool:
             )
             return False
     return True
-
-
-def _read_json(path: epath.Path, remedy: str) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UsageError(f"{path} is damaged ({error}). {remedy}") from None
-
-
-def _strict_json(value: Any) -> Any:
-    """JSON has no NaN or infinity: they become null, and a blank cell in the tables."""
-    if isinstance(value, Mapping):
-        return {key: _strict_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict_json(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,11 +1,13 @@
-"""Runs whatever a grid still lacks, and stores each result as it arrives."""
+"""Holds a directory, finishes whatever runs it is asked for, and stores each as it arrives."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 
@@ -14,23 +16,25 @@ from sgjax.engine import hosts, runtime
 from sgjax.engine.checkpoints import Checkpoints
 from sgjax.engine.experiment import Experiment, Job, Result, Run
 from sgjax.engine.options import Options
+from sgjax.engine.records import record_of
 from sgjax.engine.store import Store
 from sgjax.engine.tabulate import read_tables
+from sgjax.tables import Tables
 
 _SECONDS_BETWEEN_TABLES = 30
 
 _logger = logging.getLogger(__name__)
 
 
-def run_sweep(
-    experiment: Experiment,
-    runs: Sequence[Run],
-    store: Store,
-    options: Options,
-    command: str,
-    conclude: Callable[[], None],
-) -> None:
-    """Finishes every run, then calls `conclude` on process 0 while the directory is still held."""
+@contextlib.contextmanager
+def open_sweep(
+    experiment: Experiment, store: Store, options: Options, command: str, rounds: bool = False
+) -> Iterator["Sweep"]:
+    """Every host enters, and process 0 holds the directory.
+
+    Args:
+        rounds: Whether to keep compiled programs from one `finish` to the next.
+    """
     runtime.prepare(options)
     if jax.process_count() > 1 and not files.is_bucket(store.directory):
         _logger.warning(  # On every host, since the user may be watching any.
@@ -41,45 +45,68 @@ def run_sweep(
     checkpoints = Checkpoints(store.directory / "checkpoints")
     with contextlib.ExitStack() as stack:
 
-        def open_directory() -> tuple[list[str], int]:
-            stack.enter_context(store.writing(experiment.name))
-            finished = store.finished_ids()
-            missing = [run for run in runs if run.id not in finished]
-            _logger.info(
-                "Runs in %s: %d finished, %d to go.",
-                *(store.directory, len(runs) - len(missing), len(missing)),
-            )
-            number = -1
-            if missing:
-                number = store.log_command(experiment.name, _describe(command, missing, options))
-                _warn_of_surprises(store, missing)
-            checkpoints.open(finished)
-            return sorted(finished), number
+        def hold() -> None:
+            stack.enter_context(store.writing(experiment))
+            checkpoints.open([record["run_id"] for record in store.records()])
+            if store.manifest() is None:
+                store.add_commands(experiment.name, [])
 
-        finished_ids, command_number = hosts.decide(open_directory)
-        finished = set(finished_ids)
-        pending = [run for run in runs if run.id not in finished]
-        tabulated = time.monotonic()
+        hosts.decide(hold)
+        stack.enter_context(runtime.reporting_cache_damage())
+        kept: dict[Any, Any] = {}
+        stack.callback(lambda: [thing.close() for thing in kept.values()])
+        job = Job([], [], options, checkpoints, store.directory, kept if rounds else None)
+        yield Sweep(experiment, store, job, command)
 
-        def commit(result: Result) -> None:
-            nonlocal tabulated
-            store.commit(experiment, result, command_number)
-            checkpoints.release(result.run.id)
-            if time.monotonic() - tabulated > _SECONDS_BETWEEN_TABLES:
-                read_tables(store, experiment.settings).write(store.directory)
-                tabulated = time.monotonic()
 
-        if pending:
-            for result in experiment.execute(
-                Job(runs, pending, options, checkpoints, store.directory)
-            ):
-                hosts.decide(functools.partial(commit, result))
-        hosts.decide(conclude)
+class Sweep:
+    """Every host calls `finish` alike. Only process 0 may read the tables."""
+
+    def __init__(self, experiment: Experiment, store: Store, job: Job, command: str) -> None:
+        self.experiment, self.store, self.options = experiment, store, job.options
+        self._job, self._command = job, command
+        self._number: int | None = None  # In the manifest, once it has something to train.
+        self._asked: dict[str, Run] = {}
+        self._tabulated = time.monotonic()
+
+    def finish(self, runs: Sequence[Run]) -> None:
+        self._asked |= {run.id: run for run in runs}
+        missing = set(hosts.decide(lambda: self._begin(runs)))
+        if pending := [run for run in runs if run.id in missing]:
+            job = dataclasses.replace(self._job, runs=list(self._asked.values()), pending=pending)
+            for result in self.experiment.execute(job):
+                hosts.decide(functools.partial(self._commit, result))
+
+    def tables(self) -> Tables:
+        return read_tables(self.store, self.experiment.settings)
+
+    def _begin(self, runs: Sequence[Run]) -> list[str]:
+        finished = {record["run_id"] for record in self.store.records()}
+        missing = [run for run in runs if run.id not in finished]
+        _logger.info(
+            "Runs in %s: %d finished, %d to go.",
+            *(self.store.directory, len(self._asked) - len(missing), len(missing)),
+        )
+        self.store.note_origins({run.id: run.origins for run in runs})
+        if missing and self._number is None:
+            described = _describe(self._command, missing, self.options)
+            self._number = self.store.log_command(self.experiment.name, described)
+            _warn_of_surprises(self.store, missing)
+        return [run.id for run in missing]
+
+    def _commit(self, result: Result) -> None:
+        # An executor may have made its own Run, and left the origins out.
+        result = dataclasses.replace(result, run=self._asked.get(result.run.id, result.run))
+        self.store.commit(record_of(self.experiment, result, self._number or 0))
+        self._job.checkpoints.release(result.run.id)
+        if time.monotonic() - self._tabulated > _SECONDS_BETWEEN_TABLES:
+            self.tables().write(self.store.directory)
+            self._tabulated = time.monotonic()
 
 
 def _warn_of_surprises(store: Store, missing: Sequence[Run]) -> None:
     settings = [vars(run.settings) for run in missing]
-    if coming := {(name, True) for own in settings for name in stamps.of(own)}:
+    if coming := {(name, True) for values in settings for name in stamps.of(values)}:
         for warning in stamps.warnings(coming | stamps.tally(store.records())):
             _logger.warning(warning)
     if runtime.has_faster_precisions() and any(s.get("precision") == "float32" for s in settings):

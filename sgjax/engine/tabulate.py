@@ -1,22 +1,86 @@
 """Derives every table of a sweep from its records."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from sgjax import stamps
-from sgjax.engine.settings import Settings, columns, from_record, specs
+from sgjax.engine.experiment import Experiment, Result, Run
+from sgjax.engine.records import Record, record_of
+from sgjax.engine.settings import Settings, columns, from_record, spec_of_column, specs
 from sgjax.engine.store import Store
+from sgjax.origins import Origin
 from sgjax.tables import Tables
+
+_ONE_IN_FLOAT32 = 1.3e-7  # XLA divides by a constant by multiplying, so n / n can miss 1.
 
 
 def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
-    """The finished runs, sorted by condition and seed.
+    """The finished runs, sorted by condition and seed."""
+    tables = _tabulate(store.records(), store.origins(), settings)
+    if manifest := store.manifest():
+        return dataclasses.replace(tables, commands=manifest["commands"])
+    warning = (
+        f"{store.directory / 'manifest.json'} is missing, so the hardware and versions are "
+        "unknown. The records are whole, and the sweep's command writes a new one."
+    )
+    return dataclasses.replace(tables, warnings=[warning])
 
-    A record that is older than one of `settings` gets that setting's default.
-    """
-    records = sorted(store.records(), key=lambda record: record["command"])
+
+def planned_tables(store: Store, experiment: Experiment, runs: Sequence[Run]) -> Tables:
+    """The tables as they will be once `runs` have finished, but without their metrics."""
+    origins = store.origins()
+    last = max((record["command"] for record in store.records()), default=0)
+    coming = [record_of(experiment, Result(r, {}), last + 1) for r in runs if r.id not in origins]
+    origins |= {run.id: (*origins.get(run.id, ()), *run.origins) for run in runs}
+    tables = _tabulate([*store.records(), *coming], origins, experiment.settings)
+    # An older record may know less of its own files than today's settings do.
+    offered = development_metrics(experiment.settings, [vars(run.settings) for run in runs])
+    return dataclasses.replace(tables, development=[n for n in tables.development if n in offered])
+
+
+def _tabulate(
+    records: Sequence[Record], origins: Mapping[str, Sequence[Origin]], settings: type[Settings]
+) -> Tables:
+    records = sorted(records, key=lambda record: record["command"])
+    rows = _settings_rows(records, settings)
+    defaults = {name: spec.default for name, spec in specs(settings).items()}
+    conditions = [name for name in _names([columns(settings, defaults), *rows]) if name != "seed"]
+    metrics = _names([record["metrics"] for record in records])
+    results = pd.DataFrame(
+        [
+            {"run_id": record["run_id"], "status": record["status"], **row, **record["metrics"]}
+            for row, record in zip(rows, records, strict=True)
+        ],
+        columns=list(dict.fromkeys(["run_id", "model", "seed", "status", *conditions, *metrics])),
+    )
+    results = _with_exact_ones(results.astype(dict.fromkeys(metrics, float)), metrics)
+    for name in conditions:  # Two models may have a field of one name, and of different types.
+        if len({isinstance(cell, str) for cell in results[name].dropna()}) > 1:
+            results[name] = results[name].map(str, na_action="ignore")
+    results = results.sort_values([*conditions, "seed"], ignore_index=True)
+    by_id = {record["run_id"]: record["tables"] for record in records}
+    details = {}
+    for name in _names(list(by_id.values())):
+        lines = [{"run_id": i, **row} for i in results.run_id for row in by_id[i].get(name, [])]
+        table = pd.DataFrame(lines, columns=_names(lines) or ["run_id"])
+        details[name] = _with_exact_ones(table, list(table.select_dtypes(float)))
+    declared = {name: spec for name in conditions if (spec := spec_of_column(settings, name))}
+    return Tables(
+        *(results, conditions, metrics, details, []),
+        hyperparameters=[name for name, spec in declared.items() if spec.hyperparameter],
+        development=development_metrics(settings, [record["settings"] for record in records]),
+        stamps=stamps.tally(records),
+        origins=origins,
+        derived=_sources(settings, conditions),
+        whole=[name for name in conditions if all(_is_whole(row.get(name)) for row in rows)],
+    )
+
+
+def _settings_rows(records: Sequence[Record], settings: type[Settings]) -> list[dict[str, Any]]:
+    """A record that is older than one of `settings` gets that setting's default."""
     declared = specs(settings).values()
     defaults = {spec.name: spec.default for spec in declared}
     rows = []
@@ -29,33 +93,28 @@ def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
             row[spec.name] = first.setdefault(row[str(spec.hashed_as)], row[spec.name])
     if len({record["revision"] for record in records}) > 1:  # Such runs must never pool.
         rows = [{**row, "revision": r["revision"]} for row, r in zip(rows, records, strict=True)]
-    conditions = [name for name in _names([columns(settings, defaults), *rows]) if name != "seed"]
-    metrics = _names([record["metrics"] for record in records])
-    results = pd.DataFrame(
-        [
-            {"run_id": record["run_id"], "status": record["status"], **row, **record["metrics"]}
-            for row, record in zip(rows, records, strict=True)
-        ],
-        columns=list(dict.fromkeys(["run_id", "model", "seed", "status", *conditions, *metrics])),
-    )
-    results = results.astype(dict.fromkeys(metrics, float))
-    for name in conditions:  # Two models may have a field of one name, and of different types.
-        if len({isinstance(cell, str) for cell in results[name].dropna()}) > 1:
-            results[name] = results[name].map(str, na_action="ignore")
-    results = results.sort_values([*conditions, "seed"], ignore_index=True)
-    tunable = {spec.prefix or spec.name for spec in declared if spec.hyperparameter}
-    hyperparameters = [name for name in conditions if "".join(name.partition(".")[:2]) in tunable]
-    development = development_metrics(settings, [record["settings"] for record in records])
-    by_id = {record["run_id"]: record["tables"] for record in records}
-    details = {}
-    for name in _names(list(by_id.values())):
-        own = [{"run_id": i, **row} for i in results.run_id for row in by_id[i].get(name, [])]
-        details[name] = pd.DataFrame(own, columns=_names(own) or ["run_id"])
-    commands = (store.manifest() or {}).get("commands", [])
-    found = stamps.tally(records)
-    return Tables(
-        results, conditions, metrics, details, commands, hyperparameters, development, found
-    )
+    return rows
+
+
+def _sources(settings: type[Settings], conditions: Sequence[str]) -> dict[str, Sequence[str]]:
+    """A derived setting that names no source may come from any."""
+    declared = specs(settings).values()
+    sources: dict[str, Sequence[str]] = {"revision": ()}
+    for spec in (spec for spec in declared if spec.derived):
+        hashed = [other.name for other in declared if other.hashed_as == spec.name]
+        sources[spec.name] = (
+            sources.get(str(spec.hashed_as)) or spec.derived_from or hashed or conditions
+        )
+    return sources
+
+
+def _is_whole(value: Any) -> bool:
+    return value is None or type(value) is int
+
+
+def _with_exact_ones(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    numbers = table[list(names)]
+    return table.assign(**numbers.mask((numbers - 1).abs() < _ONE_IN_FLOAT32, 1.0))
 
 
 def development_metrics(settings: type[Settings], runs: Sequence[Mapping[str, Any]]) -> list[str]:

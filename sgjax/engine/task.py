@@ -61,8 +61,12 @@ def named_key(seed: jax.Array | int, purpose: str) -> jax.Array:
     return jax.random.fold_in(root, salt(purpose))
 
 
+def seed_of_data(settings: TrainingSettings) -> int:
+    return settings.seed if settings.data_seed is None else settings.data_seed
+
+
 def data_key(settings: TrainingSettings) -> jax.Array:
-    return named_key(settings.seed if settings.data_seed is None else settings.data_seed, "data")
+    return named_key(seed_of_data(settings), "data")
 
 
 def scalars(row: Row) -> dict[str, Any]:
@@ -75,6 +79,10 @@ class Task(abc.ABC, Generic[S]):
     # The host's CPU draws the data, which spares an accelerator a slow compilation.
     draws_on_host = True
     evaluation_details: Any = None  # In `inspect`: those of the last step.
+    # Whether to hash what `loss_and_batch` consumes. An evaluation then finds in `trail` that
+    # hash and the number of steps in it.
+    keeps_trail = False
+    trail: Any = None
 
     def __init__(self, settings: S, shared: Any = None, prepared: Any = None) -> None:
         self.settings = settings
@@ -89,6 +97,16 @@ class Task(abc.ABC, Generic[S]):
     @classmethod
     def check(cls, settings: S) -> None:
         """May refuse a cohort with a UsageError. Every cohort is asked before the first trains."""
+
+    @classmethod
+    def is_users(cls, settings: S) -> bool:
+        """Whether any of its code is not ours, and so needs its randomness checked."""
+        return not cls.__module__.startswith("sgjax.")
+
+    @classmethod
+    def examples_per_step(cls, settings: S) -> int:
+        """If the data cannot be cut into batches of `batch_size`, the user is told of this."""
+        return settings.batch_size
 
     @classmethod
     def describe(cls, settings: S) -> Any:
@@ -123,6 +141,12 @@ class Task(abc.ABC, Generic[S]):
     @abc.abstractmethod
     def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
         """The loss of step `step`, counted from 0, on a batch of its choosing. `key` is fresh."""
+
+    def loss_and_batch(
+        self, params: Any, data: Any, step: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, Any]:
+        """`loss` and, if the task keeps a trail, the whole numbers that it was computed on."""
+        return self.loss(params, data, step, key), None
 
     @abc.abstractmethod
     def evaluate(self, params: Any, data: Any) -> Mapping[str, jax.Array]:

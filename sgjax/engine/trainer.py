@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,12 +18,15 @@ from sgjax.engine.experiment import Job, Result, Run
 from sgjax.engine.grid import cohorts
 from sgjax.engine.layout import Layout
 from sgjax.engine.messages import Notice, Order, Outcome, Plan, Report
+from sgjax.engine.program import Compiler
 from sgjax.engine.progress import Progress
 from sgjax.engine.schedule import Schedule
 from sgjax.engine.signals import stop_requests
 from sgjax.engine.task import Task
 from sgjax.engine.workshop import Workshop
 from sgjax.errors import Interrupted
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +44,12 @@ class Trainer:
         pending = cohorts(job.pending)
         for settings in pending:
             self.task.check(settings)
+        batches = {(one.batch_size, self.task.examples_per_step(one)) for one in pending}  # type: ignore[attr-defined]
+        for asked, real in sorted(batches):
+            if real != asked and not job.kept:  # A later round has said so already.
+                _logger.warning(
+                    "--batch_size=%d gives steps of %d examples with these data.", asked, real
+                )
         if pending:
             # Seed by seed, so that a sweep stopped early has whole curves.
             queues = [sorted(runs, key=lambda run: run.settings.seed) for runs in pending.values()]
@@ -52,9 +62,12 @@ class Trainer:
         unfinished = [len(queue) for queue in queues]
         allowance = options.state_budget(job.directory) / len(job.runs)
         with contextlib.ExitStack() as stack:
-            whole_sweep = list(cohorts(job.runs))
+            whole_sweep = [run.settings for run in job.runs]
+            lent = None
+            if job.kept is not None:
+                lent = job.kept.setdefault(self.task, Compiler(options.deterministic))
             workshop = Workshop(
-                self.task, examples, self.shared, options.deterministic, whole_sweep
+                self.task, examples, self.shared, options.deterministic, whole_sweep, lent
             )
             stack.callback(workshop.close)
             crew = Crew(workshop, runs, options.checkpoint_every, allowance)

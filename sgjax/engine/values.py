@@ -1,6 +1,7 @@
 """Reads the values of one setting, from flag text or from Python objects."""
 
 import decimal
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,13 +12,14 @@ from sgjax.errors import UsageError, did_you_mean, shown
 MAX_RUNS = 10_000
 _LARGEST_NUMBER = 10**38  # Traced settings travel as float32.
 _RANGE = re.compile(r"(\d{1,18})\s*[-–]\s*(\d{1,18})")
+_MOST_FILES, _MOST_COMMAS = 1000, 8
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
 def parse_values(spec: Spec, given: Any) -> list[Any]:
     """The distinct values, in order, of "1,2", "0-4", a scalar or an iterable."""
     if isinstance(given, str):
-        items: Iterable[Any] = filter(str.strip, given.split(","))
+        items: Iterable[Any] = filter(str.strip, _pieces(given, names_files=bool(spec.hashed_as)))
     else:
         items = given if isinstance(given, Iterable) else [given]
     if spec.kind is tuple:
@@ -34,6 +36,28 @@ def parse_values(spec: Spec, given: Any) -> list[Any]:
     if not values:
         raise UsageError(f"--{spec.flag} is empty. Give a value, or leave the flag out.")
     return list(dict.fromkeys(values))
+
+
+def parse_value(spec: Spec, given: Any) -> Any:
+    """For a flag that takes one value."""
+    first, *others = parse_values(spec, [given] if spec.kind is str else given)
+    if others:
+        raise UsageError(f"--{spec.flag}={given} cannot be swept. Give one value.")
+    return first
+
+
+def _pieces(text: str, names_files: bool) -> list[str]:
+    """Cuts at the commas, but for those inside the name of a file."""
+    pieces = text.split(",")
+    start = 0
+    while names_files and start < min(len(pieces), _MOST_FILES):
+        joined = (",".join(pieces[start : start + count]) for count in range(1, _MOST_COMMAS + 2))
+        for count, name in enumerate(joined, 1):
+            if os.path.exists(os.path.expanduser(name.strip())):  # noqa: PTH110, PTH111
+                pieces[start : start + count] = [name]
+                break
+        start += 1
+    return pieces
 
 
 def _parse_item(spec: Spec, item: Any) -> Iterator[Any]:
@@ -73,13 +97,15 @@ def _number(spec: Spec, text: str) -> Any:
     if spec.kind is int and exact != exact.to_integral_value():
         raise _refusal(spec, text, f"has a fraction. Give {wanted}{_bounds(spec)}.")
     value = spec.kind(exact) + 0  # Adding zero turns -0.0 into 0.0, which has another run id.
-    if (
-        (spec.minimum is not None and value < spec.minimum)
-        or (spec.maximum is not None and value > spec.maximum)
-        or (spec.above is not None and value <= spec.above)
-        or (spec.below is not None and value >= spec.below)
-    ):
+    if not spec.allows(value):
         raise _refusal(spec, text, f"is out of range. Give {wanted}{_bounds(spec)}.")
+    if spec.traced and spec.kind is int and not spec.unsigned and not -(2**31) <= value < 2**31:
+        raise _refusal(
+            spec,
+            text,
+            "does not fit the int32 of a traced setting. Declare it with minimum=0 and "
+            "maximum=2**32 - 1, or without traced=True.",
+        )
     return value
 
 

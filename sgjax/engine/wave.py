@@ -102,6 +102,8 @@ class Wave:
         """Takes over a checkpoint's arrays [run, ...], unless they have other names or shapes."""
         blank = jax.eval_shape(unfuse, self._state)
         shapes = {name: leaf.shape[1:] for name, leaf in _by_name(blank).items()}
+        if "trail" in shapes:  # The first release kept none, so it counts too few steps from here.
+            arrays = {"trail": np.zeros((len(self.runs), 2), np.uint32), **arrays}
         if shapes != {name: array.shape[1:] for name, array in arrays.items()}:
             return False
         named = jax.tree.unflatten(jax.tree.structure(blank), [arrays[name] for name in shapes])
@@ -135,9 +137,9 @@ class Wave:
             if not (self._active[index] and finite):
                 results.append(Result(run, {}, curves, "diverged", notes))
                 continue
-            own = jax.tree.map(lambda leaf, index=index: leaf[index], findings)
+            found = jax.tree.map(lambda leaf, index=index: leaf[index], findings)
             with FAMILY_CODE:
-                metrics, tables = program.cohort.task.conclude(run.settings, curve, own)
+                metrics, tables = program.cohort.task.conclude(run.settings, curve, found)
             results.append(Result(run, metrics, {**curves, **tables}, "done", notes))
         return results, weights
 

@@ -20,7 +20,8 @@ _CORES_TO_A_PROGRAM = 8
 class Workshop:
     """`examples` has one run's settings for each cohort, which is known by its place there.
 
-    `whole_sweep` has those of finished cohorts too, so that a resumed sweep compiles as it did.
+    `whole_sweep` has those of every run, finished ones too, so that a resumed sweep compiles as it
+    did. A `compiler` that is lent keeps its programs for the next workshop.
     """
 
     def __init__(
@@ -30,13 +31,14 @@ class Workshop:
         shared: Callable[[Any], Any] | None = None,
         deterministic: bool = False,
         whole_sweep: Sequence[Any] = (),
+        compiler: Compiler | None = None,
     ) -> None:
         self._task, self._examples, self._shared = task, examples, shared
         self._kin = [kin_of(example) for example in examples]
         self._relatives: dict[Hashable, list[Any]] = {}
         for settings in (*whole_sweep, *examples):
             self._relatives.setdefault(kin_of(settings), []).append(settings)
-        self._compiler = Compiler(deterministic)
+        self._compiler, self._lent = compiler or Compiler(deterministic), compiler is not None
         self._tracer = concurrent.futures.ThreadPoolExecutor(1, "sgjax-trace")
         self._cohorts: dict[int, Cohort] = {}
         self._programs: dict[int, dict[tuple[Layout, int], concurrent.futures.Future]] = {}
@@ -48,9 +50,9 @@ class Workshop:
             if number not in self._cohorts:
                 relatives = self._relatives[self._kin[number]]
                 lengths = {(settings.steps, settings.evaluations) for settings in relatives}
-                chunk = step.chunk_length([step.evaluation_steps(*own) for own in lengths])
+                chunk = step.chunk_length([step.evaluation_steps(*length) for length in lengths])
                 example = self._examples[number]
-                self._cohorts[number] = Cohort(self._task, example, self._shared, chunk)
+                self._cohorts[number] = Cohort(self._task, example, self._shared, chunk, relatives)
             return self._cohorts[number]
 
     def bytes_per_run(self, number: int) -> "concurrent.futures.Future[int]":
@@ -86,12 +88,14 @@ class Workshop:
             self._programs.pop(number, None)
             self._cohorts.pop(number, None)
             self._unfinished.discard(number)
-            if all(self._kin[other] != self._kin[number] for other in self._unfinished):
+            needed = {self._kin[other] for other in self._unfinished}
+            if not self._lent and self._kin[number] not in needed:
                 self._compiler.forget(self._kin[number])
 
     def close(self) -> None:
         self._tracer.shutdown(wait=False, cancel_futures=True)
-        self._compiler.close()
+        if not self._lent:
+            self._compiler.close()
 
     def _trace(self, number: int, layout: Layout, device: int) -> Program:
         return self._compiler.program(self.cohort(number), layout, jax.local_devices()[device])

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
+from sgjax.errors import UsageError
 from sgjax.models.base import History
 from sgjax.models.dropout import Dropout, Noise
 from sgjax.models.kernels import attend
@@ -17,6 +18,23 @@ from sgjax.models.style import Style
 from sgjax.precision import wide
 
 _HIDDEN_SCORE = -1e30
+_HEAD_WIDTH = 64
+
+
+def head_count(width: int, heads: int | None, rotary: bool = False) -> int:
+    """What `--heads` comes to. None stands for auto."""
+    heads = heads or max(1, width // _HEAD_WIDTH)
+    if width % heads:
+        raise UsageError(
+            f"--width={width} does not divide among {heads} heads. "
+            "Give --heads a divisor of the width."
+        )
+    if rotary and width // heads % 2:
+        raise UsageError(
+            f"This model's rotary positions turn pairs of channels, but --width={width} gives "
+            f"each head {width // heads}. Choose a multiple of {2 * heads}."
+        )
+    return heads
 
 
 def visibility(queries: Tokens, keys: Tokens, causal: bool = False) -> jax.Array:

@@ -1,6 +1,7 @@
-"""Greedy decoding from a cache, for every encoder-decoder."""
+"""The one loop that writes tokens from a cache, and its use for an encoder-decoder."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,34 +10,77 @@ from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import BOS, EOS, PAD
 from sgjax.models.base import CACHE, EncoderDecoder
 
+# Maps logits [R, V], the rows so far [R, T] and the column to fill to a token for each row.
+Choose = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+# Maps a cache, the newest tokens [R, 1] and their column to the next cache and logits [R, V].
+Read = Callable[[Any, jax.Array, jax.Array], tuple[Any, jax.Array]]
 
-def greedy(
-    model: EncoderDecoder, params: Any, sources: jax.Array, horizon: int
-) -> tuple[jax.Array, jax.Array]:
-    """The tokens [R, horizon] for sources [R, S], PAD after the end, and their logits [.., V]."""
-    source = Tokens.one_per_row(sources)
+
+def greedily(logits: jax.Array, rows: jax.Array, column: jax.Array) -> jax.Array:
+    return logits.argmax(-1)
+
+
+class _Writing(NamedTuple):
+    cache: Any
+    rows: jax.Array  # [R, T]
+    ended: jax.Array  # [R]
+    column: jax.Array  # The next to fill.
+
+
+def continue_rows(
+    read: Read,
+    cache: Any,
+    logits: jax.Array | None,
+    prompts: jax.Array,
+    new_tokens: int,
+    choose: Choose,
+    ends: Sequence[int],
+) -> jax.Array:
+    """The tokens [R, new_tokens] that follow prompts [R, P], with PAD after one of `ends`.
+
+    `logits` are those of the first new token, or None if the cache lacks the last column.
+    """
+
+    def write(state: _Writing, logits: jax.Array) -> _Writing:
+        cache, rows, ended, column = state
+        token = jnp.where(ended, PAD, choose(logits, rows, column))
+        ended |= jnp.isin(token, jnp.array(ends))
+        return _Writing(cache, rows.at[:, column].set(token), ended, column + 1)
+
+    def step(state: _Writing) -> _Writing:
+        cache, logits = read(state.cache, state.rows[:, state.column - 1, None], state.column - 1)
+        return write(state._replace(cache=cache), logits)
+
+    def goes_on(state: _Writing) -> jax.Array:
+        return (state.column < state.rows.shape[1]) & ~state.ended.all()
+
+    count, known = prompts.shape
+    rows = jnp.pad(prompts, ((0, 0), (0, new_tokens)), constant_values=PAD)
+    state = _Writing(cache, rows, jnp.zeros(count, bool), jnp.int32(known))
+    state = state if logits is None else write(state, logits)
+    return jax.lax.while_loop(goes_on, step, state).rows[:, known:]
+
+
+def decode(
+    model: EncoderDecoder, params: Any, sources: jax.Array, horizon: int, choose: Choose = greedily
+) -> jax.Array:
+    """The tokens [R, horizon] for sources [R, S], with PAD after the end."""
+    source, start = Tokens.one_per_row(sources), jnp.full((len(sources), 1), BOS, jnp.int32)
     memory = model.apply({"params": params}, source, method="encode")
 
-    def step(carry: tuple[Any, jax.Array], position: jax.Array) -> tuple[Any, Any]:
-        cache, previous = carry
-        column = jnp.ones((len(sources), 1), jnp.int32)
-        target = Tokens(previous[:, None], position * column, column)
+    def read(cache: Any, newest: jax.Array, column: jax.Array) -> tuple[Any, jax.Array]:
+        ones = jnp.ones_like(newest)
         logits, cache = model.apply(
             {"params": params, **cache},
-            *(memory, source, target, None, horizon),
+            *(memory, source, Tokens(newest, column * ones, ones), None, horizon),
             method="decode",
             mutable=[CACHE],
         )
-        ended = (previous == EOS) | (previous == PAD)
-        token = jnp.where(ended, PAD, logits[:, 0].argmax(-1))
-        return (cache, token), (token, logits[:, 0])
+        return cache, logits[:, 0]
 
-    start, positions = jnp.full(len(sources), BOS, jnp.int32), jnp.arange(horizon)
+    logits: jax.Array | None = None
     if model.prefills:
-        carry, first = step(({}, start), positions[0])
-        _, rest = jax.lax.scan(step, carry, positions[1:])
-        columns = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, rest)
+        cache, logits = read({}, start, jnp.int32(0))
     else:  # With a blank cache the first step is like the others, and is not compiled apart.
-        (cache, _), _ = jax.eval_shape(step, ({}, start), positions[0])
-        _, columns = jax.lax.scan(step, (jax.tree.map(jnp.zeros_like, cache), start), positions)
-    return jax.tree.map(lambda array: array.swapaxes(0, 1), columns)
+        cache = jax.tree.map(jnp.zeros_like, jax.eval_shape(read, {}, start, jnp.int32(0))[0])
+    return continue_rows(read, cache, logits, start, horizon, choose, (EOS, PAD))

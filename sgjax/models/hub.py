@@ -1,8 +1,11 @@
 """Finds a pretrained checkpoint's files, in a local folder or on the Hugging Face Hub."""
 
+import contextlib
+import contextvars
 import functools
 import hashlib
 import importlib.util
+from collections.abc import Iterator
 from pathlib import Path
 
 from sgjax.errors import UsageError, shown
@@ -11,6 +14,17 @@ PREFIX = "hf:"
 _WEIGHTS = "model*.safetensors"  # One file, or shards.
 _NEEDED = ("config.json", "tokenizer.json", _WEIGHTS)
 _FILES = (*_NEEDED, "tokenizer_config.json", "generation_config.json", "chat_template.jinja")
+_showing_progress = contextvars.ContextVar("showing_progress", default=True)
+
+
+@contextlib.contextmanager
+def progress_bars(showing: bool) -> Iterator[None]:
+    """Whether downloads inside it draw bars."""
+    before = _showing_progress.set(showing)
+    try:
+        yield
+    finally:
+        _showing_progress.reset(before)
 
 
 def is_named(model: str) -> bool:
@@ -59,8 +73,11 @@ def _digest(paths: tuple[Path, ...], stamps: tuple) -> str:
 
 @functools.cache
 def _download(name: str) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, utils
 
+    hiding = not _showing_progress.get() and not utils.are_progress_bars_disabled()
+    if hiding:
+        utils.disable_progress_bars()
     try:
         return Path(snapshot_download(name, allow_patterns=list(_FILES)))
     except (OSError, ValueError) as error:
@@ -68,3 +85,6 @@ def _download(name: str) -> Path:
             f"{PREFIX}{name} is no folder, and the Hugging Face Hub did not give it "
             f"({type(error).__name__}). Check the name and the connection."
         ) from error
+    finally:
+        if hiding:
+            utils.enable_progress_bars()

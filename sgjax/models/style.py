@@ -18,7 +18,7 @@ Positions = Literal[
 
 @dataclasses.dataclass(frozen=True)
 class Style:
-    """The Transformer of Wold, Charpentier and Simon (2025)."""
+    """A pre-norm Transformer with gated feed-forward layers."""
 
     positions: Positions = "sinusoid"
 
@@ -29,6 +29,7 @@ class Style:
     drops_output = False
     hides_pad_keys = False  # For rows whose PAD tokens belong to the example.
     tied = False  # One table for both sides and the logits.
+    rope_base = 10_000.0
 
     def feed_forward_width(self, width: int) -> int:
         return 4 * width
@@ -41,14 +42,13 @@ class Style:
 
     def frequencies(self, channels: int) -> np.ndarray:
         """Of rotary positions, for each pair of a head's channels."""
-        return 1000.0 ** (-2 * np.arange(channels // 2) / channels)
+        return self.rope_base ** (-2 * np.arange(channels // 2) / channels)
 
     def embedding_scale(self, width: int) -> float:
-        # The authors' code adds the embedding a second time along with an absolute position.
-        return 2 if self.positions in ("sinusoid", "learned") else 1
+        return 1
 
     def embedding_init(self) -> Initializer:
-        return uniform(0.1)
+        return nn.initializers.normal(1.0)
 
     def score_scale(self, head_width: int) -> float:
         return 1 / math.sqrt(head_width)
@@ -58,6 +58,23 @@ class Style:
 
     def dense(self, name: str, features: int, width: int, heads: int | None = None) -> Dense:
         """The layer `name` of a block. `heads` is given for those of an attention."""
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(frozen=True)
+class SmallInitStyle(Style):
+    """The Transformer of Wold, Charpentier and Simon (2025)."""
+
+    rope_base = 1000.0
+
+    def embedding_scale(self, width: int) -> float:
+        # The authors' code adds the embedding a second time along with an absolute position.
+        return 2 if self.positions in ("sinusoid", "learned") else 1
+
+    def embedding_init(self) -> Initializer:
+        return uniform(0.1)
+
+    def dense(self, name: str, features: int, width: int, heads: int | None = None) -> Dense:
         # SmallInit (Nguyen and Salazar, 2019), cut off at two standard deviations.
         kernel = nn.initializers.truncated_normal(math.sqrt(2 / (5 * width)))
         if heads and name in ("key", "value"):  # These keep PyTorch's default bias.
@@ -94,9 +111,6 @@ class T5Style(Style):
     gated = False
     drops_embeddings = drops_hidden_units = drops_output = tied = True
 
-    def embedding_init(self) -> Initializer:
-        return nn.initializers.normal(1.0)
-
     def score_scale(self, head_width: int) -> float:
         return 1  # The queries start that much smaller instead.
 
@@ -123,9 +137,6 @@ class PostNormStyle(Style):
 
     def embedding_scale(self, width: int) -> float:
         return math.sqrt(width)
-
-    def embedding_init(self) -> Initializer:
-        return nn.initializers.normal(1.0)
 
     def norm(self, name: str) -> nn.Module:
         return LayerNorm(6e-3, name=name)
@@ -164,7 +175,7 @@ class LlamaStyle(Style):
         return nn.silu(x)
 
     def frequencies(self, channels: int) -> np.ndarray:
-        plain = self.rope_base ** (-2 * np.arange(channels // 2) / channels)
+        plain = super().frequencies(channels)
         if not self.rope_stretch:
             return plain
         factor, low, high, context = self.rope_stretch

@@ -133,7 +133,7 @@ class Transformer(EncoderDecoder):
 
     heads: int
     longest: int
-    style: Style = Style()
+    style: Style
 
     def setup(self) -> None:
         shape = (self.vocabulary, self.width, self.layers, self.heads, self.style, self.longest)

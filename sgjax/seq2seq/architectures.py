@@ -7,19 +7,19 @@ from sgjax.models.base import EncoderDecoder
 from sgjax.models.cnn import ConvSeq2Seq
 from sgjax.models.group import rotation
 from sgjax.models.recurrent import CELLS, RecurrentSeq2Seq
-from sgjax.models.style import CogsStyle, Style, T5Style
+from sgjax.models.style import CogsStyle, SmallInitStyle, T5Style
 from sgjax.models.transformer import DecoderOnly, Transformer
 from sgjax.seq2seq import user_models
 
 TRANSFORMERS = {
-    "transformer": Style("sinusoid"),
-    "transformer_rope": Style("rope"),
-    "transformer_rope_published": Style("rope_published"),
-    "transformer_relative": Style("relative"),
-    "transformer_learned": Style("learned"),
+    "transformer": SmallInitStyle("sinusoid"),
+    "transformer_rope": SmallInitStyle("rope"),
+    "transformer_rope_published": SmallInitStyle("rope_published"),
+    "transformer_relative": SmallInitStyle("relative"),
+    "transformer_learned": SmallInitStyle("learned"),
     "cogs_transformer": CogsStyle(),
     "t5": T5Style(),
-    "decoder_only": Style("sinusoid"),
+    "decoder_only": SmallInitStyle("sinusoid"),
 }
 MODELS = (*TRANSFORMERS, "cnn", *CELLS, "equivariant")
 

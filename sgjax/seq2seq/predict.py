@@ -10,7 +10,7 @@ import numpy as np
 from sgjax import precision
 from sgjax.data.vocabulary import EOS, PAD, UNKNOWN, Vocabulary
 from sgjax.errors import UsageError, did_you_mean
-from sgjax.models.decoding import greedy
+from sgjax.models.decoding import decode
 from sgjax.seq2seq.architectures import build_model
 from sgjax.seq2seq.settings import Seq2SeqSettings
 
@@ -35,7 +35,7 @@ def translate(
 
 @functools.partial(jax.jit, static_argnums=(0, 3))
 def _decode(model: Any, params: Any, sources: jax.Array, horizon: int) -> jax.Array:
-    return greedy(model, params, sources, horizon)[0]
+    return decode(model, params, sources, horizon)
 
 
 def _encode(vocabulary: Vocabulary, longest: int, inputs: Sequence[str]) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from sgjax.models import hub
 from sgjax.seq2seq import user_models
 
-STEPS_PER_EPOCH = 6174 // 32  # On the entropy paper's training set.
+STEPS_PER_EPOCH = 192  # Of the training set that the recipes are sized for, in batches of 32.
 
 
 class Recipe(NamedTuple):
@@ -23,7 +23,6 @@ _QUICK_AND_PAPER = {
     "transformer_relative": (Recipe(32, 2, 6e-3, 24), _TRANSFORMER[1]),
     "transformer_learned": _TRANSFORMER,
     "cnn": (Recipe(64, 3, 1e-3, 24), Recipe(64, 3, 1e-3, 24)),
-    # From here on the entropy paper has no recipe, or one that trains on single examples.
     "rnn": (Recipe(64, 2, 1.5e-3, 32), Recipe(64, 2, 1.5e-3, 32)),
     "gru": (Recipe(32, 2, 5e-3, 18), Recipe(64, 2, 3e-3, 32)),
     "lstm": (Recipe(32, 2, 1e-2, 18), Recipe(64, 2, 3e-3, 32)),
@@ -33,7 +32,10 @@ _QUICK_AND_PAPER = {
     "decoder_only": (Recipe(32, 4, 3e-3, 18), Recipe(128, 6, 1e-3, 24)),
 }
 _USERS = (Recipe(64, 2, 1e-3, 18), Recipe(128, 3, 1e-3, 24))
-_CHECKPOINTS = (Recipe(512, 6, 3e-4, 4), Recipe(512, 6, 3e-4, 24))  # Each brings its own size.
+_CHECKPOINTS = (
+    Recipe(512, 6, 3e-4, 4),
+    Recipe(512, 6, 3e-4, 24),
+)  # Each brings its particular size.
 _AT_EVERY_SCALE: dict[str, dict[str, Any]] = {
     "equivariant": {"dropout": 0.0},
     "cogs_transformer": {"heads": 4, "label_smoothing": 0.1},
@@ -42,15 +44,15 @@ _SMOKE = {"width": 16, "layers": 1, "learning_rate": 1e-2, "steps": 40, "evaluat
 
 
 def recipe(preset: str, model: str) -> dict[str, Any]:
-    """The model's size and training under a preset, with `steps` for the entropy paper's data."""
-    own = user_models.defaults(model) if user_models.is_named(model) else {}
-    own |= _AT_EVERY_SCALE.get(model, {})
+    """The model's size and training under a preset, for about 6,000 examples."""
+    particular = user_models.defaults(model) if user_models.is_named(model) else {}
+    particular |= _AT_EVERY_SCALE.get(model, {})
     if preset == "smoke":
-        return {**_SMOKE, **own}
+        return {**_SMOKE, **particular}
     recipes = _CHECKPOINTS if hub.is_named(model) else _QUICK_AND_PAPER.get(model, _USERS)
     fields = recipes[preset == "paper"]._asdict()
     epochs = fields.pop("epochs")
     fields["steps"] = epochs * STEPS_PER_EPOCH
     if preset == "quick":
-        return {**fields, "heads": 2, "evaluations": 6, **own}
-    return {**fields, "evaluations": epochs, **own}
+        return {**fields, "heads": 2, "evaluations": 6, **particular}
+    return {**fields, "evaluations": epochs, **particular}

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from sgjax.data.packing import Packing
 from sgjax.data.vocabulary import PAD, UNKNOWN
+from sgjax.models.losses import cross_entropy
 
 
 class Scores(NamedTuple):
@@ -21,10 +22,7 @@ class Scores(NamedTuple):
 def token_losses(logits: jax.Array, labels: jax.Array, smoothing: float = 0) -> jax.Array:
     """The cross-entropy [R, T] of each label, and 0 at padding."""
     chex.assert_shape(logits, (*labels.shape, None))
-    chosen = labels[..., None] == jnp.arange(logits.shape[-1])
-    wanted = (1 - smoothing) * chosen + smoothing / logits.shape[-1]
-    losses = jax.nn.logsumexp(logits, -1) - (wanted * logits).sum(-1)
-    return jnp.where(labels != PAD, losses, 0)
+    return jnp.where(labels != PAD, cross_entropy(logits, labels, smoothing), 0)
 
 
 def mean_token_loss(

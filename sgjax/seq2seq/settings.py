@@ -8,6 +8,7 @@ from sgjax.engine.network import NetworkSettings, tunable
 from sgjax.engine.settings import setting
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.models import hub, t5_checkpoint
+from sgjax.models.attention import head_count
 from sgjax.seq2seq import user_models
 from sgjax.seq2seq.architectures import MODELS, TRANSFORMERS
 from sgjax.seq2seq.remedies import AUGMENTS
@@ -15,18 +16,24 @@ from sgjax.seq2seq.remedies import AUGMENTS
 _KERNEL_SIZE = 5
 
 
+def model_help(models: Sequence[str]) -> str:
+    return (
+        f"Architectures: {', '.join(models)}; your own, as package.module:Class; or a T5 "
+        "checkpoint, as hf:NAME or hf:FOLDER."
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class Seq2SeqSettings(NetworkSettings):
-    model: str = setting(
-        "transformer",
-        f"Architectures: {', '.join(MODELS)}; your own, as package.module:Class; or a T5 "
-        "checkpoint, as hf:NAME or hf:FOLDER.",
-    )
+    model: str = setting("transformer", model_help(MODELS))
     model_fields: tuple[tuple[str, Any], ...] = tunable(
         (), "Sets a field of your own model.", prefix="model."
     )
     model_digest: str | None = setting(
-        None, "Names your own model's source, or a checkpoint.", derived=True
+        None,
+        "Names your own model's source, or a checkpoint.",
+        derived=True,
+        derived_from=["model"],
     )
     pretrained: bool | None = setting(
         None, "Whether an hf: model starts from its checkpoint. By default true."
@@ -43,12 +50,12 @@ class Seq2SeqSettings(NetworkSettings):
 
     def resolved(self) -> Self:
         if hub.is_named(self.model):
-            own = self._of_checkpoint()
+            changes = self._of_checkpoint()
         elif user_models.is_named(self.model):
-            own = {**self._of_users_model(), "pretrained": None}
+            changes = {**self._of_users_model(), "pretrained": None}
         else:
-            own = {**self._of_our_model(), "pretrained": None}
-        return dataclasses.replace(self, **own, evaluations=min(self.evaluations, self.steps))
+            changes = {**self._of_our_model(), "pretrained": None}
+        return dataclasses.replace(super().resolved(), **changes)
 
     def development_metrics(self) -> Sequence[str]:
         return ("id_accuracy", "id_loss", "train_loss")
@@ -78,7 +85,7 @@ class Seq2SeqSettings(NetworkSettings):
         attends = self.model in TRANSFORMERS
         return {
             "model_fields": (),
-            "heads": self.resolved_heads("rope" in self.model) if attends else None,
+            "heads": head_count(self.width, self.heads, "rope" in self.model) if attends else None,
             "kernel_size": self.kernel_size or _KERNEL_SIZE if self.model == "cnn" else None,
         }
 

@@ -15,6 +15,7 @@ from sgjax.data.packing import Packing, Rooms, packed, padded
 from sgjax.data.strata import LengthBound, Strata, stratify
 from sgjax.data.vocabulary import UNKNOWN, Vocabulary
 from sgjax.engine import runtime
+from sgjax.engine.cohort import traced_arrays
 from sgjax.engine.experiment import Row
 from sgjax.engine.network import NetworkTask
 from sgjax.engine.settings import static_part, traced_values
@@ -82,6 +83,14 @@ class Seq2SeqTask(NetworkTask[S]):
                 raise UsageError(f"--model={settings.model} {complaints}")
 
     @classmethod
+    def is_users(cls, settings: S) -> bool:
+        return super().is_users(settings) or user_models.is_named(settings.model)
+
+    @classmethod
+    def examples_per_step(cls, settings: S) -> int:
+        return len(cls(settings).length_bounds()["train"].rooms(settings.batch_size))
+
+    @classmethod
     def describe(cls, settings: S) -> Any:
         task = cls(settings)
         words = task.vocabulary.words[UNKNOWN + 1 :]
@@ -96,8 +105,9 @@ class Seq2SeqTask(NetworkTask[S]):
 
     def draw_alone(self) -> tuple[Mapping[str, Examples], Mapping[str, jax.Array]]:
         """What `draw` gives this run inside a wave, in NumPy."""
-        traced = {n: v for n, v in traced_values(self.settings).items() if not n.endswith("seed")}
-        static = static_part(self.settings)
+        traced = jax.tree.map(lambda values: values[0], traced_arrays([self.settings]))
+        text = {n: v for n, v in traced_values(self.settings).items() if n not in traced}
+        static = dataclasses.replace(static_part(self.settings), **text)
         with jax.default_device(runtime.host_cpu() if self.draws_on_host else None):
             return jax.device_get(_draw(type(self), static, traced, data_key(self.settings)))
 

@@ -46,15 +46,14 @@ def digest(files: dict[str, Path]) -> str:
 
 def import_afresh(module: str, files: dict[str, Path]) -> types.ModuleType:
     """The module as its files now define it, though a notebook may have imported older ones."""
-    own = [name for name, path in files.items() if name != "__main__" and not _is_installed(path)]
-    older = [sys.modules[name] for name in own if name in sys.modules]
+    users = [name for name, path in files.items() if name != "__main__" and not _is_installed(path)]
+    older = [sys.modules[name] for name in users if name in sys.modules]
     # Python trusts bytecode whose source has the same size and was changed in the same second.
     writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        for stale in (
-            2 * older
-        ):  # A package and its modules import each other, so once is not enough.
-            importlib.reload(stale)
+        for _ in range(2):  # A package and its modules import each other, so once is not enough.
+            for stale in older:
+                importlib.reload(stale)
         return importlib.import_module(module)
     finally:
         sys.dont_write_bytecode = writes_bytecode

@@ -12,31 +12,17 @@ from tensorboardX.proto.event_pb2 import Event
 import sgjax
 from launch import report
 from sgjax.analysis.latex import to_latex
-from sgjax.engine.experiment import Result
-from sgjax.engine.grid import expand
-from sgjax.engine.store import Store
 from sgjax.families import entropy
+from tests.planted import planted
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
 MODELS, LEVELS, RATES, SEEDS = ("transformer", "cnn"), (1.0, 2.0), (0.001, 0.01, 0.1), (0, 1, 2)
-COMMAND = {
-    "command": "",
-    "device_count": 1,
-    "hardware": {"platform": "", "device": ""},
-    "versions": {},
-    "precision": "",
-}
 
 
-def record(scores, **grid):
+def record(scores, **flags):
     """Stores made-up results by (model, entropy, rate, seed). None stands for divergence."""
-    store = Store("sweep")
-    store.log_command("entropy", COMMAND)
-    for run in expand(entropy.FAMILY, "quick", grid):
-        s = run.settings
-        if (key := (s.model, s.entropy, s.learning_rate, s.seed)) in scores:
-            curve = {"curves": [{"step": 7, **scores[key]}] if scores[key] else []}
-            result = Result(run, scores[key] or {}, curve, "done" if scores[key] else "diverged")
-            store.commit(entropy.FAMILY, result, 0)
+    family = planted(lambda s: scores[s.model, s.entropy, s.learning_rate, s.seed])
+    sgjax.sweep(family, out="sweep", **flags)
 
 
 def drawn(**extras):
@@ -53,7 +39,8 @@ def scores():
 
 
 def store(scores):
-    record(scores, model=MODELS, entropy=LEVELS, learning_rate=RATES, seeds=SEEDS)
+    names = ("model", "entropy", "learning_rate", "seed")
+    record(scores, points=[dict(zip(names, key, strict=True)) for key in scores])
 
 
 def best_rate(scores, model, level, metric, best):
@@ -119,6 +106,32 @@ def test_with_a_selection_the_chosen_runs_are_compared(scores):
         check_pairs(row, *([scores[m, row.entropy, rates[m], s] for s in SEEDS] for m in MODELS))
     drawn()
     assert not Path("sweep/differences.csv").exists()
+
+
+def test_runs_of_other_data_are_never_paired_and_the_refusal_comes_before_training():
+    trained = []
+    family = planted(lambda s: 0.5, trained=trained)
+    sgjax.sweep(family, out="sweep", entropy=0)
+    with pytest.raises(sgjax.UsageError, match=r"pairs no run.* differs in entropy"):
+        sgjax.sweep(family, out="sweep", model="cnn", entropy=3, baseline="model=transformer")
+    assert len(trained) == 3
+
+
+def test_sweeps_are_compared_across_what_tells_them_apart():
+    family = planted(lambda s: s.entropy / 10 + (s.steps > 40) / 4 + (s.augment != "none") / 8)
+    flags = {"model": MODELS, "entropy": LEVELS, "seeds": "0,1"}
+    sgjax.sweep(family, out="small", preset="smoke", **flags)
+    sgjax.sweep(family, out="large", augment="lexical", **flags)
+    rows = sgjax.report("small", "large", family=family, baseline="sweep=small")
+    assert rows.ood_accuracy_mean.tolist() == pytest.approx([0.375] * 4)
+    rows = sgjax.report("small", "large", family=family, baseline="model=cnn")
+    assert rows.ood_accuracy_mean.tolist() == pytest.approx([0] * 4)
+
+
+def test_candidates_without_a_shared_seed_are_refused(scores):
+    store({key: value for key, value in scores.items() if RATES.index(key[2]) == key[3]})
+    with pytest.raises(sgjax.UsageError, match="share no seed"):
+        drawn(select_by="id_loss")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sgjax.analysis.statistics import crossing, summarise
+from sgjax.analysis.statistics import summarise
 
 
 def test_the_interval_is_students_and_diverged_runs_are_counted_apart():
@@ -20,9 +20,3 @@ def test_the_interval_is_students_and_diverged_runs_are_counted_apart():
     assert (several["count"], several["diverged"]) == (3, 1)
     assert single["score_mean"] == 0.9
     assert np.isnan(single["score_ci_low"])
-
-
-def test_the_first_upward_crossing_counts():
-    curve = pd.Series([0.0, 0.25, 1.0, 0.0, 1.0], index=[0, 1, 4, 5, 6])
-    assert crossing(curve, 0.5) == (2, 1, 4)
-    assert crossing(curve[:2], 0.5) is None

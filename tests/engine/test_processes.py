@@ -148,3 +148,23 @@ def test_killing_one_of_two_hosts_loses_no_finished_run(unbroken):
     assert len(before) == 4
     assert before.items() <= snapshot("out/records").items()
     assert_same_losses(unbroken, "out", 1e-4)
+
+
+@pytest.mark.slow
+def test_a_damaged_compilation_cache_is_named():
+    command = ("tests.toy", "--compilation_cache=cache", "--features=300", "--parallel=2")
+    finish(start(*command, "--out=first"))
+    for entry in Path("cache").iterdir():
+        entry.write_bytes(b"damaged")
+    _, errors = finish(start(*command, "--out=second"))
+    assert errors.count("The compilation cache in cache is damaged") == 1
+
+
+@pytest.mark.slow
+def test_two_hosts_search_as_one_does():
+    command = ("tests.toy", "--find=noise", "--between=0,2", "--within=0.2", "--max_runs=12")
+    command += ("--metric=error", "--level=1", "--steps=160")
+    for process in start_hosts(*command, "--out=out"):
+        finish(process)
+    (row,) = pd.read_csv("out/thresholds.csv").itertuples()
+    assert row.runs == 12 and row.ci_low < 1.02 < row.ci_high

@@ -7,17 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.interpreters import partial_eval
 
 from sgjax.data.examples import Examples, Tokens
 from sgjax.data.packing import in_rows, padded
-from sgjax.data.vocabulary import BOS
+from sgjax.data.vocabulary import BOS, EOS, PAD
 from sgjax.engine import grid
 from sgjax.families.entropy import FAMILY, grammar
 from sgjax.families.entropy.task import EntropyTask
-from sgjax.models.decoding import greedy
+from sgjax.models.decoding import decode, greedily
 from sgjax.models.dropout import Noise
 from sgjax.models.positions import relative_rows, rotate
-from sgjax.models.style import Style
+from sgjax.models.style import SmallInitStyle
 from sgjax.seq2seq.architectures import MODELS
 
 ROOMS = ((7, 12), (5, 6), (4, 5), (6, 9))
@@ -84,13 +85,22 @@ def test_nothing_leaks_and_cached_decoding_equals_the_full_pass(name):
     assert np.abs(reworded[0] - together[0][0]).max() > 1e-4, "The source is not read."
 
     # The cache: feed the decoded tokens back through one full pass.
-    decode = jax.jit(lambda params: greedy(model.task.model, params, examples.source, 12))
+    def watched(logits, rows, column):
+        jax.debug.callback(
+            lambda at, found: stepwise[:, int(at) - 1].__iadd__(np.asarray(found)), column, logits
+        )
+        return greedily(logits, rows, column)
+
+    stepwise = np.zeros((4, 12, 30))
+    decoder = jax.jit(lambda params: decode(model.task.model, params, examples.source, 12, watched))
     with jax.default_matmul_precision("highest"):
-        tokens, stepwise = map(np.asarray, decode(model.params))
+        tokens = np.asarray(decoder(model.params))
+    jax.effects_barrier()
     inputs = np.hstack([np.full((4, 1), BOS), tokens[:, :-1]])
     full = model.apply(model.params, *map(Tokens.one_per_row, (examples.source, inputs)))
-    assert (inputs != 0).sum() > 24, "Decoding ended too early to show anything."
-    np.testing.assert_allclose(stepwise[inputs != 0], np.asarray(full)[inputs != 0], atol=1e-4)
+    read = (inputs != PAD) & (inputs != EOS)
+    assert read.sum() > 24, "Decoding ended too early to show anything."
+    np.testing.assert_allclose(stepwise[read], np.asarray(full)[read], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -100,9 +110,21 @@ def test_every_parameter_reaches_the_training_loss(name):
     def loss(params, noise):
         return model.task.model.apply({"params": params}, batch.source, batch.target, noise).sum()
 
-    program = jax.make_jaxpr(loss)(model.params, Noise(jnp.float32(0.1), jnp.uint32(0))).jaxpr
-    used = {id(variable) for equation in program.eqns for variable in equation.invars}
-    assert all(id(variable) in used for variable in program.invars)
+    assert unused_parameters(loss, model.params, Noise(jnp.float32(0.1), jnp.uint32(0))) == []
+
+
+def unused_parameters(function, params, *others):
+    program = jax.make_jaxpr(function)(params, *others).jaxpr
+    _, used = partial_eval.dce_jaxpr(program, [True])
+    paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(params)]
+    return [path for path, is_used in zip(paths, used, strict=False) if not is_used]
+
+
+def test_a_parameter_that_feeds_only_dead_code_does_not_count_as_used():
+    def loss(params):
+        return jax.jit(lambda p: (2 * p["live"], 2 * p["dead"]))(params)[0]
+
+    assert unused_parameters(loss, {"live": 1.0, "dead": 1.0}) == ["['dead']"]
 
 
 @pytest.mark.parametrize(("name", "count"), [("transformer", 1_796_894), ("cnn", 298_078)])
@@ -131,7 +153,9 @@ def test_only_real_rope_depends_on_offsets_alone(as_published):
     def scores(shift):
         positions = jnp.arange(6)[None] + shift
         turned = (
-            np.asarray(rotate(x, positions, Style().frequencies(x.shape[-1]), as_published))
+            np.asarray(
+                rotate(x, positions, SmallInitStyle().frequencies(x.shape[-1]), as_published)
+            )
             for x in (query, key)
         )
         return np.einsum("rqhd,rkhd->qk", *turned)

@@ -14,9 +14,10 @@ from sgjax.families.complexity import responses
 from sgjax.families.complexity.responses import Reply, Request
 from sgjax.families.complexity.settings import ComplexityOptions, ComplexitySettings
 from sgjax.models import hub
+from sgjax.models.decoding import greedily
 from sgjax.models.language import llama_checkpoint
 from sgjax.models.language.chat import Chat
-from sgjax.models.language.generation import generate, greedily, nucleus
+from sgjax.models.language.generation import generate, nucleus
 from sgjax.models.language.llama import Llama
 
 _COLUMNS = 64  # Prompts are padded to a multiple of this, so that few shapes compile.

@@ -8,7 +8,7 @@ import numpy as np
 
 from sgjax.data.vocabulary import PAD
 from sgjax.families.complexity import digits, familiarity, scoring
-from sgjax.families.complexity.familiarity import LENGTHS, Pair
+from sgjax.families.complexity.familiarity import LENGTHS, Twins
 from sgjax.families.complexity.instances import Posed, Source
 from sgjax.families.complexity.problems import PROBLEMS, Problem
 
@@ -21,7 +21,7 @@ class Rows(NamedTuple):
 
 
 class Test(NamedTuple):
-    pairs: list[Pair]
+    pairs: list[Twins]
     chance: dict[str, float]  # By split.
 
 
@@ -55,7 +55,7 @@ def test(problem: Problem, seed: int, size: int, unfamiliar: str) -> Test:
     return Test(pairs, {s: scoring.chance(problem, (p.instance for p in own)) for s, own in sides})
 
 
-def training(problem: Problem, seed: int, size: int, tested: Sequence[Pair]) -> list[Posed]:
+def training(problem: Problem, seed: int, size: int, tested: Sequence[Twins]) -> list[Posed]:
     """None of them has the input of a test instance."""
     random = familiarity.generator(seed, f"{problem.name} train")
     source = Source.uniform(familiarity.split_values(seed)[0], random)

@@ -18,7 +18,7 @@ _LARGEST = 10**6 - 1  # Of a proposed input.
 _AT_ONCE = 1024
 
 
-class Pair(NamedTuple):
+class Twins(NamedTuple):
     id: Posed
     ood: Posed
 
@@ -48,9 +48,9 @@ def drawn(problem: Problem, count: int, source: Source) -> dict[Shape, list[Pose
     }
 
 
-def known_pairs(problem: Problem, count: int, familiar: Source, unfamiliar: Source) -> list[Pair]:
+def known_pairs(problem: Problem, count: int, familiar: Source, unfamiliar: Source) -> list[Twins]:
     """The test where the familiar values are given, and need no probing."""
-    pairs: list[Pair] = []
+    pairs: list[Twins] = []
     while len(pairs) < count:
         pairs += _paired(problem, drawn(problem, count - len(pairs), familiar), unfamiliar)
     return pairs
@@ -58,7 +58,7 @@ def known_pairs(problem: Problem, count: int, familiar: Source, unfamiliar: Sour
 
 def probed_pairs(
     problem: Problem, count: int, replies: Sequence[str], unfamiliar: str, seed: int
-) -> list[Pair]:
+) -> list[Twins]:
     """The test that a model's own proposals give. It is shorter than `count` if they are few."""
     values = [value for reply in replies for value in prompts.bracketed(reply)]
     elements = sorted(number for value in values for number in _numbers(value))
@@ -73,7 +73,7 @@ def probed_pairs(
         other = Source.uniform(unseen, random)
     else:
         return []
-    order, pairs = familiar.random.permutation(len(proposed)), dict[str, Pair]()
+    order, pairs = familiar.random.permutation(len(proposed)), dict[str, Twins]()
     for first in range(0, len(order), _AT_ONCE):
         rows = collections.defaultdict(list)
         for shape, row in (proposed[index] for index in order[first : first + _AT_ONCE]):
@@ -90,12 +90,12 @@ def probed_pairs(
     return sorted(shuffled, key=lambda pair: pair.id.repaired)[:count]  # As written, if possible.
 
 
-def _paired(problem: Problem, posed: Mapping[Shape, list[Posed]], other: Source) -> list[Pair]:
+def _paired(problem: Problem, posed: Mapping[Shape, list[Posed]], other: Source) -> list[Twins]:
     pairs = []
     for shape, own in posed.items():
         if own:
             twins = instances.matched(problem, shape, np.array([one.row for one in own]), other)
-            pairs += [Pair(one, twin) for one, twin in zip(own, twins, strict=True) if twin]
+            pairs += [Twins(one, twin) for one, twin in zip(own, twins, strict=True) if twin]
     return pairs
 
 

@@ -4,7 +4,6 @@ published.csv holds the critical levels in Table 2 of Qi et al. (2024), arXiv:24
 """
 
 from collections.abc import Sequence
-from importlib import resources
 
 import numpy as np
 import pandas as pd
@@ -12,8 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sgjax.analysis import plots
-from sgjax.analysis.lines import Line, labelled
-from sgjax.analysis.section import Section
+from sgjax.analysis.lines import Line, split_lines
+from sgjax.analysis.published import read_published
+from sgjax.analysis.section import Crowded, Section
 from sgjax.analysis.statistics import summarise
 from sgjax.families.complexity import scoring
 from sgjax.families.complexity.interview import parameters_in_name
@@ -30,18 +30,18 @@ def present(tables: Tables) -> list[Section]:
     if "levels" not in tables.details:  # Every run diverged.
         return []
     runs = tables.results[tables.results.status == "done"]
-    lines = labelled(runs, [name for name in tables.conditions if name != "identity"])
-    levels = {line.label: _levels(_own(tables, "levels", line)) for line in lines}
+    lines = split_lines(tables.only(runs))
+    levels = {line.label: _levels(tables.rows_of("levels", line.runs, "status")) for line in lines}
     return [
         Section(
             "The valley",
             "The gap is ID minus OOD accuracy, clipped at 0 for each task, which biases it "
             "upwards: see signed_gap. Bars are 95% intervals over seeds or, with one seed, over "
             "instances.",
-            [*_caveats(runs), *(_peak(label, own) for label, own in levels.items())],
+            [*_caveats(runs), *(_peak(label, table) for label, table in levels.items())],
             "valley",
             _valleys(levels),
-            pd.concat(_level_table(label, own) for label, own in levels.items()),
+            pd.concat(_level_table(label, table) for label, table in levels.items()),
             "levels",
         ),
         Section(
@@ -57,14 +57,12 @@ def present(tables: Tables) -> list[Section]:
             "Means over seeds. An answer that cannot be read counts as wrong. Chance is a random "
             "well-formed guess. A probe task's level is where the model's OOD accuracy against "
             "level meets its own, if it does.",
-            table=pd.concat(_task_table(line, _own(tables, "tasks", line)) for line in lines),
+            table=pd.concat(
+                _task_table(line, tables.rows_of("tasks", line.runs)) for line in lines
+            ),
             table_name="tasks",
         ),
     ]
-
-
-def _own(tables: Tables, name: str, line: Line) -> pd.DataFrame:
-    return tables.details[name].merge(line.runs[["run_id", "status", *{"sweep"} & {*line.runs}]])
 
 
 def _levels(rows: pd.DataFrame) -> pd.DataFrame:
@@ -95,16 +93,16 @@ def _peak(label: str, levels: pd.DataFrame) -> str:
     level = float(scoring.critical_level(levels.gap.to_numpy(), levels.index))
     if np.isnan(level):
         return f"{label}: there is no gap at any level, so no critical complexity."
-    own = levels.loc[int(level)]
-    doubt = "" if own.signed_gap_low > 0 else ", and its signed interval includes 0"
-    return f"{label}: the gap is largest at level {level:.0f}, where it is {own.gap:.3f}{doubt}."
+    table = levels.loc[int(level)]
+    doubt = "" if table.signed_gap_low > 0 else ", and its signed interval includes 0"
+    return f"{label}: the gap is largest at level {level:.0f}, where it is {table.gap:.3f}{doubt}."
 
 
 def _level_table(label: str, levels: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame({"model": label, "level": levels.index}, levels.index)
     for name in _SHOWN:
-        own = levels[[name, f"{name}_low", f"{name}_high"]].to_numpy()
-        table[name] = ["{:.3f} ({:.2f} to {:.2f})".format(*row) for row in own]
+        ends = levels[[name, f"{name}_low", f"{name}_high"]].to_numpy()
+        table[name] = ["{:.3f} ({:.2f} to {:.2f})".format(*row) for row in ends]
     return table
 
 
@@ -121,20 +119,22 @@ def _task_table(line: Line, rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(about, table.index).join(table)
 
 
-def _valleys(levels: dict[str, pd.DataFrame]) -> Figure | None:
+def _valleys(levels: dict[str, pd.DataFrame]) -> Figure | Crowded:
     if len(levels) > _MOST_PANELS:
-        return None
+        return Crowded(len(levels), _MOST_PANELS)
     columns = min(len(levels), 2 if len(levels) <= 4 else 3)
     rows = -(-len(levels) // columns)
     figure = Figure(figsize=(1 + 4 * columns, 0.4 + 3.2 * rows), layout="constrained")
-    for place, (label, own) in enumerate(levels.items(), 1):
+    for place, (label, table) in enumerate(levels.items(), 1):
         axes = figure.add_subplot(rows, columns, place)
         for index, (name, words) in enumerate(_SERIES.items()):
-            bars = np.abs([own[name] - own[f"{name}_{end}"].clip(0, 1) for end in ("low", "high")])
-            at, style = own.index + 0.05 * (index - 1), plots.line_style(index)
-            axes.errorbar(at, own[name], bars, capsize=3, elinewidth=1, label=words, **style)
-        axes.plot(own.id_chance, ":x", color="black", linewidth=1, label="chance (ID)")
-        axes.set_xticks(own.index, [f"{level}\n{LEVELS[level]}" for level in own.index])
+            bars = np.abs(
+                [table[name] - table[f"{name}_{end}"].clip(0, 1) for end in ("low", "high")]
+            )
+            at, style = table.index + 0.05 * (index - 1), plots.line_style(index)
+            axes.errorbar(at, table[name], bars, capsize=3, elinewidth=1, label=words, **style)
+        axes.plot(table.id_chance, ":x", color="black", linewidth=1, label="chance (ID)")
+        axes.set_xticks(table.index, [f"{level}\n{LEVELS[level]}" for level in table.index])
         axes.set(xlabel="Level of complexity", ylabel="Accuracy")
         axes.set_title(label, loc="left", fontsize="medium", parse_math=False, wrap=True)
         plots.style_accuracy_axes(axes)
@@ -143,15 +143,17 @@ def _valleys(levels: dict[str, pd.DataFrame]) -> Figure | None:
     return figure
 
 
-def _against_size(lines: Sequence[Line]) -> Figure:
+def _against_size(lines: Sequence[Line]) -> Figure | Crowded:
+    if len(lines) > _MOST_PANELS:
+        return Crowded(len(lines), _MOST_PANELS)
     figure = Figure(figsize=(7, 3.6))
     axes = figure.subplots()
     keys = [_draw_published(axes)]
     for index, (label, runs) in enumerate(lines):
-        own = runs.reindex(
+        table = runs.reindex(
             columns=["parameters", "critical_level", "critical_level_low", "critical_level_high"]
         )
-        size, level, low, high = own.dropna().to_numpy().T
+        size, level, low, high = table.dropna().to_numpy().T
         size = size * 1.12 ** (np.arange(len(size)) - (len(size) - 1) / 2)  # Seeds side by side.
         style = plots.line_style(index)
         axes.vlines(size, low, high, color=style["color"], linewidth=1)
@@ -164,7 +166,6 @@ def _against_size(lines: Sequence[Line]) -> Figure:
 
 
 def _draw_published(axes: Axes) -> object:
-    with resources.files(__package__).joinpath("published.csv").open() as file:
-        published = pd.read_csv(file)
+    published = read_published(__package__)
     sizes, label = published.model.map(parameters_in_name), "published (Qi et al., 2024)"
     return axes.plot(sizes, published.critical_level, "*k", fillstyle="none", label=label)[0]

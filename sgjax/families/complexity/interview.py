@@ -10,13 +10,15 @@ import pandas as pd
 from etils import epath
 from tqdm.auto import tqdm
 
+from sgjax import families
 from sgjax.engine.experiment import Job, Result, Run
 from sgjax.engine.settings import from_record
 from sgjax.engine.signals import stop_at_once
 from sgjax.engine.store import Store
+from sgjax.engine.task import seed_of_data
 from sgjax.errors import UsageError
 from sgjax.families.complexity import checkpoint, endpoint, familiarity, prompts, scoring
-from sgjax.families.complexity.familiarity import Pair
+from sgjax.families.complexity.familiarity import Twins
 from sgjax.families.complexity.instances import Source
 from sgjax.families.complexity.problems import PROBLEMS, Problem
 from sgjax.families.complexity.responses import Request, Responses
@@ -24,7 +26,7 @@ from sgjax.families.complexity.settings import ComplexitySettings
 from sgjax.models import hub
 from sgjax.models.language import llama_checkpoint
 
-Tests = dict[Problem, list[Pair]]
+Tests = dict[Problem, list[Twins]]
 
 
 def results(job: Job) -> Iterator[Result]:
@@ -49,10 +51,14 @@ def workload(runs: Sequence[Run], directory: epath.Path) -> str:
         solving = 2 * settings.test_size * len(settings.tasks)
         total += len(probes) + solving
         missing = responses.missing(probes)
-        unknown += solving * bool(missing)  # The questions follow from the probes' replies.
-        missing = missing or responses.missing(_questions(settings, _tests(settings, responses)))
+        if missing:  # The questions follow from the probes' replies, so they can only be counted.
+            unknown += solving
+        else:
+            missing = responses.missing(_questions(settings, _tests(settings, responses)))
         left |= {(f"{settings.endpoint} {settings.identity}", request) for request in missing}
-    return f"Requests: {total:,}, of which {len(left) + unknown:,} are still to make." * bool(total)
+    if not total:
+        return ""
+    return f"Requests: {total:,}, of which {len(left) + unknown:,} are still to make."
 
 
 def rescore(
@@ -67,7 +73,7 @@ def rescore(
         A row for each instance, with its `reply`, the `answer` read and whether it is `correct`.
     """
     store, rows = Store(directory), []
-    store.finished_family()
+    store.finished_family([families.load("complexity")])
     for record in store.records():
         settings: Any = from_record(ComplexitySettings, record["settings"])
         for row in record["tables"].get("answers", []):
@@ -106,7 +112,7 @@ def _ask(
 
 def _probes(settings: ComplexitySettings) -> dict[str, list[Request]]:
     count = settings.probes if settings.familiar == "probed" else 0
-    seeds = familiarity.generator(settings.instance_seed, "probes").integers(2**31, size=count)
+    seeds = familiarity.generator(seed_of_data(settings), "probes").integers(2**31, size=count)
     asked = {name: prompts.probing(PROBLEMS[name]) for name in settings.tasks}
     return {
         name: [Request(prompt, settings.probe_tokens, seed) for seed in seeds.tolist()]
@@ -119,8 +125,8 @@ def _all_probes(settings: ComplexitySettings) -> list[Request]:
 
 
 def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
-    tests, size, seed = {}, settings.test_size, settings.instance_seed
-    unsampled = settings.endpoint is not None and settings.probes > 1
+    tests, size, seed = {}, settings.test_size, seed_of_data(settings)
+    unsampled = settings.endpoint is not None and (settings.probes or 0) > 1
     for name, probes in _probes(settings).items():
         problem = PROBLEMS[name]
         if probes:

@@ -2,13 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from etils import epath
 
 from sgjax import files
-from sgjax.errors import UsageError
 from sgjax.families.complexity.prompts import SYSTEM
 from sgjax.families.complexity.settings import ComplexitySettings
 
@@ -36,10 +35,6 @@ class Reply(NamedTuple):
     sent: dict[str, Any]  # The templated prompt and the decoder's settings that took effect.
 
 
-# Yields the replies in any order. It raises if any is missing, and never makes one up.
-Respondent = Callable[[Sequence[Request]], Iterator[tuple[Request, Reply]]]
-
-
 class Responses:
     """Those of one model. Runs that make the same request share its reply."""
 
@@ -56,10 +51,7 @@ class Responses:
 
     def reply(self, name: str) -> Reply:
         path = self._folder / f"{name}.json"
-        try:
-            return Reply(**json.loads(path.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise UsageError(f"{path} is damaged ({error}). Delete it, to ask again.") from None
+        return files.read_json(path, "Delete it, to ask again.", lambda stored: Reply(**stored))
 
 
 def _digest(letter: str, value: Any) -> str:

@@ -13,6 +13,7 @@ from sgjax.families.complexity import problems
 from sgjax.families.complexity.familiarity import UNFAMILIAR
 from sgjax.families.complexity.problems import PROBLEMS
 from sgjax.models import hub
+from sgjax.models.attention import head_count
 from sgjax.models.language import llama_checkpoint
 
 SCRATCH = "decoder"
@@ -66,19 +67,14 @@ class ComplexitySettings(NetworkSettings):
     def from_scratch(self) -> bool:
         return self.model == SCRATCH and self.endpoint is None
 
-    @property
-    def instance_seed(self) -> int:
-        return self.seed if self.data_seed is None else self.data_seed
-
     def resolved(self) -> Self:
         chosen = [problems.named(name) for name in self.tasks] or PROBLEMS.values()
         if not any(problem.level for problem in chosen):
             raise UsageError(f"--tasks={','.join(self.tasks)} has only probe tasks. Add another.")
-        own: dict[str, Any] = {"tasks": tuple(n for n, p in PROBLEMS.items() if p in chosen)}
+        changes: dict[str, Any] = {"tasks": tuple(n for n, p in PROBLEMS.items() if p in chosen)}
         if self.from_scratch:
             idle: Sequence[str] = _PROMPTING
-            own["heads"] = self.resolved_heads(rotary=True)
-            own["evaluations"] = min(self.evaluations, self.steps)
+            changes["heads"] = head_count(self.width, self.heads, rotary=True)
         elif (self.familiar, self.unfamiliar) == ("uniform", "digit_matched"):
             raise UsageError(
                 "--unfamiliar=digit_matched takes the numbers that a model rarely writes, which "
@@ -88,9 +84,9 @@ class ComplexitySettings(NetworkSettings):
             used = ("model", "seed", "data_seed", *["precision"] * (self.endpoint is None))
             idle = ["train_size", *(name for name in specs(NetworkSettings) if name not in used)]
             idle = [*idle, *_PROBING * (self.familiar == "uniform")]
-            own |= self._checkpoint() if self.endpoint is None else self._server()
-        own |= dict.fromkeys(idle)
-        return dataclasses.replace(self, **own)
+            changes |= self._checkpoint() if self.endpoint is None else self._server()
+        changes |= dict.fromkeys(idle)
+        return dataclasses.replace(super().resolved(), **changes)
 
     def development_metrics(self) -> Sequence[str]:
         return ("id_accuracy", "id_loss") if self.from_scratch else ()

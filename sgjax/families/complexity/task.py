@@ -6,20 +6,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from sgjax.data.batches import batch_rows
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import PAD
 from sgjax.engine.experiment import Row
 from sgjax.engine.network import NetworkTask
-from sgjax.engine.task import named_key
+from sgjax.engine.task import named_key, seed_of_data
 from sgjax.families.complexity import corpus, digits, scoring
 from sgjax.families.complexity.corpus import Rows
 from sgjax.families.complexity.settings import ComplexitySettings
 from sgjax.models.dropout import Noise
 from sgjax.models.language.generation import generate
 from sgjax.models.language.llama import Llama
+from sgjax.models.losses import cross_entropy
 from sgjax.models.style import LlamaStyle
 
 Data = Mapping[str, Sequence[Rows]]
@@ -32,9 +32,14 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         style = LlamaStyle(feed_forward=2 * settings.width, rope_base=100.0)
         return Llama(len(digits.VOCABULARY), settings.width, settings.layers, settings.heads, style)
 
+    @classmethod
+    def examples_per_step(cls, settings: ComplexitySettings) -> int:
+        count = len(settings.tasks)
+        return count * min(max(1, settings.batch_size // count), -(-settings.train_size // count))
+
     def prepare(self) -> Data:
         s = self.settings
-        return corpus.arrays(s.tasks, s.instance_seed, s.train_size, s.test_size, s.unfamiliar)
+        return corpus.arrays(s.tasks, seed_of_data(s), s.train_size, s.test_size, s.unfamiliar)
 
     def data(self, key: jax.Array) -> Data:
         return self.prepared
@@ -45,7 +50,7 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
     def loss(self, params: Any, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
         """Every batch has as many instances of each task, and each instance weighs the same."""
         settings, losses = self.settings, []
-        each = max(1, settings.batch_size // len(settings.tasks))
+        each = self.examples_per_step(settings) // len(settings.tasks)
         chosen = batch_rows(
             named_key(settings.seed, "order"), step, data["train"][0].known.shape[1], each
         )
@@ -84,7 +89,7 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
             cases = ((split, problem) for split in scoring.SPLITS for problem in group)
             for (split, problem), rows in zip(cases, both.tolist(), strict=True):
                 test = corpus.test(
-                    problem, settings.instance_seed, settings.test_size, settings.unfamiliar
+                    problem, seed_of_data(settings), settings.test_size, settings.unfamiliar
                 )
                 chances[problem.name, split] = test.chance[split]
                 for pair, row in zip(test.pairs, rows, strict=True):
@@ -100,7 +105,7 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         """[instance]: the mean over its answer's tokens."""
         inputs, labels = Tokens.one_per_row(rows.tokens[:, :-1]), rows.tokens[:, 1:]
         logits: Any = self.model.apply({"params": params}, inputs, noise)
-        losses = optax.softmax_cross_entropy(logits, jax.nn.one_hot(labels, logits.shape[-1]))
+        losses = cross_entropy(logits, labels)
         return losses.mean(1, where=(labels != PAD) & (inputs.positions + 1 >= rows.known[:, None]))
 
 

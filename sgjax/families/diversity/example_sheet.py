@@ -5,26 +5,27 @@ import textwrap
 
 import jax
 import numpy as np
-import pandas as pd
 from matplotlib.figure import Figure
 
 from sgjax.analysis.lines import show_value
 from sgjax.analysis.section import Section
 from sgjax.families.diversity import rendering
 from sgjax.families.diversity.scenes import Scene
+from sgjax.tables import Tables
 
 _COLUMNS, _WIDTH, _ROOM = 3, 384, 10
 
 
-def section(runs: pd.DataFrame, named: list[str], examples: pd.DataFrame | None) -> Section:
-    if examples is None or examples.empty:
+def section(tables: Tables, named: list[str]) -> Section:
+    examples = tables.rows_of("examples", tables.results, *named, "seed")
+    if examples.empty:
         return Section("", figure_name="examples")
-    run = runs[runs.run_id.isin(examples.run_id)].iloc[0]
-    own = examples[examples.run_id == run.run_id].drop_duplicates(["question", "objects"])
-    rows = -(-len(own) // _COLUMNS)
+    run = examples.iloc[0]
+    examples = examples[examples.run_id == run.run_id].drop_duplicates(["question", "objects"])
+    rows = -(-len(examples) // _COLUMNS)
     figure = Figure(figsize=(3.4 * _COLUMNS, 3.2 * rows), layout="constrained")
     render = jax.jit(rendering.render, static_argnums=1)
-    for place, example in enumerate(own.itertuples(), 1):
+    for place, example in enumerate(examples.itertuples(), 1):
         axes = figure.add_subplot(rows, _COLUMNS, place, xticks=[], yticks=[])
         axes.imshow(np.clip(render(_scene(example.objects), _WIDTH)[0], 0, 1))
         axes.set_title(textwrap.fill(f"{example.question.capitalize()}?", 44), fontsize="small")

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from sgjax import files
 from sgjax.engine import grid
-from sgjax.engine.task import data_key
+from sgjax.engine.task import data_key, seed_of_data
 from sgjax.families import load
 from sgjax.families.diversity import records, rendering
 from sgjax.families.diversity.attributes import ANSWERS, RELATIONS, TYPES, VALUES
@@ -48,7 +48,7 @@ def export_data(
 
 def _data_condition(settings: Any) -> DiversitySettings:
     own = {name: getattr(settings, name) for name in (*_SHAPING, "image_size")}
-    seed = settings.seed if settings.data_seed is None else settings.data_seed
+    seed = seed_of_data(settings)
     return DiversitySettings(seed=seed, **own)
 
 

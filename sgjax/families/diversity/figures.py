@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from sgjax.analysis import overview, plots
-from sgjax.analysis.lines import Line, labelled, show_value, telling_apart
-from sgjax.analysis.section import Section
+from sgjax.analysis.lines import Line, naming, show_value, split_lines
+from sgjax.analysis.section import Crowded, Section
 from sgjax.analysis.statistics import estimates, summarise
 from sgjax.families.diversity import example_sheet, scoring
 from sgjax.families.diversity.attributes import TYPES, Pair
@@ -19,26 +19,28 @@ _GAPS = {"gap": "Complex questions", "minimal_balanced_gap": "Minimal questions,
 _GAP_LABEL = "Gap: OOD − IID accuracy (points)"
 _DIVERSITY_LABEL = "Diversity: combinations of the pair's two types"
 _SPREAD = "Dots are seeds, the line is their mean and the bars are its 95% interval."
-_MOST_MAPS = 12
+_MOST_MAPS, _MOST_LINES = 12, 14
+_BY_MODEL = ("model", "encoding")
+_BY_PAIR = (*_BY_MODEL, "pair")
 
 
 def present(tables: Tables) -> list[Section]:
     if "gap" not in tables.metrics:  # Every run diverged.
         return []
     runs = tables.results
-    named = telling_apart(runs, tables.conditions, first=("model", "encoding", "pair"))
+    named = naming(tables, first=_BY_PAIR)
     runs = runs.assign(learned=scoring.learned(runs, named))
     read = runs[runs.learned]
     natural = read.diversity == [Pair.named(name).diversity for name in read.pair]
     controlled = read.pair.isin(read.pair[~natural])
-    others = [name for name in tables.conditions if name not in ("pair", "diversity")]
+    over_pairs = _split(tables, read[natural], _BY_MODEL, "pair", "diversity")
     return [
         _gaps(
             "Gap against diversity",
             f"{_SPREAD} Each seed is first averaged over the pairs of one diversity. Below zero, "
             "the held-out pair is harder.",
             "gap_vs_diversity",
-            _lines(read[natural], others, "diversity", ("model", "encoding")),
+            _in_points(over_pairs, "diversity"),
             "diversity",
         ),
         _table(runs, named),
@@ -46,7 +48,7 @@ def present(tables: Tables) -> list[Section]:
             "Gap against training size",
             f"{_SPREAD} The number of steps does not grow with the data.",
             "gap_vs_train_size",
-            _lines(read, tables.conditions, "train_size", ("model", "encoding", "pair")),
+            _in_points(_split(tables, read, _BY_PAIR, "train_size"), "train_size"),
             "train_size",
         ),
         _gaps(
@@ -54,35 +56,43 @@ def present(tables: Tables) -> list[Section]:
             f"{_SPREAD} One colour and shape are held out, and the other combinations are "
             "restricted in every split, so the attribute types stay the same.",
             "control",
-            _lines(read[controlled], tables.conditions, "diversity", ("model", "encoding", "pair")),
+            _in_points(_split(tables, read[controlled], _BY_PAIR, "diversity"), "diversity"),
             "diversity",
         ),
         Section(
             "By attribute types",
             "The mean gap on complex questions, in points, over seeds and pairs.",
             figure_name="gap_by_types",
-            figure=_heat_maps(labelled(read[natural], others, ("model", "encoding"))),
+            figure=_heat_maps(over_pairs),
         ),
-        example_sheet.section(runs, named, tables.details.get("examples")),
+        example_sheet.section(tables, named),
         overview.during_training(tables, ["id_accuracy", "ood_accuracy"]),
     ]
 
 
-def _lines(
-    runs: pd.DataFrame, conditions: Sequence[str], x: str, first: Sequence[str]
-) -> list[Line]:
+def _split(tables: Tables, runs: pd.DataFrame, first: Sequence[str], *along: str) -> list[Line]:
+    return split_lines(tables.only(runs), *along, first=first)
+
+
+def _in_points(lines: Sequence[Line], x: str) -> list[Line]:
     """Those that have several values of `x`, with one row for each value and seed."""
-    lines = []
-    for label, own in labelled(runs, [name for name in conditions if name != x], first):
-        points = 100 * own.groupby([x, "seed"])[list(_GAPS)].mean()
-        if own[x].nunique() > 1:
-            lines.append(Line(label, points.reset_index().assign(status="done")))
-    return lines
+    return [
+        Line(
+            label,
+            (100 * runs.groupby([x, "seed"])[list(_GAPS)].mean())
+            .reset_index()
+            .assign(status="done"),
+        )
+        for label, runs in lines
+        if runs[x].nunique() > 1
+    ]
 
 
 def _gaps(title: str, text: str, name: str, lines: Sequence[Line], x: str) -> Section:
     if not lines:
         return Section("", figure_name=name)
+    if len(lines) > _MOST_LINES:
+        return Section(title, text, (), name, Crowded(len(lines), _MOST_LINES))
     figure = Figure(figsize=(9, 3.8))
     panels = figure.subplots(1, 2, gridspec_kw={"wspace": 0.25})
     for axes, (metric, heading) in zip(panels, _GAPS.items(), strict=True):
@@ -131,7 +141,7 @@ def _table(runs: pd.DataFrame, named: list[str]) -> Section:
     return Section("Gaps and baselines", text, findings, table=table, table_name="gaps")
 
 
-def _heat_maps(lines: Sequence[Line]) -> Figure | None:
+def _heat_maps(lines: Sequence[Line]) -> Figure | Crowded | None:
     grids = {}
     for label, runs in lines:
         means = 100 * runs.gap.groupby(runs.pair.map(lambda name: Pair.named(name).types)).mean()
@@ -140,7 +150,7 @@ def _heat_maps(lines: Sequence[Line]) -> Figure | None:
                 [[means.get((a, b), np.nan) for a in range(3)] for b in (1, 2, 3)]
             )
     if not 0 < len(grids) <= _MOST_MAPS:
-        return None
+        return Crowded(len(grids), _MOST_MAPS) if grids else None
     columns = min(3, len(grids))
     rows = -(-len(grids) // columns)
     figure = Figure(figsize=(1 + 3.6 * columns, 3.4 * rows), layout="constrained")

@@ -54,7 +54,7 @@ _OPERATION = np.array([_OPERATIONS.index(token.operation) for token in TOKENS])
 _ARGUMENT = np.array([token.argument for token in TOKENS])
 
 
-class World(NamedTuple):
+class SceneIndex(NamedTuple):
     """A scene as the executor reads it."""
 
     values: jax.Array  # [object, type]
@@ -63,7 +63,7 @@ class World(NamedTuple):
     related: jax.Array  # [relation, object]: the set that lies in that direction.
 
     @classmethod
-    def of(cls, values: Any, present: Any, related: Any) -> "World":
+    def of(cls, values: Any, present: Any, related: Any) -> "SceneIndex":
         having = (values == jnp.arange(len(VALUES))[:, None, None]).any(-1) & present
         return cls(values.astype(jnp.int32), as_set(present), as_set(having), as_set(related))
 
@@ -72,7 +72,7 @@ def as_set(members: jax.Array) -> jax.Array:
     return (members.astype(jnp.int32) << jnp.arange(members.shape[-1])).sum(-1)
 
 
-def run(tokens: jax.Array, inputs: jax.Array, world: World) -> tuple[jax.Array, jax.Array]:
+def run(tokens: jax.Array, inputs: jax.Array, world: SceneIndex) -> tuple[jax.Array, jax.Array]:
     """The results [node] of tokens [node] with inputs [node, 2], and whether each is defined."""
     size = jax.lax.population_count
 

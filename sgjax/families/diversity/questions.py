@@ -11,7 +11,7 @@ import numpy as np
 from sgjax.families.diversity import programs
 from sgjax.families.diversity.attributes import ANSWERS, KINDS, RELATIONS
 from sgjax.families.diversity.forms import CONSTANT, FIRST_RELATION, SUBSETS, Form, Slot, squeezed
-from sgjax.families.diversity.programs import SCENE, World, as_set
+from sgjax.families.diversity.programs import SCENE, SceneIndex, as_set
 from sgjax.families.diversity.scenes import Scene, pick
 
 _IDLE_HOPS = 0.1  # The share of hops whose relation removes no matching object.
@@ -29,7 +29,7 @@ class Questions(NamedTuple):
     real: jax.Array  # False for padding.
 
 
-class Rules(NamedTuple):
+class Constraints(NamedTuple):
     """What a split's questions may say."""
 
     allowed: jax.Array  # [kind]: those that a decoy may describe.
@@ -45,12 +45,12 @@ class Part(NamedTuple):
 
 
 def draw(
-    key: jax.Array, forms: Form, scenes: Scene, rules: Rules, parts: Sequence[Part]
+    key: jax.Array, forms: Form, scenes: Scene, rules: Constraints, parts: Sequence[Part]
 ) -> tuple[list[Questions], jax.Array]:
     """Each part's questions, on its own run of the scenes, and the share of candidates that were
     valid and passed the balance."""
     for_candidates, for_balance, for_text = jax.random.split(key, 3)
-    worlds = jax.vmap(lambda s: World.of(s.values, s.present, s.related()))(scenes)
+    worlds = jax.vmap(lambda s: SceneIndex.of(s.values, s.present, s.related()))(scenes)
     checks_hops, stacked = bool((forms.needed >= 0).any()), jax.tree.map(jnp.asarray, forms)
     first_scenes, _, firsts = np.cumsum([(0, 0, 0), *parts], 0).T
     scene = jnp.concatenate(
@@ -112,7 +112,9 @@ def _row(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda array: array[index], tree)
 
 
-def _fill(key: jax.Array, form: Form, world: World, rules: Rules, checks_hops: bool) -> Any:
+def _fill(
+    key: jax.Array, form: Form, world: SceneIndex, rules: Constraints, checks_hops: bool
+) -> Any:
     """One candidate's fillers, its answer, and whether it is valid."""
     for_relations, for_forced, for_slots = jax.random.split(key, 3)
     relations = jax.random.randint(for_relations, (CONSTANT - FIRST_RELATION,), 0, len(RELATIONS))
@@ -151,7 +153,12 @@ def _mention(values: Any, pair: jax.Array) -> jax.Array:
 
 
 def _describe(
-    key: jax.Array, slot: Slot, entering: jax.Array, world: World, rules: Rules, forced: jax.Array
+    key: jax.Array,
+    slot: Slot,
+    entering: jax.Array,
+    world: SceneIndex,
+    rules: Constraints,
+    forced: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
     """A slot's four fillers, and whether any description suits it."""
     for_real, for_decoy, for_kind, for_subset = jax.random.split(key, 4)

@@ -9,7 +9,7 @@ import numpy as np
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.families.diversity import programs
 from sgjax.families.diversity.attributes import RELATIONS, TYPES, VALUES
-from sgjax.families.diversity.programs import MOST_OBJECTS, TOKEN_OF, TOKENS, Token, World
+from sgjax.families.diversity.programs import MOST_OBJECTS, TOKEN_OF, TOKENS, SceneIndex, Token
 from sgjax.families.diversity.scenes import DIRECTIONS, RELATION_MARGIN
 
 Record = Mapping[str, Any]
@@ -49,7 +49,7 @@ def execute(program: Sequence[Record], scene: Record) -> str:
 
 @jax.jit
 def _run(tokens: Any, inputs: Any, *scene: Any) -> tuple[jax.Array, jax.Array]:
-    return programs.run(tokens, inputs, World.of(*scene))
+    return programs.run(tokens, inputs, SceneIndex.of(*scene))
 
 
 def read_program(program: Any) -> tuple[list[int], list[list[int]]]:

@@ -10,6 +10,7 @@ from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.families.diversity.attributes import COLOR, CONTROLS, SHAPE, Pair
 from sgjax.families.diversity.encodings import ENCODINGS
 from sgjax.families.diversity.templates import GROUPS
+from sgjax.models.attention import head_count
 from sgjax.models.visual.sight import CELL
 
 MODELS = ("lxmert", "lxmert_pretrained", "tensor_nmn")
@@ -56,22 +57,23 @@ class DiversitySettings(NetworkSettings):
                 f"--diversity={diversity} is no control. "
                 f"Choose from: {', '.join(map(str, CONTROLS))}."
             )
-        for group in sorted(set(self.groups) - set(GROUPS)):
+        if (group := min(set(self.groups) - set(GROUPS), default=None)) is not None:
             raise UsageError(
                 f"--groups has {shown(group)}, which is unknown.{did_you_mean(group, GROUPS)} "
                 f"Choose from: {', '.join(GROUPS)}."
             )
-        own: dict[str, Any] = {"pair": pair.name, "diversity": diversity}
-        own["groups"] = tuple(group for group in GROUPS if group in (self.groups or GROUPS))
-        own["heads"] = None if self.model == "tensor_nmn" else self.resolved_heads()
+        changes: dict[str, Any] = {"pair": pair.name, "diversity": diversity}
+        changes["groups"] = tuple(group for group in GROUPS if group in (self.groups or GROUPS))
+        changes["heads"] = (
+            None if self.model == "tensor_nmn" else head_count(self.width, self.heads)
+        )
         if self.model == "tensor_nmn":
-            own |= {"layers": 1, "dropout": 0.0}
+            changes |= {"layers": 1, "dropout": 0.0}
         return dataclasses.replace(
-            self,
-            **own,
+            super().resolved(),
+            **changes,
             image_size=self.picture_width if self.encoding == "rendered" else None,
             pretrain_steps=self._pretrain_steps() if self.model == "lxmert_pretrained" else None,
-            evaluations=min(self.evaluations, self.steps),
         )
 
     @property

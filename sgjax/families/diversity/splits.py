@@ -10,7 +10,7 @@ import numpy as np
 from sgjax.families.diversity import questions, scenes
 from sgjax.families.diversity.attributes import KINDS, NO, TYPE_OF, Pair
 from sgjax.families.diversity.forms import CONSTANT, forms
-from sgjax.families.diversity.questions import Questions, Rules
+from sgjax.families.diversity.questions import Constraints, Questions
 from sgjax.families.diversity.scenes import HALF_WIDTH, Scene
 from sgjax.families.diversity.templates import GROUPS
 
@@ -26,7 +26,7 @@ class Split(NamedTuple):
     questions: Questions
 
 
-class Design(NamedTuple):
+class PairArrays(NamedTuple):
     """A pair as arrays, whose shapes are the same for every pair."""
 
     pair: Any  # [2]
@@ -36,7 +36,7 @@ class Design(NamedTuple):
     minimal: dict[str, Any]  # [question, 4]: two asked values, the kind shown, the variant or -1.
 
 
-def design(pair: Pair, diversity: int, hold_out: bool = True) -> Design:
+def design(pair: Pair, diversity: int, hold_out: bool = True) -> PairArrays:
     values = pair.values_at(diversity)
     existing = values[KINDS].all(1)
     sides = [np.flatnonzero(values & (own == TYPE_OF)).tolist() for own in pair.types]
@@ -64,11 +64,13 @@ def design(pair: Pair, diversity: int, hold_out: bool = True) -> Design:
         for name, own in rows.items()
     }
     held_out = pair.kinds() & existing
-    return Design(np.array(pair), held_out, existing, existing & ~(held_out & hold_out), minimal)
+    return PairArrays(
+        np.array(pair), held_out, existing, existing & ~(held_out & hold_out), minimal
+    )
 
 
 def draw_familiar(
-    key: jax.Array, design: Design, groups: tuple[str, ...], objects: int, sizes: dict[str, int]
+    key: jax.Array, design: PairArrays, groups: tuple[str, ...], objects: int, sizes: dict[str, int]
 ) -> tuple[dict[str, Split], jax.Array]:
     """Splits of these sizes without the pair, on scenes of their own, and the acceptance rate.
 
@@ -83,24 +85,24 @@ def draw_familiar(
         for count, size in zip(counts, sizes.values(), strict=True)
     ]
     asked, rate = questions.draw(
-        for_questions, _forms(groups), drawn, Rules(design.familiar), parts
+        for_questions, _forms(groups), drawn, Constraints(design.familiar), parts
     )
     return {name: Split(drawn, own) for name, own in zip(sizes, asked, strict=True)}, rate
 
 
 def draw_unfamiliar(
-    key: jax.Array, design: Design, groups: tuple[str, ...], objects: int, size: int
+    key: jax.Array, design: PairArrays, groups: tuple[str, ...], objects: int, size: int
 ) -> Split:
     """Complex OOD: every scene holds the pair, and every question mentions it."""
     for_scenes, for_questions = jax.random.split(key)
     drawn = _scenes(for_scenes, size, objects, design.existing, design.held_out)
     part = questions.Part(size, size, _candidates(_OOD_CANDIDATES * size, groups))
-    rules = Rules(design.existing, design.pair)
+    rules = Constraints(design.existing, design.pair)
     (asked,), _ = questions.draw(for_questions, _forms(groups), drawn, rules, [part])
     return Split(drawn, asked)
 
 
-def draw_minimal(key: jax.Array, design: Design) -> dict[str, Split]:
+def draw_minimal(key: jax.Array, design: PairArrays) -> dict[str, Split]:
     """Scenes of one object, each with the question whether there is one with two values."""
     for_places, for_text = jax.random.split(key)
     rows = jnp.concatenate([design.minimal[name] for name in _MINIMAL_ROOM]).astype(jnp.int32)

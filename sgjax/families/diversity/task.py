@@ -25,6 +25,7 @@ from sgjax.families.diversity.settings import DiversitySettings
 from sgjax.families.diversity.splits import Split
 from sgjax.hashing import cheap_key
 from sgjax.models.dropout import Noise
+from sgjax.models.losses import cross_entropy
 from sgjax.models.visual.cross_modal import CrossModal, QuestionOnly
 from sgjax.models.visual.module_network import ModuleNetwork
 
@@ -52,7 +53,11 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         shape = (settings.width, settings.layers, settings.heads)
         return CrossModal(len(WORDS), len(ANSWERS), len(VALUES) * self._pretrains, *shape)
 
-    def prepare(self) -> splits.Design:
+    @classmethod
+    def examples_per_step(cls, settings: DiversitySettings) -> int:
+        return min(settings.batch_size, settings.train_size)
+
+    def prepare(self) -> splits.PairArrays:
         pair = Pair.named(self.settings.pair)
         return splits.design(
             pair, self.settings.diversity or pair.diversity, self.settings.hold_out
@@ -90,15 +95,13 @@ class DiversityTask(NetworkTask[DiversitySettings]):
 
         def batch(name: str) -> Questions:
             own = data.splits[name].questions
-            rows = batch_rows(
-                order, step, len(own.answer), min(settings.batch_size, settings.train_size)
-            )
+            rows = batch_rows(order, step, len(own.answer), self.examples_per_step(settings))
             rows %= jnp.maximum(own.real.sum(), 1)  # Padding comes last, if the draw fell short.
             return jax.tree.map(lambda column: column[rows], own)
 
         asked = batch("train")
-        blind = _BASELINE.apply({"params": params["question_only"]}, asked.text)
-        baseline_loss = _losses(blind, asked.answer).mean()
+        blind: Any = _BASELINE.apply({"params": params["question_only"]}, asked.text)
+        baseline_loss = cross_entropy(blind, asked.answer).mean()
         for_noise, for_masks = jax.random.split(cheap_key(key))
         pretraining = step < (settings.pretrain_steps or 0)
         if self._pretrains:
@@ -112,13 +115,15 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         shown = jax.tree.map(lambda column: column[asked.scene], scenes)
         seen, owner = self._see(shown, data.mixer, for_noise)
         guess = self._answer(params, asked, seen, Noise.draw(settings.dropout, key))
-        loss = _losses(guess.answers, asked.answer).mean()
+        loss = cross_entropy(guess.answers, asked.answer).mean()
         if self._pretrains:  # On hidden words and on each object's values, and not on answers.
             values = jax.nn.one_hot(shown.values, len(VALUES)).sum(-2)
             labels = jax.nn.one_hot(owner, values.shape[1]) @ values
             counted = (owner >= 0) | (settings.encoding == "rendered")
             grounding = optax.sigmoid_binary_cross_entropy(guess.labels, labels).sum(-1)
-            filling = (_losses(guess.words, words) * hidden).sum() / jnp.maximum(hidden.sum(), 1)
+            filling = (cross_entropy(guess.words, words) * hidden).sum() / jnp.maximum(
+                hidden.sum(), 1
+            )
             loss = jnp.where(pretraining, filling + grounding.mean(where=counted), loss)
         # The baseline adds its gradient, but nothing to the value that is reported.
         return loss + (baseline_loss - jax.lax.stop_gradient(baseline_loss))
@@ -133,7 +138,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         for name, own in logits.items():
             asked = data.splits[name].questions
             row[f"{name}_accuracy"] = (own.argmax(-1) == asked.answer).mean(where=asked.real)
-            last[f"{name}_loss"] = _losses(own, asked.answer).mean(where=asked.real)
+            last[f"{name}_loss"] = cross_entropy(own, asked.answer).mean(where=asked.real)
         return row | last, logits
 
     def inspect(self, params: Any, data: Data) -> dict[str, Any]:
@@ -217,7 +222,3 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         )
         border = len(parts[0].questions.answer)
         return dict(zip(names, (logits[:border], logits[border:count]), strict=True))
-
-
-def _losses(logits: Any, labels: jax.Array) -> jax.Array:
-    return optax.softmax_cross_entropy(logits, jax.nn.one_hot(labels, logits.shape[-1]))

@@ -7,6 +7,7 @@ from etils import epath
 
 from sgjax import files
 from sgjax.engine import grid
+from sgjax.engine.task import seed_of_data
 from sgjax.families import load
 from sgjax.families.entropy.settings import EntropySettings
 from sgjax.families.entropy.task import EntropyTask
@@ -42,7 +43,7 @@ def _data_conditions(runs: list[Any]) -> list[EntropySettings]:
     """The runs' settings with all that does not shape the data left out, and so their repeats."""
     conditions = (
         EntropySettings(
-            seed=s.seed if s.data_seed is None else s.data_seed,
+            seed=seed_of_data(s),
             **{name: getattr(s, name) for name in (*_STATIC, "entropy")},
         )
         for s in (run.settings for run in runs)

@@ -1,25 +1,26 @@
 """The entropy family's figures and findings."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sgjax.analysis import lexicons, plots
+from sgjax.analysis import lexicons, overview, plots, thresholds
+from sgjax.analysis.crossing import Crossing
 from sgjax.analysis.lines import Line, split_lines
-from sgjax.analysis.section import Section
-from sgjax.analysis.statistics import crossing
+from sgjax.analysis.section import Crowded, Section
 from sgjax.families.entropy.mistakes import SAMPLE_SIZE
-from sgjax.families.entropy.presets import preset
 from sgjax.families.entropy.published import published_curve
 from sgjax.families.entropy.settings import EntropySettings
-from sgjax.seq2seq.architectures import MODELS
 from sgjax.tables import Tables
 
 _ENTROPY_LABEL = "Entropy of the free slot (bits)"
 
 
 def present(tables: Tables) -> list[Section]:
-    lines = split_lines(tables, "entropy", _without_level_defaults(tables.results))
+    lines = split_lines(tables, "entropy")
     return [
         Section(
             "At the last step",
@@ -27,9 +28,10 @@ def present(tables: Tables) -> list[Section]:
             "from which it was barred in training. Dots are seeds, the line is their mean and the "
             "bars are its 95% interval. The dotted line is in-distribution accuracy: where that "
             "is low, the model has not learned the task, and its test score says little.",
-            findings=[f"{line.label}: {_critical_entropy(line)}" for line in lines],
+            findings=[f"{line.label}: {_critical_entropy(tables, line)}" for line in lines],
+            threshold=("entropy", "ood_accuracy", 0.5),
             figure_name="accuracy_vs_entropy",
-            figure=_accuracy_figure(lines, "ood_accuracy", "Exact match on the test set"),
+            figure=_accuracy_figure(tables, lines, "ood_accuracy", "Exact match on the test set"),
         ),
         *_other_axes(tables, lines),
         *lexicons.sections(tables, lines),
@@ -39,7 +41,7 @@ def present(tables: Tables) -> list[Section]:
             "with our evaluations. That can flatter a model: use it only to compare with them.",
             figure_name="accuracy_vs_entropy_test_selected",
             figure=_accuracy_figure(
-                lines, "ood_accuracy_test_selected", "Exact match at the lowest test loss"
+                tables, lines, "ood_accuracy_test_selected", "Exact match at the lowest test loss"
             ),
         ),
         Section(
@@ -47,8 +49,8 @@ def present(tables: Tables) -> list[Section]:
             "Means over seeds at each evaluation.",
             figure_name="learning_curves",
             figure=plots.learning_curves(
+                tables,
                 lines,
-                tables.details["curves"],
                 by="entropy",
                 by_label="Entropy (bits)",
                 metrics={"id_accuracy": "In-distribution match", "ood_accuracy": "Test match"},
@@ -63,8 +65,10 @@ def _other_axes(tables: Tables, lines: list[Line]) -> list[Section]:
     varying, sections = set(tables.varying()), []
 
     def against(x: str, label: str, title: str, lines: list[Line], findings: list[str]) -> None:
-        figure, axes = plots.accuracy_axes(label, "Exact match on the test set")
-        plots.add_legend(axes, plots.draw_lines(axes, lines, x, "ood_accuracy", "id_accuracy"))
+        def draw(axes: Axes, drawn: Sequence[Line]) -> list[Artist]:
+            return plots.draw_lines(axes, drawn, x, "ood_accuracy", "id_accuracy")
+
+        figure = plots.accuracy_figure(lines, label, "Exact match on the test set", draw)
         text = "If the lines lie closer together here than above, this explains more than bits do."
         sections.append(Section(title, text, findings, f"accuracy_vs_{x}", figure))
 
@@ -87,34 +91,14 @@ def _entropy_share(runs: pd.DataFrame) -> pd.Series:
     return (runs.entropy / design.scaling.uniform_levels[-1]).round(2)
 
 
-def _without_level_defaults(results: pd.DataFrame) -> pd.DataFrame:
-    """Blanks the size and schedule that a horizontal level brings, so that levels form one line."""
-    shown = results.astype(dict.fromkeys(["train_size", "steps", "evaluations"], float))
-    keys = ["model", "entropy", "num_verbs", "constituent"]
-    for values, runs in results[results.scaling == "horizontal"].groupby(keys):
-        condition = dict(zip(keys, values, strict=True))
-        if condition["model"] not in MODELS:  # A report must not import what its files name.
-            condition["model"] = "cnn"
-        own = preset("paper", EntropySettings(scaling="horizontal", **condition))
-        shown.loc[runs.index[runs.train_size == own["train_size"]], "train_size"] = None
-        on_schedule = runs.steps == own["steps"]
-        shown.loc[runs.index[on_schedule], "steps"] = None
-        every_epoch = on_schedule & (runs.evaluations == own["evaluations"])
-        shown.loc[runs.index[every_epoch], "evaluations"] = None
-    return shown
-
-
 def _mistakes(tables: Tables, lines: list[Line]) -> list[Section]:
     """For each line and level, how often the error is the barred verb, and a middling example."""
-    errors = tables.details.get("errors", pd.DataFrame())
     rows = []
-    for line in [] if errors.empty else lines:
+    for line in lines:
         for level, runs in line.runs.groupby("entropy"):
-            own = errors[errors.run_id.isin(runs.run_id)]
-            if not own.empty:
-                example = own.sort_values("expected", key=lambda text: text.str.len()).iloc[
-                    len(own) // 2
-                ]
+            if len(errors := tables.rows_of("errors", runs)):
+                errors = errors.sort_values("expected", key=lambda text: text.str.len())
+                example = errors.iloc[len(errors) // 2]
                 share = f"{runs.barred_verb_error_share.mean():.0%}"
                 condition = {"model": line.label, "entropy": f"{level:g}", "wrong verb": share}
                 rows.append({**condition, **example[["input", "expected", "output"]]})
@@ -126,36 +110,35 @@ def _mistakes(tables: Tables, lines: list[Line]) -> list[Section]:
     return [Section("Mistakes", text, table=pd.DataFrame(rows))] if rows else []
 
 
-def _accuracy_figure(lines: list[Line], metric: str, label: str) -> Figure:
-    figure, panels = plots.accuracy_panels(lines, _ENTROPY_LABEL, label)
-    together = len(panels) == 1
-    keys: dict[object, Artist] = {}  # By label, so that panels share their keys.
-    for axes, own in panels:
-        drawn = plots.draw_lines(axes, own, "entropy", metric, reference="id_accuracy")
-        keys |= {key.get_label(): key for key in drawn[0 if together else 1 :]}
-        for index, line in enumerate(own):
-            if (curve := published_curve(line.runs)) is not None:
+def _accuracy_figure(
+    tables: Tables, lines: Sequence[Line], metric: str, label: str
+) -> Figure | Crowded:
+    def draw(axes: Axes, drawn: Sequence[Line]) -> list[Artist]:
+        keys = overview.draw_with_thresholds(axes, tables, drawn, "entropy", metric, "id_accuracy")
+        for index, line in enumerate(drawn):
+            if (curve := published_curve(tables.only(line.runs))) is not None:
                 key = plots.draw_published(axes, index, curve.entropy, curve.accuracy, curve["std"])
-                name = f"{line.label}, published" if together else "published"
-                key.set_label(f"{name}\n(chosen on test loss, ± 1 s.d.)")
-                keys[key.get_label()] = key
-    plots.add_legend(panels[0][0] if together else figure, list(keys.values()))
-    return figure
+                key.set_label(f"{line.label}, published\n(chosen on test loss, ± 1 s.d.)")
+                keys.append(key)
+        return keys
+
+    return plots.accuracy_figure(lines, _ENTROPY_LABEL, label, draw)
 
 
-def _critical_entropy(line: Line) -> str:
-    """Where the mean test accuracy first reaches one half, in words."""
+def _critical_entropy(tables: Tables, line: Line) -> str:
+    """Where the mean test accuracy crosses one half, in words."""
     done = line.runs[line.runs.status == "done"]
     if done.empty:
         return "no critical entropy, as every run diverged."
-    means = done.groupby("entropy").ood_accuracy.mean()
-    found = crossing(means, 0.5)
-    if found is None:
-        low, high = means.index[[0, -1]]
-        span = f"at {low:g} bits" if low == high else f"from {low:g} to {high:g} bits"
-        side = "is below it" if means.max() < 0.5 else "starts at or above it"
-        return f"the curve does not cross one half: it {side} {span}."
-    return (
-        f"critical entropy {found.at:.2f} bits "
-        f"(the mean crosses one half between the levels {found.before:g} and {found.after:g})."
-    )
+    found = thresholds.of_line(tables, line, "entropy", "ood_accuracy", 0.5).found
+    if isinstance(found, Crossing):
+        interval = f"95% interval {found.low:.2f} to {found.high:.2f}"
+        interval = "one seed, so no interval" if pd.isna(found.low) else interval
+        return f"critical entropy {found.value:.2f} bits ({interval})."
+    above = done.groupby("entropy").ood_accuracy.mean() >= 0.5
+    if above.nunique() > 1:
+        return "no critical entropy, as the curve crosses one half more than once."
+    low, high = above.index[[0, -1]]
+    span = f"at {low:g} bits" if low == high else f"from {low:g} to {high:g} bits"
+    side = "starts at or above it, and stays there" if above.all() else "is below it"
+    return f"the curve does not cross one half: it {side} {span}."

@@ -12,7 +12,7 @@ from sgjax.data.vocabulary import Vocabulary
 from sgjax.engine.experiment import Row
 from sgjax.families.entropy import mistakes
 from sgjax.families.entropy.settings import EntropySettings
-from sgjax.models.decoding import greedy
+from sgjax.models.decoding import decode
 from sgjax.seq2seq.task import Seq2SeqData, Seq2SeqTask
 
 
@@ -42,7 +42,7 @@ class EntropyTask(Seq2SeqTask[EntropySettings]):
         rows = mistakes.sample(design.test_size)
         sample = jax.tree.map(lambda column: column[rows], design.test_commands())
         source, target = design.language.render(sample)
-        output, _ = greedy(self.model, params, source, target.shape[1])
+        output = decode(self.model, params, source, target.shape[1])
         first = np.arange(target.shape[1]) < design.language.actions_in(sample.first)[:, None]
         barred = first if design.barred_slot == "first" else ~first
         decoded = {"source": source, "target": target, "output": output, "barred": barred}

@@ -13,6 +13,7 @@ import numpy as np
 
 from sgjax.families.masking import gates
 from sgjax.families.masking.sentences import PHRASINGS, TEMPLATES
+from sgjax.families.masking.stream import Stream
 from sgjax.families.masking.world import MODULUS, OPERATIONS, Program, World, world
 
 IDLE, STEPS = OPERATIONS, 3
@@ -35,17 +36,17 @@ def take(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda column: column[index], tree)
 
 
-def running_values(own: World, episodes: Episodes) -> jax.Array:
+def running_values(setup: World, episodes: Episodes) -> jax.Array:
     """[episode, cell]: the value that each cell should pass on. The last is the answer."""
-    values, maps = [episodes.value], jnp.array([*own.maps, (1, 0)])[episodes.operations]
+    values, maps = [episodes.value], jnp.array([*setup.maps, (1, 0)])[episodes.operations]
     for step in range(STEPS):
         values.append((maps[:, step, 0] * values[-1] + maps[:, step, 1]) % MODULUS)
     return jnp.stack(values, 1)
 
 
-def draw(key: jax.Array, own: World, count: int, phrasings: range, deepest: int = 3) -> Episodes:
+def draw(key: jax.Array, setup: World, count: int, phrasings: range, deepest: int = 3) -> Episodes:
     """A batch of training programs."""
-    placed = [_placed(own.train[depth]) for depth in range(deepest + 1)]
+    placed = [_placed(setup.train[depth]) for depth in range(deepest + 1)]
     shares = np.hstack([[s / len(p)] * len(p) for s, p in zip(_DEPTH_SHARES, placed, strict=False)])
     keys = jax.random.split(key, 4)
     rows = jax.random.choice(keys[0], len(shares), (count,), p=shares / shares.sum())
@@ -60,31 +61,33 @@ def draw(key: jax.Array, own: World, count: int, phrasings: range, deepest: int 
 @functools.cache
 def banks(world_number: int, most: int | None = None) -> dict[str, Episodes]:
     """Each is cut to `most` episodes. Blocks of 17 differ in the start value alone."""
-    own, random = world(world_number), np.random.default_rng(world_number)
+    setup, random = world(world_number), Stream(world_number)
 
     def bank(programs: Sequence[Program], split: str, blocks: int | None = None) -> Episodes:
         """Every program in four rotations of the phrasings, or so many blocks of those."""
         placed, known = _placed(programs), np.array(PHRASINGS[split])
         row, turn = np.divmod(random.permutation(4 * len(placed))[:blocks], 4)
         phrasings = known[(placed[row] + turn[:, None] * len(known) // 4) % len(known)]
-        columns = (placed[row], phrasings, random.choice(_ORDERS, len(row)))
+        columns = (placed[row], phrasings, _ORDERS[random.integers(len(_ORDERS), len(row))])
         return Episodes(np.tile(range(MODULUS), len(row)), *(c.repeat(MODULUS, 0) for c in columns))
 
-    found = {"depth1": bank(own.train[1], "test", 48)}
-    found["id"] = bank(own.train[2] + own.train[3], "validation", 64)
+    found = {"depth1": bank(setup.train[1], "test", 48)}
+    found["id"] = bank(setup.train[2] + setup.train[3], "validation", 64)
     for depth in (2, 3):
-        found[f"depth{depth}"] = bank(own.test[depth], "test")
-        found[f"train_depth{depth}"] = bank(own.train[depth], "train", 64)
-        found[f"novel_bank_depth{depth}"] = bank(own.novel[depth], "test", len(own.novel[depth]))
+        found[f"depth{depth}"] = bank(setup.test[depth], "test")
+        found[f"train_depth{depth}"] = bank(setup.train[depth], "train", 64)
+        found[f"novel_bank_depth{depth}"] = bank(
+            setup.novel[depth], "test", len(setup.novel[depth])
+        )
     tested = found["depth3"]
-    found["audit"] = take(tested, random.choice(len(tested.value), _AUDITED, replace=False))
-    found["marker"] = bank(own.novel[3], "test", _MARKER_PROGRAMS)
+    found["audit"] = take(tested, random.distinct(len(tested.value), _AUDITED))
+    found["marker"] = bank(setup.novel[3], "test", _MARKER_PROGRAMS)
     return take(found, slice(most))
 
 
 def reassigned(episodes: Episodes) -> Episodes:
     """The same text six times over, with the cells taking its slots in each order, in turn."""
-    own = [
+    orders = [
         Episodes(
             episodes.value,
             episodes.operations[:, order - 1],
@@ -93,7 +96,7 @@ def reassigned(episodes: Episodes) -> Episodes:
         )
         for order in _ORDERS
     ]
-    return jax.tree.map(lambda *columns: np.concatenate(columns), *own)
+    return jax.tree.map(lambda *columns: np.concatenate(columns), *orders)
 
 
 @functools.cache

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from sgjax.analysis import overview, plots
-from sgjax.analysis.lines import Line, labelled
-from sgjax.analysis.section import Section
+from sgjax.analysis.lines import Line, split_lines
+from sgjax.analysis.section import Crowded, Section
 from sgjax.families.masking import findings, gates
 from sgjax.families.masking.audit import INTERVENTIONS
 from sgjax.families.masking.episodes import STEPS
@@ -30,9 +30,10 @@ def present(tables: Tables) -> list[Section]:
     if "accuracy_depth2" not in tables.metrics:  # Every run diverged.
         return []
     runs = tables.results.assign(data_seed=tables.results.data_seed.fillna(tables.results.seed))
-    conditions = [name for name in tables.conditions if name not in ("headers", "data_seed")]
-    studies = labelled(runs, [name for name in conditions if name != "arm"], first=("base",))
-    arms = labelled(runs, conditions, first=("arm",))
+    # A data_seed that equals the seed names the same society as none does.
+    runs = runs.drop_duplicates([*tables.conditions, "seed"])
+    studies = split_lines(tables.only(runs), "arm", "data_seed", first=("base",))
+    arms = split_lines(tables.only(runs), "data_seed", first=("arm",))
     arms.sort(key=lambda line: list(ARMS).index(line.runs.arm.iloc[0]))  # The twins' colours.
     return [
         Section(
@@ -50,7 +51,7 @@ def present(tables: Tables) -> list[Section]:
             "chain runs again. The last two are scored against the answer that should follow. A "
             "packet that holds the running value fails the first three and passes the others. "
             "Dots are societies, averaged over the edges; interventions.csv has each edge.",
-            findings.audited(arms, tables.details["interventions"]),
+            findings.audited(tables, arms),
             "interventions",
             _interventions(arms),
         ),
@@ -59,24 +60,20 @@ def present(tables: Tables) -> list[Section]:
             "The packets of each arm's first seed on their two principal components. Each is "
             "written and coloured as the running value that it should hold.",
             figure_name="packets",
-            figure=_packets(arms, tables.details["packets"]),
+            figure=_packets(tables, arms),
         ),
         Section(
             "During training",
             "Each society, on a sample of each bank.",
             figure_name="learning_curves",
-            figure=_curves(arms, tables.details["curves"]),
+            figure=_curves(tables, arms),
         ),
     ]
 
 
-def _rows_of(table: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-    return table.merge(runs[["run_id", *{"sweep"} & {*runs}]])
-
-
-def _twins(studies: Sequence[Line]) -> Figure | None:
+def _twins(studies: Sequence[Line]) -> Figure | Crowded:
     if len(studies) > _MOST_ROWS:
-        return None
+        return Crowded(len(studies), _MOST_ROWS)
     widest = max(runs.arm.nunique() for _, runs in studies)
     figure = Figure(figsize=(4.5 + 1.4 * widest, 3.6 * len(studies)), layout="constrained")
     for (label, runs), row in zip(
@@ -103,7 +100,7 @@ def _twins(studies: Sequence[Line]) -> Figure | None:
     return figure
 
 
-def _interventions(arms: Sequence[Line]) -> Figure | None:
+def _interventions(arms: Sequence[Line]) -> Figure | Crowded | None:
     names = {f"audit_{name}": words for name, words in INTERVENTIONS.items()}
     scores = [
         runs.reindex(columns=list(names))
@@ -115,18 +112,17 @@ def _interventions(arms: Sequence[Line]) -> Figure | None:
     return overview.dot_plot(pd.concat(scores), "Accuracy after the intervention")
 
 
-def _packets(arms: Sequence[Line], packets: pd.DataFrame) -> Figure | None:
-    shown = [
-        (label, _rows_of(packets, runs[runs.status == "done"].head(1))) for label, runs in arms
-    ]
-    if len(shown := [(label, own) for label, own in shown if len(own)]) > _MOST_ROWS:
-        return None
+def _packets(tables: Tables, arms: Sequence[Line]) -> Figure | Crowded | None:
+    firsts = ((label, runs[runs.status == "done"].head(1)) for label, runs in arms)
+    shown = [(label, tables.rows_of("packets", run)) for label, run in firsts if len(run)]
+    if not 0 < len(shown) <= _MOST_ROWS:
+        return Crowded(len(shown), _MOST_ROWS) if shown else None
     figure = Figure(figsize=(3.3 * STEPS, 3.2 * len(shown)), layout="constrained")
     colours = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, MODULUS))
-    for (label, own), row in zip(
+    for (label, packets), row in zip(
         shown, figure.subplots(len(shown), STEPS, squeeze=False), strict=True
     ):
-        for (edge, points), axes in zip(own.groupby("edge"), row, strict=True):
+        for (edge, points), axes in zip(packets.groupby("edge"), row, strict=True):
             for value, at in points.groupby("value"):
                 axes.scatter(
                     at.x,
@@ -143,14 +139,16 @@ def _packets(arms: Sequence[Line], packets: pd.DataFrame) -> Figure | None:
     return figure
 
 
-def _curves(arms: Sequence[Line], curves: pd.DataFrame) -> Figure:
+def _curves(tables: Tables, arms: Sequence[Line]) -> Figure | Crowded:
+    if len(arms) > _MOST_ROWS:
+        return Crowded(len(arms), _MOST_ROWS)
     figure = Figure(figsize=(3.6 * len(_CURVES), 3.2))
     panels = figure.subplots(1, len(_CURVES), sharey=True)
     for axes, (metric, title) in zip(panels, _CURVES.items(), strict=True):
         keys: list[Line2D] = []
         for index, (label, runs) in enumerate(arms):
             style = {**plots.line_style(index), "markersize": 3, "linewidth": 1, "alpha": 0.7}
-            wide = _rows_of(curves, runs).pivot(index="step", columns="run_id", values=metric)
+            wide = tables.rows_of("curves", runs).pivot_table(metric, "step", "run_id")
             keys += axes.plot(wide, label=[label] * wide.shape[1], **style)[:1] if len(wide) else []
         axes.set(xlabel="Step", xlim=(0, None))
         axes.set_title(title, loc="left", fontsize="medium")

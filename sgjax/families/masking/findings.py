@@ -8,6 +8,7 @@ from sgjax.analysis.lines import Line, show_value
 from sgjax.analysis.section import Section
 from sgjax.families.masking import gates
 from sgjax.families.masking.gates import DEPTHS
+from sgjax.tables import Tables
 
 _STRATA = ("", "map_seen_", "map_novel_", "novel_bank_")
 _LEVELS = ("train_accuracy", "accuracy_depth1", "accuracy_depth2", "accuracy_depth3")
@@ -18,13 +19,14 @@ def caveats(runs: pd.DataFrame, studies: Sequence[Line]) -> list[str]:
     notes = ["This is no replication: the base and the sentences are not the author's."]
     if runs.test_size.notna().any():
         notes.append("Scaled down: --test_size cuts the test banks.")
-    for arm, own in runs.groupby("arm"):
-        if count := (own.train_accuracy < gates.FITTED).sum():
+    for arm, societies in runs.groupby("arm"):
+        if count := (societies.train_accuracy < gates.FITTED).sum():
             notes.append(
-                f"{arm}: {count} of {len(own)} societies underfit, with train_accuracy under "
+                f"{arm}: {count} of {len(societies)} societies underfit, with train_accuracy under "
                 f"{gates.FITTED}. They are kept."
             )
-    if any((own.groupby("data_seed").stream_hash.nunique() > 1).any() for _, own in studies):
+    hashes = (twins.reindex(columns=["data_seed", "stream_hash"]) for _, twins in studies)
+    if any((one.groupby("data_seed").stream_hash.nunique() > 1).any() for one in hashes):
         notes.append("Some twins did not see the same examples: their stream_hash differs.")
     return notes
 
@@ -79,12 +81,11 @@ def sections(studies: Sequence[Line], arms: Sequence[Line]) -> list[Section]:
     ]
 
 
-def audited(arms: Sequence[Line], interventions: pd.DataFrame) -> list[str]:
+def audited(tables: Tables, arms: Sequence[Line]) -> list[str]:
     said = []
     for label, runs in arms:
-        own = interventions.merge(runs[["run_id", *{"sweep"} & {*runs} & {*interventions}]])
-        if len(own):
-            passed = own.groupby("run_id").passed.all().sum()
+        if len(edges := tables.rows_of("interventions", runs)):
+            passed = edges.groupby("run_id").passed.all().sum()
             said.append(f"{label}: {passed} of {len(runs)} pass every gate of the packet audit.")
     return said
 

@@ -9,6 +9,7 @@ from sgjax.engine.settings import setting
 from sgjax.families.masking import episodes
 from sgjax.families.masking.sentences import TINY, text
 from sgjax.models import hub
+from sgjax.models.attention import head_count
 from sgjax.models.language import llama_checkpoint
 
 # Each arm, and the role markers that its cells can read.
@@ -32,7 +33,9 @@ class MaskingSettings(NetworkSettings):
         choices=tuple(ARMS),
         traced=True,
     )
-    headers: str = setting("plain", "Arms with the same headers share a program.", derived=True)
+    headers: str = setting(
+        "plain", "Arms with the same headers share a program.", derived=True, derived_from=["arm"]
+    )
     base: str = setting(
         TINY,
         f"The frozen model: {TINY}, which is pretrained here, or a Llama checkpoint as hf:NAME or "
@@ -46,7 +49,12 @@ class MaskingSettings(NetworkSettings):
     test_size: int | None = setting(
         None, "Most episodes of each test bank. auto is all.", minimum=2, maximum=10**6
     )
-    seal: str = setting("", "The digest of the world, the banks and the gates.", derived=True)
+    seal: str = setting(
+        "",
+        "The digest of the world, the banks and the gates.",
+        derived=True,
+        derived_from=["world", "test_size"],
+    )
     pretrain_steps: int | None = tunable(1000, "Steps of the tiny base.", minimum=1, maximum=10**7)
     rank: int = tunable(8, "Rank of the adapter.", minimum=1, maximum=1024)
     adapt_feed_forward: bool = tunable(False, "Adapt the feed-forward layers too.")
@@ -55,17 +63,17 @@ class MaskingSettings(NetworkSettings):
     readout_scale: float = tunable(0.003, "The scale of the logits, beta.", traced=True, above=0)
 
     def resolved(self) -> Self:
-        own: dict[str, Any] = {"headers": ARMS[self.arm], "dropout": None}
-        own |= {"seal": episodes.seal(self.world, self.test_size)}
+        changes: dict[str, Any] = {"headers": ARMS[self.arm], "dropout": None}
+        changes |= {"seal": episodes.seal(self.world, self.test_size)}
         if self.base == TINY:
-            own["heads"] = self.resolved_heads(rotary=True)
+            changes["heads"] = head_count(self.width, self.heads, rotary=True)
         else:
             base = hub.canonical(self.base, "base", f"Give {TINY}, or hf:NAME.")
             llama_checkpoint.network(hub.folder(base))
             text(base, self.world)
-            own |= dict.fromkeys(("width", "layers", "heads", "pretrain_steps"))
-            own |= {"base": base, "base_digest": hub.digest(base)}
-        return dataclasses.replace(self, **own, evaluations=min(self.evaluations, self.steps))
+            changes |= dict.fromkeys(("width", "layers", "heads", "pretrain_steps"))
+            changes |= {"base": base, "base_digest": hub.digest(base)}
+        return dataclasses.replace(super().resolved(), **changes)
 
     def development_metrics(self) -> Sequence[str]:
         return ("id_accuracy", "train_accuracy")

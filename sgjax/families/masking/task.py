@@ -20,16 +20,20 @@ from sgjax.families.masking.sentences import PHRASINGS, TINY, text
 from sgjax.families.masking.settings import MaskingSettings
 from sgjax.families.masking.society import Rules, Society, Transplant
 from sgjax.families.masking.world import MODULUS, World, world
-from sgjax.hashing import cheap_key, hash_bits
+from sgjax.hashing import cheap_key
 from sgjax.models import hub
 from sgjax.models.language import llama_checkpoint
+from sgjax.models.losses import cross_entropy
 
-_HELD_UNTIL, _AUXILIARY_FADES, _AUXILIARY_WEIGHT = 0.25, (0.2, 0.5), 0.5  # In shares of the steps.
+_AUXILIARY_FADES, _AUXILIARY_WEIGHT = (0.2, 0.5), 0.5  # It fades between these shares of the steps.
 _EVALUATION_BATCH = 4 * MODULUS
 
 
 class MaskingTask(NetworkTask[MaskingSettings]):
     """`shared` is the base's parameters."""
+
+    keeps_trail = True
+    held_share = 0.25
 
     @property
     def society(self) -> Society:
@@ -58,9 +62,7 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         settings = self.settings
 
         def adamw(peak: Any, decay: Any) -> optax.GradientTransformation:
-            return optax.adamw(
-                lambda step: peak * self.rate_factor(step, _HELD_UNTIL), weight_decay=decay
-            )
+            return optax.adamw(lambda step: peak * self.rate_factor(step), weight_decay=decay)
 
         parts = {
             "adapter": adamw(settings.adapter_rate, 0),
@@ -71,18 +73,23 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         return ElementwiseInParts(*optax.chain(clip, by_part))
 
     def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
+        return self.loss_and_batch(params, data, step, key)[0]
+
+    def loss_and_batch(
+        self, params: Any, data: Any, step: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
         society = dataclasses.replace(self.society, unrolled=self.settings.base == TINY)
         batch = self.batch(data, step)
         packet = society.packets(params, batch, data[1])[-1]
-        wanted = jax.nn.one_hot(running_values(self.world, batch)[:, -1], MODULUS)
+        answers = running_values(self.world, batch)[:, -1]
         direct = packet.reshape(len(packet), -1) @ params["relay"]["auxiliary"]
         main, auxiliary = (
-            optax.softmax_cross_entropy(logits, wanted).mean()
+            cross_entropy(logits, answers).mean()
             for logits in (society.logits(params, packet), direct)
         )
         start, end = _AUXILIARY_FADES
         fade = jnp.clip((end - step / self.steps_of_run) / (end - start), 0, 1)
-        return main + _AUXILIARY_WEIGHT * fade * auxiliary
+        return main + _AUXILIARY_WEIGHT * fade * auxiliary, jnp.column_stack(batch)
 
     def batch(self, data: Any, step: jax.Array) -> Episodes:
         key = jax.random.fold_in(jax.random.wrap_key_data(data[0], impl="threefry2x32"), step)
@@ -92,7 +99,10 @@ class MaskingTask(NetworkTask[MaskingSettings]):
 
     def evaluate(self, params: Any, data: Any) -> dict[str, jax.Array]:
         right = self._play(self.society, params, data[1], scoring.watched(self.settings))
-        return {name: own.mean() for name, own in right.items()}
+        return {name: marks.mean() for name, marks in right.items()}
+
+    def evaluate_in_detail(self, params: Any, data: Any) -> tuple[dict[str, jax.Array], jax.Array]:
+        return self.evaluate(params, data), self.trail
 
     def inspect(self, params: Any, data: Any) -> dict[str, Any]:
         settings, society, rules = self.settings, self.society, data[1]
@@ -121,7 +131,7 @@ class MaskingTask(NetworkTask[MaskingSettings]):
             "right": self._play(crossable, params, rules, trials),
             "marker_answers": marked and running_values(self.world, marked.episodes)[:, -1],
             "audit": {**found, "packets": packets, "values": values},
-            "stream_hash": self._stream_hash(data),
+            "trail": self.evaluation_details,
         }
 
     @classmethod
@@ -130,7 +140,9 @@ class MaskingTask(NetworkTask[MaskingSettings]):
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         metrics = scoring.summary(settings, findings["right"], findings["marker_answers"])
         audited, tables = audit.summary(findings["audit"])
-        last = {"train_loss": curve[-1]["train_loss"], "stream_hash": int(findings["stream_hash"])}
+        last, (digest, hashed_steps) = {"train_loss": curve[-1]["train_loss"]}, findings["trail"]
+        if hashed_steps == settings.steps:
+            last["stream_hash"] = int(digest)
         return metrics | audited | last, tables
 
     def _play(
@@ -152,15 +164,6 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         answers = _in_batches(answer, played, cut, crossed, reordered)
         right = answers == running_values(self.world, played)[:, -1]
         return dict(zip(trials, jnp.split(right, np.cumsum(sizes)[:-1]), strict=True))
-
-    def _stream_hash(self, data: Any) -> jax.Array:
-        """Of every training episode, in order."""
-
-        def fold(step: jax.Array, digest: jax.Array) -> jax.Array:
-            numbers = jnp.column_stack(self.batch(data, step)).ravel().astype(jnp.uint32)
-            return hash_bits(hash_bits(digest, numbers), np.arange(numbers.size)).sum()
-
-        return jax.lax.fori_loop(0, self.steps_of_run, fold, jnp.uint32(0))
 
 
 def _in_batches(function: Callable[..., jax.Array], *columns: Any) -> jax.Array:

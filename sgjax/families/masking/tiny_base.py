@@ -13,10 +13,11 @@ from sgjax.engine.settings import setting
 from sgjax.families.masking import episodes, society
 from sgjax.families.masking.sentences import HEADERS, PHRASINGS, TINY, WORDS, text
 from sgjax.families.masking.society import CELLS, VECTORS
-from sgjax.families.masking.world import MODULUS, world
+from sgjax.families.masking.world import world
 from sgjax.hashing import cheap_key
 from sgjax.models.language.llama import Llama
 from sgjax.models.layers import look_up
+from sgjax.models.losses import cross_entropy
 from sgjax.models.style import LlamaStyle
 
 _VALIDATION_SIZE = 1024
@@ -42,7 +43,7 @@ class BaseTask(NetworkTask[BaseSettings]):
 
     def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
         logits, answers = self._answer(params, key, self.settings.batch_size, "pretrain")
-        return -(jax.nn.log_softmax(logits) * jax.nn.one_hot(answers, MODULUS)).sum(-1).mean()
+        return cross_entropy(logits, answers).mean()
 
     def evaluate(self, params: Any, data: Any) -> dict[str, jax.Array]:
         key = jax.random.wrap_key_data(data, impl="threefry2x32")

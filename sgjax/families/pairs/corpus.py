@@ -21,6 +21,7 @@ from sgjax.families.pairs.holdout import held_out
 
 MOST_PADDED_TOKENS = 2**28
 _KEPT_IN_MEMORY = 4
+_ODD_DUPLICATES = 0.01
 
 
 class Files(NamedTuple):
@@ -39,6 +40,7 @@ class Corpus:
         test_names: A short name for each test file.
         test_file: [test example]: its index into `test_names`.
         unanswerable: [test example]: whether it needs an output word that training never had.
+        shared_with_test: The development splits that hold test examples, and so may not choose.
     """
 
     vocabulary: Vocabulary
@@ -49,6 +51,7 @@ class Corpus:
     test_file: np.ndarray
     unanswerable: np.ndarray
     digest: str
+    shared_with_test: tuple[str, ...]
 
 
 def current(files: Files) -> Corpus:
@@ -97,7 +100,19 @@ def _load(files: Files, stamps: tuple) -> Corpus:
         test_file=np.repeat(np.arange(len(tests)), list(map(len, tests))),
         unanswerable=np.concatenate([test.outside(test.target, outputs) for test in tests]),
         digest=_digest(parts, names),
+        shared_with_test=tuple(
+            name for name in ("id", "ood_dev") if name in parts and _overlap(parts[name], tests)
+        ),
     )
+
+
+def _overlap(first: Sequence[Pairs], second: Sequence[Pairs]) -> bool:
+    """Whether more than the odd duplicate of either side is in the other."""
+    ours, theirs = (
+        np.concatenate([pairs.source.hashes * 3 + pairs.target.hashes for pairs in side])
+        for side in (first, second)
+    )
+    return max(np.isin(ours, theirs).mean(), np.isin(theirs, ours).mean()) > _ODD_DUPLICATES
 
 
 def _hold_out(pairs: Pairs, name: str) -> tuple[Pairs, Pairs]:

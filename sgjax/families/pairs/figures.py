@@ -12,7 +12,7 @@ _LEARNED = 0.9
 
 
 def present(tables: Tables) -> list[Section]:
-    lines = split_lines(tables, "")
+    lines = split_lines(tables)
     accuracies = [m for m in tables.metrics if "accuracy" in m and "test_selected" not in m]
     if not accuracies:
         return []
@@ -22,9 +22,9 @@ def present(tables: Tables) -> list[Section]:
         *lexicons.sections(tables, lines),
     ]
     if "categories" in tables.details:
-        sections.append(_categories(_by_line(tables.details["categories"], lines)))
+        sections.append(_categories(_by_line(tables, "categories", lines)))
     sections.append(overview.during_training(tables, [m for m in accuracies if "[" not in m]))
-    errors = _by_line(tables.details["errors"], lines)
+    errors = _by_line(tables, "errors", lines)
     if not errors.empty:
         examples = errors.groupby("line", sort=False).head(3).rename(columns={"line": "model"})
         text = "Greedy outputs on test examples. errors.csv has up to five of each run."
@@ -34,9 +34,8 @@ def present(tables: Tables) -> list[Section]:
     return sections
 
 
-def _by_line(details: pd.DataFrame, lines: list[Line]) -> pd.DataFrame:
-    keys = [name for name in ("run_id", "sweep") if name in details]
-    return pd.concat([line.runs[keys].merge(details).assign(line=line.label) for line in lines])
+def _by_line(tables: Tables, detail: str, lines: list[Line]) -> pd.DataFrame:
+    return pd.concat(tables.rows_of(detail, runs).assign(line=label) for label, runs in lines)
 
 
 def _cautions(tables: Tables, lines: list[Line]) -> list[str]:

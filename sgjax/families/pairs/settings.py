@@ -9,7 +9,8 @@ from sgjax.data.columns import Columns
 from sgjax.engine.settings import setting
 from sgjax.errors import UsageError
 from sgjax.families.pairs import corpus
-from sgjax.seq2seq.settings import Seq2SeqSettings
+from sgjax.seq2seq.architectures import MODELS
+from sgjax.seq2seq.settings import Seq2SeqSettings, model_help
 
 
 def _locating(default: Any, help: str) -> Any:
@@ -19,6 +20,9 @@ def _locating(default: Any, help: str) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class PairsSettings(Seq2SeqSettings):
+    model: str = setting(
+        "transformer", model_help([name for name in MODELS if name != "equivariant"])
+    )
     train: str = _locating("", "The training file: SCAN lines, TSV, CSV or JSON Lines.")
     test: tuple[str, ...] = _locating((), "Test files. Every run is tested on all of them.")
     dev: str | None = _locating(None, "Gives id_accuracy. By default part of --train is held out.")
@@ -32,6 +36,12 @@ class PairsSettings(Seq2SeqSettings):
     )
     header: bool | None = _locating(None, "Whether tables have a header: true, false or auto.")
     data_digest: str | None = setting(None, "Names the examples that were read.", derived=True)
+    shared_with_test: tuple[str, ...] | None = setting(
+        None,
+        "The development splits that hold test examples.",
+        derived=True,
+        hashed_as="data_digest",
+    )
 
     @property
     def files(self) -> corpus.Files:
@@ -49,11 +59,16 @@ class PairsSettings(Seq2SeqSettings):
             )
         if self.data_seed is not None:
             raise UsageError("--data_seed does nothing here: every seed reads the same examples.")
-        digest = corpus.current(self.files).digest
-        return dataclasses.replace(super().resolved(), data_digest=digest)
+        read = corpus.current(self.files)
+        found = {"data_digest": read.digest, "shared_with_test": read.shared_with_test}
+        return dataclasses.replace(super().resolved(), **found)  # type: ignore[arg-type]
 
     def development_metrics(self) -> Sequence[str]:
-        tested = set(map(Path, self.test))
-        splits = [] if self.dev and Path(self.dev) in tested else ["id"]
-        splits += ["ood_dev"] if self.ood_dev and Path(self.ood_dev) not in tested else []
+        paths, barred = {"id": self.dev, "ood_dev": self.ood_dev}, self.shared_with_test
+        if barred is None:  # The first release recorded only the paths.
+            tested = set(map(Path, self.test))
+            barred = tuple(name for name, path in paths.items() if path and Path(path) in tested)
+        splits = [
+            name for name in ("id", "ood_dev")[: 1 + bool(self.ood_dev)] if name not in barred
+        ]
         return [*(f"{s}_{kind}" for s in splits for kind in ("accuracy", "loss")), "train_loss"]

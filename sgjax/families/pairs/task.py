@@ -15,7 +15,7 @@ from sgjax.data.vocabulary import Vocabulary
 from sgjax.engine.experiment import Row
 from sgjax.families.pairs.corpus import Corpus, pinned
 from sgjax.families.pairs.settings import PairsSettings
-from sgjax.models.decoding import greedy
+from sgjax.models.decoding import decode
 from sgjax.seq2seq import remedies
 from sgjax.seq2seq.task import Seq2SeqData, Seq2SeqTask, split_metrics
 
@@ -64,7 +64,7 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
         ranks = (2 * np.arange(_ERRORS_KEPT) + 1) * wrong_so_far[-1] // (2 * _ERRORS_KEPT)
         rows = jnp.minimum(jnp.searchsorted(wrong_so_far, ranks + 1), len(correct) - 1)
         source, target = self.shared["splits"]["ood"].take(rows)
-        outputs, _ = greedy(self.model, params, source, target.shape[1])
+        outputs = decode(self.model, params, source, target.shape[1])
         found = {"correct": correct, "rows": rows, "outputs": outputs}
         return {**super().inspect(params, data), **found}
 

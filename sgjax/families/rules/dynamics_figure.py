@@ -1,7 +1,5 @@
 """The training-dynamics plot of L3."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -9,26 +7,28 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from sgjax.analysis import plots
-from sgjax.analysis.section import Section
+from sgjax.analysis.section import Crowded, Section
 from sgjax.families.rules.dynamics import CLASSES
+from sgjax.tables import Tables
 
 _MOST_ROWS = 12
 _LOWEST_LOG = -30
 
 
-def sections(runs: pd.DataFrame, details: Mapping[str, pd.DataFrame]) -> list[Section]:
-    if "dynamics" not in details:
+def sections(tables: Tables) -> list[Section]:
+    """Of runs that have their label in the column `row`."""
+    if "dynamics" not in tables.details:
         return []
-    keys = ["run_id", *{"sweep"} & {*runs}]
     shares, strings = (
-        details[name].merge(runs[[*keys, "row"]]) for name in ("dynamics", "strings")
+        tables.rows_of(name, tables.results, "row") for name in ("dynamics", "strings")
     )
     text = (
         "The probability of the 256 strings of eight symbols, each followed by the end token. "
         "Left: the share of each class, as a mean over seeds. Right: each string for the first "
         "seed, before training, where the strings of rule 2 alone have most, and at the end."
     )
-    figure = _draw(shares, strings) if shares.row.nunique() <= _MOST_ROWS else None
+    rows = shares.row.nunique()
+    figure = _draw(shares, strings) if rows <= _MOST_ROWS else Crowded(rows, _MOST_ROWS)
     return [Section("How L3 is learned", text, (), "training_dynamics", figure)]
 
 
@@ -44,8 +44,8 @@ def _draw(shares: pd.DataFrame, strings: pd.DataFrame) -> Figure:
         left.set(xlabel="Step", ylabel="Share of the probability")
         left.set_title(row, loc="left", fontsize="medium", parse_math=False)
         plots.style_accuracy_axes(left)
-        own = strings[strings.row == row]
-        snapshots = own[own.run_id == own.run_id.iloc[0]].drop_duplicates("step")
+        seeds = strings[strings.row == row]
+        snapshots = seeds[seeds.run_id == seeds.run_id.iloc[0]].drop_duplicates("step")
         for axes, (_, snapshot) in zip(maps, snapshots.iterrows(), strict=False):
             picture = _heat_map(axes, snapshot)
         for axes in maps[len(snapshots) :]:

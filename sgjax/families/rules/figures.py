@@ -4,7 +4,6 @@ published.csv holds the means and standard deviations in the tables of Mészáro
 """
 
 from collections.abc import Mapping
-from importlib import resources
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from sgjax.analysis import overview
-from sgjax.analysis.lines import show_value, telling_apart
-from sgjax.analysis.section import Section
+from sgjax.analysis.conditions import with_recipe
+from sgjax.analysis.lines import naming, show_value
+from sgjax.analysis.published import read_published
+from sgjax.analysis.section import Crowded, Section
 from sgjax.analysis.statistics import estimates, summarise
-from sgjax.engine.settings import specs
 from sgjax.families.rules import dynamics_figure
 from sgjax.families.rules.languages import LANGUAGES
 from sgjax.families.rules.metrics import LEARNED
-from sgjax.families.rules.presets import preset
-from sgjax.families.rules.settings import RulesSettings
 from sgjax.tables import Tables
 
 _PAPER_LENGTH = 256
@@ -38,10 +36,8 @@ _ID = {"id_r1": "rule 1", "id_r2": "rule 2", "id_finished": "finished"}
 def present(tables: Tables) -> list[Section]:
     if "id_r1" not in tables.metrics:  # Every run diverged.
         return []
-    named = telling_apart(tables.results, tables.conditions, first=("model", "language"))[2:]
-    runs = _with_published(tables.results).assign(
-        row=tables.results.apply(_label, axis=1, args=(named,))
-    )
+    named = naming(tables, first=("model", "language"))[2:]
+    runs = _with_published(tables).assign(row=tables.results.apply(_label, axis=1, args=(named,)))
     longest = ", ".join(map(show_value, sorted(runs.max_length.unique())))
     scale = [f"Scaled down: words of up to {longest} symbols, where the paper has {_PAPER_LENGTH}."]
     notes = scale if runs.max_length.min() < _PAPER_LENGTH else []
@@ -68,7 +64,7 @@ def present(tables: Tables) -> list[Section]:
             table=_table(runs, ["id_finished", "id_r1", "id_r2"]),
         ),
         _beside_the_paper(runs),
-        *dynamics_figure.sections(runs[runs.language == "L3"], tables.details),
+        *dynamics_figure.sections(tables.only(runs[runs.language == "L3"])),
     ]
 
 
@@ -100,10 +96,10 @@ def _table(runs: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
     return table
 
 
-def _panels(runs: pd.DataFrame, series: Mapping[str, str]) -> Figure | None:
+def _panels(runs: pd.DataFrame, series: Mapping[str, str]) -> Figure | Crowded:
     rows = sorted(runs.row.unique())
     if len(rows) > overview.MOST_ROWS // 2:
-        return None
+        return Crowded(len(rows), overview.MOST_ROWS // 2)
     languages = sorted(runs.language.unique())
     columns = min(3, len(languages))
     lines = -(-len(languages) // columns)
@@ -114,13 +110,15 @@ def _panels(runs: pd.DataFrame, series: Mapping[str, str]) -> Figure | None:
     for axes in grid[len(languages) :]:
         axes.remove()
     for language, axes in zip(languages, grid, strict=False):
-        own = pd.DataFrame({"row": rows}).merge(runs[runs.language == language], how="left")
-        scores = own.rename(columns=series).melt("row", list(series.values()), "series", "accuracy")
+        shown = pd.DataFrame({"row": rows}).merge(runs[runs.language == language], how="left")
+        scores = shown.rename(columns=series).melt(
+            "row", list(series.values()), "series", "accuracy"
+        )
         keys = overview.draw_dots(axes, scores)
         for index, metric in enumerate(list(series)[:2]):
             at = np.arange(len(rows)) + 0.7 * (index - 1) / 3
-            axes.plot(own.groupby("row")[f"{metric}_chance"].mean(), at, **_CHANCE)
-            axes.plot(own.groupby("row")[f"{metric}_published"].mean(), at, **_PUBLISHED)
+            axes.plot(shown.groupby("row")[f"{metric}_chance"].mean(), at, **_CHANCE)
+            axes.plot(shown.groupby("row")[f"{metric}_published"].mean(), at, **_PUBLISHED)
         for between in range(1, len(rows)):
             axes.axhline(between - 0.5, color="0.85", linewidth=0.6)
         about = LANGUAGES[language]
@@ -136,26 +134,17 @@ def _panels(runs: pd.DataFrame, series: Mapping[str, str]) -> Figure | None:
     return figure
 
 
-def _follows_paper(run: pd.Series) -> bool:
-    if (run.as_published, run.max_length, run.decoding) != (True, _PAPER_LENGTH, "greedy"):
-        return False
-    recipe = preset("paper", RulesSettings(model=run.model, language=run.language))
-    own = {name: value for name, value in recipe.items() if not isinstance(value, list)}
-    paper = RulesSettings(model=run.model, language=run.language, **own).resolved()
-    tuned = [name for name, spec in specs(RulesSettings).items() if spec.hyperparameter]
-    return all(getattr(paper, name) in (None, run[name]) for name in (*tuned, "train_size"))
-
-
 def _published() -> pd.DataFrame:
-    with resources.files(__package__).joinpath("published.csv").open() as file:
-        return pd.read_csv(file, index_col=["language", "model", "metric"])
+    return read_published(__package__).set_index(["language", "model", "metric"])
 
 
-def _with_published(runs: pd.DataFrame) -> pd.DataFrame:
+def _with_published(tables: Tables) -> pd.DataFrame:
     """Adds `<metric>_published` to the runs of the paper's recipe."""
     means = _published()["mean"].unstack().add_suffix("_published")
-    runs = runs.join(means, on=["language", "model"])
-    runs.loc[~runs.apply(_follows_paper, axis=1), means.columns] = np.nan
+    runs = tables.results.join(means, on=["language", "model"])
+    free = ("model", "language", "as_published", "data_seed", "evaluations", "precision")
+    as_published = with_recipe(tables, "paper", but=free) & runs.as_published
+    runs.loc[~as_published, means.columns] = np.nan
     return runs
 
 

@@ -9,6 +9,7 @@ from sgjax.engine.settings import setting, specs
 from sgjax.errors import UsageError
 from sgjax.families.rules.languages import LANGUAGES
 from sgjax.families.rules.words import BLOCKS
+from sgjax.models.attention import head_count
 
 NETWORKS = ("linear", "lstm", "transformer", "mamba", "xlstm")
 MODELS = (*NETWORKS, "solomonoff")
@@ -48,25 +49,26 @@ class RulesSettings(NetworkSettings):
         return -(-300 * self.max_length // 256)
 
     def resolved(self) -> Self:
-        own: dict[str, Any] = {"heads": None, "feed_forward": None}
-        own["evaluations"] = min(self.evaluations, self.steps)
+        changes: dict[str, Any] = {"heads": None, "feed_forward": None}
         if self.language in BLOCKS:
-            own["train_size"] = self.max_length // BLOCKS[self.language]
-        own["batch_size"] = min(self.batch_size, own.get("train_size", self.train_size))
+            changes["train_size"] = self.max_length // BLOCKS[self.language]
+        changes["batch_size"] = min(self.batch_size, changes.get("train_size", self.train_size))
         if self.model in ("transformer", "xlstm"):
-            own["heads"] = self.resolved_heads()
+            changes["heads"] = head_count(self.width, self.heads)
         if self.model == "transformer":
-            own["feed_forward"] = self.feed_forward or 4 * self.width
+            changes["feed_forward"] = self.feed_forward or 4 * self.width
         elif self.model != "lstm":
-            own["dropout"] = 0.0
+            changes["dropout"] = 0.0
         if self.model == "xlstm" and self.width % 2:
             raise UsageError(f"--width={self.width} is odd. Give xlstm an even one.")
         if self.model == "linear":
-            own["layers"] = 1
+            changes["layers"] = 1
         if self.model == "solomonoff":
             untrained = [name for name, spec in specs(type(self)).items() if spec.hyperparameter]
-            own |= dict.fromkeys([*untrained, "precision", "evaluations"]) | {"decoding": "sample"}
-        return dataclasses.replace(self, **own)
+            changes |= dict.fromkeys([*untrained, "precision", "evaluations"]) | {
+                "decoding": "sample"
+            }
+        return dataclasses.replace(super().resolved(), **changes)
 
     def development_metrics(self) -> Sequence[str]:
         return ("id_accuracy", "id_loss")

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from sgjax.data.batches import batch_rows
 from sgjax.data.examples import Tokens
@@ -16,6 +15,7 @@ from sgjax.engine.task import named_key
 from sgjax.families.rules import dynamics, metrics, words
 from sgjax.families.rules.languages import LANGUAGES
 from sgjax.families.rules.settings import RulesSettings
+from sgjax.models.decoding import greedily
 from sgjax.models.dropout import Noise
 from sgjax.models.language import generation
 from sgjax.models.language.base import LanguageModel
@@ -24,6 +24,7 @@ from sgjax.models.language.linear import Linear
 from sgjax.models.language.lstm import LSTM
 from sgjax.models.language.mamba import Mamba
 from sgjax.models.language.xlstm import XLSTM
+from sgjax.models.losses import cross_entropy
 from sgjax.models.style import PostNormStyle
 
 _VALIDATION_SIZE = 512
@@ -97,7 +98,7 @@ class RulesTask(NetworkTask[RulesSettings]):
 
     def complete(self, params: Any, prompts: Mapping[str, jax.Array]) -> dict[str, Any]:
         """Each split's prompts and their completions, all decoded as one batch."""
-        settings, choose = self.settings, generation.greedily
+        settings, choose = self.settings, greedily
         # The published Transformer reads a prompt's number within its split.
         numbered = [(own, jnp.arange(len(own))[:, None] + 1) for own in prompts.values()]
         if settings.decoding == "sample":
@@ -135,9 +136,8 @@ class RulesTask(NetworkTask[RulesSettings]):
         tokens = Tokens.one_per_row(rows[:, :-1])
         numbers = jnp.arange(len(rows))[:, None] % self.settings.batch_size + 1
         tokens = tokens._replace(segments=jnp.broadcast_to(numbers, tokens.ids.shape))
-        logits = self.model.apply({"params": params}, tokens, noise)
-        chosen = jax.nn.one_hot(rows[:, 1:], self.model.vocabulary)
-        return optax.softmax_cross_entropy(logits, chosen)
+        logits: Any = self.model.apply({"params": params}, tokens, noise)
+        return cross_entropy(logits, rows[:, 1:])
 
     def _dynamics(self, params: Any) -> dict[str, jax.Array]:
         if self.settings.language != "L3":

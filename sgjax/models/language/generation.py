@@ -1,22 +1,16 @@
 """Continues a batch of prompts from a model's cache, greedily or by sampling."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
-from sgjax.data.vocabulary import EOS, PAD
+from sgjax.data.vocabulary import EOS
 from sgjax.models.base import CACHE
+from sgjax.models.decoding import Choose, continue_rows, greedily
 from sgjax.models.language.base import LanguageModel
-
-# Maps logits [R, V], the rows so far [R, T] and the column to fill to a token for each row.
-Choose = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
-
-
-def greedily(logits: jax.Array, rows: jax.Array, column: jax.Array) -> jax.Array:
-    return logits.argmax(-1)
 
 
 def sampling(key: jax.Array) -> Choose:
@@ -61,12 +55,10 @@ def generate(
     Args:
         segments: Of the prompts, [R, P] or [R, 1]. A Transformer skips leading tokens with 0.
     """
-    rows, known = prompts.shape
+    prompts, known = prompts.astype(jnp.int32), prompts.shape[1]
     horizon = known + new_tokens - 1
-    segments = jnp.broadcast_to(1 if segments is None else segments, prompts.shape).astype(
-        jnp.int32
-    )
-    positions = jnp.maximum((segments > 0).cumsum(1) - 1, 0)
+    owners = jnp.broadcast_to(1 if segments is None else segments, prompts.shape).astype(jnp.int32)
+    positions = jnp.maximum((owners > 0).cumsum(1) - 1, 0)
 
     def read(cache: Any, tokens: Tokens) -> tuple[Any, jax.Array]:
         logits, cache = model.apply(
@@ -74,21 +66,8 @@ def generate(
         )
         return cache, logits[:, -1]
 
-    def write(logits: jax.Array, ids: jax.Array, ended: jax.Array, column: Any) -> tuple[Any, ...]:
-        token = jnp.where(ended, PAD, choose(logits, ids, column))
-        return ids.at[:, column].set(token), ended | jnp.isin(token, jnp.array(ends)), column + 1
+    def read_newest(cache: Any, newest: jax.Array, column: jax.Array) -> tuple[Any, jax.Array]:
+        return read(cache, Tokens(newest, positions[:, -1:] + column + 1 - known, owners[:, -1:]))
 
-    def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        cache, ids, ended, column = carry
-        last = Tokens(
-            ids[:, column - 1, None], positions[:, -1:] + column - known, segments[:, -1:]
-        )
-        cache, logits = read(cache, last)
-        return cache, *write(logits, ids, ended, column)
-
-    prompts = prompts.astype(jnp.int32)
-    cache, logits = read({}, Tokens(prompts, positions, segments))
-    ids = jnp.pad(prompts, ((0, 0), (0, new_tokens)), constant_values=PAD)
-    carry = (cache, *write(logits, ids, jnp.zeros(rows, bool), jnp.int32(known)))
-    carry = jax.lax.while_loop(lambda c: (c[3] <= horizon) & ~c[2].all(), step, carry)
-    return carry[1][:, known:]
+    cache, logits = read({}, Tokens(prompts, positions, owners))
+    return continue_rows(read_newest, cache, logits, prompts, new_tokens, choose, ends)

@@ -79,7 +79,7 @@ def server(monkeypatch):
 
 @pytest.fixture
 def sweep(server, monkeypatch):
-    monkeypatch.setattr("sgjax.analysis.report.save_figure", lambda *_: b"")  # It takes seconds.
+    monkeypatch.setattr("sgjax.analysis.saving.save_figure", lambda *_: b"")  # It takes seconds.
     return lambda **flags: sgjax.sweep("complexity", **server.flags | flags).iloc[0]
 
 

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import math
 from pathlib import Path
@@ -10,6 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import sgjax
+from sgjax.engine.settings import setting
 from sgjax.families.entropy import export_data, grammar
 from sgjax.families.entropy.scalings import SCALINGS, Scaling
 from sgjax.families.entropy.settings import EntropySettings
@@ -180,3 +182,15 @@ def test_export_writes_a_folder_per_data_condition_and_overwrites_nothing_else()
     with pytest.raises(sgjax.UsageError, match="holds other data"):
         exported(entropy=1)
     assert edited.read_text() == "my own work"
+
+
+def test_the_draw_on_the_host_keeps_every_setting_whose_name_ends_in_seed():
+    @dataclasses.dataclass(frozen=True)
+    class Settings(EntropySettings):
+        grammar_seed: int = setting(0, "", traced=True)
+
+    class Task(EntropyTask):
+        def draw(self, key):
+            return {}, {"grammar": self.settings.grammar_seed, "seed": self.settings.seed}
+
+    assert Task(Settings(grammar_seed=7, seed=3)).draw_alone()[1] == {"grammar": 7, "seed": 3}

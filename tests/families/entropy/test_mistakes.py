@@ -15,12 +15,12 @@ VOCABULARY = Language().vocabulary
 def decoded_by(translate, scaling, monkeypatch):
     """The findings of a run whose model is the function `translate`."""
 
-    def greedy(model, params, sources, horizon):
+    def decode(model, params, sources, horizon):
         texts = (translate(VOCABULARY.decode(source)) for source in sources.tolist())
         rows = [[*VOCABULARY.encode(text.split()), 2] for text in texts]
-        return np.array([(row + [0] * horizon)[:horizon] for row in rows]), None
+        return np.array([(row + [0] * horizon)[:horizon] for row in rows])
 
-    monkeypatch.setattr(task, "greedy", greedy)
+    monkeypatch.setattr(task, "decode", decode)
     monkeypatch.setattr(task.Seq2SeqTask, "inspect", lambda *_: {})
     run = task.EntropyTask(EntropySettings(scaling=scaling).resolved())
     return jax.device_get(run.inspect(None, None)["decoded"])

@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import sgjax
 from sgjax.families.masking import audit, episodes, gates
 from sgjax.families.masking.sentences import PHRASINGS, TEMPLATES
 from sgjax.families.masking.world import world
 from tests.helpers import reference_file
+from tests.toy import ToyTask, toy_family
 
 ARMS = {"R": "restricted", "R-": "restricted", "G": "global", "G-": "global"}
 ARMS |= {"R+": "restricted_marked", "G+": "global_marked", "N+": "neutral_marked"}
@@ -104,3 +106,26 @@ def test_the_audit_tells_a_relay_of_values_from_a_society_that_ignores_packets(r
         relays
     ] * 3
     assert len(tables["interventions"]) == 3 * 6
+
+
+def test_the_seal_in_stored_ids_does_not_rest_on_numpys_generator(monkeypatch):
+    monkeypatch.delattr(np.random, "default_rng")
+    episodes.banks.cache_clear()
+    assert episodes.seal.__wrapped__(0, None) == "s56d20fb7eabb9b0"
+
+
+def test_the_stream_hash_is_of_the_batches_that_training_took():
+    """The engine's part: a twin that skips ahead at one step must not pass as a twin."""
+
+    class Task(ToyTask):
+        keeps_trail = True
+
+        def loss_and_batch(self, params, data, step, key):
+            skips = (self.settings.noise > 1) & (step == 5)
+            return self.loss(params, data, step, key), jnp.arange(3) + step + skips
+
+        def evaluate(self, params, data):
+            return {"error": self.trail[0] % 2**20, "steps_hashed": self.trail[1]}
+
+    runs = sgjax.sweep(toy_family(Task), noise=[0, 0.5, 2], steps=11)
+    assert runs.error[0] == runs.error[1] != runs.error[2] and set(runs.steps_hashed) == {11}

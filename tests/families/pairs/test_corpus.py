@@ -98,3 +98,13 @@ def test_the_category_is_neither_input_nor_output_in_any_file(place):
     write_pairs("test.tsv", [(*row[:place], "kind", *row[place:]) for row in ROWS])
     without = ids(write_pairs("train.tsv", ROWS), category_column=place)
     assert ids("test.tsv", category_column=place) == without
+
+
+@pytest.mark.parametrize("development", [ROWS[30:], ROWS[:29:-1], ROWS[28:32]])
+def test_test_examples_may_not_choose_under_another_name(development):
+    for name, rows in {"a.tsv": ROWS[:28], "b.tsv": ROWS[30:], "c.tsv": development}.items():
+        write_pairs(name, rows)
+    flags = {"train": "a.tsv", "test": "b.tsv", "header": False, "select_by": "ood_dev_loss"}
+    with pytest.raises(sgjax.UsageError, match="test scores must not choose"):
+        sgjax.plan("pairs", ood_dev="c.tsv", **flags)
+    assert len(sgjax.plan("pairs", ood_dev=write_pairs("d.tsv", ROWS[28:30]), **flags))

@@ -1,0 +1,133 @@
+"""A sweep's conditions, and which of their settings were chosen. Origins are read here alone."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from sgjax.origins import Origin
+from sgjax.tables import SWEEP, Tables
+
+UNRECORDED = "Giving their sweep's command again records what was swept, and trains nothing."
+_ABSENT = object()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Condition:
+    """The runs that differ only in their seed.
+
+    Attributes:
+        values: Of every setting. None stands for auto, or for one that does not apply.
+        origins: Of all its runs. Those that the first release stored have none.
+        rows: Their labels in the results.
+    """
+
+    values: Mapping[str, Any]
+    origins: Sequence[Origin]
+    rows: Sequence[int]
+
+    @property
+    def chosen(self) -> set[str]:
+        return {name for origin in self.origins for name in origin.chosen}
+
+    @property
+    def presets(self) -> set[str]:
+        return {origin.preset for origin in self.origins}
+
+    @property
+    def searched(self) -> set[str]:
+        """The settings whose values a search picked, once it had seen other runs."""
+        return {origin.search for origin in self.origins if origin.search}
+
+    def follows(self, name: str) -> bool:
+        """Whether it has a preset's own value of this setting."""
+        return any(name not in origin.departures for origin in self.origins)
+
+    def has_recipe(self, preset: str, but: Collection[str]) -> bool:
+        """Whether it is as the preset has it, in all but these settings."""
+        return any(
+            origin.preset == preset and origin.departures - origin.swept.keys() <= set(but)
+            for origin in self.origins
+        )
+
+
+def conditions_of(tables: Tables) -> list[Condition]:
+    """In the order of the results."""
+    results, names = tables.results, list(tables.conditions)
+    cells = results[names].astype(object).where(results[names].notna(), None)
+    rows: dict[tuple, list[int]] = {}
+    for row, *values in cells.itertuples(name=None):
+        rows.setdefault(tuple(values), []).append(row)
+    ids, found = results.run_id.to_dict(), []
+    for key, labels in rows.items():
+        every = (origin for row in labels for origin in tables.origins.get(ids[row], ()))
+        origins = list({repr(origin): origin for origin in every}.values())
+        found.append(Condition(dict(zip(names, key, strict=True)), origins, labels))
+    return found
+
+
+def chosen_settings(tables: Tables) -> list[str]:
+    """Those that vary, and that the user or a preset's list chose for some run."""
+    origins = (one for run in tables.results.run_id for one in tables.origins.get(run, ()))
+    chosen = {name for origin in origins for name in origin.chosen}
+    return [name for name in tables.varying() if name in chosen]
+
+
+def with_recipe(tables: Tables, preset: str, but: Collection[str]) -> pd.Series:
+    """For each run, whether it is as the preset has it, in all but these settings."""
+    rows = [row for one in conditions_of(tables) if one.has_recipe(preset, but) for row in one.rows]
+    return pd.Series(tables.results.index.isin(rows), tables.results.index)
+
+
+def unrecorded(tables: Tables) -> int:
+    """How many runs are in a condition of which nobody knows how it was asked for."""
+    return sum(len(one.rows) for one in conditions_of(tables) if not one.origins)
+
+
+class Contrast:
+    """Which conditions are alike in all that was chosen, but for the `compared` settings."""
+
+    def __init__(self, tables: Tables, compared: Collection[str]) -> None:
+        self._hyperparameters = set(tables.hyperparameters)
+        self.recipe = {*tables.hyperparameters, "evaluations"}
+        following = (name for name, sources in tables.derived.items() if {*sources} & {*compared})
+        self.free = {*compared, *following}
+        self._fixed = set(tables.derived)
+        self._across_presets = SWEEP in compared
+        self.varying = [name for name in tables.varying() if name not in {*self.free, SWEEP}]
+
+    def differing(self, first: Condition, second: Condition) -> list[str]:
+        return [name for name in self.varying if first.values[name] != second.values[name]]
+
+    def asked_alike(self, first: Condition, origin: Origin, second: Condition) -> bool:
+        """Whether the command of `origin` gives `second` when only the compared flags change."""
+        if self._fixed.intersection(differing := self.differing(first, second)):
+            return False
+        for other in second.origins:
+            unequal = (
+                name
+                for name in differing
+                if (name in origin.chosen or name in other.departures)
+                and origin.chosen.get(name, _ABSENT) != other.chosen.get(name, _ABSENT)
+                and not self.is_lacking(name, first, second)
+            )
+            # Both may have one value, and yet only one of them the recipe that the command asks.
+            overridden = other.departures - self.free - origin.chosen.keys()
+            if (
+                (other.preset == origin.preset or self._across_presets)
+                and not any(unequal)
+                and all(self.is_lacking(name, first, second) for name in overridden)
+            ):
+                return True
+        return False
+
+    def is_lacking(self, name: str, *conditions: Condition) -> bool:
+        """A hyperparameter that one side's model does not have need not match."""
+        return name in self._hyperparameters and any(c.values[name] is None for c in conditions)
+
+    def alike(self, first: Condition, second: Condition) -> bool:
+        """Without an origin, only the data are known to have been chosen."""
+        if first.origins and second.origins:
+            return any(self.asked_alike(first, origin, second) for origin in first.origins)
+        return self.recipe.issuperset(self.differing(first, second))

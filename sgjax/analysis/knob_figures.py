@@ -1,0 +1,173 @@
+"""What the report shows of any family's knobs: thresholds, and a heat map of two."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from sgjax.analysis import plots, thresholds
+from sgjax.analysis.crossing import Crossing
+from sgjax.analysis.lines import show_value, split_lines
+from sgjax.analysis.section import Crowded, Section
+from sgjax.analysis.thresholds import Threshold
+from sgjax.tables import Tables
+
+_MOST_PANELS, _MOST_FINDINGS = 24, 12
+_MOST_CELLS_A_SIDE, _MOST_WRITTEN_CELLS = 40, 100
+
+
+def sections(
+    tables: Tables, metric: str, level: float, others: Sequence[Section]
+) -> tuple[list[Section], dict[str, pd.DataFrame]]:
+    """The report's sections, and the tables by the names of their files."""
+    found = thresholds.thresholds(tables, metric, level)
+    made, written = [_heat_map(tables, metric)], dict[str, pd.DataFrame]()
+    if not found:
+        return made, written
+    table = written["thresholds"] = thresholds.table(tables, found, metric, level)
+    text = (
+        f"Where the mean {metric} crosses {level:g}, with a 95% interval. Dots are runs. An "
+        "interval that reaches the first or last value tried may go on beyond it."
+    )
+    figure = _threshold_figure(tables, found, metric, level)
+    brief, stated = _brief(table), {section.threshold for section in others}
+    unsaid = [one for one in found if (one.knob, metric, level) not in stated]
+    made.append(
+        Section(
+            "Thresholds",
+            text,
+            _said(unsaid, metric, level),
+            "thresholds",
+            figure,
+            brief,
+            "thresholds",
+        )
+    )
+    if len(between := thresholds.differences(tables, found, metric)):
+        written["threshold_differences"] = between
+        brief = _brief(between, "+")
+        said = [
+            f"The threshold in {row['knob']} of {row['model']} minus that of {row['against']} is "
+            f"{row['estimate']}."
+            for row in brief.head(_MOST_FINDINGS).to_dict("records")
+        ]
+        text = "With 95% intervals, paired by the seeds that both models have."
+        made.append(
+            Section(
+                "Differences between thresholds",
+                text,
+                said,
+                table=brief,
+                table_name="threshold_differences",
+            )
+        )
+    return made, written
+
+
+def _said(found: Sequence[Threshold], metric: str, level: float) -> list[str]:
+    """Two values seldom mean a curve, so those that do not cross are left to the table."""
+    said = []
+    for line, knob, crossed in found:
+        if isinstance(crossed, Crossing):
+            where = thresholds.in_words(crossed.value, crossed.low, crossed.high)
+            said.append(f"{line.label}: {metric} crosses {level:g} at {knob} = {where}.")
+        elif line.runs[knob].nunique() > 2:
+            said.append(
+                f"{line.label}: no threshold of {level:g} in {knob}, as {metric} {crossed.reason}."
+            )
+    return said if len(said) <= _MOST_FINDINGS else []
+
+
+def _brief(table: pd.DataFrame, sign: str = "") -> pd.DataFrame:
+    ends = ["value", "ci_low", "ci_high"]
+    words = [
+        "-" if math.isnan(value) else thresholds.in_words(value, low, high, sign)
+        for value, low, high in table[ends].to_numpy()
+    ]
+    conditions = table.drop(columns=[*ends, "metric", "level"], errors="ignore")
+    return conditions.map(lambda cell: "-" if pd.isna(cell) else show_value(cell)).assign(
+        estimate=words
+    )
+
+
+def _panels(count: int) -> tuple[Figure, list[Axes]]:
+    columns = min(count, 3)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(0.8 + 4 * columns, 3.3 * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+def _threshold_figure(
+    tables: Tables, found: Sequence[Threshold], metric: str, level: float
+) -> Figure | Crowded | None:
+    crossed = [one for one in found if isinstance(one.found, Crossing)]
+    if len(crossed) > _MOST_PANELS:
+        return Crowded(len(crossed), _MOST_PANELS)
+    if not crossed:
+        return None
+    figure, panels = _panels(len(crossed))
+    for axes, (line, knob, crossing) in zip(panels, crossed, strict=True):
+        runs, style = line.runs, plots.line_style(0)
+        if thresholds.scale_of(tables, runs[knob], knob).logarithmic:
+            axes.set_xscale("log")
+        axes.scatter(
+            runs[knob], runs[metric], s=16, alpha=0.35, linewidths=0, label="one run", **style
+        )
+        groups = runs.groupby(knob)[metric]
+        sizes = 14 * np.sqrt(groups.count())
+        axes.scatter(
+            groups.mean().index,
+            groups.mean(),
+            sizes,
+            "none",
+            edgecolors=style["color"],
+            label="mean",
+        )
+        axes.axhline(level, color="0.6", linewidth=0.8, zorder=0)
+        plots.mark_crossing(axes, crossing, level)
+        assert isinstance(crossing, Crossing)
+        where = thresholds.in_words(crossing.value, crossing.low, crossing.high)
+        title = f"{textwrap.fill(line.label, 44)}\n{where}"
+        axes.set_title(title, loc="left", fontsize="medium", parse_math=False)
+        axes.set(xlabel=knob, ylabel=metric)
+        plots.style_axes(axes)
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
+    return figure
+
+
+def _heat_map(tables: Tables, metric: str) -> Section:
+    """Of the two knobs with the most values, for each line that has a grid of both."""
+    knobs = sorted(thresholds.knobs(tables), key=lambda name: -tables.results[name].nunique())
+    grids = {}
+    for label, runs in split_lines(tables, *knobs[:2]) if knobs[1:] else ():
+        grid = runs.pivot_table(metric, knobs[1], knobs[0])
+        if min(grid.shape) > 1 and grid.count().sum() > max(grid.shape):
+            grids[label] = grid
+    if not grids or max(max(grid.shape) for grid in grids.values()) > _MOST_CELLS_A_SIDE:
+        return Section("", figure_name="heat_map")
+    text = f"Mean {metric} over seeds. A blank cell has no score."
+    if len(grids) > _MOST_PANELS:
+        return Section("Two knobs", text, (), "heat_map", Crowded(len(grids), _MOST_PANELS))
+    figure, panels = _panels(len(grids))
+    scores = np.hstack([grid.to_numpy().ravel() for grid in grids.values()])
+    low, high = (0, 1) if "accuracy" in metric else (np.nanmin(scores), np.nanmax(scores))
+    for axes, (label, grid) in zip(panels, grids.items(), strict=True):
+        image = axes.imshow(grid, origin="lower", aspect="auto", vmin=low, vmax=high)
+        for (row, column), mean in np.ndenumerate(grid.to_numpy()):
+            if np.isfinite(mean) and grid.size <= _MOST_WRITTEN_CELLS and grid.shape[1] <= 8:
+                colour = "white" if mean < low + 0.6 * (high - low) else "black"
+                words = f"{mean:.2f}" if "accuracy" in metric else f"{mean:.3g}"
+                axes.text(column, row, words, ha="center", va="center", color=colour, size="small")
+        turn = 90 if grid.shape[1] > 7 else 0
+        axes.set_xticks(range(grid.shape[1]), map(show_value, grid.columns), rotation=turn)
+        axes.set_yticks(range(grid.shape[0]), map(show_value, grid.index))
+        axes.set(xlabel=knobs[0], ylabel=knobs[1])
+        axes.set_title(textwrap.fill(label, 44), loc="left", fontsize="medium", parse_math=False)
+    figure.colorbar(image, ax=panels, label=metric, shrink=min(1, 4 / figure.get_figheight()))
+    return Section("Two knobs", text, (), "heat_map", figure)

@@ -1,0 +1,217 @@
+"""Finds each condition's partners among those of a baseline. It needs no scores."""
+
+import collections
+import dataclasses
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
+
+from sgjax.analysis.conditions import UNRECORDED, Condition, Contrast, conditions_of
+from sgjax.analysis.lines import show_value
+from sgjax.analysis.narrowing import assignments, is_written
+from sgjax.errors import UsageError, did_you_mean, shown
+from sgjax.tables import SWEEP, Tables
+
+
+@dataclasses.dataclass(frozen=True)
+class Baseline:
+    """The runs that have all these values, as they were typed."""
+
+    values: Mapping[str, str]
+
+    @classmethod
+    def parse(cls, text: str, tables: Tables) -> Self:
+        flag, values = (
+            f"--baseline={shown(text)}",
+            assignments(text, "baseline", "model=transformer"),
+        )
+        for name in values:
+            if name not in tables.conditions:
+                hint = did_you_mean(name, tables.conditions)
+                hint = hint or " Use a setting of results.csv, but not the seed."
+                raise UsageError(f"{flag} names no setting of this sweep.{hint}")
+        baseline = cls(values)
+        marks = set(map(baseline.holds, conditions_of(tables)))
+        if True not in marks:
+            present = (
+                f"The values of {name} are: "
+                f"{', '.join(map(show_value, tables.results[name].unique()[:20]))}."
+                for name in values
+            )
+            raise UsageError(f"{flag} matches no run. {' '.join(present)}")
+        if False not in marks:
+            raise UsageError(f"{flag} matches every run. Sweep {name} over another value too.")
+        return baseline
+
+    def holds(self, condition: Condition) -> bool:
+        return all(is_written(condition.values[name], text) for name, text in self.values.items())
+
+    def naming(self, names: Iterable[str], example: Condition) -> Self:
+        more = {name: show_value(example.values[name]) for name in names}
+        return dataclasses.replace(self, values={**self.values, **more})
+
+    def __str__(self) -> str:
+        return "--baseline=" + ",".join(f"{name}={text}" for name, text in self.values.items())
+
+
+class Pairing(NamedTuple):
+    """`advice` says why the first of the `unpaired` conditions has no partner."""
+
+    pairs: list[tuple[Condition, Condition]]  # Each has its baseline second.
+    unpaired: list[Condition]
+    advice: str
+
+
+class _Ambiguous(Exception):
+    def __init__(self, names: Iterable[str], candidates: Sequence[Condition]) -> None:
+        self.names, self.candidates = list(names), candidates
+
+
+def pair_up(tables: Tables, baseline: Baseline, selected: Collection[str] = ()) -> Pairing:
+    """Refuses where a partner is in doubt. The `selected` settings need not match."""
+    try:
+        pairing = _pair_up(tables, baseline, selected)
+    except _Ambiguous as doubt:
+        advice = "" if all(c.origins for c in conditions_of(tables)) else f" {UNRECORDED}"
+        raise UsageError(
+            f"{baseline} is ambiguous: the runs also differ in {', '.join(doubt.names)}, and "
+            "their records do not say which belong together. Name the baseline's values, as in "
+            f"{_narrowed(tables, baseline, selected, doubt)}.{advice}"
+        ) from None
+    if not pairing.pairs:
+        raise UsageError(f"{baseline} pairs no run. {pairing.advice}")
+    return pairing
+
+
+def _narrowed(
+    tables: Tables, baseline: Baseline, selected: Collection[str], doubt: _Ambiguous
+) -> Baseline:
+    """A baseline that leaves no doubt, with the values that most of its runs have."""
+    while True:
+        counts = collections.Counter(
+            tuple(one.values[name] for name in doubt.names)
+            for one in filter(baseline.holds, conditions_of(tables))
+            for _ in one.rows
+        )
+        _, usual = max(
+            (counts[tuple(one.values[name] for name in doubt.names)], -place)
+            for place, one in enumerate(doubt.candidates)
+        )
+        baseline = baseline.naming(doubt.names, doubt.candidates[-usual])
+        try:
+            _pair_up(tables, baseline, selected)
+        except _Ambiguous as further:
+            doubt = further
+        else:
+            return baseline
+
+
+def _pair_up(tables: Tables, baseline: Baseline, selected: Collection[str]) -> Pairing:
+    conditions = conditions_of(tables)
+    contrast = Contrast(tables, {*baseline.values, *selected, *_of_whole_sweeps(tables, baseline)})
+    # These can never differ in a pair, so only conditions that share them need comparing.
+    exact = [
+        name
+        for name in contrast.varying
+        if name not in contrast.recipe
+        and all(o.chosen.get(name, ()) == c.values[name] for c in conditions for o in c.origins)
+    ]
+    bases: dict[tuple, list[Condition]] = collections.defaultdict(list)
+    others: dict[tuple, list[Condition]] = collections.defaultdict(list)
+    for one in conditions:
+        side = bases if baseline.holds(one) else others
+        side[tuple(one.values[name] for name in exact)].append(one)
+    pairs, unpaired = [], []
+    for key, neighbours in others.items():
+        for one in neighbours:
+            partners = _by_origin(contrast, one, bases[key])
+            partners += _by_values(contrast, baseline, one, neighbours, bases[key])
+            pairs += [(one, partner) for partner in dict.fromkeys(partners)]
+            unpaired += [] if partners else [one]
+    every_base = list(filter(baseline.holds, conditions))
+    advice = _why_unpaired(contrast, baseline, unpaired[0], every_base) if unpaired else ""
+    return Pairing(pairs, unpaired, advice)
+
+
+def _of_whole_sweeps(tables: Tables, baseline: Baseline) -> list[str]:
+    """To compare sweeps is to compare the settings of which each has one value."""
+    if SWEEP not in baseline.values:
+        return []
+    counts = tables.results.groupby(SWEEP)[list(tables.conditions)].nunique(dropna=False)
+    return list(counts.columns[counts.max() == 1])
+
+
+def _by_origin(contrast: Contrast, one: Condition, bases: Sequence[Condition]) -> list[Condition]:
+    """A partner for each way in which it was asked for, and any that is its exact twin."""
+    partners = _nearest(one, [base for base in bases if not contrast.differing(one, base)])
+    for origin in one.origins:
+        found = _nearest(one, [base for base in bases if contrast.asked_alike(one, origin, base)])
+        partners += _only(contrast, found)
+    return partners
+
+
+def _by_values(
+    contrast: Contrast,
+    baseline: Baseline,
+    one: Condition,
+    neighbours: Sequence[Condition],
+    bases: Sequence[Condition],
+) -> list[Condition]:
+    """For pairs of which a side has no origin. Recipes may differ only between models."""
+    if one.origins and all(base.origins for base in bases):
+        return []
+
+    def same_data(other: Condition) -> bool:
+        return contrast.recipe.issuperset(contrast.differing(one, other))
+
+    bases = _nearest(one, list(filter(same_data, bases)))
+    if not bases or (one.origins and all(base.origins for base in bases)):
+        return []
+    siblings = [
+        other
+        for other in _nearest(one, list(filter(same_data, neighbours)))
+        if all(other.values[name] == one.values[name] for name in baseline.values)
+    ]
+    doubtful, partners = [], bases
+    for name in contrast.varying:
+        ours, theirs = ({c.values[name] for c in side} for side in (siblings, bases))
+        if {None} in (ours, theirs) and contrast.is_lacking(name, one, bases[0]):
+            continue
+        apart = any(one.values.get(n) != bases[0].values.get(n) for n in ("model", SWEEP))
+        if ours == theirs:
+            partners = [base for base in partners if base.values[name] == one.values[name]]
+        elif len(ours) > 1 or len(theirs) > 1 or not apart:
+            doubtful.append(name)
+    if doubtful:
+        raise _Ambiguous(doubtful, bases)
+    return _only(contrast, partners)
+
+
+def _nearest(one: Condition, others: list[Condition]) -> list[Condition]:
+    """In an overlay, those of its own sweep if there are any."""
+    return [c for c in others if c.values.get(SWEEP) == one.values.get(SWEEP)] or others
+
+
+def _only(contrast: Contrast, found: list[Condition]) -> list[Condition]:
+    if found[1:]:
+        names = dict.fromkeys(n for other in found for n in contrast.differing(found[0], other))
+        if names or SWEEP not in contrast.free | {SWEEP} - found[0].values.keys():
+            raise _Ambiguous(names or [SWEEP], found)
+    return found
+
+
+def _why_unpaired(
+    contrast: Contrast, baseline: Baseline, one: Condition, bases: Sequence[Condition]
+) -> str:
+    def obstacles(base: Condition) -> list[str]:
+        differing = contrast.differing(one, base)
+        chosen = one.chosen | base.chosen if one.origins and base.origins else set(differing)
+        if not (one.origins and base.origins):
+            chosen -= contrast.recipe
+        return [name for name in differing if name in chosen] or differing
+
+    nearest = min(bases, key=lambda base: len(obstacles(base)))
+    names = obstacles(nearest)
+    return (
+        f"The nearest baseline run also differs in {', '.join(names)}. Train both sides with the "
+        f"same flags, or compare across that too, with {baseline.naming(names, nearest)}."
+    )

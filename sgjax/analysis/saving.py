@@ -1,0 +1,48 @@
+"""Saves figures as PNG and PDF."""
+
+import io
+import logging
+import warnings
+
+from etils import epath
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from sgjax import files
+
+KINDS = ("png", "pdf")
+# Matplotlib's own font has no Chinese, Japanese or Korean. It tries these in turn, if installed.
+_WIDER_FONTS = (
+    *("Noto Sans CJK SC", "Noto Sans CJK JP", "Noto Sans SC", "WenQuanYi Zen Hei"),
+    *("WenQuanYi Micro Hei", "PingFang SC", "Hiragino Sans GB", "Microsoft YaHei"),
+    *("Malgun Gothic", "Arial Unicode MS", "Droid Sans Fallback"),
+)
+
+_logger = logging.getLogger(__name__)
+
+
+def save_figure(figure: Figure, directory: epath.Path, name: str) -> bytes:
+    """Returns the PNG."""
+    installed = set(font_manager.get_font_names())
+    wider = [font for font in _WIDER_FONTS if font in installed]
+    for text in figure.findobj(Text):
+        text.set_fontfamily([*text.get_fontfamily(), *wider])
+    pictures = {kind: io.BytesIO() for kind in KINDS}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph .* missing")
+        for kind, picture in pictures.items():
+            figure.savefig(picture, format=kind, dpi=160, bbox_inches="tight")
+            files.write_atomically(directory / f"{name}.{kind}", picture.getvalue())
+    for message in dict.fromkeys(_reworded(str(warning.message)) for warning in caught):
+        _logger.warning("%s.png: %s", name, message)
+    return pictures["png"].getvalue()
+
+
+def _reworded(message: str) -> str:
+    if not message.startswith("Glyph"):
+        return message
+    return (
+        "no font here has some of its letters, which show as boxes. Install one such as Noto Sans "
+        "CJK, delete matplotlib's font cache, and redraw."
+    )

@@ -1,0 +1,14 @@
+"""The one cross-entropy."""
+
+import jax
+import jax.numpy as jnp
+
+from sgjax.precision import wide
+
+
+def cross_entropy(logits: jax.Array, labels: jax.Array, smoothing: float = 0) -> jax.Array:
+    """[...] for logits [..., V] and labels that broadcast to [...]. It gathers nothing."""
+    logits = wide(logits)
+    chosen = labels[..., None] == jnp.arange(logits.shape[-1])
+    wanted = (1 - smoothing) * chosen + smoothing / logits.shape[-1]
+    return jax.nn.logsumexp(logits, -1) - (wanted * logits).sum(-1)

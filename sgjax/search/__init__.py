@@ -1,0 +1,1 @@
+"""Sweeps that decide their next runs from the last: finding, settling and tuning."""

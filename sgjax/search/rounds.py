@@ -1,0 +1,96 @@
+"""Runs a search round by round. Each is written down before it trains, so a kill changes none."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import pandas as pd
+
+from sgjax import files
+from sgjax.engine import hosts, runtime
+from sgjax.engine.experiment import Run
+from sgjax.engine.grid import Point
+from sgjax.engine.sweep import Sweep
+from sgjax.tables import Tables
+
+Expand = Callable[[Sequence[Point]], list[Run]]  # Under the sweep's preset, with no other flags.
+_WIDTH_ON_AN_ACCELERATOR = 8
+
+
+class Room(NamedTuple):
+    """What the next round may hold.
+
+    Attributes:
+        runs: What is left of the budget.
+        width: The runs that one device trains at once.
+    """
+
+    runs: int
+    width: int = 1
+    devices: int = 1
+
+
+class Search(Protocol):
+    name: str  # Of the setting that it varies.
+    max_runs: int
+
+    def identity(self) -> Any:
+        """Plain JSON. Searches with the same share their rounds and their budget."""
+
+    def next_points(self, tables: Tables, room: Room) -> list[Point]:
+        """A point for each run of the next round, or none to stop."""
+
+    def answer(self, tables: Tables) -> tuple[pd.DataFrame, list[str]]:
+        """What it found, as a table and in words."""
+
+
+def wave_width(parallel: int | None) -> int:
+    """A search fixes it, so that all its rounds share one compiled program."""
+    return parallel or (1 if runtime.machine().platform == "cpu" else _WIDTH_ON_AN_ACCELERATOR)
+
+
+def play(sweep: Sweep, search: Search, expand: Expand) -> list[Run]:
+    """Returns the runs of all its rounds, those of earlier commands included."""
+    digest = hashlib.sha256(json.dumps(search.identity()).encode()).hexdigest()[:15]
+    path = sweep.store.directory / "searches" / f"s{digest}.json"
+    remedy = "Restore it from a copy, or move it away: the search keeps its runs, and counts anew."
+
+    def read() -> list[list[Point]]:
+        return files.read_json(path, remedy, _checked) if path.exists() else []
+
+    def decide() -> list[Point]:
+        left = max(search.max_runs - sum(map(len, rounds)), 0)
+        room = Room(left, sweep.options.parallel or 1, runtime.machine().devices)
+        if points := search.next_points(sweep.tables(), room)[:left]:
+            files.write_json(path, {"search": search.identity(), "rounds": [*rounds, points]})
+        return points
+
+    def finish(points: Sequence[Point]) -> list[Run]:
+        runs = [_marked(run, search.name) for run in expand(points)] if points else []
+        if runs:
+            sweep.finish(runs)
+        return runs
+
+    rounds = hosts.decide(read)
+    asked = finish([point for points in rounds for point in points])
+    while points := hosts.decide(decide):
+        rounds.append(points)
+        asked += finish(points)
+    return asked
+
+
+def fresh_seeds(used: Collection[int], first: Sequence[int] = ()) -> Iterator[int]:
+    later = itertools.count(max(first, default=-1) + 1)
+    return (seed for seed in itertools.chain(first, later) if seed not in used)
+
+
+def _marked(run: Run, name: str) -> Run:
+    origins = [dataclasses.replace(origin, search=name) for origin in run.origins]
+    return dataclasses.replace(run, origins=origins)
+
+
+def _checked(journal: Any) -> list[list[Point]]:
+    return [list(map(dict, points)) for points in dict(journal).get("rounds")]  # type: ignore[union-attr]

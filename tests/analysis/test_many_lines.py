@@ -1,0 +1,46 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import sgjax
+from sgjax import extend, files
+from sgjax.analysis import knob_figures, saving
+from sgjax.engine.store import Store
+from sgjax.engine.tabulate import read_tables
+from tests.planted import planted
+
+FAMILY = planted(
+    lambda s: {"id_accuracy": 1 - 6e-8, "ood_accuracy": s.entropy * s.width / 1000},
+    present=extend.accuracy_against("entropy"),
+)
+
+
+def test_too_many_lines_are_not_drawn_and_the_advice_narrows_them(no_pictures):
+    sgjax.sweep(FAMILY, out="out", width=range(2, 142, 2), entropy="0,1", seeds=0)
+    page = Path("out/report.html").read_text()
+    assert "accuracy_vs_entropy is left out" in page and "--where=" in page
+    summary = sgjax.report("out", family=FAMILY, where="width=2,4,entropy=1", out="some")
+    assert summary.width.tolist() == [2, 4]
+    assert "left out" not in Path("some/report.html").read_text()
+    assert (pd.read_csv("some/curves.csv").id_accuracy == 1).all()
+
+
+def test_two_knobs_get_a_heat_map_of_the_means(no_pictures):
+    sgjax.sweep(FAMILY, out="out", width="100,200", entropy="0,1,3")
+    tables = read_tables(Store("out"), FAMILY.settings)
+    axes = knob_figures.sections(tables, "ood_accuracy", 0.5, [])[0][0].figure.axes[0]
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("entropy", "width")
+    assert axes.images[0].get_array().ravel().tolist() == pytest.approx([0, 0.1, 0.3, 0, 0.2, 0.6])
+    thresholds = pd.read_csv("out/thresholds.csv").dropna(subset="value")
+    assert dict(zip(thresholds.knob, thresholds.value, strict=True)) == pytest.approx(
+        {"entropy": 2.5, "width": 500 / 3}
+    )
+
+
+def test_letters_that_no_font_has_get_one_line_of_advice(caplog):
+    figure = Figure()
+    figure.text(0, 0, "\U000103a0\U000103a1\U0010fffd")
+    saving.save_figure(figure, files.as_path("."), "name")
+    assert caplog.text.count("name.png: no font here") == 1

@@ -1,0 +1,43 @@
+"""Families that train nothing, and give each run the score that a test has planted."""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+from sgjax.engine.experiment import Result
+from sgjax.families import entropy
+from tests.helpers import ROOT
+
+
+def planted(scores, family=entropy.FAMILY, trained=None, **changes):
+    """`scores` maps settings to metrics, to an ood_accuracy, or to None for divergence."""
+
+    def execute(job):
+        for run in job.pending:
+            found = scores(run.settings)
+            metrics = found if isinstance(found, dict | None) else {"ood_accuracy": float(found)}
+            if trained is not None:
+                trained.append(run.settings)
+            curves = {"curves": [{"step": 7, **metrics}] if metrics else []}
+            yield Result(run, metrics or {}, curves, "done" if metrics else "diverged")
+
+    return dataclasses.replace(family, **{"execute": execute, "present": lambda _: [], **changes})
+
+
+def forget_origins(directory):
+    """Leaves the records as the first release wrote them."""
+    shutil.rmtree(Path(directory, "origins"), ignore_errors=True)
+    for path in Path(directory, "records").iterdir():
+        record = json.loads(path.read_text())
+        record.pop("origins", None)
+        path.write_text(json.dumps(record))
+
+
+def faulty_sweep(name):
+    """A directory of the first release, with real settings and made-up scores."""
+    files = json.loads((ROOT / "tests/fixtures/sweeps" / f"{name}.json").read_text())
+    for path, content in files.items():
+        Path(name, path).parent.mkdir(parents=True, exist_ok=True)
+        Path(name, path).write_text(json.dumps(content))
+    return name

@@ -1,0 +1,138 @@
+import dataclasses
+import random
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+
+import sgjax
+from sgjax import cli
+from sgjax.engine.settings import setting
+from tests.planted import planted
+from tests.toy import ToySettings, ToyTask, toy_family
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+TRUTH = {"transformer": 1.8, "cnn": 1.4}
+ASKED = {"between": (0, 3), "within": 0.1, "max_runs": 300}
+
+
+def shifted(settings):
+    shift = random.Random(settings.seed).gauss(0, 0.15)
+    return special.expit(3 * (settings.entropy - TRUTH[settings.model] - shift))
+
+
+def test_a_search_answers_for_each_model_and_the_report_agrees():
+    trained = []
+    family = planted(shifted, trained=trained)
+    found = sgjax.find(family, "entropy", out="out", model=list(TRUTH), **ASKED)
+    assert found.outcome.tolist() == ["reached"] * 2 and found.runs.sum() == len(trained)
+    for row in found.itertuples():
+        assert row.ci_low < TRUTH[row.model] < row.ci_high <= row.ci_low + 0.2
+    table = pd.read_csv("out/thresholds.csv").set_index("model").loc[found.model]
+    np.testing.assert_allclose(table[["value", "ci_low"]], found[["value", "ci_low"]])
+    (between,) = pd.read_csv("out/threshold_differences.csv").itertuples()
+    assert between.ci_low < -0.4 < between.ci_high < 0
+    assert all(
+        Path(f"out/tables/{n}.tex").exists() for n in ("thresholds", "threshold_differences")
+    )
+    again = sgjax.find(family, "entropy", out="out", model=list(TRUTH), **ASKED)
+    assert again.equals(found) and found.runs.sum() == len(trained)
+
+
+def test_it_stops_at_its_budget_and_goes_on_with_a_larger_one(capsys):
+    flags = ["--find=entropy", "--within=0.05", "--out=out"]
+    for budget in (13, 13, 20):
+        cli.launch(planted(shifted), "", [*flags, f"--max_runs={budget}"])
+        assert f"budget of --max_runs={budget} was spent" in capsys.readouterr().out
+        assert len(pd.read_csv("out/results.csv")) == budget
+
+
+def test_it_reuses_the_runs_of_its_condition_and_no_others():
+    trained = []
+    family = planted(lambda s: shifted(s) if s.dropout else 0.99, trained=trained)
+    sgjax.sweep(family, out="out", entropy="0,1,1.6,2,3", seeds="0-29", dropout="0,0.1")
+    (row,) = sgjax.find(family, "entropy", out="out", **{**ASKED, "within": 0.15}).itertuples()
+    assert (row.runs, len(trained)) == (150, 300) and row.ci_low < 1.8 < row.ci_high
+
+
+def test_a_search_that_is_killed_at_random_ends_the_same():
+    expected = sgjax.find(planted(shifted), "entropy", out="whole", **ASKED)
+    rng, kills = random.Random(1), 0
+
+    def fragile(settings):
+        if rng.random() < 0.4:
+            raise SystemError
+        return shifted(settings)
+
+    while True:
+        try:
+            found = sgjax.find(planted(fragile), "entropy", out="killed", **ASKED)
+            break
+        except SystemError:
+            kills += 1
+    assert kills > 5 and found.equals(expected)
+    assert Path("killed/results.csv").read_text() == Path("whole/results.csv").read_text()
+
+
+def test_whole_and_logarithmic_knobs_and_any_metric():
+    def scores(s):
+        noise = random.Random(repr(s)).gauss(0, 0.02)
+        return {"id_loss": 2 - np.log10(s.learning_rate / 3e-4) / 4 + noise - s.width / 45}
+
+    family, flags = planted(scores), {"entropy": 1, "metric": "id_loss", "level": 1}
+    rate = sgjax.find(family, "learning_rate", between=(1e-6, 1), within="20%", width=44, **flags)
+    assert rate.ci_low[0] < 3.68e-4 < rate.ci_high[0] < 1.6 * rate.ci_low[0]
+    width = sgjax.find(family, "width", between=(8, 100), within=1, learning_rate=3e-4, **flags)
+    assert width.ci_low[0] < 45 < width.ci_high[0] <= width.ci_low[0] + 2  # Odd ones are refused.
+
+
+@pytest.mark.parametrize(
+    ("score", "reason"),
+    [(lambda s: 0.1, "stays below"), (lambda s: np.sin(s.entropy), "more than once")],
+)
+def test_a_curve_without_one_crossing_gets_no_number_and_few_runs(score, reason):
+    (row,) = sgjax.find(planted(score), "entropy", **ASKED).itertuples()
+    assert np.isnan(row.value) and reason in row.outcome and row.runs < 30
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"between": (3, 0)}, "is reversed. Write 0,3"),
+        ({"between": (1, 1)}, "two different ends"),
+        ({"between": (0, 9)}, "out of range"),
+        ({"knob": "entropi"}, "Did you mean entropy"),
+        ({"knob": "scaling"}, "not a numeric knob"),
+        ({"knob": "seeds"}, "not a numeric knob"),
+        ({"knob": "heads", "model": "cnn", "between": (1, 4)}, "no number that the model cnn has"),
+        ({"knob": "dropout", "between": None}, "Give --between"),
+        ({"max_runs": 9, "model": "cnn,rnn"}, "Give at least 10"),
+        ({"within": 0}, "above 0"),
+        ({"entropy": 1}, "Give one"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(changes, message):
+    with pytest.raises(sgjax.UsageError, match=message):
+        sgjax.find("entropy", **{"knob": "entropy", "out": "out", **ASKED, **changes})
+    assert not Path("out").exists()
+
+
+def test_all_rounds_of_a_users_family_share_one_trace():
+    @dataclasses.dataclass(frozen=True)
+    class Settings(ToySettings):
+        level: float = setting(1.0, "A name that the search has too.")
+
+    traces = []
+
+    class Counted(ToyTask):
+        def loss(self, *arguments):
+            traces.append(self.settings)
+            return super().loss(*arguments)
+
+    family = toy_family(Counted, settings=Settings)
+    asked = {"between": (0, 2), "within": 0.1, "metric": "error", "level": 1, "out": "out"}
+    (row,) = sgjax.find(family, "noise", steps=160, max_runs=60, **asked).itertuples()
+    assert row.runs > 12 and row.ci_low < 1.02 < row.ci_high  # The error is the noise's variance.
+    assert len(traces) == 1

@@ -1,0 +1,97 @@
+"""Each difference that the manual quotes, worked out again from its record with pandas alone."""
+
+import pandas as pd
+import pytest
+from scipy import stats
+
+from tests.helpers import ROOT
+
+MIDDLE = "entropy in (1, 2)"
+LEARNED = "language >= 'L3' and not as_published"
+
+
+def means(record, query, metric="ood_accuracy"):
+    """For each seed, over the levels."""
+    runs = pd.read_csv(ROOT / "experiments" / record / "results.csv").query(query)
+    sizes = runs.groupby("seed").size()
+    assert sizes.nunique() == 1
+    return runs.groupby("seed")[metric].mean(), sizes.iloc[0]
+
+
+def of(record, first, second, both="seed >= 0", metric="ood_accuracy", other=None):
+    sides = (
+        (record, f"{first} and {both}", metric),
+        (other or record, f"{second} and {both}", metric),
+    )
+    return tuple(sides)
+
+
+def models(record, first, second, both="seed >= 0", metric="ood_accuracy"):
+    return of(record, f"model == '{first}'", f"model == '{second}'", both, metric)
+
+
+VERTICAL, MODELS = "entropy/vertical", ("transformer", "cnn", "rnn", "equivariant")
+QUOTED = {
+    "entropy": [
+        *(of(VERTICAL, "entropy == 3", "entropy == 0", f"model == '{m}'") for m in MODELS[:3]),
+        *(models(VERTICAL, "transformer", m, MIDDLE) for m in ("cnn", "rnn")),
+        models("entropy/architectures", "transformer", "cnn", MIDDLE),
+        *(
+            (
+                (VERTICAL, f"model == '{m}'", "ood_accuracy_test_selected"),
+                (VERTICAL, f"model == '{m}'"),
+            )
+            for m in MODELS
+        ),
+        models("entropy/positions", "transformer_rope", "transformer_rope_published"),
+        *(
+            models("entropy/positions", f"transformer_{kind}", "transformer")
+            for kind in ("learned", "relative", "rope", "rope_published")
+        ),
+        *(
+            of("entropy/sample_size", f"train_size == {n}", "train_size == 6000")
+            for n in (3000, 4000)
+        ),
+        *(of("entropy/model_size", f"width == {n}", "width == 32") for n in (48, 64)),
+        *(
+            of(
+                "entropy/horizontal",
+                "seed >= 0",
+                "seed >= 0",
+                f"model == '{m}'",
+                other="entropy/architectures",
+            )
+            for m in MODELS
+        ),
+        models("entropy/horizontal", "cnn", "transformer", MIDDLE),
+        of("entropy/rebalance", "augment == 'rebalance'", "augment == 'none'", MIDDLE),
+        of("entropy/zipf", "scaling == 'zipf'", "scaling == 'vertical'", MIDDLE),
+        of("entropy/barred_slot", "barred_slot == 'second'", "barred_slot == 'first'", MIDDLE),
+    ],
+    "rules": [
+        of("rules/positions", "not as_published", "as_published", "language >= 'L3'", "ood_r1"),
+        models("rules/languages", "transformer", "xlstm", LEARNED, "ood_r1"),
+    ],
+    "diversity": [of("diversity/six_seeds", "diversity > 8", "diversity < 8", metric="gap")],
+}
+MANUAL = " ".join(word for page in ROOT.glob("docs/*.md") for word in page.read_text().split())
+
+
+@pytest.mark.parametrize(("family", "sides"), [(f, s) for f, each in QUOTED.items() for s in each])
+def test_the_manual_quotes_it(family, sides):
+    (first, count), (second, other_count) = (means(*side) for side in sides)
+    assert count == other_count and first.index.equals(second.index)
+    low, high = stats.ttest_rel(first, second).confidence_interval()
+    scale, digits = (100, 1) if family == "diversity" else (1, 2)
+    mean, half = (round(scale * x / 2, digits) + 0 for x in (high + low, high - low))
+    assert f" {mean:.{digits}f} ± {half:.{digits}f}".replace("-", "−") in MANUAL.replace("(", " ")
+
+
+@pytest.mark.parametrize(
+    "metric", ["accuracy_depth2", "accuracy_depth3", "map_novel_accuracy_depth3"]
+)
+def test_the_median_advantages_of_masking(metric):
+    runs = pd.read_csv(ROOT / "experiments/masking/pairs/results.csv")
+    twins = runs.pivot(index="seed", columns="arm", values=metric)
+    row = f"| `{metric}` | {twins.restricted.median():.3f} | {twins['global'].median():.3f} |"
+    assert f"{row} {(twins.restricted - twins['global']).median():.2f} (" in MANUAL
