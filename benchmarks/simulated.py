@@ -20,6 +20,7 @@ SHAPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "two steps": lambda z: (
         0.35 * special.expit(8 * (z + 0.8)) + 0.65 * special.expit(5 * (z - 0.3))
     ),
+    "cliff": lambda z: 0.1 + 0.03 * np.clip(z, -3, 3) + 0.8 * (z > 0.0137),
     "falling": lambda z: special.ndtr(-2 * z),
 }
 NOISES = ("even", "shifted", "bimodal", "bimodal by seed")

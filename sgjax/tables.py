@@ -68,6 +68,10 @@ class Tables:
         if SWEEP not in self.conditions:  # An overlay has no records.
             earlier = pd.concat(_read_csv(directory / name) for name in (LOST, "results.csv"))
             lost = earlier[~earlier.run_id.isin(self.results.run_id)].drop_duplicates("run_id")
+            # A sweep that is still running may have finished those since we read its records.
+            lost = lost.loc[
+                [not (directory / f"records/{name}.json").exists() for name in lost.run_id]
+            ]
             if len(lost):
                 files.write_atomically(directory / LOST, lost.to_csv(index=False))
             else:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from sgjax.analysis import differences, selection, tensorboard
+from sgjax.analysis.conditions import Contrast
 from sgjax.analysis.lines import naming
 from sgjax.analysis.pairing import Baseline, pair_up
 from sgjax.analysis.section import Section
@@ -37,7 +38,7 @@ class Extras:
     def check(self, tables: Tables) -> None:
         """Refuses what cannot be done with these runs, which need not have been trained yet."""
         if self.select_by is not None:
-            selection.check_metric(self.select_by, selection.trusted(tables))
+            selection.check_metric(self.select_by, tables.development)
             selection.contests(tables)
         if self.baseline is not None:
             baseline = Baseline.parse(self.baseline, tables)
@@ -125,6 +126,13 @@ def _differences(
     findings = (
         [f"{alone} runs have no baseline run to pair with. {advice}".strip()] if alone else []
     )
+    recipe = {*Contrast(tables, baseline.values).free, *tables.hyperparameters, "evaluations"}
+    if data := [
+        name
+        for name in tables.conditions
+        if name in {*" ".join(summary.differs_in).split()} - recipe
+    ]:
+        findings.append(f"Some pairs also differ in {', '.join(data)}, which no flag gave.")
     section = Section(
         f"Differences from {flag}", text, findings, table=brief, table_name="differences"
     )

@@ -110,24 +110,44 @@ class Contrast:
                 for name in differing
                 if (name in origin.chosen or name in other.departures)
                 and origin.chosen.get(name, _ABSENT) != other.chosen.get(name, _ABSENT)
-                and not self.is_lacking(name, first, second)
+                and not self.lacks(name, second, first)
             )
             # Both may have one value, and yet only one of them the recipe that the command asks.
             overridden = other.departures - self.free - origin.chosen.keys()
             if (
                 (other.preset == origin.preset or self._across_presets)
                 and not any(unequal)
-                and all(self.is_lacking(name, first, second) for name in overridden)
+                and all(self.lacks(name, second, first) for name in overridden)
             ):
                 return True
         return False
 
-    def is_lacking(self, name: str, *conditions: Condition) -> bool:
-        """A hyperparameter that one side's model does not have need not match."""
-        return name in self._hyperparameters and any(c.values[name] is None for c in conditions)
+    def lacks(self, name: str, one: Condition, other: Condition) -> bool:
+        """Whether this is a hyperparameter that its model, unlike the other's, does not have."""
+        apart = one.values["model"] != other.values["model"]
+        return apart and name in self._hyperparameters and one.values[name] is None
 
     def alike(self, first: Condition, second: Condition) -> bool:
-        """Without an origin, only the data are known to have been chosen."""
+        """Of a side without an origin, only the data are known to have been chosen."""
         if first.origins and second.origins:
             return any(self.asked_alike(first, origin, second) for origin in first.origins)
-        return self.recipe.issuperset(self.differing(first, second))
+        return all(
+            name in self.recipe
+            and (
+                all(not side.origins or side.follows(name) for side in (first, second))
+                or self.lacks(name, first, second)
+                or self.lacks(name, second, first)
+            )
+            for name in self.differing(first, second)
+        )
+
+    def always_equal(self, conditions: Sequence[Condition]) -> list[str]:
+        """Settings in which no two of these conditions can differ and be alike."""
+
+        def binds(name: str, one: Condition) -> bool:
+            if not one.origins:
+                return name not in self.recipe
+            value = one.values[name]
+            return value is not None and all(o.chosen.get(name) == value for o in one.origins)
+
+        return [name for name in self.varying if all(binds(name, one) for one in conditions)]

@@ -7,17 +7,17 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import optimize, special
 
-_DECADES_OF_A_LOG_SCALE = 1.7
+_RATIO_OF_A_LOG_SCALE = 50
 _STRAIGHT_WIDTHS = 1.8  # Of a logistic curve, either way from its middle.
 _HALF_WIDTHS_IN_WINDOW = 4
 _LEAST_WEIGHT = 0.05  # Of the two nearest levels, however far they are.
 _STEPS_BETWEEN_LEVELS = 8
-_PLATEAU = 0.02  # Of the curve's rise.
+_STEP = (0.55, 0.8)  # Shares of the whole rise between which a window starts to look like a step.
 # One-sided. A search looks at its interval after every round, which gives chance more tries.
 _CONFIDENCE, _CONFIDENCE_OF_A_SEARCH = 0.975, 0.99
-_INTERPOLATION = 0.02  # Of a window.
+_LEAST_ALLOWANCE = 0.02  # Of the gap between the two nearest levels.
 _TINY = 1e-12
-_CLEAR_ERRORS, _FEWEST_CLEAR = 3, 3  # Standard errors and runs that put a mean on one side.
+_CLEAR_ERRORS, FEWEST_CLEAR = 3, 3  # Standard errors and runs that put a mean on one side.
 
 
 class Scale(NamedTuple):
@@ -28,7 +28,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def spanning(cls, low: float, high: float, whole: bool = False) -> Self:
-        return cls(bool(low > 0 and math.log10(high / low) >= _DECADES_OF_A_LOG_SCALE), whole)
+        return cls(bool(low > 0 and high / low > _RATIO_OF_A_LOG_SCALE - _TINY), whole)
 
     def position(self, value: np.ndarray | float) -> np.ndarray:
         return np.log(value) if self.logarithmic else np.asarray(value, float)
@@ -66,6 +66,7 @@ class Crossing:
     seeds: np.ndarray
     pulls: np.ndarray
     allowance: tuple[float, float]
+    rising: bool = True
 
     @property
     def half_width(self) -> float:
@@ -93,18 +94,19 @@ def locate(curve: Curve, level: float, scale: Scale) -> Crossing | NoCrossing:
     levels = _levels(curve)
     above = levels.means >= 0
     sides = above[levels.clear]
+    # A lone seed's curve is taken as it is, but other seeds may see it otherwise.
+    doubtful = tuple(levels.values[[0, -1]]) if len(set(curve.seeds)) == 1 else ()
     if np.count_nonzero(np.diff(sides)) > 1:
-        return NoCrossing("crosses more than once")
+        return NoCrossing("crosses more than once", doubtful)
     if len(set(sides)) < 2:
         sides = above
     if sides[0] == sides[-1]:
-        return _same_side(levels)
-    if sides[0]:
-        curve, levels = (
-            curve._replace(scores=-curve.scores),
-            levels._replace(means=-levels.means),
-        )
-    return _rising(curve, levels, scale)
+        found = _same_side(levels)
+        return found._replace(doubtful=found.doubtful or doubtful)
+    if not sides[0]:
+        return _rising(curve, levels, scale)
+    mirrored = curve._replace(scores=-curve.scores), levels._replace(means=-levels.means)
+    return dataclasses.replace(_rising(*mirrored, scale), rising=False)
 
 
 def difference(first: Crossing, second: Crossing) -> tuple[float, float, float]:
@@ -112,8 +114,6 @@ def difference(first: Crossing, second: Crossing) -> tuple[float, float, float]:
     _, place = np.unique(np.hstack([first.seeds, second.seeds]), return_inverse=True)
     error = np.linalg.norm(np.bincount(place, np.hstack([first.pulls, -second.pulls])))
     margin = _quantile(min(len(first.seeds), len(second.seeds))) * error
-    # Pairing cancels the seeds' noise, but not the different ways in which levels cut two curves.
-    margin += _INTERPOLATION * max(np.ptp(first.window), np.ptp(second.window))
     value = first.value - second.value
     low = value - margin - math.hypot(first.allowance[0], second.allowance[1])
     high = value + margin + math.hypot(first.allowance[1], second.allowance[0])
@@ -128,7 +128,7 @@ def _levels(curve: Curve) -> _Levels:
     # A few bimodal seeds often agree by chance, so every level counts as noisy as the noisiest.
     variance = (squares / np.maximum(counts - 1, 1)).max()
     clear = np.abs(means) > _CLEAR_ERRORS * np.sqrt(variance / counts)
-    return _Levels(values, means, counts, clear & (counts >= min(_FEWEST_CLEAR, every_seed)))
+    return _Levels(values, means, counts, clear & (counts >= min(FEWEST_CLEAR, every_seed)))
 
 
 def _same_side(levels: _Levels) -> NoCrossing:
@@ -268,15 +268,18 @@ class _Smoother:
 def _allowance(
     offsets: np.ndarray, weights: np.ndarray, slope: float, floor: float, ceiling: float
 ) -> tuple[float, float]:
-    """How far below and above the crossing would lie if the curve were a logistic one."""
-    centre = np.average(offsets, weights=weights)
-    ends = centre + np.average((offsets - centre) ** 2, weights=weights) ** 0.5 * np.array([-1, 1])
+    """How far below and above the crossing might lie, if the curve is a logistic one or a step."""
+    ends = offsets[weights > 0]
+    if len(ends) > 2:  # Two levels that would hold the runs as these do.
+        centre = np.average(offsets, weights=weights)
+        spread = np.average((offsets - centre) ** 2, weights=weights) ** 0.5
+        ends = centre + spread * np.array([-1, 1])
     shares = (np.array([*slope * ends, 0]) - floor) / (ceiling - floor)
-    if shares[0] <= _PLATEAU and shares[1] >= 1 - _PLATEAU:  # A step could be anywhere between.
-        return max(-ends[0], 0), max(ends[1], 0)
     left, right, level = special.logit(np.clip(shares, 0.01, 0.99))
     shift = np.interp(level, [left, right], ends) - np.clip(0, *ends) if left < right else 0
-    return max(-shift, 0), max(shift, 0)
+    as_a_step = np.interp(shares[1] - shares[0], _STEP, [0, 1]) * ends
+    least = _LEAST_ALLOWANCE * np.diff(offsets)[_after(offsets, 0) - 1]
+    return max(-shift, -as_a_step[0], least), max(shift, as_a_step[1], least)
 
 
 def _first_zero(places: np.ndarray, values: np.ndarray, allowed: np.ndarray) -> float:

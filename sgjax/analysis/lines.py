@@ -1,6 +1,6 @@
 """Names conditions, and splits runs into lines, so that unlike conditions are never averaged."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -10,19 +10,28 @@ from sgjax.tables import SWEEP, Tables
 
 _MODEL = ("model",)
 
+Following = Callable[[Mapping[str, Any]], Collection[str]]  # Of a condition's values.
+
+
+def _nothing(values: Mapping[str, Any]) -> Collection[str]:
+    return ()
+
 
 class Line(NamedTuple):
     label: str
     runs: pd.DataFrame
 
 
-def split_lines(tables: Tables, *along: str, first: Sequence[str] = _MODEL) -> list[Line]:
+def split_lines(
+    tables: Tables, *along: str, first: Sequence[str] = _MODEL, following: Following = _nothing
+) -> list[Line]:
     """A line for each combination of what was chosen, but for the settings that it runs `along`.
 
     Args:
         first: The settings that every label starts with, by their values alone.
+        following: For runs without an origin, the settings that may change along a line.
     """
-    named, groups = _grouped(tables, along, first)
+    named, groups = _grouped(tables, along, first, following)
     lines = []
     for values, members in sorted(groups.items(), key=lambda item: list(map(_rank, item[0]))):
         phrases = [
@@ -37,7 +46,7 @@ def split_lines(tables: Tables, *along: str, first: Sequence[str] = _MODEL) -> l
 
 def naming(tables: Tables, *along: str, first: Sequence[str] = _MODEL) -> list[str]:
     """The settings that those lines are named by. Without `along`, they tell all rows apart."""
-    return _grouped(tables, along, first)[0]
+    return _grouped(tables, along, first, _nothing)[0]
 
 
 def show_value(value: Any) -> str:
@@ -47,7 +56,7 @@ def show_value(value: Any) -> str:
 
 
 def _grouped(
-    tables: Tables, along: Sequence[str], first: Sequence[str]
+    tables: Tables, along: Sequence[str], first: Sequence[str], following: Following
 ) -> tuple[list[str], dict[tuple, list[Condition]]]:
     """What was chosen names a line. So does all that differs where two would coincide."""
     conditions = conditions_of(tables)
@@ -59,7 +68,9 @@ def _grouped(
     while True:
         groups = _by_values(conditions, named, by_recipe)
         clashes = {
-            name for one in groups.values() for name in _clashes(tables, one, along, varying)
+            name
+            for one in groups.values()
+            for name in _clashes(tables, one, along, varying, following)
         }
         if SWEEP in clashes:
             clashes = {SWEEP}
@@ -87,7 +98,11 @@ def _by_values(
 
 
 def _clashes(
-    tables: Tables, members: Sequence[Condition], along: Sequence[str], varying: Sequence[str]
+    tables: Tables,
+    members: Sequence[Condition],
+    along: Sequence[str],
+    varying: Sequence[str],
+    following: Following,
 ) -> set[str]:
     """The settings in which a line's conditions differ, and that `along` cannot account for."""
     presets = [one.presets for one in members if one.origins]
@@ -95,6 +110,9 @@ def _clashes(
         return _unequal(members, varying)
     sources: Mapping[str, Sequence[str]] = {**tables.derived, SWEEP: ()}
     fixed = [name for name in varying if name in sources and not {*sources[name]} & {*along}]
+    if len(presets) < len(members):
+        allowed = {*sources, *following(members[0].values)}
+        fixed += [name for name in varying if name not in allowed]
     points: dict[tuple, list[Condition]] = {}
     for one in members:
         points.setdefault(tuple(one.values[name] for name in along), []).append(one)

@@ -107,14 +107,8 @@ def _narrowed(
 
 def _pair_up(tables: Tables, baseline: Baseline, selected: Collection[str]) -> Pairing:
     conditions = conditions_of(tables)
-    contrast = Contrast(tables, {*baseline.values, *selected, *_of_whole_sweeps(tables, baseline)})
-    # These can never differ in a pair, so only conditions that share them need comparing.
-    exact = [
-        name
-        for name in contrast.varying
-        if name not in contrast.recipe
-        and all(o.chosen.get(name, ()) == c.values[name] for c in conditions for o in c.origins)
-    ]
+    contrast = Contrast(tables, {*baseline.values, *selected})
+    exact = contrast.always_equal(conditions)  # Only conditions that share these need comparing.
     bases: dict[tuple, list[Condition]] = collections.defaultdict(list)
     others: dict[tuple, list[Condition]] = collections.defaultdict(list)
     for one in conditions:
@@ -130,14 +124,6 @@ def _pair_up(tables: Tables, baseline: Baseline, selected: Collection[str]) -> P
     every_base = list(filter(baseline.holds, conditions))
     advice = _why_unpaired(contrast, baseline, unpaired[0], every_base) if unpaired else ""
     return Pairing(pairs, unpaired, advice)
-
-
-def _of_whole_sweeps(tables: Tables, baseline: Baseline) -> list[str]:
-    """To compare sweeps is to compare the settings of which each has one value."""
-    if SWEEP not in baseline.values:
-        return []
-    counts = tables.results.groupby(SWEEP)[list(tables.conditions)].nunique(dropna=False)
-    return list(counts.columns[counts.max() == 1])
 
 
 def _by_origin(contrast: Contrast, one: Condition, bases: Sequence[Condition]) -> list[Condition]:
@@ -174,7 +160,9 @@ def _by_values(
     doubtful, partners = [], bases
     for name in contrast.varying:
         ours, theirs = ({c.values[name] for c in side} for side in (siblings, bases))
-        if {None} in (ours, theirs) and contrast.is_lacking(name, one, bases[0]):
+        if {None} in (ours, theirs) and (
+            contrast.lacks(name, one, bases[0]) or contrast.lacks(name, bases[0], one)
+        ):
             continue
         apart = any(one.values.get(n) != bases[0].values.get(n) for n in ("model", SWEEP))
         if ours == theirs:
@@ -183,7 +171,7 @@ def _by_values(
             doubtful.append(name)
     if doubtful:
         raise _Ambiguous(doubtful, bases)
-    return _only(contrast, partners)
+    return _only(contrast, [base for base in partners if contrast.alike(one, base)])
 
 
 def _nearest(one: Condition, others: list[Condition]) -> list[Condition]:
@@ -194,8 +182,7 @@ def _nearest(one: Condition, others: list[Condition]) -> list[Condition]:
 def _only(contrast: Contrast, found: list[Condition]) -> list[Condition]:
     if found[1:]:
         names = dict.fromkeys(n for other in found for n in contrast.differing(found[0], other))
-        if names or SWEEP not in contrast.free | {SWEEP} - found[0].values.keys():
-            raise _Ambiguous(names or [SWEEP], found)
+        raise _Ambiguous(names or [SWEEP], found)
     return found
 
 
@@ -204,9 +191,9 @@ def _why_unpaired(
 ) -> str:
     def obstacles(base: Condition) -> list[str]:
         differing = contrast.differing(one, base)
-        chosen = one.chosen | base.chosen if one.origins and base.origins else set(differing)
+        chosen = one.chosen | base.chosen
         if not (one.origins and base.origins):
-            chosen -= contrast.recipe
+            chosen |= set(differing) - contrast.recipe
         return [name for name in differing if name in chosen] or differing
 
     nearest = min(bases, key=lambda base: len(obstacles(base)))

@@ -4,14 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from sgjax.analysis.conditions import Condition, conditions_of, unrecorded
+from sgjax.analysis.conditions import Condition, conditions_of
 from sgjax.analysis.lines import show_value
 from sgjax.analysis.statistics import summarise
 from sgjax.errors import UsageError, did_you_mean, shown
-from sgjax.tables import SWEEP, Tables
+from sgjax.tables import Tables
 
 
 class Selection(NamedTuple):
@@ -36,21 +35,6 @@ def check_metric(metric: str, development: Sequence[str]) -> None:
         )
 
 
-def trusted(tables: Tables) -> list[str]:
-    """The development metrics. Older records do not say whether a split held the test examples,
-    but then its loss is the test's in every run."""
-    if not unrecorded(tables):
-        return list(tables.development)
-    losses = tables.results[[name for name in tables.metrics if name.endswith("_loss")]].dropna()
-    copies = [
-        name.removesuffix("loss")
-        for name in losses.columns.intersection(tables.development)
-        for test in losses.columns.difference([*tables.development, "train_loss"])
-        if losses[name].nunique() > 1 and np.allclose(losses[name], losses[test], rtol=1e-5, atol=0)
-    ]
-    return [name for name in tables.development if not name.startswith(tuple(copies))]
-
-
 def cost(runs: pd.DataFrame, metric: str) -> tuple[bool, float]:
     """Lower is better. A loss is best when lowest, and any other metric when highest.
 
@@ -65,12 +49,8 @@ def contests(tables: Tables) -> list[tuple[list[Condition], set[int]]]:
     """For each model and data condition, its candidates and the seeds that they all have."""
     conditions = conditions_of(tables)
     studied = [name for name in tables.conditions if name not in tables.hyperparameters]
-    if all(one.origins for one in conditions) and set.intersection(
-        *(c.presets for c in conditions)
-    ):
-        # What one preset fills in follows from the choices, and is no condition of its own.
-        chosen = {"model", SWEEP, *tables.derived}.union(*(one.chosen for one in conditions))
-        studied = [name for name in studied if name in chosen]
+    if all(one.origins and "evaluations" not in one.chosen for one in conditions):
+        studied = [name for name in studied if name != "evaluations"]  # It follows the steps.
     groups: dict[tuple, list[Condition]] = {}
     for one in conditions:
         groups.setdefault(tuple(one.values[name] for name in studied), []).append(one)

@@ -53,8 +53,13 @@ def thresholds(tables: Tables, metric: str, level: float) -> list[Threshold]:
         of_line(tables, line, knob, metric, level)
         for knob in knobs(tables)
         for line in split_lines(tables, knob)
-        if line.runs[knob].nunique() > 1
+        if line.runs[knob].nunique() > 1 and not _searched_across(tables.only(line.runs), knob)
     ]
+
+
+def _searched_across(line: Tables, knob: str) -> bool:
+    """Two searches along another knob may meet at one of its values, and that is no curve."""
+    return any(one.searched - {knob, "seed"} for one in conditions_of(line))
 
 
 def estimate(found: Crossing | NoCrossing) -> dict[str, float]:
@@ -90,13 +95,13 @@ def table(tables: Tables, found: Sequence[Threshold], metric: str, level: float)
 
 def differences(tables: Tables, found: Sequence[Threshold], metric: str) -> pd.DataFrame:
     """The rows of threshold_differences.csv: `model` minus the model under `against`."""
-    rows = []
+    rows, named = [], {knob: naming(tables, knob) for knob in {one.knob for one in found}}
     row: dict[str, Any] = {}
     for first, second in _alike_but_for_the_model(tables, found):
         assert isinstance(first.found, Crossing) and isinstance(second.found, Crossing)
         row = {"against": second.line.label, "knob": first.knob, "metric": metric}
         row |= dict(zip(_ESTIMATE, crossing.difference(first.found, second.found), strict=True))
-        rows.append(with_conditions(_constant(first.line, naming(tables, first.knob)), row))
+        rows.append(with_conditions(_constant(first.line, named[first.knob]), row))
     return _frame(rows, last=list(row))
 
 

@@ -102,11 +102,10 @@ class Compiler:
             return self._program(cohort, layout, device)
         try:
             with FAMILY_CODE:
-                before = randomness.global_state()
+                before = randomness.state_of(cohort.task)
                 randomness.check_start(cohort)
                 program = self._program(cohort, layout, device)
-                if randomness.global_state() != before:
-                    randomness.check_step(cohort)
+                randomness.check_step(cohort, randomness.state_of(cohort.task) != before)
         except UsageError:
             self.forget(kin_of(cohort.settings))  # Or else the next device would not be refused.
             raise

@@ -1,8 +1,11 @@
 """Catches a user's task that draws from Python or NumPy, whose numbers a trace freezes."""
 
+import inspect
 import logging
 import pickle
 import random
+import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,15 +13,24 @@ import jax
 import numpy as np
 
 from sgjax.engine.cohort import Cohort
+from sgjax.engine.task import Task
 from sgjax.errors import UsageError
 
 _REMEDY = "Draw with jax.random from the key that it is given, or in `prepare` from settings.seed."
 
+_CALLBACK = re.compile(r".*callback.*")  # Its address changes from trace to trace.
+
 _logger = logging.getLogger(__name__)
 
 
-def global_state() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))
+def state_of(task: type[Task]) -> bytes:
+    """That of the global generators, and of any that the task's module keeps."""
+    kinds = (random.Random, np.random.Generator, np.random.RandomState)
+    names = vars(sys.modules[task.__module__]) if task.__module__ in sys.modules else {}
+    kept = [
+        v for v in names.values() if isinstance(v, kinds) and not isinstance(v, random.SystemRandom)
+    ]
+    return pickle.dumps((random.getstate(), np.random.get_state(), kept))
 
 
 def check_start(cohort: Cohort) -> None:
@@ -42,14 +54,23 @@ def check_start(cohort: Cohort) -> None:
         )
 
 
-def check_step(cohort: Cohort) -> None:
-    """For a cohort whose tracing has moved a global generator."""
-    _same_twice("batches or evaluations", cohort.try_out, _one_run(cohort), cohort.shared)
+def check_step(cohort: Cohort, moved: bool) -> None:
+    """Tracing a step is slow, so this needs a cause: a generator has `moved`, or one is made."""
+    methods = (cohort.task.loss, cohort.task.evaluate)
+    names = {name for method in methods for name in _names_in(method)}
+    if moved or names & {"default_rng", "RandomState", "Random"}:
+        _same_twice("batches or evaluations", cohort.try_out, _one_run(cohort), cohort.shared)
+    if not moved:
+        return
     _logger.warning(
-        "%s draws from Python's or NumPy's global generator as it is traced, so every seed gets "
-        "the same numbers from it. %s",
+        "%s draws from Python's or NumPy's generators as it is traced, so every seed gets "
+        "the same numbers from them. %s",
         *(cohort.task.__name__, _REMEDY),
     )
+
+
+def _names_in(method: Callable[..., Any]) -> tuple[str, ...]:
+    return getattr(getattr(inspect.unwrap(method), "__code__", None), "co_names", ())
 
 
 def _one_run(cohort: Cohort) -> Any:
@@ -58,8 +79,8 @@ def _one_run(cohort: Cohort) -> Any:
 
 def _same_twice(what: str, function: Callable[..., Any], *arguments: Any) -> Any:
     traces = [jax.jit(lambda *given: function(*given)).trace(*arguments) for _ in range(2)]
-    first, second = (trace.lower().as_text() for trace in traces)
-    if first != second and "callback" not in first:  # A callback's address changes.
+    first, second = (_CALLBACK.sub("", trace.lower().as_text()) for trace in traces)
+    if first != second:
         raise UsageError(
             f"The {what} of this family or model come from Python's or NumPy's random numbers. "
             f"Those are drawn once, when the code is traced, so every seed would get the same. "

@@ -116,6 +116,8 @@ def _specs(settings: Any) -> dict[str, Spec]:
         kind = typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
         kind = typing.get_origin(kind) or kind
         details = {"flag": field.name, "help": "", **field.metadata}
+        if field.default is None and kind not in (int, float, bool):
+            details["traced"] = False  # No stand-in could refuse an `is None`.
         found[field.name] = Spec(field.name, kind, field.default, **details)
     return found
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sgjax import stamps
@@ -68,14 +69,21 @@ def _tabulate(
         table = pd.DataFrame(lines, columns=_names(lines) or ["run_id"])
         details[name] = _with_exact_ones(table, list(table.select_dtypes(float)))
     declared = {name: spec for name in conditions if (spec := spec_of_column(settings, name))}
+    development = development_metrics(settings, [record["settings"] for record in records])
+    older = [record["run_id"] for record in records if "origins" not in record]
+    copies = _copies_of_a_test(results[results.run_id.isin(older)][metrics], development)
     return Tables(
         *(results, conditions, metrics, details, []),
         hyperparameters=[name for name, spec in declared.items() if spec.hyperparameter],
-        development=development_metrics(settings, [record["settings"] for record in records]),
+        development=[name for name in development if not name.startswith(copies)],
         stamps=stamps.tally(records),
         origins=origins,
-        derived=_sources(settings, conditions),
-        whole=[name for name in conditions if all(_is_whole(row.get(name)) for row in rows)],
+        derived=_sources(settings),
+        whole=[
+            name
+            for name, spec in declared.items()
+            if spec.kind is not float and all(_is_whole(row.get(name)) for row in rows)
+        ],
     )
 
 
@@ -96,16 +104,24 @@ def _settings_rows(records: Sequence[Record], settings: type[Settings]) -> list[
     return rows
 
 
-def _sources(settings: type[Settings], conditions: Sequence[str]) -> dict[str, Sequence[str]]:
-    """A derived setting that names no source may come from any."""
+def _sources(settings: type[Settings]) -> dict[str, Sequence[str]]:
     declared = specs(settings).values()
     sources: dict[str, Sequence[str]] = {"revision": ()}
     for spec in (spec for spec in declared if spec.derived):
         hashed = [other.name for other in declared if other.hashed_as == spec.name]
-        sources[spec.name] = (
-            sources.get(str(spec.hashed_as)) or spec.derived_from or hashed or conditions
-        )
+        sources[spec.name] = sources.get(str(spec.hashed_as)) or spec.derived_from or hashed
     return sources
+
+
+def _copies_of_a_test(scores: pd.DataFrame, development: Sequence[str]) -> tuple[str, ...]:
+    """The first release did not note a split that held the test examples, but its loss tells."""
+    losses = scores.filter(regex="_loss$").dropna()
+    return tuple(
+        name.removesuffix("loss")
+        for name in losses.columns.intersection(development)
+        for test in losses.columns.difference([*development, "train_loss"])
+        if losses[name].nunique() > 1 and np.allclose(losses[name], losses[test], 1e-5, 0)
+    )
 
 
 def _is_whole(value: Any) -> bool:

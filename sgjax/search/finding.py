@@ -2,8 +2,9 @@
 
 import dataclasses
 import itertools
+import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 
 from sgjax.analysis import thresholds
 from sgjax.analysis.comparisons import Extras
-from sgjax.analysis.crossing import Crossing, Curve, locate
+from sgjax.analysis.crossing import Crossing, Curve, NoCrossing, locate
 from sgjax.analysis.lines import show_value
 from sgjax.engine.experiment import Experiment, Run
 from sgjax.engine.grid import Point, axes
@@ -55,10 +56,11 @@ class _Subject:
         asked = map(self.run_id, values[inside.index].tolist(), inside.seed.tolist())
         return inside[inside.run_id.isin(list(asked))]
 
-    def possible(self, value: float) -> float:
-        """A family may refuse some whole numbers, such as widths that its heads do not divide."""
+    def possible(self, value: float, tried: Collection[float] = ()) -> float:
+        """A family may refuse some values, such as widths that its heads do not divide."""
         steps = range(-_FARTHEST_VALID_NEIGHBOUR, _FARTHEST_VALID_NEIGHBOUR + 1)
-        for near in (value + step for step in sorted(steps, key=abs) if self.question.whole):
+        nearby = [value + step for step in (sorted(steps, key=abs) if self.question.whole else [0])]
+        for near in (*nearby, *sorted(tried, key=lambda other: abs(other - value))):
             if self.question.low <= near <= self.question.high and self.run_id(near, 0):
                 return near
         return value
@@ -83,13 +85,21 @@ class Finding:
         flag = spec.flag if not spec.prefix else self.name
         if goal.between and flag in given:
             raise UsageError(f"--between and --{flag} both say where to search. Give one.")
-        starts = grid({**given, flag: goal.between[0]} if goal.between else given)
-        ranges: dict[str, list[Run]] = {}
-        for run in starts:
-            others = {k: v for k, v in run.origins[0].chosen.items() if k != self.name}
-            ranges.setdefault(repr(others), []).append(run)
-        subjects = (self._subject(runs, expand, goal) for runs in ranges.values())
-        self._subjects = list({one.run_id(one.question.low, 0): one for one in subjects}.values())
+        if flag in goal.tune or self.name in goal.tune:
+            raise UsageError(f"{flag} is in both --find and --tune. Leave it out of one.")
+        ends = [f"{end:.15g}" for end in goal.between or ()]
+        ranges: dict[str, list[Run]] = {}  # By the other chosen settings.
+        for run in grid({**given, flag: ends} if ends else given):
+            for origin in run.origins:
+                others = {k: v for k, v in origin.chosen.items() if k != self.name}
+                ranges.setdefault(json.dumps(others), []).append(run)
+        subjects: dict[tuple, _Subject] = {}
+        for others, runs in ((json.loads(key), runs) for key, runs in ranges.items()):
+            one = self._subject(others, runs, None if spec.prefix else spec.kind, expand, goal)
+            subjects.setdefault(
+                (one.run_id(one.question.low, 0), one.run_id(one.question.high, 0)), one
+            )
+        self._subjects = list(subjects.values())
         if self.max_runs < (least := FIRST_LEVELS * len(self._subjects)):
             raise UsageError(
                 f"--max_runs={self.max_runs} is too few for the first round, which takes "
@@ -106,7 +116,9 @@ class Finding:
             ]
         )
 
-    def _subject(self, runs: Sequence[Run], expand: Expand, goal: Goal) -> _Subject:
+    def _subject(
+        self, point: Point, runs: Sequence[Run], kind: type | None, expand: Expand, goal: Goal
+    ) -> _Subject:
         values: list[Any] = [self._cells(run).get(self.name) for run in runs]
         model = runs[0].settings.model
         if not all(type(value) in (int, float) for value in values):
@@ -120,8 +132,9 @@ class Finding:
                 f"--find={self.name} has only the value {low:g}. Give --between=LOW,HIGH."
             )
         assert goal.within
-        question = Question(low, high, goal.within, self._extras.level, type(values[0]) is int)
-        point = {k: v for k, v in runs[0].origins[0].chosen.items() if k != self.name}
+        question = Question(
+            low, high, goal.within, self._extras.level, (kind or type(values[0])) is int
+        )
         ends = expand([{**point, self.name: f"{end:.15g}", "seed": 0} for end in (low, high)])
         if len(ends) < 2:
             raise UsageError(
@@ -145,7 +158,10 @@ class Finding:
         queues = []
         for (subject, runs), values, size in zip(found, wanted, sizes, strict=True):
             seeds = fresh_seeds(set(runs.seed), self._first_seeds)
-            possible = map(subject.possible, np.resize(values, size * room.width).tolist())
+            possible = [
+                subject.possible(value, set(runs[self.name]))
+                for value in np.resize(values, size * room.width).tolist()
+            ]
             queues.append(list(map(subject.at, possible, seeds)))
         # In turn, so that the end of the budget falls on all alike.
         return [point for turn in itertools.zip_longest(*queues) for point in turn if point]
@@ -157,19 +173,8 @@ class Finding:
         chosen = dict.fromkeys(["model", *(name for one in self._subjects for name in one.point)])
         rows, said = [], []
         for subject, settings in zip(self._subjects, cells, strict=True):
-            runs, question = subject.runs(tables), subject.question
-            found = locate(self._curve(tables, runs), question.level, question.scale)
-            if not isinstance(found, Crossing):
-                outcome = words = f"the mean {found.reason}"
-            else:
-                outcome = "reached" if question.is_settled(found) else "budget spent"
-                words = f"{self.name} = {thresholds.in_words(found.value, found.low, found.high)}, "
-                words += (
-                    f"which is within {question.within}"
-                    if outcome == "reached"
-                    else f"but the budget of --max_runs={self.max_runs} was spent before it was "
-                    f"surely within {question.within}. Raise that to go on"
-                )
+            runs = subject.runs(tables)
+            found, outcome, words = self._verdict(subject, tables, runs)
             conditions = {name: settings.get(name) for name in chosen}
             row = {**thresholds.estimate(found), "runs": len(runs), "outcome": outcome}
             rows.append(thresholds.with_conditions(conditions, row))
@@ -178,12 +183,45 @@ class Finding:
             said.append(f"Search, {', '.join(label)}, {len(runs)} runs: {words}.")
         return pd.DataFrame(rows), said
 
+    def _verdict(
+        self, subject: _Subject, tables: Tables, runs: pd.DataFrame
+    ) -> tuple[Crossing | NoCrossing, str, str]:
+        """What it found, why it stopped, and both in words."""
+        question, curve = subject.question, self._curve(tables, runs)
+        found = locate(curve, question.level, question.scale)
+        spent = f"the budget of --max_runs={self.max_runs} was spent"
+        if isinstance(found, NoCrossing):
+            outcome = words = f"the mean {found.reason}"
+            if self._next_values(subject, tables, runs):
+                outcome, words = "budget spent", f"so far {words}, but {spent}. Raise that to go on"
+        else:
+            words = f"{self.name} = {thresholds.in_words(found.value, found.low, found.high)}, "
+            if not question.is_settled(curve, found):
+                can_go_on = bool(self._next_values(subject, tables, runs))
+                outcome = "budget spent" if can_go_on else "runs diverge"
+                words += (
+                    f"but {spent if can_go_on else 'runs there diverged'} before it was surely "
+                )
+                words += f"within {question.within}" + ". Raise that to go on" * can_go_on
+            elif np.isclose([found.low, found.high], [question.low, question.high], atol=0).any():
+                outcome = "at the range's end"
+                words += "but the interval may go on beyond the range. Widen --between"
+            else:
+                outcome, words = "reached", f"{words}which is within {question.within}"
+        if diverged := len(runs) - len(curve.seeds):
+            words += f". {diverged} runs diverged, and are left out"
+        return found, outcome, words
+
     def _next_values(self, subject: _Subject, tables: Tables, runs: pd.DataFrame) -> list[float]:
         tried, first = set(runs[self.name]), subject.question.first_values()
+        known = {subject.run_id(value, 0) for value in tried}  # A family may round a value.
         needed = first if len(tried) < FIRST_LEVELS - 1 else (first[0], first[-1])
-        if missing := [value for value in needed if subject.possible(value) not in tried]:
+        if missing := [
+            v for v in needed if subject.run_id(subject.possible(v, tried), 0) not in known
+        ]:
             return missing
-        return subject.question.next_values(self._curve(tables, runs))
+        curve = self._curve(tables, runs)
+        return subject.question.next_values(curve, sorted(tried - set(curve.values)))
 
     def _curve(self, tables: Tables, runs: pd.DataFrame) -> Curve:
         metric = self._extras.metric_in(tables, self._headline)

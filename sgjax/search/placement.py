@@ -2,16 +2,21 @@
 
 import dataclasses
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from sgjax.analysis.crossing import Crossing, Curve, NoCrossing, Scale, locate
+from sgjax.analysis.crossing import FEWEST_CLEAR, Crossing, Curve, NoCrossing, Scale, locate
 
 FIRST_LEVELS = 5
 _SMALLEST_ROUND = 4
 _FEWEST_SEEDS = 12  # Near the crossing. Fewer bimodal ones agree by chance too often.
-_MOST_AT_A_DOUBTFUL_VALUE = 24
+_BY_CHANCE = 0.004  # Eight of eight.
+_ENOUGH_TO_GROW_FROM = 200
+_MOST_WHEN_IN_DOUBT = 24  # Runs at one value.
+_LEAST_SHARE_OF_RANGE = 1e-3
 _OFFSET, _LEAST_OFFSET = 1.7, 0.8  # From the crossing, in the half-widths that are asked for.
 _OFFSET_IN_RADII = 0.6
 _GROWTH = (0.25, 0.5)  # Of the runs so far. Many small rounds would give chance many tries.
@@ -47,26 +52,75 @@ class Question:
         inner = np.linspace(ends[0], ends[1], FIRST_LEVELS)[1:-1]
         return [self.low, *(self._round(at, np.ptp(ends) / 60) for at in inner), self.high]
 
-    def next_values(self, curve: Curve, multiple: int = 1) -> list[float]:
-        """A value for each run of the next round, or none if the question is answered."""
+    def next_values(self, curve: Curve, failed: Collection[float] = ()) -> list[float]:
+        """A value for each run of the next round, or none to stop.
+
+        Args:
+            failed: The values at which every run so far has diverged.
+        """
         found = locate(curve, self.level, self.scale)
         if isinstance(found, NoCrossing):
-            values = [
-                v for v in found.doubtful if (curve.values == v).sum() < _MOST_AT_A_DOUBTFUL_VALUE
-            ]
-            count = 2 * len(values)
-        elif self.is_settled(found):
-            return []
-        else:
-            values, count = self._around(found), self._round_size(found, len(curve.seeds))
-        return np.resize(values, multiple * math.ceil(count / multiple)).tolist()
+            values = [v for v in found.doubtful if (curve.values == v).sum() < _MOST_WHEN_IN_DOUBT]
+            # It may cross between the last value that trains and the first that does not.
+            return 2 * [*values, *self._possible(failed, curve, failed)]
+        repeats = 2 * self._strays(curve, found)
+        if self.is_settled(curve, found) or not (
+            values := self._possible(self._around(found), curve, failed)
+        ):
+            return repeats
+        return [*np.resize(values, self._round_size(found, len(curve.seeds))).tolist(), *repeats]
 
-    def is_settled(self, found: Crossing) -> bool:
-        return found.half_width <= self.within.at(found.value) and len(found.seeds) >= _FEWEST_SEEDS
+    def is_settled(self, curve: Curve, found: Crossing) -> bool:
+        wanted = self._wanted(found.value)
+        if not found.half_width <= wanted:
+            return False
+        # A steep curve leaves few seeds in the window. Those just outside must then clearly agree.
+        offsets = (curve.values - found.value) / wanted
+        right = (curve.scores >= self.level) == ((offsets > 0) == found.rising)
+        sides = (right[(side * offsets >= 0.5) & (side * offsets <= 2)] for side in (-1, 1))
+        chances = (
+            special.bdtrc(side.sum() - 1, len(side), 0.5) if len(side) else 1 for side in sides
+        )
+        return len(found.seeds) >= _FEWEST_SEEDS or max(chances) < _BY_CHANCE
+
+    def _wanted(self, value: float) -> float:
+        """A share of a crossing at zero would be nothing."""
+        least = _LEAST_SHARE_OF_RANGE * (self.high - self.low)
+        near_zero = self.within.relative and not self.scale.logarithmic
+        return max(self.within.at(value), least if near_zero else 0)
+
+    def _strays(self, curve: Curve, found: Crossing) -> list[float]:
+        """Values far from the crossing whose few runs are on the wrong side of the level."""
+        values, place, counts = np.unique(curve.values, return_inverse=True, return_counts=True)
+        above = np.bincount(place, curve.scores) / counts >= self.level
+        wrong = above != ((values > found.value) == found.rising)
+        far = (values < found.window[0]) | (values > found.window[1])
+        return values[wrong & far & (counts < FEWEST_CLEAR)].tolist()
+
+    def _possible(
+        self, values: Collection[float], curve: Curve, failed: Collection[float]
+    ) -> list[float]:
+        """In place of a value among failed ones: halfway from those to the nearest that trains."""
+        scale, scored, found = self.scale, np.unique(curve.values), []
+        for value in values if len(scored) else ():
+            nearest = scored[np.abs(scored - value).argmin()]
+            blocking = [v for v in failed if abs(v - value) < abs(nearest - value)]
+            if not blocking:
+                found.append(value)
+                continue
+            edge = min(
+                failed,
+                key=lambda v: abs(v - nearest) if (v > nearest) == (value > nearest) else math.inf,
+            )
+            if abs(edge - nearest) > max(self._wanted(nearest), self.whole):
+                ends = scale.position(np.array([nearest, edge]))
+                found.append(self._round(ends.mean(), np.ptp(ends) / 8))
+        return list(dict.fromkeys(found))
 
     def _round_size(self, found: Crossing, runs: int) -> int:
         """Half of what seems to be missing."""
-        ratio = found.half_width / max(self.within.at(found.value), 1e-300)
+        runs = min(runs, max(2 * len(found.seeds), _ENOUGH_TO_GROW_FROM))  # Not a large grid's.
+        ratio = found.half_width / self._wanted(found.value)
         missing = len(found.seeds) * np.nan_to_num(min(ratio, 2) ** 2 - 1)
         return max(_SMALLEST_ROUND, 2 * int(np.clip(missing / 2, *np.multiply(_GROWTH, runs)) / 2))
 
@@ -74,7 +128,7 @@ class Question:
         """One on either side: far enough to show the slope, and near enough to be on it."""
         scale = self.scale
         at = float(scale.position(found.value))
-        wanted = self.within.at(found.value) / (found.value if scale.logarithmic else 1)
+        wanted = self._wanted(found.value) / (found.value if scale.logarithmic else 1)
         known = np.nan_to_num(np.ptp(scale.position(np.array([found.low, found.high]))) / 2)
         offset = min(max(_OFFSET * wanted, known), _OFFSET_IN_RADII * found.radius)
         offset = max(offset, _LEAST_OFFSET * wanted)

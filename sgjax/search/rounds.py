@@ -65,6 +65,7 @@ def play(sweep: Sweep, search: Search, expand: Expand) -> list[Run]:
         left = max(search.max_runs - sum(map(len, rounds)), 0)
         room = Room(left, sweep.options.parallel or 1, runtime.machine().devices)
         if points := search.next_points(sweep.tables(), room)[:left]:
+            expand(points)  # A round that the family refuses must not be kept.
             files.write_json(path, {"search": search.identity(), "rounds": [*rounds, points]})
         return points
 

@@ -64,6 +64,7 @@ class Tuning:
             self._conditions.setdefault(model, {})[repr(point)] = point
             recipes[model] = columns(family.settings, vars(run.settings))
         listed = axes(family, given)
+        self._all_listed = flags.keys() <= listed.keys()
         self._trials = {
             model: self._distinct(
                 model, {n: listed.get(n) or _around(family, n, recipe) for n in flags}, goal.trials
@@ -71,7 +72,7 @@ class Tuning:
             for model, recipe in recipes.items()
         }
         most = max(map(len, self._trials.values()))
-        if most < 2:
+        if most < 2 or not all(self._trials.values()):
             raise UsageError(
                 f"--tune={','.join(goal.tune)} has nothing to choose from. Give several values."
             )
@@ -89,7 +90,11 @@ class Tuning:
         point, found = next(iter(self._conditions[model].values())), dict[str, _Trial]()
         for combination in every:
             trial = _Trial(model, dict(zip(values, combination, strict=True)))
-            found.setdefault(self._expand([{**point, **trial.values, "seed": 0}])[0].id, trial)
+            try:
+                found.setdefault(self._expand([{**point, **trial.values, "seed": 0}])[0].id, trial)
+            except UsageError:
+                if self._all_listed:  # Or else the fault may be in a value of ours.
+                    raise
             if len(found) == most:
                 break
         return list(found.values())
@@ -156,7 +161,6 @@ def _around(family: Experiment, name: str, recipe: Mapping[str, Any]) -> list[An
         return [spec.default] if not spec.prefix else ["0"]
     if type(usual) not in _AROUND_THE_RECIPE or not usual:
         raise UsageError(f"--tune={name} needs values to try. Give them, as --{name}=a,b,c.")
-    values = (
-        type(usual)(float(f"{usual * factor:.3g}")) for factor in _AROUND_THE_RECIPE[type(usual)]
-    )
+    scaled = (usual * factor for factor in _AROUND_THE_RECIPE[type(usual)])
+    values = (round(value) if type(usual) is int else float(f"{value:.3g}") for value in scaled)
     return [value for value in dict.fromkeys(values) if spec.allows(value)]

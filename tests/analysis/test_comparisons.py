@@ -117,15 +117,24 @@ def test_runs_of_other_data_are_never_paired_and_the_refusal_comes_before_traini
     assert len(trained) == 3
 
 
-def test_sweeps_are_compared_across_what_tells_them_apart():
+def test_sweeps_are_compared_across_presets_and_the_flags_that_are_named():
     family = planted(lambda s: s.entropy / 10 + (s.steps > 40) / 4 + (s.augment != "none") / 8)
     flags = {"model": MODELS, "entropy": LEVELS, "seeds": "0,1"}
     sgjax.sweep(family, out="small", preset="smoke", **flags)
     sgjax.sweep(family, out="large", augment="lexical", **flags)
-    rows = sgjax.report("small", "large", family=family, baseline="sweep=small")
+    with pytest.raises(sgjax.UsageError, match="--baseline=sweep=small,augment=none"):
+        sgjax.report("small", "large", family=family, baseline="sweep=small")
+    rows = sgjax.report("small", "large", family=family, baseline="sweep=small,augment=none")
     assert rows.ood_accuracy_mean.tolist() == pytest.approx([0.375] * 4)
     rows = sgjax.report("small", "large", family=family, baseline="model=cnn")
     assert rows.ood_accuracy_mean.tolist() == pytest.approx([0] * 4)
+
+
+def test_a_setting_that_only_the_baseline_has_is_no_wildcard():
+    family = planted(lambda s: s.heads or 0)
+    sgjax.sweep(family, out="sweep", model=MODELS, entropy=1)
+    sgjax.sweep(family, out="sweep", heads=4, entropy=1)
+    assert drawn(baseline="model=transformer").ood_accuracy_mean.tolist() == [-2]
 
 
 def test_candidates_without_a_shared_seed_are_refused(scores):

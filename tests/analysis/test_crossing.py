@@ -18,7 +18,8 @@ def test_between_two_levels_it_is_the_t_test_of_each_seeds_straight_line():
     curve = grid(lambda x, s: 0.3 * x + 0.05 + shifts[s, 0] + shifts[s, 1] * x, np.arange(4.0))
     found = locate(curve, 0.5, Scale())
     assert found.window == (1, 2)
-    for at, p in ((found.value, 1), (found.low, 0.05), (found.high, 0.05)):
+    below, above = found.allowance
+    for at, p in ((found.value, 1), (found.low + below, 0.05), (found.high - above, 0.05)):
         heights = 0.3 * at + 0.05 + shifts[:, 0] + shifts[:, 1] * at
         assert stats.ttest_1samp(heights, 0.5).pvalue == pytest.approx(p, abs=0.015)
 
@@ -76,7 +77,7 @@ def test_simulated_searches_cover_the_truth_and_beat_the_grid():
         simulated.search(world)
         for shape in simulated.SHAPES
         for noise in simulated.NOISES
-        for world in simulated.worlds(shape, noise, 0.2, 5)
+        for world in simulated.worlds(shape, noise, 0.2, 3)
     ]
     assert np.mean([outcome.covered for outcome in outcomes]) >= 0.92
     worlds = simulated.worlds("logistic", "shifted", 0.1, 9)

@@ -133,5 +133,17 @@ def test_an_older_split_whose_loss_is_the_tests_may_not_choose():
     family = planted(copied, entropy.FAMILY)
     sgjax.sweep(family, out="out", entropy=1, learning_rate="0.1,0.2")
     forget_origins("out")
+    sgjax.sweep(family, out="out", entropy=1, learning_rate="0.1,0.2")
     with pytest.raises(sgjax.UsageError, match="test scores must not choose"):
         sgjax.report("out", family=family, select_by="id_accuracy")
+
+
+def test_unlike_older_runs_are_never_one_line_or_a_pair():
+    sgjax.sweep(PLAIN, out="out", entropy="0,1")
+    sgjax.sweep(PLAIN, out="out", entropy="2,3", width=64)
+    forget_origins("out")
+    lines = split_lines(read_tables(Store("out"), PLAIN.settings), "entropy")
+    assert [line.label for line in lines] == ["transformer, width=32", "transformer, width=64"]
+    sgjax.sweep(PLAIN, out="out", entropy=0, model="cnn", learning_rate=0.5)
+    with pytest.raises(sgjax.UsageError, match=r"pairs no run.* learning_rate"):
+        sgjax.report("out", family=PLAIN, baseline="model=transformer")

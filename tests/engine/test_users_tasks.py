@@ -3,6 +3,7 @@
 import dataclasses
 import random
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -50,7 +51,12 @@ def test_so_are_weights_and_batches():
         def loss(self, params, data, step, key):
             return super().loss(params, data + random.random(), step, key)
 
-    for task, what in ((Weights, "initial weights"), (Batches, "batches")):
+    class Unseeded(ToyTask):
+        def loss(self, params, data, step, key):
+            jax.debug.print("{}", step)
+            return super().loss(params, data + np.random.default_rng().random(), step, key)
+
+    for task, what in ((Weights, "initial weights"), (Batches, "batches"), (Unseeded, "batches")):
         with pytest.raises(sgjax.UsageError, match=what):
             sweep(task, seeds="0,1")
 
@@ -62,6 +68,7 @@ def test_data_that_ignore_the_seed_get_a_warning_unless_they_are_shared(caplog):
 
     class Shared(ToyTask):
         def data(self, key):
+            jax.debug.print("{}", self.settings.seed)
             return self.shared.sum(1)
 
     for task, times in ((Shared, 0), (Frozen, 1)):

@@ -9,7 +9,9 @@ from scipy import special
 
 import sgjax
 from sgjax import cli
+from sgjax.analysis.crossing import Curve, locate
 from sgjax.engine.settings import setting
+from sgjax.search.placement import Question, Width
 from tests.planted import planted
 from tests.toy import ToySettings, ToyTask, toy_family
 
@@ -136,3 +138,46 @@ def test_all_rounds_of_a_users_family_share_one_trace():
     (row,) = sgjax.find(family, "noise", steps=160, max_runs=60, **asked).itertuples()
     assert row.runs > 12 and row.ci_low < 1.02 < row.ci_high  # The error is the noise's variance.
     assert len(traces) == 1
+
+
+@pytest.mark.parametrize("slope", [3, 30, 1e6])
+@pytest.mark.parametrize("spread", [0, 0.03])
+def test_a_quiet_or_steep_curve_is_settled_soon_and_rightly(slope, spread):
+    rng, misses = np.random.default_rng(0), 0
+    for truth in rng.uniform(0.5, 2.5, 8):
+        question, tried = Question(0, 3, Width(0.05)), np.zeros(0)
+        values, scores = question.first_values(), np.zeros(0)
+        while values and len(tried) < 120:
+            made = special.expit(slope * (np.array(values) - truth)) + rng.normal(
+                0, spread, len(values)
+            )
+            tried, scores = np.append(tried, values), np.append(scores, made)
+            values = question.next_values(
+                curve := Curve(tried, scores, np.arange(len(tried)), True)
+            )
+        found = locate(curve, 0.5, question.scale)
+        assert not values
+        misses += not found.low <= truth <= found.high
+    assert misses <= 1
+
+
+def test_a_crossing_next_to_divergence_is_found():
+    def score(s):
+        return (
+            None if s.learning_rate > 0.03 else special.expit(-3 * np.log(s.learning_rate / 0.015))
+        )
+
+    asked = {"between": (1e-5, 1), "within": "20%", "entropy": 1}
+    (row,) = sgjax.find(planted(score), "learning_rate", **asked).itertuples()
+    assert row.ci_low < 0.015 < row.ci_high and row.outcome == "reached"
+
+
+def test_further_crossings_in_the_first_round_are_followed_up():
+    family = planted(lambda s: 0.5 + 0.4 * np.sin(3 * (s.entropy - 0.3)))
+    assert "more than once" in sgjax.find(family, "entropy", **ASKED).outcome[0]
+
+
+def test_a_float_knob_whose_preset_writes_whole_numbers():
+    preset = {"noise": [0, 0.5, 1]}
+    family = planted(lambda s: s.noise / 0.4, toy_family(), preset=lambda *_: preset)
+    assert sgjax.find(family, "noise", within=0.02).value[0] == pytest.approx(0.2)

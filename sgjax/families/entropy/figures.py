@@ -1,6 +1,7 @@
 """The entropy family's figures and findings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 from matplotlib.artist import Artist
@@ -20,7 +21,7 @@ _ENTROPY_LABEL = "Entropy of the free slot (bits)"
 
 
 def present(tables: Tables) -> list[Section]:
-    lines = split_lines(tables, "entropy")
+    lines = split_lines(tables, "entropy", following=_set_by_the_level)
     return [
         Section(
             "At the last step",
@@ -60,6 +61,10 @@ def present(tables: Tables) -> list[Section]:
     ]
 
 
+def _set_by_the_level(values: Mapping[str, Any]) -> tuple[str, ...]:
+    return ("train_size", "steps", "evaluations") if values["scaling"] == "horizontal" else ()
+
+
 def _other_axes(tables: Tables, lines: list[Line]) -> list[Section]:
     """The same curves against what else might explain them, where the sweep can tell."""
     varying, sections = set(tables.varying()), []
@@ -75,6 +80,7 @@ def _other_axes(tables: Tables, lines: list[Line]) -> list[Section]:
     if varying & {"scaling", "train_size"} and "rare_examples" in tables.metrics:
         label = "Training commands with another value in the free slot"
         known = [Line(line.label, line.runs.dropna(subset="rare_examples")) for line in lines]
+        known = [line for line in known if len(line.runs)]
         against("rare_examples", label, "Against the number of rare examples", known, [])
     if varying & {"num_verbs", "constituent"}:
         shares = [Line(n, runs.assign(entropy_share=_entropy_share(runs))) for n, runs in lines]

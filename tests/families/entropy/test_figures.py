@@ -14,6 +14,8 @@ from sgjax.engine.store import Store
 from sgjax.engine.tabulate import read_tables
 from sgjax.families.entropy import FAMILY
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
 
 def made_up(accuracy, out="out", **flags):
     def execute(job):
@@ -132,7 +134,7 @@ def test_a_sweep_from_before_the_knobs_keeps_its_ids_and_grows():
 
 def test_the_knobs_get_figures_of_their_own():
     made_up(lambda s: s.entropy / 6, num_verbs="4,64", seeds=0)
-    assert Path("out/figures/accuracy_vs_entropy_share.png").exists()
+    assert "Against the share of the maximum" in Path("out/report.html").read_text()
     assert "differ in train_size too" in Path("out/report.html").read_text()
 
 
