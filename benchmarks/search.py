@@ -18,9 +18,10 @@ from benchmarks import simulated
 from benchmarks.figures import publish
 
 RISES = (0.1, 0.3)  # The rise takes a fifth of the range, or most of it.
+_GRIDS = 10  # Of each size.
 _GRID_LEVELS = (3, 4, 5, 7, 9, 13, 17, 25)
 _GRID_SEEDS = np.unique(np.geomspace(2, 1024, 37).round().astype(int)).tolist()
-_LEAST_COVERAGE = 0.85  # Of a grid that may compete. It is lenient, since the sample is small.
+_LEAST_COVERAGE = 0.8  # Of a grid that may compete. It is lenient, since the sample is small.
 
 
 def best_grid(worlds: Sequence[simulated.World]) -> int | None:
@@ -49,7 +50,7 @@ def measure(count: int, seed: int) -> dict[str, Any]:
         rows.append(
             {"shape": shape, "noise": noise, "rise": rise}
             | {"covered": outcomes.covered.mean(), "reached": outcomes.reached.mean()}
-            | {"runs": outcomes.runs.median(), "grid_runs": best_grid(worlds)}
+            | {"runs": outcomes.runs.median(), "grid_runs": best_grid(worlds[:_GRIDS])}
         )
     cases = pd.DataFrame(rows).assign(share=lambda table: table.runs / table.grid_runs)
     summaries = {"covered": "mean", "reached": "mean", "share": "median"}

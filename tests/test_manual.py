@@ -76,7 +76,7 @@ def the_sweep_behind(directory):
         family = planted(made_up, pairs.FAMILY)
         sgjax.sweep(family, out=directory, **files, **swept)
     elif directory == "runs/own-model":
-        flags = {"entropy": 3, "seeds": 0, "steps": 2, "evaluations": 1, "num_verbs": 4}
+        flags = {"entropy": 2, "seeds": 0, "steps": 2, "evaluations": 1, "num_verbs": 4}
         sgjax.sweep(
             "entropy", out=directory, preset="smoke", model="examples.my_model:Translator", **flags
         )

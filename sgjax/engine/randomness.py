@@ -4,7 +4,6 @@ import inspect
 import logging
 import pickle
 import random
-import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +17,6 @@ from sgjax.errors import UsageError
 
 _REMEDY = "Draw with jax.random from the key that it is given, or in `prepare` from settings.seed."
 
-_CALLBACK = re.compile(r".*callback.*")  # Its address changes from trace to trace.
 
 _logger = logging.getLogger(__name__)
 
@@ -79,7 +77,10 @@ def _one_run(cohort: Cohort) -> Any:
 
 def _same_twice(what: str, function: Callable[..., Any], *arguments: Any) -> Any:
     traces = [jax.jit(lambda *given: function(*given)).trace(*arguments) for _ in range(2)]
-    first, second = (_CALLBACK.sub("", trace.lower().as_text()) for trace in traces)
+    first, second = (  # A callback's address changes from trace to trace.
+        [line for line in trace.lower().as_text().splitlines() if "callback" not in line]
+        for trace in traces
+    )
     if first != second:
         raise UsageError(
             f"The {what} of this family or model come from Python's or NumPy's random numbers. "

@@ -66,7 +66,7 @@ def test_a_flag_typed_twice_gets_a_warning_and_one_that_overrides_a_flagfile_non
         ([" "], "0 words"),
         (["jump", "--where=entropy=1"], "Choose from: 0.0, 3.0"),
         (["jump", "--where=seeds=1"], "Did you mean seed"),
-        (["jump", "--where=seed=0,1"], "NAME=VALUE"),
+        (["jump", "--where=seed=0,seed=1"], "each name once"),
         (["jump", "--where=family=entropy"], "Leave that out"),
     ],
 )

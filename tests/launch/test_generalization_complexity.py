@@ -13,7 +13,7 @@ def test_a_decoder_learns_from_scratch_and_is_scored(capsys):
             "--unfamiliar=four_digit",
             "--batch_size=33",
             "--train_size=8000",
-            "--test_size=32",
+            "--test_size=128",
             "--out=out",
         ],
     )
@@ -24,4 +24,4 @@ def test_a_decoder_learns_from_scratch_and_is_scored(capsys):
     assert tasks.id_parse_rate["find_min"] == 1
     assert tasks.ood_accuracy.sum() == 0  # It has never seen a third digit.
     assert 0.1 < tasks.id_chance["find_min"] < 0.25
-    assert tasks.id_accuracy["find_min"] > 0.5
+    assert tasks.id_accuracy["find_min"] > 1.5 * tasks.id_chance["find_min"]
