@@ -111,6 +111,11 @@ class SweepLauncher(Launcher):
         self.add("dry_run", "Print the runs and what is done, and train nothing.", switch=True)
         spelt = functools.partial(spelling, family)
         self.add(
+            spelt("estimate"),
+            "With --dry_run: time a few steps, to say how long it would take.",
+            switch=True,
+        )
+        self.add(
             spelt("points"), "A CSV file with a row for each condition, in place of a product."
         )
         self._help["Flags"].append(f"  --{'flagfile':<20}Read flags from a file, one to a line.")

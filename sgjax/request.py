@@ -13,14 +13,17 @@ from sgjax.analysis import comparisons
 from sgjax.analysis.lines import show_value
 from sgjax.analysis.report import Report
 from sgjax.analysis.section import Section
-from sgjax.engine import grid, hosts, runtime
-from sgjax.engine.experiment import Run
+from sgjax.engine import grid, hosts, runtime, timing
+from sgjax.engine.checkpoints import Checkpoints
+from sgjax.engine.experiment import Cost, Job, Run
 from sgjax.engine.options import split_options
 from sgjax.engine.points import read_points
-from sgjax.engine.settings import columns, specs
+from sgjax.engine.settings import Spec, columns, specs
 from sgjax.engine.store import Store
 from sgjax.engine.sweep import Sweep, open_sweep
 from sgjax.engine.tabulate import planned_tables
+from sgjax.engine.trainer import Trainer
+from sgjax.engine.values import parse_value
 from sgjax.errors import UsageError
 from sgjax.families import Family
 from sgjax.models import hub
@@ -32,6 +35,7 @@ from sgjax.search.tuning import Tuning
 from sgjax.tables import write_csv
 
 TRIALS = "tuning"  # The sweep of the trials, inside the sweep's directory.
+_ESTIMATE = Spec("estimate", bool, False, "", "estimate")
 
 
 class Outcome(NamedTuple):
@@ -71,6 +75,8 @@ class Request:
 
         self._extras = parse_extras(take(list(comparisons.FLAG_HELP)))
         self._goal = goal.Goal.parse(take(list(goal.FLAG_HELP)))
+        self.estimates = parse_value(_ESTIMATE, take(["estimate"]).get("estimate", False))
+        self._costs: list[Cost] = []
         listed = take(["points"]).get("points")
         self._points = [{}] if listed is None else read_points(listed)
         self._preset, self._given = preset, given
@@ -117,7 +123,7 @@ class Request:
         if self._tuning:
             store, runs = Store(store.directory / TRIALS), self._tuning.first_runs
         status = {record["run_id"]: record["status"] for record in store.records()}
-        return pd.DataFrame(
+        plan = pd.DataFrame(
             {
                 "run_id": run.id,
                 "cohort": number,
@@ -127,6 +133,25 @@ class Request:
             for number, cohort in enumerate(grid.cohorts(runs).values(), 1)
             for run in cohort
         )
+        if self.estimates:
+            self._time(runs, [run for run in runs if run.id not in status])
+            seconds = {name: cost.seconds for cost in self._costs for name in cost.run_ids}
+            plan["seconds"] = plan.run_id.map(seconds).round(1)
+        return plan
+
+    def _time(self, runs: Sequence[Run], pending: Sequence[Run]) -> None:
+        if not (isinstance(self.family.execute, Trainer) or self.family.name in families.BUILT_IN):
+            raise UsageError("--estimate times a Trainer, and this family has none. Leave it out.")
+        if self.options.several_hosts:
+            raise UsageError("--estimate times one host. Leave out the flags that join others.")
+        runtime.prepare(self.options)
+        directory, self._costs = self.store.directory, []
+        checkpoints = Checkpoints(directory / "checkpoints")
+        list(
+            self.family.execute(
+                Job(runs, pending, self.options, checkpoints, directory, costs=self._costs)
+            )
+        )
 
     @property
     def sequel(self) -> str:
@@ -135,10 +160,21 @@ class Request:
             self._tuning
         )
         searched = f"The search adds runs as it goes, up to {self._goal.max_runs:,}."
-        return (tuned + searched * bool(self._search)).strip()
+        lines = [(tuned + searched * bool(self._search)).strip()]
+        if self._costs:
+            guessed = sum(not cost.timed for cost in self._costs)
+            lines.append(
+                f"By a short trial, training these would take about "
+                f"{timing.in_words(timing.total_seconds(self._costs))} on this machine."
+                + f" {guessed} cohorts were taken to be like another of their model."
+                * bool(guessed)
+            )
+        return "\n".join(filter(None, lines))
 
     def run(self, command: str) -> Outcome | None:
         """Finishes the runs, and publishes once. Only process 0 gets the outcome."""
+        if self.estimates:
+            raise UsageError("--estimate goes with --dry_run, or with sgjax.plan. Add that.")
         if not self.options.several_hosts:  # Or else process 0 checks, and tells the others.
             self.store.check_holds(self.family)
         options, outcomes = self.options, []

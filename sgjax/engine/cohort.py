@@ -92,11 +92,11 @@ class Cohort:
     ) -> tuple[RunState, jax.Array]:
         """One chunk. `span` [2] holds its first step and the step at which to stop.
 
-        Whether the run is active comes a second time, to be read after the state is donated.
+        Whether the run goes on comes a second time, to be read after the state is donated.
         """
         steps = span[0] + np.arange(self.chunk, dtype=np.int32)
         state = step.train(self._task(traced, shared), state, data, steps, span[1])
-        return state, state.active
+        return state, state.running
 
     def evaluate(self, traced: Traced, state: RunState, data: Any, shared: Any) -> Any:
         return step.evaluate(self._task(traced, shared), state, data)

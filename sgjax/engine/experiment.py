@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sgjax.engine.options import Options
 from sgjax.engine.settings import Settings
@@ -47,6 +47,20 @@ class Result:
     notes: Row = dataclasses.field(default_factory=dict)
 
 
+class Cost(NamedTuple):
+    """What a cohort would take, in seconds.
+
+    Attributes:
+        seconds: Of one device, for each run.
+        timed: False if another cohort of its model stood in for it.
+    """
+
+    run_ids: Sequence[str]
+    seconds: float
+    compiling: float
+    timed: bool
+
+
 @dataclasses.dataclass(frozen=True)
 class Job:
     """What is asked of an executor: a result for each pending run, in any order.
@@ -54,6 +68,7 @@ class Job:
     Attributes:
         kept: If more jobs will follow, where an executor may leave things for them. Each is
             closed when the sweep is.
+        costs: If it is a list, the job is only to be timed, and nothing trained or written.
     """
 
     runs: Sequence[Run]
@@ -62,6 +77,7 @@ class Job:
     checkpoints: Checkpoints
     directory: epath.Path
     kept: dict[Any, Any] | None = None
+    costs: list[Cost] | None = None
 
     def split(self, belongs: Callable[[Any], bool]) -> tuple[Job, Job]:
         """The job of the runs whose settings belong, and that of the rest, for two executors."""

@@ -10,7 +10,7 @@ import optax
 
 from sgjax.engine.fusing import Elementwise
 from sgjax.engine.settings import setting
-from sgjax.engine.task import Task, TrainingSettings
+from sgjax.engine.task import EarlyStop, Task, TrainingSettings
 
 _FINAL_RATE = 0.1  # Of the peak.
 
@@ -29,6 +29,16 @@ class NetworkSettings(TrainingSettings):
         0.06, "Share of the steps in which the rate rises.", traced=True, minimum=0, maximum=1
     )
     clip_norm: float = tunable(5.0, "Largest norm of the gradient.", traced=True, above=0)
+    schedule: str | None = tunable(
+        None,
+        "constant holds the rate once it has warmed up. auto is the family's own decay.",
+        choices=("constant",),
+    )
+    patience: int | None = tunable(
+        None,
+        "Stop after so many evaluations without a lower validation loss. auto never stops.",
+        minimum=1,
+    )
 
     def resolved(self) -> Self:
         return dataclasses.replace(self, evaluations=min(self.evaluations, self.steps))
@@ -42,6 +52,12 @@ class NetworkTask(Task[S]):
 
     second_moment_decay = 0.98
     held_share = 0.0  # Of the steps, before which the rate does not start to fall.
+    validation_loss = "id_loss"
+
+    @property
+    def early_stop(self) -> EarlyStop | None:
+        patience = self.settings.patience
+        return EarlyStop(self.validation_loss, patience) if patience else None
 
     def optimizer(self) -> optax.GradientTransformation:
         settings, b2 = self.settings, self.second_moment_decay
@@ -57,5 +73,6 @@ class NetworkTask(Task[S]):
         warmup = jnp.floor(self.settings.warmup * steps)
         start = jnp.maximum(warmup, self.held_share * steps)
         progress = jnp.maximum(step - start, 0) / jnp.maximum(steps - start, 1)
-        decay = _FINAL_RATE + (1 - _FINAL_RATE) * 0.5 * (1 + jnp.cos(jnp.pi * progress))
+        decay: Any = _FINAL_RATE + (1 - _FINAL_RATE) * 0.5 * (1 + jnp.cos(jnp.pi * progress))
+        decay = 1 if self.settings.schedule == "constant" else decay
         return jnp.where(step < warmup, step / jnp.maximum(warmup, 1), decay)

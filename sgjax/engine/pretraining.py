@@ -4,10 +4,12 @@ import dataclasses
 import logging
 from typing import Any, NamedTuple
 
+import jax
+
 from sgjax import files
 from sgjax.engine import hosts
 from sgjax.engine.experiment import Job, Row, Run
-from sgjax.engine.task import Task
+from sgjax.engine.task import Task, named_key
 from sgjax.engine.trainer import Trainer
 from sgjax.errors import UsageError
 
@@ -22,6 +24,10 @@ class Pretrained(NamedTuple):
 def pretrained(task: type[Task], run: Run, job: Job) -> Pretrained:
     """Its record is kept among the checkpoints, since it is no row of the results."""
     path = job.directory / "checkpoints" / "pretraining" / f"{run.id}.json"
+    if job.costs is not None:  # Any weights will do for timing the runs that build on them.
+        pending = [] if path.exists() else [run]
+        list(Trainer(task)(dataclasses.replace(job, runs=[run], pending=pending)))
+        return Pretrained(jax.jit(task(run.settings).init)(named_key(0, "init")), {})
     if not hosts.decide(path.exists):
         _logger.info("Pretraining %s, which the runs then share.", run.id)
         (result,) = Trainer(task)(dataclasses.replace(job, runs=[run], pending=[run]))

@@ -17,6 +17,11 @@ from sgjax.precision import held_if_narrow, narrow
 _SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 32
 
 
+class Waiting(NamedTuple):
+    lowest: jax.Array
+    left: jax.Array  # Evaluations, before the run stops early.
+
+
 class RunState(NamedTuple):
     params: Any  # Fused, as the optimiser's state is.
     optimizer: Any
@@ -25,6 +30,12 @@ class RunState(NamedTuple):
     loss_sum: jax.Array  # Of the steps since the last evaluation.
     loss_count: jax.Array
     trail: jax.Array | None = None  # [2]: a hash of the batches so far, and their number.
+    waiting: Waiting | None = None
+
+    @property
+    def running(self) -> jax.Array:
+        """It has neither diverged nor stopped early."""
+        return self.active if self.waiting is None else self.active & (self.waiting.left > 0)
 
 
 def start(task: Task, active: jax.Array) -> RunState:
@@ -32,7 +43,9 @@ def start(task: Task, active: jax.Array) -> RunState:
     params = fuse(task.init(named_key(task.settings.seed, "init")), optimizer)
     counters = jnp.int32(0), jnp.float32(0), jnp.int32(0)
     trail = jnp.zeros(2, jnp.uint32) if task.keeps_trail else None
-    return RunState(params, optimizer.init(params), active, *counters, trail)
+    rule = task.early_stop
+    waiting = Waiting(jnp.float32(jnp.inf), jnp.int32(rule.patience)) if rule else None
+    return RunState(params, optimizer.init(params), active, *counters, trail, waiting)
 
 
 def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Array) -> RunState:
@@ -47,7 +60,7 @@ def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Ar
             differentiated = jax.value_and_grad(task.loss_and_batch, has_aux=True)
             (loss, batch), named = differentiated(unfuse(state.params), data, step, step_key)
         gradient = _gathered(state.params, named)
-        due = step < stop
+        due = step < stop if state.waiting is None else (step < stop) & state.running
         finite = jnp.isfinite(loss) & jnp.isfinite(optax.tree.norm(gradient))
         active = state.active & (finite | ~due)
 
@@ -88,6 +101,11 @@ def evaluate(task: Task, state: RunState, data: Any) -> tuple[RunState, dict[str
     task.trail = state.trail
     metrics, details = task.evaluate_in_detail(unfuse(state.params, alike=True), data)
     row = {"train_loss": state.loss_sum / state.loss_count, **metrics}
+    if state.waiting is not None and (rule := task.early_stop):
+        lowest, left = state.waiting
+        lower = (row[rule.metric] < lowest) & (left > 0)
+        lowest = jnp.where(lower, row[rule.metric], lowest)
+        state = state._replace(waiting=Waiting(lowest, jnp.where(lower, rule.patience, left - 1)))
     return state._replace(loss_sum=jnp.float32(0), loss_count=jnp.int32(0)), row, details
 
 

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import optax
@@ -73,6 +73,13 @@ def scalars(row: Row) -> dict[str, Any]:
     return {name: value for name, value in row.items() if not isinstance(value, list)}
 
 
+class EarlyStop(NamedTuple):
+    """A run ends after `patience` evaluations in which `metric` reached no new low."""
+
+    metric: str
+    patience: int
+
+
 class Task(abc.ABC, Generic[S]):
     """One run. The trainer builds it inside `vmap`, so traced settings are JAX scalars here."""
 
@@ -93,6 +100,10 @@ class Task(abc.ABC, Generic[S]):
     def steps_of_run(self) -> Any:
         """`settings.steps` as a JAX scalar. A task that reads only this compiles once for all."""
         return self.settings.steps
+
+    @property
+    def early_stop(self) -> EarlyStop | None:
+        return None
 
     @classmethod
     def check(cls, settings: S) -> None:

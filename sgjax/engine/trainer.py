@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from sgjax.engine import hosts, runtime
+from sgjax.engine import hosts, runtime, timing
 from sgjax.engine.checkpoints import SavedWave
 from sgjax.engine.crew import Crew
 from sgjax.engine.experiment import Job, Result, Run
@@ -53,7 +53,10 @@ class Trainer:
         if pending:
             # Seed by seed, so that a sweep stopped early has whole curves.
             queues = [sorted(runs, key=lambda run: run.settings.seed) for runs in pending.values()]
-            yield from self._train(job, queues)
+            if job.costs is None:
+                yield from self._train(job, queues)
+            else:
+                job.costs.extend(timing.costs(self.task, self.shared, job, queues))
 
     def _train(self, job: Job, queues: Sequence[Sequence[Run]]) -> Iterator[Result]:
         """Every host goes round this loop in step with process 0, while its devices train."""

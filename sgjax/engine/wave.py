@@ -1,7 +1,7 @@
 """A wave: runs of one cohort that take their steps together, on one device."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -110,7 +110,7 @@ class Wave:
         state = self._padded(fuse_like(self._state, named))
         state = state._replace(active=state.active & self._is_run)
         self._state = jax.device_put(state, self._program.train.device)
-        self._active, self._curves = named.active, list(map(list, saved.curves))
+        self._active, self._curves = named.running, list(map(list, saved.curves))
         self.step = self.step_done = saved.step
         return True
 
@@ -120,7 +120,8 @@ class Wave:
         if self._details[0] != self.step:  # It diverged early, or was restored at its last step.
             self._evaluate()
         self.settle()
-        params, steps_taken = self._fetch((self._state.params, self._state.steps_taken))
+        state = self._state
+        params, steps_taken, sound = self._fetch((state.params, state.steps_taken, state.active))
         details, weights = self._details[1], unfuse(params)
         findings = self._fetch(
             program.inspect(
@@ -134,14 +135,29 @@ class Wave:
             notes = {"steps_taken": int(steps_taken[index])}
             # The last update can overflow with no later loss to show it.
             finite = all(np.isfinite(leaf[index]).all() for leaf in jax.tree.leaves(params))
-            if not (self._active[index] and finite):
+            if not (sound[index] and finite):
                 results.append(Result(run, {}, curves, "diverged", notes))
                 continue
             found = jax.tree.map(lambda leaf, index=index: leaf[index], findings)
             with FAMILY_CODE:
                 metrics, tables = program.cohort.task.conclude(run.settings, curve, found)
+            if state.waiting is not None:
+                metrics = {**metrics, **notes}
             results.append(Result(run, metrics, {**curves, **tables}, "done", notes))
         return results, weights
+
+    def rehearsals(self) -> tuple[Callable[[], None], Callable[[], None]]:
+        """A chunk and an evaluation to time. They wait for the device, and spoil the wave."""
+        program, span = self._program, np.array([0, self._program.cohort.chunk], np.int32)
+
+        def train() -> None:
+            arguments = self._traced, self._state, self._data, program.shared, span
+            self._state, _ = jax.block_until_ready(program.train(*arguments))
+
+        def evaluate() -> None:
+            jax.block_until_ready(self._evaluate())
+
+        return train, evaluate
 
     def _evaluate(self) -> Mapping[str, jax.Array]:
         self._state, row, details = self._program.evaluate(

@@ -26,9 +26,15 @@ def token_losses(logits: jax.Array, labels: jax.Array, smoothing: float = 0) -> 
 
 
 def mean_token_loss(
-    logits: jax.Array, labels: jax.Array, smoothing: float = 0, weights: jax.Array | None = None
+    logits: jax.Array,
+    labels: jax.Array,
+    smoothing: float = 0,
+    weights: jax.Array | None = None,
+    counted: jax.Array | None = None,
 ) -> jax.Array:
+    """A label that is not `counted` has no loss, but keeps its place in the mean."""
     losses, real = token_losses(logits, labels, smoothing), labels != PAD
+    losses = losses if counted is None else jnp.where(counted, losses, 0)
     if weights is None:
         return losses.sum() / jnp.maximum(real.sum(), 1)
     return (weights * losses).sum() / jnp.maximum((weights * real).sum(), 1e-30)

@@ -47,6 +47,9 @@ class Seq2SeqSettings(NetworkSettings):
     label_smoothing: float = tunable(
         0.0, "Share of each label spread over the vocabulary.", traced=True, minimum=0, below=1
     )
+    teacher_forcing: bool = tunable(
+        True, "false trains on the model's own greedy outputs, up to its first end token."
+    )
 
     def resolved(self) -> Self:
         if hub.is_named(self.model):

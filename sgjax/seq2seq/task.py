@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from sgjax.data.examples import Examples, Tokens, concatenate
 from sgjax.data.packing import Packing, Rooms, packed, padded
 from sgjax.data.strata import LengthBound, Strata, stratify
-from sgjax.data.vocabulary import UNKNOWN, Vocabulary
+from sgjax.data.vocabulary import EOS, PAD, UNKNOWN, Vocabulary
 from sgjax.engine import runtime
 from sgjax.engine.cohort import traced_arrays
 from sgjax.engine.experiment import Row
@@ -24,6 +24,7 @@ from sgjax.errors import UsageError
 from sgjax.hashing import cheap_key, salt
 from sgjax.models import hub, t5_checkpoint
 from sgjax.models.base import EncoderDecoder
+from sgjax.models.decoding import decode
 from sgjax.models.dropout import Noise
 from sgjax.seq2seq import remedies, scoring, user_models
 from sgjax.seq2seq.architectures import build_model
@@ -137,12 +138,27 @@ class Seq2SeqTask(NetworkTask[S]):
     def loss(self, params: Any, data: Seq2SeqData, step: jax.Array, key: jax.Array) -> jax.Array:
         examples, weights = self.training_batch(data, step, key)
         batch = self.training_packing.pack(examples)
+        inputs, counted = batch.target, None
+        if not self.settings.teacher_forcing:
+            inputs, counted = self._free_running(params, examples)
         noise = Noise.draw(self.settings.dropout, key)
-        logits: Any = self.model.apply({"params": params}, batch.source, batch.target, noise)
+        logits: Any = self.model.apply({"params": params}, batch.source, inputs, noise)
         by_token = None if weights is None else weights[self.training_packing.target.slot]
-        return scoring.mean_token_loss(
-            logits, batch.labels, self.settings.label_smoothing, by_token
-        )
+        smoothing = self.settings.label_smoothing
+        return scoring.mean_token_loss(logits, batch.labels, smoothing, by_token, counted)
+
+    def _free_running(self, params: Any, examples: Examples) -> tuple[Tokens, jax.Array]:
+        """The model's own outputs as its inputs, and which labels [R, T] come before it ends.
+
+        No gradient passes through a choice of token, so a second pass over them has it all.
+        """
+        sources, real = examples.source.astype(jnp.int32), examples.target != PAD
+        written = decode(self.model, jax.lax.stop_gradient(params), sources, real.shape[1])
+        ended = (written == EOS) | (written == PAD)
+        fed = jnp.where(real, jnp.where(ended, EOS, written), PAD)
+        before_the_end = real & (ended.cumsum(1) - ended == 0)
+        inputs = self.training_packing.pack(examples._replace(target=fed)).target
+        return inputs, self.training_packing.target.lay_out(1 * before_the_end).ids > 0
 
     def training_batch(
         self, data: Seq2SeqData, step: jax.Array, key: jax.Array

@@ -107,3 +107,28 @@ def test_only_the_selected_metric_looks_at_the_test_loss():
     assert (metrics["ood_accuracy"], metrics["ood_accuracy_test_selected"]) == (0.4, 0.6)
     with pytest.raises(RuntimeError, match="not recorded"):
         Seq2SeqTask.conclude(settings, curve, {"overflow": 1, "facts": {}})
+
+
+def test_without_teacher_forcing_the_loss_is_that_of_a_plain_free_running_loop():
+    flags = {"model": "rnn", "dropout": 0, "batch_size": 3, "num_verbs": 4}
+    task, key = task_of("smoke", teacher_forcing=False, **flags), jax.random.key(1)
+    params, data = jax.jit(lambda: (task.init(key), task.data(key)))()
+    params["logit_bias"] = params["logit_bias"].at[EOS].add(0.3).at[PAD].add(-9)
+    examples, _ = jax.jit(lambda: task.training_batch(data, jnp.int32(0), key))()
+    width = examples.target.shape[1]
+
+    @jax.jit
+    def log_chances(source, fed):
+        tokens = map(Tokens.one_per_row, (source[None].astype(int), fed[None]))
+        return jax.nn.log_softmax(task.model.apply({"params": params}, *tokens)[0])
+
+    total, scored, lengths = 0, 0, (examples.target != PAD).sum(1)
+    for source, target, length in zip(*examples, lengths, strict=True):
+        fed = [BOS]
+        while len(fed) <= length and fed[-1] != EOS:
+            chances = log_chances(source, np.pad(fed, (0, width - len(fed))))[len(fed) - 1]
+            total, scored = total - chances[target[len(fed) - 1]], scored + 1
+            fed.append(int(chances.argmax()))
+    assert len(lengths) < scored < lengths.sum(), "No output both goes on and ends early."
+    loss, _ = jax.jit(jax.value_and_grad(task.loss))(params, data, jnp.int32(0), key)
+    assert loss == pytest.approx(total / lengths.sum(), rel=1e-4)

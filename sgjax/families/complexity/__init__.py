@@ -16,7 +16,8 @@ __all__ = ["FAMILY", "rescore", "solve", "verify"]
 
 def _execute(job: Job) -> Iterator[Result]:
     trained, asked = job.split(lambda settings: settings.from_scratch)
-    yield from interview.results(asked)
+    if job.costs is None:
+        yield from interview.results(asked)
     yield from Trainer(ComplexityTask)(trained)
 
 

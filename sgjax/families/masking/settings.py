@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from sgjax.engine.network import NetworkSettings, tunable
 from sgjax.engine.settings import setting
+from sgjax.errors import UsageError
 from sgjax.families.masking import episodes
 from sgjax.families.masking.sentences import TINY, text
 from sgjax.models import hub
@@ -63,6 +64,8 @@ class MaskingSettings(NetworkSettings):
     readout_scale: float = tunable(0.003, "The scale of the logits, beta.", traced=True, above=0)
 
     def resolved(self) -> Self:
+        if self.patience is not None:
+            raise UsageError("--patience would give twins unequal steps. Leave it out.")
         changes: dict[str, Any] = {"headers": ARMS[self.arm], "dropout": None}
         changes |= {"seal": episodes.seal(self.world, self.test_size)}
         if self.base == TINY:

@@ -15,7 +15,8 @@ __all__ = ["FAMILY", "check"]
 
 def _execute(job: Job) -> Iterator[Result]:
     trained, computed = job.split(lambda settings: settings.model in NETWORKS)
-    yield from solomonoff.results(computed.pending)
+    if job.costs is None:
+        yield from solomonoff.results(computed.pending)
     yield from Trainer(RulesTask)(trained)
 
 

@@ -14,7 +14,7 @@ _PAPER_MODELS: dict[str, dict[str, Any]] = {
     "xlstm": {"width": 64, "layers": 6, "heads": 4},
 }
 _PAPER_BATCH, _PAPER_WARMUP_EPOCHS = 128, 1000
-# The authors' limits, but for L1: they stop early, and our runs do not.
+# The authors' limits, but for L1: they stop early, as only --patience does here.
 _PAPER_EPOCHS = {"L1": 10_000, "L2": 5_000}
 _QUICK_MODELS: dict[str, dict[str, Any]] = {
     "linear": {"width": 10},

@@ -60,6 +60,7 @@ def build_model(settings: Any) -> LanguageModel:
 
 class RulesTask(NetworkTask[RulesSettings]):
     second_moment_decay = 0.999
+    validation_loss = "test_loss"  # The authors' name for it. It sees no test prompt.
 
     @property
     def model(self) -> LanguageModel:
@@ -75,7 +76,8 @@ class RulesTask(NetworkTask[RulesSettings]):
     def learning_rate(self, step: Any) -> jax.Array:
         """Linear warm-up, then the inverse square root."""
         progress = (step + 1) / jnp.maximum(self.settings.warmup * self.steps_of_run, 1)
-        return self.settings.learning_rate * jnp.minimum(progress, progress**-0.5)
+        decay = 1 if self.settings.schedule == "constant" else progress**-0.5
+        return self.settings.learning_rate * jnp.minimum(progress, decay)
 
     def loss(self, params: Any, data: Corpus, step: jax.Array, key: jax.Array) -> jax.Array:
         settings = self.settings
