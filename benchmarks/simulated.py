@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special, stats
 
-from sgjax.analysis.crossing import Crossing, Curve, locate
+from sgjax.analysis.crossing import Crossing, locate
+from sgjax.analysis.smoothing import Curve
 from sgjax.search.placement import Question, Width
 
 # Each rises from about 0 to about 1 as its argument goes from about -1 to 1.

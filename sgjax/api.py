@@ -82,7 +82,7 @@ def plan(
     family: str | Family, *, out: epath.PathLike | None = None, preset: str = "quick", **flags: Any
 ) -> pd.DataFrame:
     """The runs that `sweep` would cover, with their cohort and state. Trains and writes nothing."""
-    return Request(family, out, preset, flags).plan()
+    return Request(family, out, preset, flags).plan().runs
 
 
 def merge(

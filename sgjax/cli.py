@@ -201,7 +201,7 @@ def _program() -> list[str]:
 
 
 def _print_plan(request: Request) -> None:
-    plan = request.plan()
+    plan, notes = request.plan()
     constant = [name for name in plan.columns[3:] if plan[name].nunique(dropna=False) == 1]
     print(plan.drop(columns=constant).map(show_value).to_string(index=False))
     common = " ".join(f"{name}={show_value(plan[name].iloc[0])}" for name in constant)
@@ -211,6 +211,6 @@ def _print_plan(request: Request) -> None:
         f"Runs: {len(plan)} ({len(plan) - to_do} finished, {to_do} to do). "
         f"Cohorts: {plan.cohort.max()}. Directory: {request.store.directory}"
     )
-    for line in (request.family.workload(request.runs, request.store.directory), request.sequel):
+    for line in (request.family.workload(request.runs, request.store.directory), *notes):
         if line:
             print(line)

@@ -13,20 +13,19 @@ from sgjax.analysis import comparisons
 from sgjax.analysis.lines import show_value
 from sgjax.analysis.report import Report
 from sgjax.analysis.section import Section
-from sgjax.engine import grid, hosts, runtime, timing
-from sgjax.engine.checkpoints import Checkpoints
-from sgjax.engine.experiment import Cost, Job, Run
+from sgjax.engine import grid, hosts, runtime
+from sgjax.engine.experiment import Run
 from sgjax.engine.options import split_options
 from sgjax.engine.points import read_points
-from sgjax.engine.settings import Spec, columns, specs
+from sgjax.engine.settings import Spec, specs
 from sgjax.engine.store import Store
 from sgjax.engine.sweep import Sweep, open_sweep
 from sgjax.engine.tabulate import planned_tables
-from sgjax.engine.trainer import Trainer
 from sgjax.engine.values import parse_value
 from sgjax.errors import UsageError
 from sgjax.families import Family
 from sgjax.models import hub
+from sgjax.planning import Plan, plan_of
 from sgjax.publishing import parse_extras, publish
 from sgjax.search import goal, rounds
 from sgjax.search.finding import Finding
@@ -75,8 +74,7 @@ class Request:
 
         self._extras = parse_extras(take(list(comparisons.FLAG_HELP)))
         self._goal = goal.Goal.parse(take(list(goal.FLAG_HELP)))
-        self.estimates = parse_value(_ESTIMATE, take(["estimate"]).get("estimate", False))
-        self._costs: list[Cost] = []
+        self._estimates = parse_value(_ESTIMATE, take(["estimate"]).get("estimate", False))
         listed = take(["points"]).get("points")
         self._points = [{}] if listed is None else read_points(listed)
         self._preset, self._given = preset, given
@@ -86,14 +84,19 @@ class Request:
             raise UsageError("--out is empty. Name a directory, or leave the flag out.")
         with hub.progress_bars(self.options.progress):
             if self._goal.tune:
-                metric = self._extras.select_by
-                self._tuning = Tuning(family, given, self._grid, self._expand, self._goal, metric)
+                # Without a search, --metric can only have been meant for the choice.
+                meant = "select_by" if self._extras.select_by or self._goal.within else "metric"
+                metric = getattr(self._extras, meant)
+                self._tuning = Tuning(self._command(), self._goal, metric)
                 self._given = self._tuning.others
-                self._extras = dataclasses.replace(self._extras, select_by=None)
+                self._extras = dataclasses.replace(self._extras, **{meant: None})  # type: ignore[arg-type]
             self._design()
         self.store = Store(out or f"runs/{family.name}-{preset}")
         if self._extras != comparisons.Extras() and not self.options.several_hosts:
             self._check_extras()
+
+    def _command(self) -> rounds.Command:
+        return rounds.Command(self.family, self._given, self._grid, self._expand)
 
     def _grid(self, given: Mapping[str, Any]) -> list[Run]:
         return grid.expand(self.family, self._preset, given, self._points, self._tuned)
@@ -104,8 +107,8 @@ class Request:
     def _design(self) -> None:
         self._search: rounds.Search | None = None
         if self._goal.find is not None:
-            arguments = (self._given, self._grid, self._expand, self._goal, self._extras)
-            self._search = finding = Finding(self.family, *arguments, self.family.headline)
+            finding = Finding(self._command(), self._goal, self._extras, self.family.headline)
+            self._search = finding
             self.runs = finding.first_runs
             return
         self.runs = self._grid(self._given)
@@ -117,63 +120,20 @@ class Request:
         self.store.check_holds(self.family)
         self._extras.check(planned_tables(self.store, self.family, self.runs))
 
-    def plan(self) -> pd.DataFrame:
+    def plan(self) -> Plan:
         self.store.check_holds(self.family)
-        store, runs = self.store, self.runs
+        store, runs, notes = self.store, self.runs, []
         if self._tuning:
             store, runs = Store(store.directory / TRIALS), self._tuning.first_runs
-        status = {record["run_id"]: record["status"] for record in store.records()}
-        plan = pd.DataFrame(
-            {
-                "run_id": run.id,
-                "cohort": number,
-                "status": status.get(run.id, "to do"),
-                **columns(self.family.settings, dataclasses.asdict(run.settings)),
-            }
-            for number, cohort in enumerate(grid.cohorts(runs).values(), 1)
-            for run in cohort
-        )
-        if self.estimates:
-            self._time(runs, [run for run in runs if run.id not in status])
-            seconds = {name: cost.seconds for cost in self._costs for name in cost.run_ids}
-            plan["seconds"] = plan.run_id.map(seconds).round(1)
-        return plan
-
-    def _time(self, runs: Sequence[Run], pending: Sequence[Run]) -> None:
-        if not (isinstance(self.family.execute, Trainer) or self.family.name in families.BUILT_IN):
-            raise UsageError("--estimate times a Trainer, and this family has none. Leave it out.")
-        if self.options.several_hosts:
-            raise UsageError("--estimate times one host. Leave out the flags that join others.")
-        runtime.prepare(self.options)
-        directory, self._costs = self.store.directory, []
-        checkpoints = Checkpoints(directory / "checkpoints")
-        list(
-            self.family.execute(
-                Job(runs, pending, self.options, checkpoints, directory, costs=self._costs)
-            )
-        )
-
-    @property
-    def sequel(self) -> str:
-        """What a dry run cannot list."""
-        tuned = "These are the first trials of --tune. The better half goes on. " * bool(
-            self._tuning
-        )
-        searched = f"The search adds runs as it goes, up to {self._goal.max_runs:,}."
-        lines = [(tuned + searched * bool(self._search)).strip()]
-        if self._costs:
-            guessed = sum(not cost.timed for cost in self._costs)
-            lines.append(
-                f"By a short trial, training these would take about "
-                f"{timing.in_words(timing.total_seconds(self._costs))} on this machine."
-                + f" {guessed} cohorts were taken to be like another of their model."
-                * bool(guessed)
-            )
-        return "\n".join(filter(None, lines))
+            notes.append("These are the first trials of --tune. The better half goes on.")
+        if self._search:
+            notes.append(f"The search adds runs as it goes, up to {self._goal.max_runs:,}.")
+        made = plan_of(self.family, runs, store, self.options if self._estimates else None)
+        return made._replace(notes=[*notes, *made.notes])
 
     def run(self, command: str) -> Outcome | None:
         """Finishes the runs, and publishes once. Only process 0 gets the outcome."""
-        if self.estimates:
+        if self._estimates:
             raise UsageError("--estimate goes with --dry_run, or with sgjax.plan. Add that.")
         if not self.options.several_hosts:  # Or else process 0 checks, and tells the others.
             self.store.check_holds(self.family)

@@ -7,14 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import optimize, special
 
+from sgjax.analysis.smoothing import Curve, Smoother, quantile, subdivided, upper_end
+
 _RATIO_OF_A_LOG_SCALE = 50
 _STRAIGHT_WIDTHS = 1.8  # Of a logistic curve, either way from its middle.
 _HALF_WIDTHS_IN_WINDOW = 4
-_LEAST_WEIGHT = 0.05  # Of the two nearest levels, however far they are.
-_STEPS_BETWEEN_LEVELS = 8
 _STEP = (0.55, 0.8)  # Shares of the whole rise between which a window starts to look like a step.
-# One-sided. A search looks at its interval after every round, which gives chance more tries.
-_CONFIDENCE, _CONFIDENCE_OF_A_SEARCH = 0.975, 0.99
 _LEAST_ALLOWANCE = 0.02  # Of the gap between the two nearest levels.
 _TINY = 1e-12
 _CLEAR_ERRORS, FEWEST_CLEAR = 3, 3  # Standard errors and runs that put a mean on one side.
@@ -35,15 +33,6 @@ class Scale(NamedTuple):
 
     def value(self, position: np.ndarray | float) -> np.ndarray:
         return np.exp(position) if self.logarithmic else np.asarray(position, float)
-
-
-class Curve(NamedTuple):
-    """The runs of one condition that have a score, as arrays [run]."""
-
-    values: np.ndarray  # Of the knob.
-    scores: np.ndarray
-    seeds: np.ndarray
-    searched: bool = False  # Whether runs were added because of earlier runs' scores.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +102,7 @@ def difference(first: Crossing, second: Crossing) -> tuple[float, float, float]:
     """`first` minus `second`, and its interval. A seed that both have pulls on both."""
     _, place = np.unique(np.hstack([first.seeds, second.seeds]), return_inverse=True)
     error = np.linalg.norm(np.bincount(place, np.hstack([first.pulls, -second.pulls])))
-    margin = _quantile(min(len(first.seeds), len(second.seeds))) * error
+    margin = quantile(min(len(first.seeds), len(second.seeds))) * error
     value = first.value - second.value
     low = value - margin - math.hypot(first.allowance[0], second.allowance[1])
     high = value + margin + math.hypot(first.allowance[1], second.allowance[0])
@@ -146,13 +135,13 @@ def _same_side(levels: _Levels) -> NoCrossing:
 def _rising(curve: Curve, levels: _Levels, scale: Scale) -> Crossing:
     positions = scale.position(levels.values)
     monotone = optimize.isotonic_regression(levels.means, weights=levels.counts).x
-    after = _after(monotone, 0)
+    after = upper_end(monotone, 0)
     start = np.interp(0, monotone[after - 1 : after + 1], positions[after - 1 : after + 1])
     floor, ceiling, reach = _outline(positions, levels)
-    smoother = _Smoother(curve, positions, reach)
+    smoother = Smoother(curve, positions, reach)
     at, low, high = smoother.invert(start)
     if (radius := _HALF_WIDTHS_IN_WINDOW * (high - low) / 2) < reach:
-        smoother = _Smoother(curve, positions, radius)
+        smoother = Smoother(curve, positions, radius)
         at, low, high = smoother.invert(at)
     fit = smoother.fit(np.array([at]))
     weights, pulls = fit.kernel[0], fit.pulls[0]
@@ -165,7 +154,7 @@ def _rising(curve: Curve, levels: _Levels, scale: Scale) -> Crossing:
     value, lowest, highest = scale.value(ends).tolist()
     stretch = scale.value(at) if scale.logarithmic else 1
     used = smoother.counts @ weights > 0
-    error = stretch * (high - low) / 2 / _quantile(used.sum())
+    error = stretch * (high - low) / 2 / quantile(used.sum())
     return Crossing(
         *(value, lowest, highest),
         window=(float(window[0]), float(window[-1])),
@@ -178,7 +167,7 @@ def _rising(curve: Curve, levels: _Levels, scale: Scale) -> Crossing:
 
 def _outline(positions: np.ndarray, levels: _Levels) -> tuple[float, float, float]:
     """The floor and ceiling of the closest logistic curve, and how far it is about straight."""
-    centres = _subdivided(positions, 49)
+    centres = subdivided(positions, 49)
     widths = np.geomspace(np.diff(positions).min() / 8, np.ptp(positions) / 2, 32)
     rises = special.expit((positions - centres[:, None, None]) / widths[:, None])
     shares = levels.counts / levels.counts.sum()
@@ -191,78 +180,6 @@ def _outline(positions: np.ndarray, levels: _Levels) -> tuple[float, float, floa
         floor, ceiling = levels.means.min(), levels.means.max() + _TINY
     reach = _STRAIGHT_WIDTHS * widths[best[1]] * (ceiling - floor) / max(-floor, ceiling) / 2
     return floor, ceiling, reach
-
-
-class _Fit(NamedTuple):
-    """A straight line around each of several places."""
-
-    heights: np.ndarray  # [place]
-    slopes: np.ndarray  # [place]
-    kernel: np.ndarray  # [place, level]: how much each level counts in the fit.
-    weights: np.ndarray  # [place, level]: what each run there adds to the height.
-    pulls: np.ndarray  # [place, seed]: what each seed's residuals add to the height.
-
-
-class _Smoother:
-    """Local linear regression. With no other level in its radius, it joins the nearest two."""
-
-    def __init__(self, curve: Curve, positions: np.ndarray, radius: float) -> None:
-        self._positions, self._radius, self._scores = positions, max(radius, _TINY), curve.scores
-        self._confidence = _CONFIDENCE_OF_A_SEARCH if curve.searched else _CONFIDENCE
-        self.seeds, seed = np.unique(curve.seeds, return_inverse=True)
-        self._level = np.unique(curve.values, return_inverse=True)[1]
-        self.counts, self._sums = np.zeros((2, len(self.seeds), len(positions)))  # [seed, level]
-        np.add.at(self.counts, (seed, self._level), 1)
-        np.add.at(self._sums, (seed, self._level), curve.scores)
-
-    def fit(self, places: np.ndarray) -> _Fit:
-        offsets = self._positions - places[:, None]  # [place, level]
-        kernel = 1 - np.minimum(np.abs(offsets) / self._radius, 1) ** 4
-        nearest = np.arange(len(places))[:, None], _after(self._positions, places)[:, None] - [1, 0]
-        kernel[nearest] = np.maximum(kernel[nearest], _LEAST_WEIGHT)
-        runs, sums = self.counts.sum(0), self._sums.sum(0)
-        total = (kernel @ runs)[:, None]
-        centre = (kernel * offsets @ runs)[:, None] / total
-        tilts = kernel * (offsets - centre) / (kernel * (offsets - centre) ** 2 @ runs)[:, None]
-        weights = kernel / total - centre * tilts
-        heights, slopes = weights @ sums, tilts @ sums
-        fitted = heights[:, None] + slopes[:, None] * offsets
-        pulls = weights @ self._sums.T - (weights * fitted) @ self.counts.T
-        return _Fit(heights, slopes, kernel * runs, weights, pulls)
-
-    def invert(self, near: float) -> tuple[float, float, float]:
-        """The zero that is `near`, and the nearest places where the mean is clearly not zero."""
-        places = _subdivided(
-            self._positions, _STEPS_BETWEEN_LEVELS * (len(self._positions) - 1) + 1
-        )
-        fit = self.fit(places)
-        rising = np.flatnonzero((fit.heights[:-1] < 0) & (fit.heights[1:] >= 0))
-        at = near
-        if len(rising):
-            first = rising[np.abs(places[rising] - near).argmin()]
-            at = float(np.interp(0, fit.heights[first : first + 2], places[first : first + 2]))
-        if len(self.seeds) < 2:
-            return at, math.nan, math.nan
-        margins = self._margins(fit, at)
-        low = _first_zero(places[::-1], -(fit.heights + margins)[::-1], places[::-1] <= at)
-        high = _first_zero(places, fit.heights - margins, places >= at)
-        return at, min(low, at), max(high, at)
-
-    def _margins(self, fit: _Fit, at: float) -> np.ndarray:
-        """[place]: half of the height's 95% interval, with each seed as one observation."""
-        by_seed = np.abs(fit.weights) @ self.counts.T
-        seeds = np.maximum(by_seed.sum(1) ** 2 / (by_seed**2).sum(1), 1.2)  # Kish's count.
-        variances = (fit.pulls**2).sum(1) * seeds / (seeds - 1)
-        # A few bimodal seeds often agree by chance, so none count as quieter than at the crossing.
-        least = self._noise(at) * (fit.weights**2 @ self.counts.sum(0))
-        return _quantile(seeds, self._confidence) * np.sqrt(np.maximum(variances, least))
-
-    def _noise(self, at: float) -> float:
-        """The variance of one run around the line through `at`."""
-        fit = self.fit(np.array([at]))
-        near = fit.kernel[0, self._level] > 0
-        fitted = fit.heights + fit.slopes * (self._positions[self._level] - at)
-        return ((self._scores - fitted)[near] ** 2).sum() / max(near.sum() - 2, 1)
 
 
 def _allowance(
@@ -278,26 +195,5 @@ def _allowance(
     left, right, level = special.logit(np.clip(shares, 0.01, 0.99))
     shift = np.interp(level, [left, right], ends) - np.clip(0, *ends) if left < right else 0
     as_a_step = np.interp(shares[1] - shares[0], _STEP, [0, 1]) * ends
-    least = _LEAST_ALLOWANCE * np.diff(offsets)[_after(offsets, 0) - 1]
+    least = _LEAST_ALLOWANCE * np.diff(offsets)[upper_end(offsets, 0) - 1]
     return max(-shift, -as_a_step[0], least), max(shift, as_a_step[1], least)
-
-
-def _first_zero(places: np.ndarray, values: np.ndarray, allowed: np.ndarray) -> float:
-    """Where `values` first rise above zero among the `allowed` places, or else the last place."""
-    for index in np.flatnonzero(allowed & (values > 0))[:1]:
-        step = slice(max(index - 1, 0), index + 1)
-        return float(np.interp(0, np.minimum(values[step], values[index]), places[step]))
-    return float(places[-1])
-
-
-def _after(rising: np.ndarray, values: np.ndarray | float) -> np.ndarray:
-    """The index of the upper end of the interval that holds each value."""
-    return np.clip(np.searchsorted(rising, values), 1, len(rising) - 1)
-
-
-def _subdivided(positions: np.ndarray, count: int) -> np.ndarray:
-    return np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(positions)), positions)
-
-
-def _quantile(seeds: np.ndarray | int, confidence: float = _CONFIDENCE) -> np.ndarray:
-    return special.stdtrit(seeds - 1, confidence)

@@ -9,8 +9,9 @@ import pandas as pd
 
 from sgjax.analysis import crossing
 from sgjax.analysis.conditions import Contrast, chosen_settings, conditions_of, unrecorded
-from sgjax.analysis.crossing import Crossing, Curve, NoCrossing, Scale
+from sgjax.analysis.crossing import Crossing, NoCrossing, Scale
 from sgjax.analysis.lines import Line, naming, split_lines
+from sgjax.analysis.smoothing import Curve
 from sgjax.tables import Tables
 
 _NAMES_NOT_AMOUNTS = ("data_seed", "revision")

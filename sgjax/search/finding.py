@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import json
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,16 @@ import pandas as pd
 
 from sgjax.analysis import thresholds
 from sgjax.analysis.comparisons import Extras
-from sgjax.analysis.crossing import Crossing, Curve, NoCrossing, locate
+from sgjax.analysis.crossing import Crossing, NoCrossing, locate
 from sgjax.analysis.lines import show_value
-from sgjax.engine.experiment import Experiment, Run
+from sgjax.analysis.smoothing import Curve
+from sgjax.engine.experiment import Run
 from sgjax.engine.grid import Point, axes
 from sgjax.engine.settings import Settings, Spec, columns, spec_of_column, specs
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.search.goal import Goal
 from sgjax.search.placement import FIRST_LEVELS, Question
-from sgjax.search.rounds import Expand, Room, fresh_seeds
+from sgjax.search.rounds import Command, Expand, Room, fresh_seeds
 from sgjax.tables import Tables
 
 _FARTHEST_VALID_NEIGHBOUR = 64  # Of a whole number that the family refuses.
@@ -68,16 +69,9 @@ class _Subject:
 
 class Finding:
     def __init__(
-        self,
-        family: Experiment,
-        given: Mapping[str, Any],
-        grid: Callable[[Mapping[str, Any]], list[Run]],
-        expand: Expand,
-        goal: Goal,
-        extras: Extras,
-        headline: Sequence[str],
+        self, command: Command, goal: Goal, extras: Extras, headline: Sequence[str]
     ) -> None:
-        """`grid` gives the runs of some flags, as a sweep without a search would."""
+        family, given, grid, expand = command
         self.name, spec = _knob(family.settings, str(goal.find))
         self.max_runs, self._family, self._extras = goal.max_runs, family, extras
         self._headline = headline

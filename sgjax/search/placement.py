@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from sgjax.analysis.crossing import FEWEST_CLEAR, Crossing, Curve, NoCrossing, Scale, locate
+from sgjax.analysis.crossing import FEWEST_CLEAR, Crossing, NoCrossing, Scale, locate
+from sgjax.analysis.smoothing import Curve
 
 FIRST_LEVELS = 5
 _SMALLEST_ROUND = 4

@@ -4,20 +4,33 @@ import dataclasses
 import hashlib
 import itertools
 import json
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import pandas as pd
 
 from sgjax import files
 from sgjax.engine import hosts, runtime
-from sgjax.engine.experiment import Run
+from sgjax.engine.experiment import Experiment, Run
 from sgjax.engine.grid import Point
 from sgjax.engine.sweep import Sweep
 from sgjax.tables import Tables
 
 Expand = Callable[[Sequence[Point]], list[Run]]  # Under the sweep's preset, with no other flags.
 _WIDTH_ON_AN_ACCELERATOR = 8
+
+
+class Command(NamedTuple):
+    """What was asked, apart from the search.
+
+    Attributes:
+        grid: The runs of some flags, as a sweep without a search would make them.
+    """
+
+    family: Experiment
+    given: Mapping[str, Any]
+    grid: Callable[[Mapping[str, Any]], list[Run]]
+    expand: Expand
 
 
 class Room(NamedTuple):

@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -16,7 +16,7 @@ from sgjax.engine.settings import columns, spec_of_column, specs
 from sgjax.engine.sweep import Sweep
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.search.goal import Goal
-from sgjax.search.rounds import Expand, fresh_seeds
+from sgjax.search.rounds import Command, fresh_seeds
 
 _FIRST_SEED = 1_000_000
 _MOST_RUNGS = 3
@@ -36,15 +36,8 @@ class Tuning:
         first_runs: Those of the first rung.
     """
 
-    def __init__(
-        self,
-        family: Experiment,
-        given: Mapping[str, Any],
-        grid: Callable[[Mapping[str, Any]], list[Run]],
-        expand: Expand,
-        goal: Goal,
-        metric: str | None,
-    ) -> None:
+    def __init__(self, command: Command, goal: Goal, metric: str | None) -> None:
+        family, given, grid, expand = command
         self._family, self._expand = family, expand
         flags = dict(_hyperparameter(family, flag) for flag in goal.tune)
         self.others = {flag: value for flag, value in given.items() if flag not in flags.values()}

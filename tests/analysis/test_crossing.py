@@ -3,7 +3,8 @@ import pytest
 from scipy import special, stats
 
 from benchmarks import simulated
-from sgjax.analysis.crossing import Crossing, Curve, Scale, difference, locate
+from sgjax.analysis.crossing import Crossing, Scale, difference, locate
+from sgjax.analysis.smoothing import Curve
 
 LEVELS = np.linspace(0, 3, 7)
 

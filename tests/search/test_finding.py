@@ -9,7 +9,8 @@ from scipy import special
 
 import sgjax
 from sgjax import cli
-from sgjax.analysis.crossing import Curve, locate
+from sgjax.analysis.crossing import locate
+from sgjax.analysis.smoothing import Curve
 from sgjax.engine.settings import setting
 from sgjax.search.placement import Question, Width
 from tests.planted import planted

@@ -87,7 +87,7 @@ def test_without_values_it_tries_around_each_recipe_within_the_budget():
     ("flags", "message"),
     [
         ({"tune": "learning_rate", "select_by": "ood_accuracy"}, "test scores must not choose"),
-        ({"tune": "learning_rate", "metric": "ood_accuracy", "select_by": "ood_loss"}, "must not"),
+        ({"tune": "learning_rate", "metric": "ood_accuracy"}, "must not"),
         ({"tune": "entropy"}, "is no hyperparameter"),
         ({"tune": "learning_rate", "learning_rate": 0.1}, "nothing to choose from"),
         ({"tune": "label_smoothing"}, "needs values"),

@@ -110,7 +110,7 @@ def test_only_the_selected_metric_looks_at_the_test_loss():
 
 
 def test_without_teacher_forcing_the_loss_is_that_of_a_plain_free_running_loop():
-    flags = {"model": "rnn", "dropout": 0, "batch_size": 3, "num_verbs": 4}
+    flags = {"model": "rnn", "dropout": 0, "batch_size": 3, "num_verbs": 4, "entropy": 2}
     task, key = task_of("smoke", teacher_forcing=False, **flags), jax.random.key(1)
     params, data = jax.jit(lambda: (task.init(key), task.data(key)))()
     params["logit_bias"] = params["logit_bias"].at[EOS].add(0.3).at[PAD].add(-9)
@@ -131,4 +131,4 @@ def test_without_teacher_forcing_the_loss_is_that_of_a_plain_free_running_loop()
             fed.append(int(chances.argmax()))
     assert len(lengths) < scored < lengths.sum(), "No output both goes on and ends early."
     loss, _ = jax.jit(jax.value_and_grad(task.loss))(params, data, jnp.int32(0), key)
-    assert loss == pytest.approx(total / lengths.sum(), rel=1e-4)
+    assert float(loss) == pytest.approx(float(total / lengths.sum()), rel=1e-4)

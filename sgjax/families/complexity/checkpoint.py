@@ -51,9 +51,9 @@ def respond(
             ids, real = np.zeros((2, rows, columns), np.int32)
             seeds = np.zeros(rows, np.uint32)
             for row, request in zip(range(rows), itertools.cycle(batch), strict=False):
-                own = prompts[request].ids
-                ids[row, -len(own) :], real[row, -len(own) :], seeds[row] = (
-                    own,
+                prompt_ids = prompts[request].ids
+                ids[row, -len(prompt_ids) :], real[row, -len(prompt_ids) :], seeds[row] = (
+                    prompt_ids,
                     1,
                     request.seed or 0,
                 )

@@ -47,12 +47,14 @@ def test(problem: Problem, seed: int, size: int, unfamiliar: str) -> Test:
     trained, held_out = familiarity.split_values(seed)
     pool = held_out if unfamiliar == "digit_matched" else familiarity.four_digit_pool(problem)
     sources = (
-        Source.uniform(own, familiarity.generator(seed, f"{problem.name} {split}"))
-        for split, own in zip(scoring.SPLITS, (trained, pool), strict=True)
+        Source.uniform(values, familiarity.generator(seed, f"{problem.name} {split}"))
+        for split, values in zip(scoring.SPLITS, (trained, pool), strict=True)
     )
     pairs = familiarity.known_pairs(problem, size, *sources)
     sides = zip(scoring.SPLITS, zip(*pairs, strict=True), strict=True)
-    return Test(pairs, {s: scoring.chance(problem, (p.instance for p in own)) for s, own in sides})
+    return Test(
+        pairs, {s: scoring.chance(problem, (p.instance for p in side)) for s, side in sides}
+    )
 
 
 def training(problem: Problem, seed: int, size: int, tested: Sequence[Twins]) -> list[Posed]:
@@ -61,8 +63,8 @@ def training(problem: Problem, seed: int, size: int, tested: Sequence[Twins]) ->
     source = Source.uniform(familiarity.split_values(seed)[0], random)
     barred, found = {pair.id.row.tobytes() for pair in tested}, list[Posed]()
     while len(found) < size:
-        for own in familiarity.drawn(problem, size - len(found), source).values():
-            found += [posed for posed in own if posed.row.tobytes() not in barred]
+        for of_shape in familiarity.drawn(problem, size - len(found), source).values():
+            found += [posed for posed in of_shape if posed.row.tobytes() not in barred]
     return found
 
 
@@ -71,8 +73,8 @@ def rows(group: Sequence[Problem], posed: Sequence[Sequence[Posed]], places: int
     columns = max(sum(room(problem, places)) for problem in group)
     tokens = np.full((len(group), len(posed[0]), columns), PAD, np.uint8)
     known = np.zeros(tokens.shape[:2], np.uint8)
-    for task, (problem, own) in enumerate(zip(group, posed, strict=True)):
-        for index, one in enumerate(own):
+    for task, (problem, of_task) in enumerate(zip(group, posed, strict=True)):
+        for index, one in enumerate(of_task):
             prompt = digits.prompt(problem, one.instance)
             row = prompt + digits.completion(problem, one.answer)
             tokens[task, index, : len(row)], known[task, index] = row, len(prompt)
@@ -88,10 +90,12 @@ def arrays(
     for group in groups(tasks):
         tests = [test(problem, seed, test_size, unfamiliar).pairs for problem in group]
         each = -(-train_size // len(tasks))
-        trained = [training(p, seed, each, own) for p, own in zip(group, tests, strict=True)]
+        trained = [
+            training(p, seed, each, task_pairs) for p, task_pairs in zip(group, tests, strict=True)
+        ]
         found["train"].append(rows(group, trained, 2))
         for split in scoring.SPLITS:
-            posed = [[getattr(pair, split) for pair in own] for own in tests]
+            posed = [[getattr(pair, split) for pair in task_pairs] for task_pairs in tests]
             found[split].append(rows(group, posed, places(unfamiliar)))
     return found
 

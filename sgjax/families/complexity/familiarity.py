@@ -79,8 +79,10 @@ def probed_pairs(
         for shape, row in (proposed[index] for index in order[first : first + _AT_ONCE]):
             rows[shape].append(row)
         posed = {
-            shape: list(filter(None, instances.repaired(problem, shape, np.array(own), familiar)))
-            for shape, own in rows.items()
+            shape: list(
+                filter(None, instances.repaired(problem, shape, np.array(of_shape), familiar))
+            )
+            for shape, of_shape in rows.items()
         }
         pairs |= {str(pair.id.instance): pair for pair in _paired(problem, posed, other)}
         if len(pairs) >= count:
@@ -92,10 +94,12 @@ def probed_pairs(
 
 def _paired(problem: Problem, posed: Mapping[Shape, list[Posed]], other: Source) -> list[Twins]:
     pairs = []
-    for shape, own in posed.items():
-        if own:
-            twins = instances.matched(problem, shape, np.array([one.row for one in own]), other)
-            pairs += [Twins(one, twin) for one, twin in zip(own, twins, strict=True) if twin]
+    for shape, of_shape in posed.items():
+        if of_shape:
+            twins = instances.matched(
+                problem, shape, np.array([one.row for one in of_shape]), other
+            )
+            pairs += [Twins(one, twin) for one, twin in zip(of_shape, twins, strict=True) if twin]
     return pairs
 
 
@@ -129,9 +133,9 @@ def _numbers(value: Any) -> Iterator[int]:
 def _inputs(problem: Problem, value: Any) -> Iterator[tuple[Shape, tuple[int, ...]]]:
     """The shape and row of every input of the task's form that a JSON value holds."""
 
-    def is_list(own: Any) -> bool:
-        fits = isinstance(own, list) and problem.shortest <= len(own) <= problem.longest
-        return fits and all(map(_is_number, own))
+    def is_list(candidate: Any) -> bool:
+        fits = isinstance(candidate, list) and problem.shortest <= len(candidate) <= problem.longest
+        return fits and all(map(_is_number, candidate))
 
     if not isinstance(value, list):
         return

@@ -121,7 +121,7 @@ def _probes(settings: ComplexitySettings) -> dict[str, list[Request]]:
 
 
 def _all_probes(settings: ComplexitySettings) -> list[Request]:
-    return [request for own in _probes(settings).values() for request in own]
+    return [request for of_task in _probes(settings).values() for request in of_task]
 
 
 def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
@@ -144,7 +144,7 @@ def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
             }.items()
         )
         tests[problem] = familiarity.known_pairs(problem, size, *sources)
-    if short := [f"{p.name} has {len(own)}" for p, own in tests.items() if len(own) < size]:
+    if short := [f"{p.name} has {len(pairs)}" for p, pairs in tests.items() if len(pairs) < size]:
         remedy = (
             "All probes of a task got the same reply, so the server ignores the temperature. "
             "Turn its sampling on and choose a new --out"
@@ -163,7 +163,7 @@ def _question(settings: Any, problem: Problem, instance: Any) -> Request:
 
 
 def _questions(settings: ComplexitySettings, tests: Tests) -> list[Request]:
-    posed = ((problem, one) for problem, own in tests.items() for pair in own for one in pair)
+    posed = ((problem, one) for problem, pairs in tests.items() for pair in pairs for one in pair)
     return [_question(settings, problem, one.instance) for problem, one in posed]
 
 

@@ -60,8 +60,11 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         return jnp.concatenate(losses).mean()
 
     def evaluate(self, params: Any, data: Data) -> dict[str, jax.Array]:
-        losses = [jax.lax.map(lambda own: self._losses(params, own), both) for both in _tests(data)]
-        by_split = jnp.hstack([own.reshape(2, -1) for own in losses]).mean(1)
+        losses = [
+            jax.lax.map(lambda task_rows: self._losses(params, task_rows), both)
+            for both in _tests(data)
+        ]
+        by_split = jnp.hstack([of_group.reshape(2, -1) for of_group in losses]).mean(1)
         return {"id_loss": by_split[0], "ood_loss": by_split[1]}
 
     def inspect(self, params: Any, data: Data) -> dict[str, Any]:

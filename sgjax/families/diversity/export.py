@@ -47,9 +47,9 @@ def export_data(
 
 
 def _data_condition(settings: Any) -> DiversitySettings:
-    own = {name: getattr(settings, name) for name in (*_SHAPING, "image_size")}
+    shaping = {name: getattr(settings, name) for name in (*_SHAPING, "image_size")}
     seed = seed_of_data(settings)
-    return DiversitySettings(seed=seed, **own)
+    return DiversitySettings(seed=seed, **shaping)
 
 
 def _folder_name(s: DiversitySettings) -> str:
@@ -86,8 +86,8 @@ def _write_split(folder: epath.Path, name: str, split: Split, width: int) -> dic
         }
         for index in range(len(images))
     ]
-    for kind, own in (("scenes", scenes), ("questions", questions)):
-        content = json.dumps({"info": {"split": name, "created_by": "sgjax"}, kind: own})
+    for kind, entries in (("scenes", scenes), ("questions", questions)):
+        content = json.dumps({"info": {"split": name, "created_by": "sgjax"}, kind: entries})
         files.write_unless_different(folder / kind / f"CLEVR_{name}_{kind}.json", content)
     return {"scenes": len(scenes), "questions": len(questions)}
 

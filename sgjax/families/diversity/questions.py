@@ -70,14 +70,18 @@ def draw(
     template, fillers, answer, valid = jax.lax.map(candidate, numbers, batch_size=_AT_ONCE)
     turns, chosen = [], []
     for first, part in zip(firsts, parts, strict=False):
-        own, key = slice(first, first + part.candidates), jax.random.fold_in(for_balance, first)
-        turns.append(balanced_turns(key, template[own], answer[own], valid[own], len(forms.family)))
+        stretch, key = slice(first, first + part.candidates), jax.random.fold_in(for_balance, first)
+        turns.append(
+            balanced_turns(
+                key, template[stretch], answer[stretch], valid[stretch], len(forms.family)
+            )
+        )
         chosen.append(first + jnp.argsort(turns[-1])[: part.questions])
     accepted = jnp.isfinite(jnp.concatenate(turns))
     columns = _row((template, fillers, scene, answer, accepted), jnp.concatenate(chosen))
     every = spelled(for_text, forms, *columns)
     ends = itertools.pairwise(np.cumsum([0, *(part.questions for part in parts)]))
-    return [_row(every, slice(*own)) for own in ends], accepted.mean()
+    return [_row(every, slice(*span)) for span in ends], accepted.mean()
 
 
 def spelled(
@@ -124,8 +128,8 @@ def _fill(
         can_hold = (form.slots.subsets & _mention(KINDS, rules.mentioned).any(0)).any(1)
         forced, valid = pick(for_forced, can_hold), valid & can_hold.any()  # type: ignore[assignment]
 
-    def fill_slot(fillers: jax.Array, own: Any) -> tuple[jax.Array, jax.Array]:
-        number, slot = own
+    def fill_slot(fillers: jax.Array, numbered: Any) -> tuple[jax.Array, jax.Array]:
+        number, slot = numbered
         entering = programs.run(form.tokens(fillers), form.inputs, world)[0][slot.entry]
         key = jax.random.fold_in(for_slots, number)
         values, found = _describe(key, slot, entering, world, rules, number == forced)
@@ -165,8 +169,8 @@ def _describe(
     size, objects = jax.lax.population_count, len(world.values)
     having = world.having[world.values]  # [object, type]
     matches = jnp.full((objects, len(SUBSETS)), world.everything)
-    for own in range(4):
-        matches &= jnp.where(SUBSETS[:, own], having[:, own, None], -1)
+    for attribute in range(4):
+        matches &= jnp.where(SUBSETS[:, attribute], having[:, attribute, None], -1)
     selected = matches & entering
     suits = slot.subsets & ((world.everything & as_set(jnp.eye(objects, dtype=bool))) != 0)[:, None]
     suits &= ~slot.unique | (size(selected) == 1)

@@ -60,15 +60,15 @@ def read_program(program: Any) -> tuple[list[int], list[list[int]]]:
     inputs = []
     for index, node in enumerate(program):
         tokens.append(_read_token(node, index))
-        token, own = TOKENS[tokens[-1]], node.get("inputs", [])
-        if not isinstance(own, list | tuple) or not all(_is_index(i, index) for i in own):
-            raise UsageError(f"Node {index} has the inputs {_brief(own)}. Name earlier nodes.")
-        if (given := tuple(TOKENS[tokens[i]].gives for i in own)) != token.takes:
+        token, sources = TOKENS[tokens[-1]], node.get("inputs", [])
+        if not isinstance(sources, list | tuple) or not all(_is_index(i, index) for i in sources):
+            raise UsageError(f"Node {index} has the inputs {_brief(sources)}. Name earlier nodes.")
+        if (given := tuple(TOKENS[tokens[i]].gives for i in sources)) != token.takes:
             raise UsageError(
                 f"Node {index} is {token.function}, which takes ({', '.join(token.takes)}) and "
                 f"gets ({', '.join(given)}). Mend its inputs."
             )
-        inputs.append([*own, 0, 0][:2])
+        inputs.append([*sources, 0, 0][:2])
     if (gives := TOKENS[tokens[-1]].gives) not in programs.ANSWER_OFFSET:
         raise UsageError(f"The last node gives a whole {gives}. End with count, exist or a query.")
     return tokens, inputs
@@ -115,7 +115,9 @@ def _read_relations(scene: Record, count: int) -> np.ndarray:
     try:
         if "relationships" in scene:
             lists = [scene["relationships"][relation] for relation in RELATIONS]
-            related = [[[j in own for j in range(count)] for own in rows] for rows in lists]
+            related = [
+                [[j in neighbours for j in range(count)] for neighbours in rows] for rows in lists
+            ]
             return np.array(related, bool).reshape(len(RELATIONS), count, count)
         named = scene.get("directions", dict(zip(RELATIONS, DIRECTIONS, strict=True)))
         directions = np.array([named[relation][:2] for relation in RELATIONS], float)
@@ -132,18 +134,20 @@ def _read_relations(scene: Record, count: int) -> np.ndarray:
 def slots(tokens: Sequence[int], inputs: Sequence[Sequence[int]]) -> list[set[int]]:
     """For each node, the values of the unbroken chain of filters that ends there."""
     chains: list[set[int]] = []
-    for token, own in zip((TOKENS[index] for index in tokens), inputs, strict=True):
-        chains.append({token.argument, *chains[own[0]]} if token.operation == "filter" else set())
+    for token, sources in zip((TOKENS[index] for index in tokens), inputs, strict=True):
+        chains.append(
+            {token.argument, *chains[sources[0]]} if token.operation == "filter" else set()
+        )
     return chains
 
 
 def program_record(tokens: Sequence[int]) -> list[dict[str, Any]]:
     """The nodes of generated tokens, which are in postfix order."""
-    own: list[Token] = [TOKENS[index] for index in tokens if index]
-    inputs = programs.postfix_inputs([len(token.takes) for token in own])
+    real_tokens: list[Token] = [TOKENS[index] for index in tokens if index]
+    inputs = programs.postfix_inputs([len(token.takes) for token in real_tokens])
     return [
         {"function": t.function, "inputs": i, "value_inputs": [t.literal] * bool(t.literal)}
-        for t, i in zip(own, inputs, strict=True)
+        for t, i in zip(real_tokens, inputs, strict=True)
     ]
 
 

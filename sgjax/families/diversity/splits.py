@@ -39,7 +39,7 @@ class PairArrays(NamedTuple):
 def design(pair: Pair, diversity: int, hold_out: bool = True) -> PairArrays:
     values = pair.values_at(diversity)
     existing = values[KINDS].all(1)
-    sides = [np.flatnonzero(values & (own == TYPE_OF)).tolist() for own in pair.types]
+    sides = [np.flatnonzero(values & (pair_type == TYPE_OF)).tolist() for pair_type in pair.types]
     cells = list(itertools.product(*sides))
     kinds_of = {cell: np.flatnonzero(Pair(*cell).kinds()).tolist() for cell in cells}
 
@@ -60,8 +60,8 @@ def design(pair: Pair, diversity: int, hold_out: bool = True) -> PairArrays:
         "minimal_ood": asking(*pair),
     }
     minimal = {
-        name: np.array(own + [(*pair, 0, -1)] * (_MINIMAL_ROOM[name] - len(own)), np.int8)
-        for name, own in rows.items()
+        name: np.array(listed + [(*pair, 0, -1)] * (_MINIMAL_ROOM[name] - len(listed)), np.int8)
+        for name, listed in rows.items()
     }
     held_out = pair.kinds() & existing
     return PairArrays(
@@ -87,7 +87,7 @@ def draw_familiar(
     asked, rate = questions.draw(
         for_questions, _forms(groups), drawn, Constraints(design.familiar), parts
     )
-    return {name: Split(drawn, own) for name, own in zip(sizes, asked, strict=True)}, rate
+    return {name: Split(drawn, of_split) for name, of_split in zip(sizes, asked, strict=True)}, rate
 
 
 def draw_unfamiliar(

@@ -94,10 +94,12 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         scenes, _ = data.splits["train"]
 
         def batch(name: str) -> Questions:
-            own = data.splits[name].questions
-            rows = batch_rows(order, step, len(own.answer), self.examples_per_step(settings))
-            rows %= jnp.maximum(own.real.sum(), 1)  # Padding comes last, if the draw fell short.
-            return jax.tree.map(lambda column: column[rows], own)
+            questions = data.splits[name].questions
+            rows = batch_rows(order, step, len(questions.answer), self.examples_per_step(settings))
+            rows %= jnp.maximum(
+                questions.real.sum(), 1
+            )  # Padding comes last, if the draw fell short.
+            return jax.tree.map(lambda column: column[rows], questions)
 
         asked = batch("train")
         blind: Any = _BASELINE.apply({"params": params["question_only"]}, asked.text)
@@ -106,7 +108,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         pretraining = step < (settings.pretrain_steps or 0)
         if self._pretrains:
             asked = jax.tree.map(
-                lambda *own: jnp.where(pretraining, *own), batch("pretrain"), asked
+                lambda *both: jnp.where(pretraining, *both), batch("pretrain"), asked
             )
             words = asked.text
             hidden = jax.random.uniform(for_masks, words.shape) < _MASKED_WORDS
@@ -135,20 +137,20 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         self, params: Any, data: Data
     ) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
         row, last, logits = {}, {}, self._logits(params, data, ("id", "ood"))
-        for name, own in logits.items():
+        for name, scores in logits.items():
             asked = data.splits[name].questions
-            row[f"{name}_accuracy"] = (own.argmax(-1) == asked.answer).mean(where=asked.real)
-            last[f"{name}_loss"] = cross_entropy(own, asked.answer).mean(where=asked.real)
+            row[f"{name}_accuracy"] = (scores.argmax(-1) == asked.answer).mean(where=asked.real)
+            last[f"{name}_loss"] = cross_entropy(scores, asked.answer).mean(where=asked.real)
         return row | last, logits
 
     def inspect(self, params: Any, data: Data) -> dict[str, Any]:
         logits = self.evaluation_details | self._logits(params, data, ("minimal_id", "minimal_ood"))
         answers = {}
-        for name, own in logits.items():
+        for name, scores in logits.items():
             asked = data.splits[name].questions
             blind: Any = _BASELINE.apply({"params": params["question_only"]}, asked.text)
             answers[name] = {"real": asked.real, "family": asked.family, "answer": asked.answer}
-            answers[name] |= {"model": own.argmax(-1), "question_only": blind.argmax(-1)}
+            answers[name] |= {"model": scores.argmax(-1), "question_only": blind.argmax(-1)}
         train, (scenes, asked) = data.splits["train"].questions, data.splits["ood"]
         return {
             "answers": answers,
@@ -207,8 +209,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
     def _logits(self, params: Any, data: Data, names: Sequence[str]) -> dict[str, jax.Array]:
         """Those of two splits of one shape, which are joined to compile the model once."""
         parts = [data.splits[name] for name in names]
-        own = [(jax.tree.map(lambda c, q=q: c[q.scene], scenes), q) for scenes, q in parts]
-        joined = jax.tree.map(lambda *columns: jnp.concatenate(columns), *own)
+        with_scenes = [(jax.tree.map(lambda c, q=q: c[q.scene], scenes), q) for scenes, q in parts]
+        joined = jax.tree.map(lambda *columns: jnp.concatenate(columns), *with_scenes)
         count, key = len(joined[1].answer), cheap_key(named_key(self.settings.seed, "tests"))
 
         def answer(first: jax.Array) -> jax.Array:

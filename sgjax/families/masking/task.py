@@ -124,7 +124,12 @@ class MaskingTask(NetworkTask[MaskingSettings]):
 
         key = cheap_key(named_key(0, "audit"))
         found = audit.intervene(
-            key, self.world, audited, packets, correct, lambda *own: _in_batches(answer, *own)
+            key,
+            self.world,
+            audited,
+            packets,
+            correct,
+            lambda *columns: _in_batches(answer, *columns),
         )
         marked = trials.get("marker")
         return {
@@ -150,16 +155,16 @@ class MaskingTask(NetworkTask[MaskingSettings]):
     ) -> dict[str, jax.Array]:
         """Whether each episode of each trial is answered rightly. They share one program."""
         played = jax.tree.map(
-            lambda *own: np.concatenate(own), *(t.episodes for t in trials.values())
+            lambda *parts: np.concatenate(parts), *(t.episodes for t in trials.values())
         )
         sizes = [len(trial.episodes.value) for trial in trials.values()]
         cut, crossed, reordered = np.repeat([t[1:] for t in trials.values()], sizes, 0).T
 
-        def answer(own: Episodes, cut: Any, crossed: Any, reordered: Any) -> jax.Array:
+        def answer(batch: Episodes, cut: Any, crossed: Any, reordered: Any) -> jax.Array:
             changed = Rules(
                 rules.restricted ^ crossed, rules.neutral, rules.shuffled | reordered, cut
             )
-            return society.logits(params, society.packets(params, own, changed)[-1]).argmax(-1)
+            return society.logits(params, society.packets(params, batch, changed)[-1]).argmax(-1)
 
         answers = _in_batches(answer, played, cut, crossed, reordered)
         right = answers == running_values(self.world, played)[:, -1]
@@ -170,4 +175,4 @@ def _in_batches(function: Callable[..., jax.Array], *columns: Any) -> jax.Array:
     count = len(jax.tree.leaves(columns)[0])
     batches = -(-count // _EVALUATION_BATCH)
     rows = np.resize(np.arange(count), (batches, -(-count // batches)))
-    return jax.lax.map(lambda own: function(*own), episodes.take(columns, rows)).ravel()[:count]
+    return jax.lax.map(lambda batch: function(*batch), episodes.take(columns, rows)).ravel()[:count]

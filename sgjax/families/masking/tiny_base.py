@@ -55,9 +55,9 @@ class BaseTask(NetworkTask[BaseSettings]):
 
         Half the time each, the value comes as a noisy packet, and idle slots are hidden.
         """
-        own, words = world(self.settings.world), text(TINY, self.settings.world)
+        setup, words = world(self.settings.world), text(TINY, self.settings.world)
         for_episodes, for_headers, for_coins, for_noise = jax.random.split(cheap_key(key), 4)
-        drawn = episodes.draw(for_episodes, own, count, PHRASINGS[split], deepest=1)
+        drawn = episodes.draw(for_episodes, setup, count, PHRASINGS[split], deepest=1)
         as_packet, hides = jax.random.bernoulli(for_coins, shape=(2, count, 1))
         sentences = society.slot_sentences(words, drawn, drawn.slots)
         first = jnp.where(as_packet, words.steps[episodes.IDLE, 0], sentences[:, 0])
@@ -82,4 +82,4 @@ class BaseTask(NetworkTask[BaseSettings]):
             visible,
             method="states",
         )
-        return states[:, -VECTORS:] @ labels.T, episodes.running_values(own, drawn)[:, -1:]
+        return states[:, -VECTORS:] @ labels.T, episodes.running_values(setup, drawn)[:, -1:]

@@ -90,8 +90,8 @@ def _by_category(corpus: Corpus, correct: np.ndarray) -> list[Row]:
     categories = np.concatenate([test.categories for test in corpus.tests])
     groups = pd.Series(correct).groupby(categories)
     return [
-        {"category": name, "examples": len(own), "accuracy": float(own.mean())}
-        for name, own in groups
+        {"category": name, "examples": len(marks), "accuracy": float(marks.mean())}
+        for name, marks in groups
     ]
 
 

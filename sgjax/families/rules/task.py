@@ -102,7 +102,7 @@ class RulesTask(NetworkTask[RulesSettings]):
         """Each split's prompts and their completions, all decoded as one batch."""
         settings, choose = self.settings, greedily
         # The published Transformer reads a prompt's number within its split.
-        numbered = [(own, jnp.arange(len(own))[:, None] + 1) for own in prompts.values()]
+        numbered = [(given, jnp.arange(len(given))[:, None] + 1) for given in prompts.values()]
         if settings.decoding == "sample":
             choose = generation.sampling(named_key(settings.seed, "decoding"))  # type: ignore[assignment]
             numbered = jax.tree.map(
@@ -117,7 +117,9 @@ class RulesTask(NetworkTask[RulesSettings]):
             self.model, params, started, count, choose, segments=numbers
         )
         parts = zip(numbered, jnp.split(completions, [len(numbered[0][0])]), strict=True)
-        return {split: (own, made) for split, ((own, _), made) in zip(prompts, parts, strict=True)}
+        return {
+            split: (given, made) for split, ((given, _), made) in zip(prompts, parts, strict=True)
+        }
 
     def inspect(self, params: Any, data: Corpus) -> Any:
         untrained = self._dynamics(self.init(named_key(self.settings.seed, "init")))
