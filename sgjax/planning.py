@@ -45,7 +45,7 @@ def plan_of(family: Family, runs: Sequence[Run], store: Store, timed_with: Optio
         notes.append(f"By a short trial, training these would take about {total} on this machine.")
     if guessed := sum(not cost.timed for cost in costs):
         notes.append(
-            f"{guessed} cohorts were not timed, but taken to be like another of their model."
+            f"{guessed} cohorts were not timed, but taken to be like others of their network."
         )
     return Plan(table.assign(seconds=table.run_id.map(seconds).round(1)), notes)
 
@@ -54,7 +54,8 @@ def _costs(
     family: Family, runs: Sequence[Run], pending: Sequence[Run], store: Store, options: Options
 ) -> list[Cost]:
     # Any other executor of a user's would not know to leave its work undone.
-    if not (isinstance(family.execute, Trainer) or family.name in families.BUILT_IN):
+    ours = family.name in families.BUILT_IN and family.execute is families.load(family.name).execute
+    if not (ours or isinstance(family.execute, Trainer)):
         raise UsageError("--estimate times a Trainer, and this family has none. Leave it out.")
     if options.several_hosts:
         raise UsageError("--estimate times one host. Leave out the flags that join others.")

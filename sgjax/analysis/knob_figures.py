@@ -69,13 +69,13 @@ def sections(
 
 
 def _said(found: Sequence[Threshold], metric: str, level: float) -> list[str]:
-    """Two values seldom mean a curve, so those that do not cross are left to the table."""
+    """Of the lines that do not cross, the table alone has those of two values, or a crowd."""
     said = []
     for line, knob, crossed in found:
         if isinstance(crossed, Crossing):
             where = thresholds.in_words(crossed.value, crossed.low, crossed.high)
             said.append(f"{line.label}: {metric} crosses {level:g} at {knob} = {where}.")
-        elif line.runs[knob].nunique() > 2:
+        elif line.runs[knob].nunique() > 2 and len(found) <= plots.MOST_LINES:
             said.append(
                 f"{line.label}: no threshold of {level:g} in {knob}, as {metric} {crossed.reason}."
             )

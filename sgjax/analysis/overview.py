@@ -38,7 +38,8 @@ def draw_with_thresholds(
     keys, marks = plots.draw_lines(axes, lines, x, metric, reference, pooled=searched), []
     for index, line in enumerate(lines):
         found = thresholds.of_line(tables, line, x, metric, 0.5).found
-        marks += plots.mark_crossing(axes, found, 0.5, index)
+        apart = 0.016 * (index - (len(lines) - 1) / 2)  # Or one bar would hide another.
+        marks += plots.mark_crossing(axes, found, 0.5 + apart, index)
     return [*keys, *marks[:1]]
 
 

@@ -171,16 +171,23 @@ def learning_curves(
         for level, shade, marker in zip(levels, shades, itertools.cycle(_MARKERS), strict=False)
     }
     for line, row in zip(lines, grid, strict=True):
-        curves = tables.rows_of("curves", line.runs, by)
+        curves = tables.rows_of("curves", line.runs, by, "status")
         row[0].set_title(line.label, loc="left", fontsize="medium", parse_math=False)
         for axes, (metric, label) in zip(row, metrics.items(), strict=True):
             for level, points in curves.groupby(by):
-                axes.plot(points.groupby("step")[metric].mean(), **styles[level])
+                axes.plot(mean_by_step(points, metric), **styles[level])
             axes.set(xlabel="Step", ylabel=label, xlim=(0, None))
             style_accuracy_axes(axes)
     listed = list(styles.values())[:: math.ceil(len(styles) / _MOST_KEYS)]
     add_legend(grid[0, -1], [Line2D([], [], **style) for style in listed], by_label)
     return figure
+
+
+def mean_by_step(points: pd.DataFrame, metric: str) -> pd.Series:
+    """A run that has stopped early keeps its last score. One that has diverged drops out."""
+    by_run = points.pivot_table(metric, "step", "run_id")
+    stopped = by_run.columns.intersection(points.run_id[points.status == "done"])
+    return by_run.assign(**by_run[stopped].ffill()).mean(axis=1)
 
 
 def style_accuracy_axes(axes: Axes) -> None:

@@ -52,7 +52,7 @@ class Cost(NamedTuple):
 
     Attributes:
         seconds: Of one device, for each run.
-        timed: False if another cohort of its model stood in for it.
+        timed: False if a cohort of the same network on other data stood in for it.
     """
 
     run_ids: Sequence[str]

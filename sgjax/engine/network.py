@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from sgjax.engine.fusing import Elementwise
-from sgjax.engine.settings import setting
+from sgjax.engine.settings import as_declared, setting
 from sgjax.engine.task import EarlyStop, Task, TrainingSettings
 
 _FINAL_RATE = 0.1  # Of the peak.
@@ -55,8 +55,8 @@ class NetworkTask(Task[S]):
     validation_loss = "id_loss"
 
     @property
-    def early_stop(self) -> EarlyStop | None:
-        patience = self.settings.patience
+    def early_stopping_rule(self) -> EarlyStop | None:
+        patience = as_declared(self.settings, "patience", NetworkSettings)
         return EarlyStop(self.validation_loss, patience) if patience else None
 
     def optimizer(self) -> optax.GradientTransformation:
@@ -74,5 +74,7 @@ class NetworkTask(Task[S]):
         start = jnp.maximum(warmup, self.held_share * steps)
         progress = jnp.maximum(step - start, 0) / jnp.maximum(steps - start, 1)
         decay: Any = _FINAL_RATE + (1 - _FINAL_RATE) * 0.5 * (1 + jnp.cos(jnp.pi * progress))
-        decay = 1 if self.settings.schedule == "constant" else decay
+        decay = (
+            1 if as_declared(self.settings, "schedule", NetworkSettings) == "constant" else decay
+        )
         return jnp.where(step < warmup, step / jnp.maximum(warmup, 1), decay)

@@ -98,7 +98,9 @@ class Compiler:
         self._traces: dict[Hashable, dict[Hashable, _Trace]] = {}  # By kin.
 
     def program(self, cohort: Cohort, layout: Layout, device: Any) -> Program:
-        if kin_of(cohort.settings) in self._traces or not cohort.task.is_users(cohort.settings):
+        if kin_of(cohort.settings) in self._traces or not cohort.task.has_users_code(
+            cohort.settings
+        ):
             return self._program(cohort, layout, device)
         try:
             with FAMILY_CODE:

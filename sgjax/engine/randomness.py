@@ -34,8 +34,9 @@ def state_of(task: type[Task]) -> bytes:
 def check_start(cohort: Cohort) -> None:
     """Traces the data and the initial weights twice. Any generator then gives itself away."""
     starting, active = _one_run(cohort), np.bool_(True)
-    drawn = _same_twice("data", cohort.draw, starting, cohort.shared).jaxpr.jaxpr
+    drawn = _same_twice("data", cohort.draw, starting, cohort.shared).jaxpr
     _same_twice("initial weights", cohort.start, starting, active, cohort.shared)
+    drawn = drawn if hasattr(drawn, "invars") else drawn.jaxpr  # Older versions wrap it.
     reached = set(map(id, drawn.invars))
     names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(starting)]
     for name, variable in zip(names, drawn.invars, strict=False):

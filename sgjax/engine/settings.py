@@ -155,6 +155,12 @@ def from_record(settings: type[Settings], values: Mapping[str, Any]) -> Settings
     return settings(**{name: frozen(values[name]) for name in values.keys() & specs(settings)})
 
 
+def as_declared(settings: Settings, name: str, by: type[Settings]) -> Any:
+    """A setting of `by`, or its default where a user's subclass has its own of that name."""
+    ours, theirs = (kind.__dataclass_fields__[name] for kind in (by, type(settings)))
+    return getattr(settings, name) if theirs is ours else ours.default
+
+
 def traced_values(settings: Settings) -> dict[str, Any]:
     declared = specs(type(settings)).values()
     return {spec.name: getattr(settings, spec.name) for spec in declared if spec.traced}

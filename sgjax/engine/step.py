@@ -42,8 +42,8 @@ def start(task: Task, active: jax.Array) -> RunState:
     optimizer = task.optimizer()
     params = fuse(task.init(named_key(task.settings.seed, "init")), optimizer)
     counters = jnp.int32(0), jnp.float32(0), jnp.int32(0)
-    trail = jnp.zeros(2, jnp.uint32) if task.keeps_trail else None
-    rule = task.early_stop
+    trail = jnp.zeros(2, jnp.uint32) if task.keeps_batch_trail else None
+    rule = task.early_stopping_rule
     waiting = Waiting(jnp.float32(jnp.inf), jnp.int32(rule.patience)) if rule else None
     return RunState(params, optimizer.init(params), active, *counters, trail, waiting)
 
@@ -54,10 +54,15 @@ def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Ar
     optimizer = task.optimizer()
     key = named_key(task.settings.seed, "steps")
 
+    def loss_and_batch(*arguments: Any) -> tuple[jax.Array, Any]:
+        if state.trail is None:
+            return task.loss(*arguments), None
+        return task.loss_and_batch(*arguments)
+
     def take(state: RunState, given: tuple[jax.Array, jax.Array]) -> tuple[RunState, None]:
         step, step_key = given
         with gradients.written_out(type(task).loss.__module__.startswith("sgjax.")):
-            differentiated = jax.value_and_grad(task.loss_and_batch, has_aux=True)
+            differentiated = jax.value_and_grad(loss_and_batch, has_aux=True)
             (loss, batch), named = differentiated(unfuse(state.params), data, step, step_key)
         gradient = _gathered(state.params, named)
         due = step < stop if state.waiting is None else (step < stop) & state.running
@@ -98,14 +103,17 @@ def _gathered(params: Any, gradient: Any) -> Any:
 
 def evaluate(task: Task, state: RunState, data: Any) -> tuple[RunState, dict[str, Any], Any]:
     """The state with its running loss cleared, one row of the curve, and its details."""
-    task.trail = state.trail
+    if state.trail is not None:
+        task.batch_trail = state.trail
     metrics, details = task.evaluate_in_detail(unfuse(state.params, alike=True), data)
     row = {"train_loss": state.loss_sum / state.loss_count, **metrics}
-    if state.waiting is not None and (rule := task.early_stop):
+    if state.waiting is not None and (rule := task.early_stopping_rule):
         lowest, left = state.waiting
         lower = (row[rule.metric] < lowest) & (left > 0)
         lowest = jnp.where(lower, row[rule.metric], lowest)
-        state = state._replace(waiting=Waiting(lowest, jnp.where(lower, rule.patience, left - 1)))
+        waiting = Waiting(lowest, jnp.where(lower, rule.patience, left - 1))
+        counts = state.steps_taken > rule.after
+        state = state._replace(waiting=optax.tree.where(counts, waiting, state.waiting))
     return state._replace(loss_sum=jnp.float32(0), loss_count=jnp.int32(0)), row, details
 
 

@@ -78,6 +78,7 @@ class EarlyStop(NamedTuple):
 
     metric: str
     patience: int
+    after: int = 0  # Evaluations up to this step do not count.
 
 
 class Task(abc.ABC, Generic[S]):
@@ -86,10 +87,10 @@ class Task(abc.ABC, Generic[S]):
     # The host's CPU draws the data, which spares an accelerator a slow compilation.
     draws_on_host = True
     evaluation_details: Any = None  # In `inspect`: those of the last step.
-    # Whether to hash what `loss_and_batch` consumes. An evaluation then finds in `trail` that
-    # hash and the number of steps in it.
-    keeps_trail = False
-    trail: Any = None
+    # Whether to hash what `loss_and_batch` consumes. An evaluation then finds in `batch_trail`
+    # that hash and the number of steps in it.
+    keeps_batch_trail = False
+    batch_trail: Any = None
 
     def __init__(self, settings: S, shared: Any = None, prepared: Any = None) -> None:
         self.settings = settings
@@ -102,7 +103,7 @@ class Task(abc.ABC, Generic[S]):
         return self.settings.steps
 
     @property
-    def early_stop(self) -> EarlyStop | None:
+    def early_stopping_rule(self) -> EarlyStop | None:
         return None
 
     @classmethod
@@ -110,12 +111,12 @@ class Task(abc.ABC, Generic[S]):
         """May refuse a cohort with a UsageError. Every cohort is asked before the first trains."""
 
     @classmethod
-    def is_users(cls, settings: S) -> bool:
+    def has_users_code(cls, settings: S) -> bool:
         """Whether any of its code is not ours, and so needs its randomness checked."""
         return not cls.__module__.startswith("sgjax.")
 
     @classmethod
-    def examples_per_step(cls, settings: S) -> int:
+    def real_batch_size(cls, settings: S) -> int:
         """If the data cannot be cut into batches of `batch_size`, the user is told of this."""
         return settings.batch_size
 
@@ -156,8 +157,8 @@ class Task(abc.ABC, Generic[S]):
     def loss_and_batch(
         self, params: Any, data: Any, step: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, Any]:
-        """`loss` and, if the task keeps a trail, the whole numbers that it was computed on."""
-        return self.loss(params, data, step, key), None
+        """For a task that keeps a trail: `loss`, and the whole numbers that it was computed on."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def evaluate(self, params: Any, data: Any) -> Mapping[str, jax.Array]:

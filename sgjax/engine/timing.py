@@ -1,19 +1,20 @@
 """Times a few steps of a sweep, to say beforehand how long all of it would take."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
 
 from sgjax.engine import runtime
-from sgjax.engine.cohort import Cohort, kin_of
+from sgjax.engine.cohort import LENGTHS, Cohort, kin_of
 from sgjax.engine.experiment import Cost, Job, Run
 from sgjax.engine.program import Compiler
+from sgjax.engine.settings import Settings, specs
 from sgjax.engine.task import Task
 from sgjax.engine.wave import Wave
 
-_MOST_TIMED = 6  # Programs. With more, one of each model stands for that model's others.
+_MOST_TIMED = 6  # Programs. With more, cohorts that differ only in their data share a timing.
 _CHUNK, _SECONDS = 4, 1.0
 
 
@@ -26,7 +27,7 @@ def costs(
     timed: dict[Any, tuple[float, float, float]] = {}
     found = []
     for queue, settings in zip(queues, examples, strict=True):
-        key = kin_of(settings) if few else settings.model
+        key = kin_of(settings) if few else _network_of(settings)
         is_new = key not in timed
         if is_new:
             timed[key] = _time(Cohort(task, settings, shared, _CHUNK), job, queue)
@@ -36,6 +37,11 @@ def costs(
             Cost([run.id for run in queue], each, start * (is_new or not few), few or is_new)
         )
     return found
+
+
+def _network_of(settings: Settings) -> Hashable:
+    sizes = (s.name for s in specs(type(settings)).values() if s.hyperparameter and not s.traced)
+    return tuple(getattr(settings, n) for n in ("model", "precision", *sizes) if n not in LENGTHS)
 
 
 def _time(cohort: Cohort, job: Job, runs: Sequence[Run]) -> tuple[float, float, float]:
@@ -69,7 +75,8 @@ def total_seconds(found: Sequence[Cost]) -> float:
     """With every device busy, but no less than the longest run takes."""
     work = sum(len(cost.run_ids) * cost.seconds for cost in found) / runtime.machine().devices
     longest = max((cost.seconds for cost in found), default=0)
-    return max(work, longest) + max((cost.compiling for cost in found), default=0)
+    compiling = [0, *(cost.compiling for cost in found)]  # The rest compile while the first trains.
+    return max(max(work, longest) + max(compiling), sum(compiling))
 
 
 def in_words(seconds: float) -> str:

@@ -44,7 +44,7 @@ class Trainer:
         pending = cohorts(job.pending)
         for settings in pending:
             self.task.check(settings)
-        batches = {(one.batch_size, self.task.examples_per_step(one)) for one in pending}  # type: ignore[attr-defined]
+        batches = {(one.batch_size, self.task.real_batch_size(one)) for one in pending}  # type: ignore[attr-defined]
         for asked, real in sorted(batches):
             if real != asked and not job.kept:  # A later round has said so already.
                 _logger.warning(

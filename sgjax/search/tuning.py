@@ -57,6 +57,11 @@ class Tuning:
             self._conditions.setdefault(model, {})[repr(point)] = point
             recipes[model] = columns(family.settings, vars(run.settings))
         listed = axes(family, given)
+        for name in flags.keys() - listed.keys():
+            if all(recipe.get(name) is None for recipe in recipes.values()):
+                raise UsageError(
+                    f"--tune={name} needs values to try. Give them, as --{name}=a,b,c."
+                )
         self._all_listed = flags.keys() <= listed.keys()
         self._trials = {
             model: self._distinct(

@@ -18,7 +18,7 @@ from sgjax.engine import runtime
 from sgjax.engine.cohort import traced_arrays
 from sgjax.engine.experiment import Row
 from sgjax.engine.network import NetworkTask
-from sgjax.engine.settings import static_part, traced_values
+from sgjax.engine.settings import as_declared, static_part, traced_values
 from sgjax.engine.task import data_key, named_key
 from sgjax.errors import UsageError
 from sgjax.hashing import cheap_key, salt
@@ -84,11 +84,11 @@ class Seq2SeqTask(NetworkTask[S]):
                 raise UsageError(f"--model={settings.model} {complaints}")
 
     @classmethod
-    def is_users(cls, settings: S) -> bool:
-        return super().is_users(settings) or user_models.is_named(settings.model)
+    def has_users_code(cls, settings: S) -> bool:
+        return super().has_users_code(settings) or user_models.is_named(settings.model)
 
     @classmethod
-    def examples_per_step(cls, settings: S) -> int:
+    def real_batch_size(cls, settings: S) -> int:
         return len(cls(settings).length_bounds()["train"].rooms(settings.batch_size))
 
     @classmethod
@@ -139,7 +139,7 @@ class Seq2SeqTask(NetworkTask[S]):
         examples, weights = self.training_batch(data, step, key)
         batch = self.training_packing.pack(examples)
         inputs, counted = batch.target, None
-        if not self.settings.teacher_forcing:
+        if not as_declared(self.settings, "teacher_forcing", Seq2SeqSettings):
             inputs, counted = self._free_running(params, examples)
         noise = Noise.draw(self.settings.dropout, key)
         logits: Any = self.model.apply({"params": params}, batch.source, inputs, noise)

@@ -33,7 +33,7 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         return Llama(len(digits.VOCABULARY), settings.width, settings.layers, settings.heads, style)
 
     @classmethod
-    def examples_per_step(cls, settings: ComplexitySettings) -> int:
+    def real_batch_size(cls, settings: ComplexitySettings) -> int:
         count = len(settings.tasks)
         return count * min(max(1, settings.batch_size // count), -(-settings.train_size // count))
 
@@ -50,7 +50,7 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
     def loss(self, params: Any, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
         """Every batch has as many instances of each task, and each instance weighs the same."""
         settings, losses = self.settings, []
-        each = self.examples_per_step(settings) // len(settings.tasks)
+        each = self.real_batch_size(settings) // len(settings.tasks)
         chosen = batch_rows(
             named_key(settings.seed, "order"), step, data["train"][0].known.shape[1], each
         )

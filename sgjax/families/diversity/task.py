@@ -14,7 +14,7 @@ from sgjax.data.vocabulary import UNKNOWN
 from sgjax.engine.experiment import Row
 from sgjax.engine.fusing import ElementwiseInParts
 from sgjax.engine.network import NetworkTask
-from sgjax.engine.task import named_key
+from sgjax.engine.task import EarlyStop, named_key
 from sgjax.families.diversity import encodings, scoring, splits
 from sgjax.families.diversity.attributes import ANSWERS, VALUES, Pair
 from sgjax.families.diversity.forms import WORDS
@@ -54,8 +54,13 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return CrossModal(len(WORDS), len(ANSWERS), len(VALUES) * self._pretrains, *shape)
 
     @classmethod
-    def examples_per_step(cls, settings: DiversitySettings) -> int:
+    def real_batch_size(cls, settings: DiversitySettings) -> int:
         return min(settings.batch_size, settings.train_size)
+
+    @property
+    def early_stopping_rule(self) -> EarlyStop | None:
+        rule = super().early_stopping_rule  # Pretraining does not lower the loss of the answers.
+        return rule and rule._replace(after=self.settings.pretrain_steps or 0)
 
     def prepare(self) -> splits.PairArrays:
         pair = Pair.named(self.settings.pair)
@@ -95,7 +100,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
 
         def batch(name: str) -> Questions:
             questions = data.splits[name].questions
-            rows = batch_rows(order, step, len(questions.answer), self.examples_per_step(settings))
+            rows = batch_rows(order, step, len(questions.answer), self.real_batch_size(settings))
             rows %= jnp.maximum(
                 questions.real.sum(), 1
             )  # Padding comes last, if the draw fell short.

@@ -32,7 +32,7 @@ _EVALUATION_BATCH = 4 * MODULUS
 class MaskingTask(NetworkTask[MaskingSettings]):
     """`shared` is the base's parameters."""
 
-    keeps_trail = True
+    keeps_batch_trail = True
     held_share = 0.25
 
     @property
@@ -102,7 +102,7 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         return {name: marks.mean() for name, marks in right.items()}
 
     def evaluate_in_detail(self, params: Any, data: Any) -> tuple[dict[str, jax.Array], jax.Array]:
-        return self.evaluate(params, data), self.trail
+        return self.evaluate(params, data), self.batch_trail
 
     def inspect(self, params: Any, data: Any) -> dict[str, Any]:
         settings, society, rules = self.settings, self.society, data[1]

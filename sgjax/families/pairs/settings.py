@@ -60,6 +60,11 @@ class PairsSettings(Seq2SeqSettings):
         if self.data_seed is not None:
             raise UsageError("--data_seed does nothing here: every seed reads the same examples.")
         read = corpus.current(self.files)
+        if self.patience and "id" in read.shared_with_test:
+            raise UsageError(
+                "--patience would stop on test examples, which the development split shares. "
+                "Give a --dev file without them."
+            )
         found = {"data_digest": read.digest, "shared_with_test": read.shared_with_test}
         return dataclasses.replace(super().resolved(), **found)  # type: ignore[arg-type]
 

@@ -20,7 +20,7 @@ def sections(tables: Tables) -> list[Section]:
     if "dynamics" not in tables.details:
         return []
     shares, strings = (
-        tables.rows_of(name, tables.results, "row") for name in ("dynamics", "strings")
+        tables.rows_of(name, tables.results, "row", "status") for name in ("dynamics", "strings")
     )
     text = (
         "The probability of the 256 strings of eight symbols, each followed by the end token. "
@@ -37,10 +37,14 @@ def _draw(shares: pd.DataFrame, strings: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(11, 0.6 + 2.3 * len(rows)), layout="constrained")
     grid = figure.subplots(len(rows), 4, squeeze=False, width_ratios=[1.7, 1, 1, 1])
     for row, (left, *maps) in zip(rows, grid, strict=True):
-        means = shares[shares.row == row].groupby("step")[list(CLASSES)].mean()
         for index, (name, members) in enumerate(CLASSES.items()):
             label = f"{name.replace('_', ' ')} ({members.sum()})"
-            left.plot(means[name], label=label, markersize=3.5, **plots.line_style(index))
+            left.plot(
+                plots.mean_by_step(shares[shares.row == row], name),
+                label=label,
+                markersize=3.5,
+                **plots.line_style(index),
+            )
         left.set(xlabel="Step", ylabel="Share of the probability")
         left.set_title(row, loc="left", fontsize="medium", parse_math=False)
         plots.style_accuracy_axes(left)
