@@ -56,7 +56,13 @@ def test_the_engine_and_the_analysis_name_no_family():
     shared = specs(NetworkSettings)
     theirs = {*families.BUILT_IN, *(name for each in declared for name in each), *choices}
     # Words that any program needs, and that a family happens to use too.
-    theirs -= {*shared, *shared["precision"].choices, "train", "run", "none"}
+    theirs -= {
+        *shared,
+        *(v for s in shared.values() for v in s.choices or ()),
+        "train",
+        "run",
+        "none",
+    }
     for path in (
         p for part in ("engine", "analysis", "search") for p in ROOT.glob(f"sgjax/{part}/*.py")
     ):
