@@ -126,12 +126,9 @@ def _differences(
     findings = (
         [f"{alone} runs have no baseline run to pair with. {advice}".strip()] if alone else []
     )
-    recipe = {*Contrast(tables, baseline.values).free, *tables.hyperparameters, "evaluations"}
-    if data := [
-        name
-        for name in tables.conditions
-        if name in {*" ".join(summary.differs_in).split()} - recipe
-    ]:
+    contrast = Contrast(tables, baseline.values)
+    unasked = {*" ".join(summary.differs_in).split()} - contrast.free - contrast.recipe
+    if data := [name for name in tables.conditions if name in unasked]:
         findings.append(f"Some pairs also differ in {', '.join(data)}, which no flag gave.")
     section = Section(
         f"Differences from {flag}", text, findings, table=brief, table_name="differences"

@@ -14,6 +14,7 @@ from sgjax.engine.experiment import Experiment, Run
 from sgjax.engine.grid import Point, axes
 from sgjax.engine.settings import columns, spec_of_column, specs
 from sgjax.engine.sweep import Sweep
+from sgjax.engine.tabulate import development_metrics
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.search.goal import Goal
 from sgjax.search.rounds import Command, fresh_seeds
@@ -42,8 +43,7 @@ class Tuning:
         flags = dict(_hyperparameter(family, flag) for flag in goal.tune)
         self.others = {flag: value for flag, value in given.items() if flag not in flags.values()}
         runs = grid(self.others)
-        offered = [run.settings.development_metrics() for run in runs]
-        development = [name for name in offered[0] if all(name in names for names in offered)]
+        development = development_metrics(family.settings, [vars(run.settings) for run in runs])
         # An accuracy often ties.
         usual = sorted(development, key=lambda name: not name.endswith("loss"))
         self.metric = metric or next(iter(usual), "id_loss")
