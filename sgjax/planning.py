@@ -43,6 +43,8 @@ def plan_of(family: Family, runs: Sequence[Run], store: Store, timed_with: Optio
     if costs:
         total = timing.in_words(timing.total_seconds(costs))
         notes.append(f"By a short trial, training these would take about {total} on this machine.")
+        if "patience" in table and table.patience.notna().any():
+            notes.append("That is if no run stops early.")
     if guessed := sum(not cost.timed for cost in costs):
         notes.append(
             f"{guessed} cohorts were not timed, but taken to be like others of their network."

@@ -15,7 +15,7 @@ from sgjax.engine.task import Task
 from sgjax.engine.wave import Wave
 
 _MOST_TIMED = 6  # Programs. With more, cohorts that differ only in their data share a timing.
-_CHUNK, _SECONDS = 4, 1.0
+_CHUNK, _SECONDS, _LONG_CALL = 4, 1.0, 20.0
 
 
 def costs(
@@ -62,9 +62,9 @@ def _time(cohort: Cohort, job: Job, runs: Sequence[Run]) -> tuple[float, float, 
 
 
 def _repeated(work: Callable[[], None]) -> float:
-    """The first call is the slowest, and counts only if there is no time for another."""
+    """The first call also waits for data and memory, so it counts only if it is very long."""
     seconds: list[float] = []
-    while sum(seconds) < _SECONDS:
+    while sum(seconds[1:]) < _SECONDS and sum(seconds[:1]) < _LONG_CALL:
         began = time.perf_counter()
         work()
         seconds.append(time.perf_counter() - began)
