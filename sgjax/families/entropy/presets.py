@@ -13,6 +13,15 @@ _LEVELS = {"smoke": 2, "quick": 4, "paper": 7}
 _SEEDS = {"smoke": [0, 1], "quick": [0, 1, 2], "paper": [830, 231, 42, 9876, 2]}
 _VERTICAL_SIZE, _MOST_HORIZONTAL_SIZE = 6000, 49_218  # The paper's.
 _PAPER_BATCH = 32
+_RNN_EPOCHS = 32
+_AUTHORS_RNN = {
+    "batch_size": 1,
+    "learning_rate": 1e-4,
+    "schedule": "constant",
+    "warmup": 0.0,
+    "clip_norm": 1e9,  # They do not clip.
+    "teacher_forcing": False,
+}
 
 
 def preset(name: str, settings: EntropySettings) -> dict[str, Any]:
@@ -21,6 +30,8 @@ def preset(name: str, settings: EntropySettings) -> dict[str, Any]:
     uniform = scaling.uniform_levels
     levels = np.linspace(0, uniform[-1], _LEVELS[name]).round(2).tolist()
     values = {**recipe(name, settings.model), "entropy": levels, "seed": _SEEDS[name]}
+    if (name, settings.model) == ("paper", "rnn"):
+        values |= {**_AUTHORS_RNN, "steps": _RNN_EPOCHS * _VERTICAL_SIZE}
     if settings.scaling != "horizontal":
         return {**values, "train_size": min(_VERTICAL_SIZE, scaling.largest_train_size(0))}
     values["entropy"] = [min(uniform, key=lambda own: abs(own - level)) for level in levels]
@@ -41,9 +52,13 @@ def _authors_horizontal(model: str, level: float, commands_per_verb: int) -> dic
     verbs = round(2**level)
     epochs = (88 if model in ("rnn", "gru", "lstm") else 72) - 8 * verbs
     values: dict[str, Any] = {"evaluations": epochs}
-    values["steps"] = epochs * (verbs * commands_per_verb // _PAPER_BATCH)
+    values["steps"] = epochs * (
+        verbs * commands_per_verb // (1 if model == "rnn" else _PAPER_BATCH)
+    )
     if model in TRANSFORMERS and model.startswith("transformer"):
         values |= {"width": 256, "learning_rate": 1e-4}
     elif model == "cnn":
         values["learning_rate"] = 3e-4
+    elif model == "rnn":
+        values["layers"] = 1
     return values

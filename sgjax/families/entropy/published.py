@@ -13,7 +13,6 @@ from sgjax.tables import Tables
 
 # These may differ from the preset's without making it another recipe.
 _FREE = ("model", "scaling", "entropy", "data_seed", "evaluations", "precision")
-_OUR_OWN_RECIPES = ("rnn", "equivariant")
 _AUTHORS_SIZES = {6000: 6174, 4000: 4116, 3000: 3086}  # The paper's round sizes, and their files'.
 
 
@@ -21,7 +20,7 @@ def published_curve(line: Tables) -> pd.DataFrame | None:
     """The entropy, accuracy and std that the paper gives for one line of runs, if it has any."""
     first = line.results.iloc[0]
     free = (*_FREE, "train_size") if first.scaling == "vertical" else _FREE
-    if first.model in _OUR_OWN_RECIPES or not with_recipe(line, "paper", but=free).all():
+    if _has_our_recipe(first) or not with_recipe(line, "paper", but=free).all():
         return None
     table = read_published(__package__)
     models = table.model.replace("transformer_rope", "transformer_rope_published")
@@ -29,3 +28,9 @@ def published_curve(line: Tables) -> pd.DataFrame | None:
     if first.scaling == "vertical":
         table = table[table.train_size == _AUTHORS_SIZES.get(first.train_size)]
     return None if table.empty else table
+
+
+def _has_our_recipe(run: pd.Series) -> bool:
+    """The equivariant model's is unpublished. Stored `paper` RNNs may be teacher-forced."""
+    forced = run.get("teacher_forcing", True)
+    return run.model == "equivariant" or (run.model == "rnn" and bool(forced))
