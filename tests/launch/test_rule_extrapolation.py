@@ -7,6 +7,7 @@ import sgjax
 from launch import rule_extrapolation
 from sgjax.engine import grid
 from sgjax.families import rules
+from sgjax.families.rules import figures
 from tests.helpers import run_with_a_stop
 
 
@@ -35,3 +36,15 @@ def test_settings_that_a_model_lacks_repeat_no_run():
     given = {"language": "L3", "seeds": 0, "dropout": [0, 0.1], "train_size": [8, 9]}
     models = [run.settings.model for run in grid.expand(rules.FAMILY, "quick", given)]
     assert sorted(models) == sorted([*rules.settings.MODELS, "lstm", "transformer"])
+
+
+def test_presets_give_every_network_one_budget_and_other_budgets_are_named():
+    for preset in ("quick", "paper"):
+        runs = sgjax.plan("rules", preset=preset, language="L1,L2,L3,L4,L5,L6", seeds=0)
+        budgets = runs.groupby("language")[["steps", "batch_size", "patience"]].nunique()
+        assert (budgets <= 1).all(axis=None)
+    assert set(runs.patience.dropna()) == {25}
+    assert not figures._unequal_budgets(runs)
+    runs.loc[(runs.model == "lstm") & (runs.language == "L2"), "steps"] *= 3
+    (note,) = figures._unequal_budgets(runs)
+    assert note.startswith("On L2") and "lstm may see 3 times" in note

@@ -49,7 +49,7 @@ def present(tables: Tables) -> list[Section]:
             "At the last step. Rule accuracies count the finished completions alone, and are 0 if "
             "none finishes. Small dots are seeds, and bars are 95% intervals of their mean. A "
             f"language is learned if id_r1, id_r2 and id_finished average {LEARNED} or more.",
-            [*notes, *_who_learned(runs)],
+            [*notes, *_who_learned(runs), *_unequal_budgets(runs)],
             "rule_accuracy",
             _panels(runs, _OOD),
             _table(runs, ["ood_finished", "ood_r1", "ood_r2_completion"]),
@@ -84,6 +84,18 @@ def _who_learned(runs: pd.DataFrame) -> list[str]:
     return [
         f"{language} is learned by {names.get(language, 'no model')}."
         for language in sorted(runs.language.unique())
+    ]
+
+
+def _unequal_budgets(runs: pd.DataFrame) -> list[str]:
+    """Early stopping is the same rule for all, so only the limits are compared."""
+    examples = (runs.steps * runs.batch_size).astype(float).groupby([runs.language, runs.model])
+    most = examples.max().dropna().groupby("language")
+    return [
+        f"On {language} the ranking also compares budgets: {own.idxmax()[1]} may see "
+        f"{own.max() / own.min():.3g} times the examples of {own.idxmin()[1]}."
+        for language, own in most
+        if own.nunique() > 1
     ]
 
 

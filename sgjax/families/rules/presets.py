@@ -14,8 +14,7 @@ _PAPER_MODELS: dict[str, dict[str, Any]] = {
     "xlstm": {"width": 64, "layers": 6, "heads": 4},
 }
 _PAPER_BATCH, _PAPER_WARMUP_EPOCHS = 128, 1000
-# The authors' limits, but for L1: they stop early, as only --patience does here.
-_PAPER_EPOCHS = {"L1": 10_000, "L2": 5_000}
+_PAPER_EPOCHS, _PAPER_EPOCHS_OF_L2, _PAPER_PATIENCE = 50_000, 5_000, 25
 _QUICK_MODELS: dict[str, dict[str, Any]] = {
     "linear": {"width": 10},
     "lstm": {"width": 32, "layers": 1, "learning_rate": 3e-2},
@@ -36,10 +35,10 @@ def preset(name: str, settings: RulesSettings) -> dict[str, Any]:
         study = {"model": list(MODELS), "language": ["L3", "L4"], "seed": [0, 1, 2]}
         training = {"steps": 1200, "learning_rate": 1e-2, "dropout": 0.0, "clip_norm": 1.0}
         sizes = {"max_length": 32, **size, **_QUICK_MODELS.get(model, {})}
-        if language in ("L1", "L2"):  # Parity takes longer. An LSTM's steps cost a fifth.
-            training |= {"steps": 9000, "batch_size": 64} if model == "lstm" else {"steps": 2400}
+        if language in ("L1", "L2"):  # Parity takes longer.
+            training |= {"steps": 9000, "batch_size": 64}
         return {**study, **training, **sizes, "evaluations": 12 if language == "L3" else 6}
-    epochs = _PAPER_EPOCHS.get(language, 50_000)
+    epochs = _PAPER_EPOCHS_OF_L2 if language == "L2" else _PAPER_EPOCHS
     count = size.get("train_size") or settings.max_length // BLOCKS[language]
     return {
         "model": list(MODELS),
@@ -50,6 +49,7 @@ def preset(name: str, settings: RulesSettings) -> dict[str, Any]:
         "batch_size": _PAPER_BATCH,
         "steps": epochs * -(-count // _PAPER_BATCH),
         "evaluations": epochs // (100 if language == "L2" else 250),
+        "patience": _PAPER_PATIENCE,
         "learning_rate": 2e-3,
         "warmup": _PAPER_WARMUP_EPOCHS / epochs,
         "clip_norm": 1e9,  # They do not clip.
