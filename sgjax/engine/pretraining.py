@@ -1,7 +1,9 @@
-"""A run whose weights other runs build on. It trains once in a sweep's directory."""
+"""Runs whose weights other runs build on. Each trains once in a sweep's directory."""
 
 import dataclasses
+import functools
 import logging
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +11,7 @@ import jax
 from sgjax import files
 from sgjax.engine import hosts
 from sgjax.engine.experiment import Job, Row, Run
+from sgjax.engine.settings import static_part
 from sgjax.engine.task import Task, named_key
 from sgjax.engine.trainer import Trainer
 from sgjax.errors import UsageError
@@ -21,28 +24,36 @@ class Pretrained(NamedTuple):
     metrics: Row
 
 
-def pretrained(task: type[Task], run: Run, job: Job) -> Pretrained:
-    """Its record is kept among the checkpoints, since it is no row of the results."""
-    path = job.directory / "checkpoints" / "pretraining" / f"{run.id}.json"
-    if job.costs is not None:  # Any weights will do for timing the runs that build on them.
-        pending = [] if path.exists() else [run]
-        list(Trainer(task)(dataclasses.replace(job, runs=[run], pending=pending)))
-        return Pretrained(jax.jit(task(run.settings).init)(named_key(0, "init")), {})
-    if not hosts.decide(path.exists):
-        _logger.info("Pretraining %s, which the runs then share.", run.id)
-        (result,) = Trainer(task)(dataclasses.replace(job, runs=[run], pending=[run]))
+def pretrained(task: type[Task], runs: Iterable[Run], job: Job) -> dict[Run, Pretrained]:
+    """Their records are kept among the checkpoints, since they are no rows of the results."""
+    folder = job.directory / "checkpoints" / "pretraining"
+    paths = {run: folder / f"{run.id}.json" for run in runs}
+    missing = hosts.decide(lambda: [run.id for run, path in paths.items() if not path.exists()])
+    pending = [run for run in paths if run.id in missing]
+    if pending and job.costs is None:
+        _logger.info("Pretraining what the runs build on: %d to go.", len(pending))
+    for result in Trainer(task)(dataclasses.replace(job, runs=list(paths), pending=pending)):
+        run = result.run
         if result.status != "done":
             raise UsageError(f"The pretraining run {run.id} diverged. Choose a smaller model.")
         record = {"settings": dataclasses.asdict(run.settings), "metrics": result.metrics}
-        hosts.decide(lambda: files.write_json(path, {**record, **result.notes}))
-    hosts.decide(lambda: job.checkpoints.release(run.id))
+        hosts.decide(functools.partial(files.write_json, paths[run], {**record, **result.notes}))
+    if job.costs is not None:
+        return untrained(task, paths)
 
-    def load() -> tuple[Any, Row]:
-        remedy = f"Delete {path}, and it trains again."
-        record = files.read_json(path, remedy, _checked)
+    def load(run: Run) -> tuple[Any, Row]:
+        job.checkpoints.release(run.id)
+        remedy = f"Delete {paths[run]}, and it trains again."
+        record = files.read_json(paths[run], remedy, _checked)
         return job.checkpoints.load_run(record, remedy), record["metrics"]
 
-    return Pretrained(*hosts.decide(load))
+    return {run: Pretrained(*hosts.decide(functools.partial(load, run))) for run in paths}
+
+
+def untrained(task: type[Task], runs: Iterable[Run]) -> dict[Run, Pretrained]:
+    """Any weights will do for timing or compiling the runs that build on them."""
+    initial = functools.cache(lambda static: jax.jit(task(static).init)(named_key(0, "init")))
+    return {run: Pretrained(initial(static_part(run.settings)), {}) for run in runs}
 
 
 def _checked(record: Any) -> dict[str, Any]:

@@ -21,7 +21,8 @@ __all__ = ["FAMILY"]
 
 
 def base_run(society: Any) -> Run:
-    shape = {name: getattr(society, name) for name in ("width", "layers", "heads", "world")}
+    names = ("width", "layers", "heads", "world", "pretrain_for")
+    shape = {name: getattr(society, name) for name in names}
     recipe: dict[str, Any] = {"batch_size": 64, "learning_rate": 3e-3, "clip_norm": 1.0}
     settings = BaseSettings("base", steps=society.pretrain_steps, **shape, **recipe)
     return Run(run_id(FAMILY, settings), settings)
@@ -29,8 +30,7 @@ def base_run(society: Any) -> Run:
 
 def _execute(job: Job) -> Iterator[Result]:
     tiny, real = job.split(lambda settings: settings.base == TINY)
-    needed = dict.fromkeys(base_run(run.settings) for run in tiny.pending)
-    bases = {run: pretrained(BaseTask, run, job) for run in needed}
+    bases = pretrained(BaseTask, (base_run(run.settings) for run in tiny.pending), job)
     for result in Trainer(MaskingTask, lambda settings: bases[base_run(settings)].params)(tiny):
         base = base_run(result.run.settings)
         scores = {"base_accuracy": bases[base].metrics["id_accuracy"]} if result.metrics else {}

@@ -34,7 +34,9 @@ def caveats(runs: pd.DataFrame, studies: Sequence[Line]) -> list[str]:
 def sections(studies: Sequence[Line], arms: Sequence[Line]) -> list[Section]:
     said, leads, verdicts = [], [], []
     for label, runs in studies:
-        for (first, second), battery in gates.CONTRASTS.items():
+        for (first, second), battery in (
+            gates.CONTRASTS | dict.fromkeys(gates.COMPARATORS)
+        ).items():
             if (pairs := gates.twins(runs, first, second)).empty:
                 continue
             name = f"{first} over {second}" + f" ({label})" * (len(studies) > 1)
@@ -42,7 +44,9 @@ def sections(studies: Sequence[Line], arms: Sequence[Line]) -> list[Section]:
             verdict = (
                 f"With {len(pairs)} of {gates.FEWEST_PAIRS} pairs this is a pilot: no verdict."
             )
-            if len(pairs) >= gates.FEWEST_PAIRS:
+            if battery is None:
+                verdict = "The author sets no gates for it."
+            elif len(pairs) >= gates.FEWEST_PAIRS:
                 judged = gates.judge(pairs, battery)
                 verdict = f"{judged.passed.sum()} of {len(judged)} gates pass, so the battery "
                 verdict += "passes." if judged.passed.all() else "fails."

@@ -29,6 +29,8 @@ CONTRASTS = {
     ("neutral_marked", "global_marked"): FOLLOW_UP,
     ("restricted_shuffled", "global_shuffled"): FOLLOW_UP,
 }
+# The author compares with it too, but under no gates, so it is not sealed.
+COMPARATORS = (("restricted", "centralized"), ("centralized", "global"))
 SEALED = (
     list(CONTRASTS.items()),
     (FEWEST_PAIRS, FITTED, NATIVE_COST, MARKER_FLOOR, _TRANSPLANT, _SCRAMBLE_COST),

@@ -22,6 +22,7 @@ ARMS = {
     "neutral_marked": "all",
     "restricted_shuffled": "own",
     "global_shuffled": "all",
+    "centralized": "plain",
 }
 
 
@@ -30,7 +31,8 @@ class MaskingSettings(NetworkSettings):
     model: str = setting("society", "The architecture.", choices=("society",))
     arm: str = setting(
         "restricted",
-        "What a cell may read. The shuffled arms are marked, with their slots in random order.",
+        "What a cell may read. The shuffled arms are marked, with their slots in random order. "
+        "A centralized cell reads the slots up to its own.",
         choices=tuple(ARMS),
         traced=True,
     )
@@ -57,6 +59,11 @@ class MaskingSettings(NetworkSettings):
         derived_from=["world", "test_size"],
     )
     pretrain_steps: int | None = tunable(1000, "Steps of the tiny base.", minimum=1, maximum=10**7)
+    pretrain_for: str = setting(
+        "restricted",
+        "Whose job the tiny base learns: a cell's in every arm alike, or a restricted cell's.",
+        choices=("every_arm", "restricted"),
+    )
     rank: int = tunable(8, "Rank of the adapter.", minimum=1, maximum=1024)
     adapt_feed_forward: bool = tunable(False, "Adapt the feed-forward layers too.")
     adapter_rate: float = tunable(1e-4, "The adapter's peak learning rate.", traced=True, above=0)
@@ -75,6 +82,7 @@ class MaskingSettings(NetworkSettings):
             llama_checkpoint.network(hub.folder(base))
             text(base, self.world)
             changes |= dict.fromkeys(("width", "layers", "heads", "pretrain_steps"))
+            changes["pretrain_for"] = "restricted"  # The default, which run ids leave out.
             changes |= {"base": base, "base_digest": hub.digest(base)}
         return dataclasses.replace(super().resolved(), **changes)
 

@@ -33,6 +33,16 @@ class Rules(NamedTuple):
     neutral: Any  # Foreign sentences become filler.
     shuffled: Any
     cut: Any = False  # Every cell is treated like cell 0.
+    centralized: Any = False  # A cell reads the slots up to its own.
+
+    @classmethod
+    def of(cls, arm: str) -> "Rules":
+        return cls(*(np.bool_(kind in arm.split("_")) for kind in cls._fields))
+
+    def readable(self, slot_of: np.ndarray, own: jax.Array) -> jax.Array:
+        """[episode, column], for the owner of the slots [episode]. Truths are [episode, 1]."""
+        foreign, later = (slot_of >= 0) & (slot_of != own[:, None]), slot_of > own[:, None]
+        return ~(foreign & self.restricted | later & self.centralized)
 
 
 class Transplant(NamedTuple):
@@ -49,6 +59,13 @@ def slot_sentences(text: Text, episodes: Episodes, slots: jax.Array) -> jax.Arra
     steps = jnp.asarray(text.steps)[episodes.operations, episodes.phrasings]
     steps = jnp.take_along_axis(steps, jnp.argsort(slots)[..., None], 1)
     return jnp.concatenate([jnp.asarray(text.starts)[episodes.value][:, None], steps], 1)
+
+
+def marked(text: Text, sentences: jax.Array, own: jax.Array, neutral: Any) -> tuple[Any, Any]:
+    """The headers and sentences of a marked arm, for the cell that owns the slots [episode]."""
+    foreign = jnp.arange(CELLS) != own[:, None]
+    blanked = (foreign & neutral)[..., None] & (sentences >= 0)
+    return jnp.where(foreign, OTHER, MINE), jnp.where(blanked, text.filler, sentences)
 
 
 def row(text: Text, headers: jax.Array, sentences: jax.Array) -> tuple[jax.Array, np.ndarray]:
@@ -116,10 +133,7 @@ class Society:
             """For the cell that owns the slots [episode], or for all cells at once."""
             headers, shown = jnp.full((count, CELLS), MINE * (self.headers == "own")), sentences
             if own is not None:
-                foreign = jnp.arange(CELLS) != own[:, None]
-                headers = jnp.where(foreign, OTHER, MINE)
-                blanked = (foreign & rules.neutral)[..., None] & (sentences >= 0)
-                shown = jnp.where(blanked, self.text.filler, sentences)
+                headers, shown = marked(self.text, sentences, own, rules.neutral)
             return self._encode(weights, *row(self.text, headers, shown), rules.restricted)
 
         once = None if self.headers == "all" else encode(None)
@@ -129,7 +143,7 @@ class Society:
             deaf = rules.cut | (number == 0)
             message = jnp.where(deaf[..., None], 0, normalised(incoming))
             inputs = contract("rvi,io->rvo", message, relay["read"])
-            states = self._read(weights, once or encode(own), own, rules.restricted, inputs, deaf)
+            states = self._read(weights, once or encode(own), own, rules, inputs, deaf)
             written = contract("rvi,io->rvo", states, relay["write"])
             packet = normalised(message + self.write_scale * written)
             if transplant is not None:
@@ -159,11 +173,11 @@ class Society:
         return self._states(weights, {}, tokens, None, visible)[1], real, slot_of
 
     def _read(
-        self, weights: Any, encoded: Any, own: Any, restricted: Any, inputs: Any, deaf: Any
+        self, weights: Any, encoded: Any, own: Any, rules: Rules, inputs: Any, deaf: Any
     ) -> jax.Array:
         """The final states [episode, vector, D] of the packet's columns."""
         cache, real, slot_of = encoded
-        text = real & ((slot_of < 0) | (slot_of == own[:, None]) | ~restricted)
+        text = real & rules.readable(slot_of, own)
         packet = np.tri(VECTORS, dtype=bool) & ~deaf[..., None]
         visible = jnp.concatenate([text[:, None].repeat(VECTORS, 1), packet], -1)
         tokens = Tokens.one_per_row(jnp.ones(inputs.shape[:2], jnp.int32))

@@ -48,8 +48,7 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         return world(self.settings.world)
 
     def prepare(self) -> Rules:
-        kinds = self.settings.arm.split("_")
-        return Rules(*(np.bool_(kind in kinds) for kind in Rules._fields))
+        return Rules.of(self.settings.arm)
 
     def data(self, key: jax.Array) -> tuple[jax.Array, Rules]:
         return jax.random.key_data(key), self.prepared
@@ -161,8 +160,8 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         cut, crossed, reordered = np.repeat([t[1:] for t in trials.values()], sizes, 0).T
 
         def answer(batch: Episodes, cut: Any, crossed: Any, reordered: Any) -> jax.Array:
-            changed = Rules(
-                rules.restricted ^ crossed, rules.neutral, rules.shuffled | reordered, cut
+            changed = rules._replace(
+                restricted=rules.restricted ^ crossed, shuffled=rules.shuffled | reordered, cut=cut
             )
             return society.logits(params, society.packets(params, batch, changed)[-1]).argmax(-1)
 

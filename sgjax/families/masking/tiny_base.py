@@ -1,7 +1,7 @@
 """Pretrains the tiny base on single operations. It never sees two composed."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,10 @@ from sgjax.data.examples import Tokens
 from sgjax.engine.network import NetworkSettings, NetworkTask
 from sgjax.engine.settings import setting
 from sgjax.families.masking import episodes, society
-from sgjax.families.masking.sentences import HEADERS, PHRASINGS, TINY, WORDS, text
-from sgjax.families.masking.society import CELLS, VECTORS
-from sgjax.families.masking.world import world
+from sgjax.families.masking.sentences import HEADERS, PHRASINGS, TINY, WORDS, Text, text
+from sgjax.families.masking.settings import ARMS
+from sgjax.families.masking.society import CELLS, PLAIN, VECTORS, Rules
+from sgjax.families.masking.world import MODULUS, OPERATIONS, World, world
 from sgjax.hashing import cheap_key
 from sgjax.models.language.llama import Llama
 from sgjax.models.layers import look_up
@@ -22,11 +23,20 @@ from sgjax.models.style import LlamaStyle
 
 _VALIDATION_SIZE = 1024
 _NOISE = 0.5  # A society's packets are never exactly a number's embedding.
+_IDLE_SHARE = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
 class BaseSettings(NetworkSettings):
     world: int = setting(0, "Whose operations it learns.")
+    pretrain_for: str = setting("restricted", "Whose job it learns.")
+
+
+class Lessons(NamedTuple):
+    ids: jax.Array  # [episode, column], with -1 where the cell reads nothing.
+    packet: jax.Array  # [episode, vector]: the numbers that it holds.
+    hears: jax.Array  # [episode, 1]: whether there is a packet.
+    answers: jax.Array  # [episode, vector]
 
 
 def network(settings: Any) -> Llama:
@@ -51,27 +61,17 @@ class BaseTask(NetworkTask[BaseSettings]):
         return {"id_accuracy": (logits.argmax(-1) == answers).mean()}
 
     def _answer(self, params: Any, key: jax.Array, count: int, split: str) -> tuple[Any, Any]:
-        """Logits [episode, vector, value] at the packet's columns, and answers [episode, 1].
-
-        Half the time each, the value comes as a noisy packet, and idle slots are hidden.
-        """
+        """Logits [episode, vector, value] at the packet's columns, and the answers."""
         setup, words = world(self.settings.world), text(TINY, self.settings.world)
-        for_episodes, for_headers, for_coins, for_noise = jax.random.split(cheap_key(key), 4)
-        drawn = episodes.draw(for_episodes, setup, count, PHRASINGS[split], deepest=1)
-        as_packet, hides = jax.random.bernoulli(for_coins, shape=(2, count, 1))
-        sentences = society.slot_sentences(words, drawn, drawn.slots)
-        first = jnp.where(as_packet, words.steps[episodes.IDLE, 0], sentences[:, 0])
-        sentences = sentences.at[:, 0].set(first)
-        headers = jax.random.randint(for_headers, (count, CELLS), 0, len(HEADERS))
-        ids, slot_of = society.row(words, headers, sentences)
-        idle = (sentences == words.steps[episodes.IDLE, 0]).all(-1)[:, slot_of] & (slot_of >= 0)
-        ids = jnp.where(idle & hides, -1, ids)
+        *keys, for_noise = jax.random.split(cheap_key(key), 4)
+        teach = _for_restricted if self.settings.pretrain_for == "restricted" else for_every_arm
+        ids, numbers, hears, answers = teach(keys, setup, words, count, PHRASINGS[split])
         table = params["embedding"]["table"]
         labels = table[words.labels]
         noise = labels.std() * jax.random.normal(for_noise, (count, VECTORS, table.shape[1]))
-        packet = as_packet[..., None] * (look_up(labels, drawn.value)[:, None] + _NOISE * noise)
+        packet = hears[..., None] * (look_up(labels, numbers) + _NOISE * noise)
         inputs = jnp.hstack([look_up(table, jnp.maximum(ids, 0)), packet])
-        real = jnp.hstack([ids >= 0, as_packet.repeat(VECTORS, 1)])
+        real = jnp.hstack([ids >= 0, hears.repeat(VECTORS, 1)])
         visible = real[:, None] & np.tri(real.shape[1], dtype=bool)
         states: Any = network(self.settings).apply(
             {"params": params},
@@ -82,4 +82,65 @@ class BaseTask(NetworkTask[BaseSettings]):
             visible,
             method="states",
         )
-        return states[:, -VECTORS:] @ labels.T, episodes.running_values(setup, drawn)[:, -1:]
+        return states[:, -VECTORS:] @ labels.T, answers
+
+
+def for_every_arm(
+    keys: list[jax.Array], setup: World, words: Text, count: int, phrasings: range
+) -> Lessons:
+    """One cell's job in a random arm: its own slot's step, on the value in the packet.
+
+    The slots are unrelated. Where neither mask nor header says which is the cell's own, the
+    packet's first vector does, and the cell counts it on.
+    """
+    for_arm, for_own, for_values = jax.random.split(keys[0], 3)
+    # To one cell, a shuffled arm looks like a marked one.
+    arms = [arm for arm in ARMS if "shuffled" not in arm]
+    arm = jax.random.randint(for_arm, (count, 1), 0, len(arms))
+    rules = Rules(*(jnp.array(truths)[arm] for truths in zip(*map(Rules.of, arms), strict=True)))
+    plain = jnp.array([ARMS[name] == "plain" for name in arms])[arm]
+    own = jax.random.randint(for_own, (count,), 0, CELLS)
+    start, incoming = jax.random.randint(for_values, (2, count), 0, MODULUS)
+    shares = np.append([(1 - _IDLE_SHARE) / OPERATIONS] * OPERATIONS, _IDLE_SHARE)
+    steps = jax.random.choice(keys[1], len(shares), (count, episodes.STEPS), p=shares)
+    worded = jax.random.randint(keys[2], steps.shape, phrasings.start, phrasings.stop)
+    drawn = episodes.Episodes(start, steps, worded, jnp.tile(episodes.IN_ORDER, (count, 1)))
+    sentences = society.slot_sentences(words, drawn, drawn.slots)
+    headers, sentences = society.marked(words, sentences, own, rules.neutral)
+    ids, slot_of = society.row(words, jnp.where(plain, PLAIN, headers), sentences)
+    job = drawn._replace(
+        value=jnp.where(own == 0, start, incoming),
+        operations=jnp.where(drawn.slots == own[:, None], steps, episodes.IDLE),
+    )
+    result = episodes.running_values(setup, job)[:, -1]
+    unmarked = plain & ~rules.restricted & ~rules.centralized
+    return Lessons(
+        jnp.where(rules.readable(slot_of, own), ids, -1),
+        jnp.column_stack([jnp.where(unmarked[:, 0], own, incoming), incoming]),
+        own[:, None] > 0,
+        jnp.column_stack([jnp.where(unmarked[:, 0], own + 1, result), result]),
+    )
+
+
+def _for_restricted(
+    keys: list[jax.Array], setup: World, words: Text, count: int, phrasings: range
+) -> Lessons:
+    """One step at most, under random headers.
+
+    Half the time each, the value comes as a packet, and idle slots are hidden.
+    """
+    for_episodes, for_headers, for_coins = keys
+    drawn = episodes.draw(for_episodes, setup, count, phrasings, deepest=1)
+    as_packet, hides = jax.random.bernoulli(for_coins, shape=(2, count, 1))
+    sentences = society.slot_sentences(words, drawn, drawn.slots)
+    first = jnp.where(as_packet, words.steps[episodes.IDLE, 0], sentences[:, 0])
+    sentences = sentences.at[:, 0].set(first)
+    headers = jax.random.randint(for_headers, (count, CELLS), 0, len(HEADERS))
+    ids, slot_of = society.row(words, headers, sentences)
+    idle = (sentences == words.steps[episodes.IDLE, 0]).all(-1)[:, slot_of] & (slot_of >= 0)
+    return Lessons(
+        jnp.where(idle & hides, -1, ids),
+        drawn.value[:, None].repeat(VECTORS, 1),
+        as_packet,
+        episodes.running_values(setup, drawn)[:, -1:].repeat(VECTORS, 1),
+    )

@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import functools
 import types
@@ -39,7 +40,7 @@ def _packets(headers, society_base, params, *given):
 def packets(arm, played, cut=False, after=-1):
     """After cell `after`, the packet becomes a fixed one."""
     (society, params), count = parts(), len(played.value)
-    rules = Rules(*(kind in arm for kind in ("restricted", "neutral", "shuffled")), cut)
+    rules = Rules.of(arm)._replace(cut=cut)
     transplant = Transplant(np.full(count, after), np.ones((count, 2, 16), "f"))
     return np.asarray(_packets(ARMS[arm], society.base, params, played, rules, transplant))
 
@@ -74,9 +75,8 @@ def plain_packets(arm):
             own = ["."] * len(own) if "neutral" in arm and owner != cell else own
             own = [HEADERS[("_" in arm) * (1 + (owner != cell))], *own]
             words += own + ["."] * (12 - len(own))
-            readable += [owner == cell or "restricted" not in arm] * len(own) + [False] * (
-                12 - len(own)
-            )
+            hidden = owner > cell if arm == "centralized" else owner != cell and "restricted" in arm
+            readable += [not hidden] * len(own) + [False] * (12 - len(own))
         message = normalised(found[-1])
         inputs = np.vstack(
             [weights["embedding"]["table"][WORDS.encode(words)], message @ relay["read"]]
@@ -94,13 +94,13 @@ def test_the_cached_form_equals_the_plain_one(arm):
 
 @pytest.mark.parametrize("arm", ARMS)
 @pytest.mark.parametrize("cell", [1, 2, 3])
-def test_only_a_global_cell_sees_foreign_slots(arm, cell):
+def test_only_a_global_or_centralized_cell_sees_foreign_slots(arm, cell):
     foreign = np.arange(1, 4) != cell
     other = EPISODE._replace(value=EPISODE.value + 1)
     if "neutral" not in arm:  # Its filler is as long as the sentence.
         other = other._replace(operations=np.where(foreign, 1, EPISODE.operations))
     before, after = (packets(arm, own, after=cell - 1)[cell] for own in (EPISODE, other))
-    assert (before == after).all() == ("global" not in arm)
+    assert (before == after).all() == ("restricted" in arm or "neutral" in arm)
 
 
 def test_a_cut_restricted_society_scores_exactly_one_in_17():
@@ -119,3 +119,29 @@ def test_a_fresh_adapter_changes_nothing_and_no_parameter_is_the_bases():
     fresh = jax.jit(lambda key: society.initial(cheap_key(key), 2, False))(jax.random.key(1))
     jax.tree.map(np.testing.assert_array_equal, society.adapted(fresh), society.base)
     assert sum(leaf.size for leaf in jax.tree.leaves(fresh["adapter"])) == 2 * 4 * (2 * 16 * 2)
+
+
+def test_the_base_learns_each_arms_job_equally_and_never_two_steps():
+    """Each lesson is solved again from its words alone."""
+    words, setup, keys = text("tiny", 0), world(0), list(jax.random.split(jax.random.key(0), 3))
+    draw = jax.jit(lambda keys: tiny_base.for_every_arm(keys, setup, words, 1800, range(64)))
+    steps = {t.format(a=a, b=b): (a, b) for t in TEMPLATES for a, b in setup.maps}
+    views = collections.Counter()
+    for ids, (first, value), (hears,), answers in zip(*jax.device_get(draw(keys)), strict=True):
+        slots = [[WORDS.words[i] for i in slot if i >= 0] for slot in ids[2:].reshape(4, -1)]
+        shown = [number for number, slot in enumerate(slots) if slot]
+        marked = [number for number in shown if slots[number][0] == "mine:"]
+        counts = not marked and len(shown) == 4 and first != value
+        own = marked[0] if marked else shown[-1]
+        if not marked and len(shown) == 4:  # The packet names the slot, unless it is the last.
+            own = first * hears if counts or answers[0] != answers[1] else None
+        if own is None:
+            continue
+        said = " ".join(slots[own][1:])
+        a, b = steps.get(said, (1, 0))
+        assert hears == (own > 0)
+        assert answers[1] == ((a * value + b) % 17 if own else int(said.split()[-1]))
+        filled = any(slot[1:2] == ["."] for slot in slots)
+        views[bool(marked), len(shown) == 4, filled] += 1
+    for view in ((True, False, False), (True, True, False), (True, True, True)):
+        assert views[view] == pytest.approx(300, abs=50)
