@@ -25,12 +25,15 @@ from sgjax import cli, families
 from sgjax.engine import grid, runtime
 from sgjax.engine.experiment import Run
 from sgjax.engine.layout import Machine
+from sgjax.engine.pretraining import untrained
 from sgjax.engine.program import Compiler
-from sgjax.engine.task import Task, named_key
+from sgjax.engine.task import Task
 from sgjax.engine.workshop import Workshop
 from sgjax.errors import UsageError
-from sgjax.families import masking
+from sgjax.families import diversity, masking
 from sgjax.families.complexity.task import ComplexityTask
+from sgjax.families.diversity.regions import EncoderTask
+from sgjax.families.diversity.task import DiversityTask
 from sgjax.families.masking.sentences import TINY
 from sgjax.families.masking.task import MaskingTask
 from sgjax.families.masking.tiny_base import BaseTask
@@ -53,6 +56,13 @@ def trainings(name: str, runs: list[Run]) -> list[Training]:
     if name == "masking":
         bases = dict.fromkeys(masking.base_run(own) for own in settings if own.base == TINY)
         return [(BaseTask, list(bases), None), (MaskingTask, runs, _untrained_base)]
+    if name == "diversity":
+        needed = [diversity.encoder_run(own) for own in settings if own.has_encoder]
+        encoders = untrained(EncoderTask, needed)
+        return [
+            (EncoderTask, [*encoders], None),
+            (DiversityTask, runs, diversity.sharing(encoders)),
+        ]
     trainer: Any = families.load(name).execute
     return [(trainer.task, runs, None)]
 
@@ -60,8 +70,8 @@ def trainings(name: str, runs: list[Run]) -> list[Training]:
 def _untrained_base(settings: Any) -> Any:
     if settings.base != TINY:
         return masking.checkpoint_base(settings)
-    base: Any = masking.base_run(settings).settings
-    return jax.jit(BaseTask(base).init)(named_key(0, "init"))
+    base = masking.base_run(settings)
+    return untrained(BaseTask, [base])[base].params
 
 
 def compile_cohorts(training: Training, device: Any) -> Iterator[dict[str, Any]]:

@@ -9,6 +9,11 @@ from scipy import special
 from sgjax.analysis.lines import show_value
 
 
+def margin(std: pd.Series, count: pd.Series | int) -> pd.Series:
+    """Half of the 95% Student t interval of a mean."""
+    return special.stdtrit(count - 1, 0.975) * std / np.sqrt(count)
+
+
 def summarise(results: pd.DataFrame, by: Sequence[str], metrics: Sequence[str]) -> pd.DataFrame:
     """One row for each value of `by`, with each metric's mean, std and 95% Student t interval.
 
@@ -20,8 +25,8 @@ def summarise(results: pd.DataFrame, by: Sequence[str], metrics: Sequence[str]) 
     columns = dict(groups[["count", "diverged"]].sum().items())
     for metric in metrics:
         mean, std, count = groups[metric].mean(), groups[metric].std(), groups[metric].count()
-        margin = special.stdtrit(count - 1, 0.975) * std / np.sqrt(count)
-        parts = {"mean": mean, "std": std, "ci_low": mean - margin, "ci_high": mean + margin}
+        half = margin(std, count)
+        parts = {"mean": mean, "std": std, "ci_low": mean - half, "ci_high": mean + half}
         columns |= {f"{metric}_{part}": values for part, values in parts.items()}
     return pd.DataFrame(columns).reset_index()
 

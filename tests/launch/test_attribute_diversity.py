@@ -13,7 +13,9 @@ from tests.helpers import run_with_a_stop
 @pytest.mark.slow
 def test_a_sweep_reports_and_its_data_exports(capsys):
     flags = ["--preset=smoke", "--pair=cyan_cylinder", "--diversity=4"]
-    run_with_a_stop(attribute_diversity.main, [*flags, "--out=out"])
+    pixels = ["--encoding=regions", "--encoder_steps=300"]
+    run_with_a_stop(attribute_diversity.main, [*flags, *pixels, "--out=out"])
+    assert pd.read_csv("out/results.csv").encoder_accuracy.item() > 0.5  # Chance is 1/16.
     assert "1 of 1 conditions have not learned" in capsys.readouterr().out
     assert {path.stem for path in Path("out/figures").iterdir()} == {"examples", "learning_curves"}
 

@@ -11,7 +11,7 @@ from sgjax.families.diversity.scenes import BEHIND, HALF_WIDTH, RIGHT, Scene
 from sgjax.models.layers import standardised
 from sgjax.models.visual.sight import CELL, Objects
 
-ENCODINGS = ("entangled", "factored", "rendered")
+ENCODINGS = ("entangled", "factored", "rendered", "regions")
 _INPUTS, _HIDDEN, _FEATURES = len(VALUES) + 4, 64, 32
 _GAIN, _NOISE = 1.5, 0.05
 
@@ -25,14 +25,14 @@ def mixer(key: jax.Array) -> tuple[jax.Array, jax.Array]:
     )
 
 
-def encode(
-    encoding: str, scenes: Scene, weights: Any, image_size: int, key: jax.Array
-) -> tuple[Objects | jax.Array, jax.Array]:
-    """Objects or images for scenes [R, ...], and the object behind each of the model's tokens
-    [R, token], or -1."""
-    if encoding == "rendered":
-        images, owner = jax.vmap(lambda scene: rendering.render(scene, image_size))(scenes)
-        return images, owner[:, CELL // 2 :: CELL, CELL // 2 :: CELL].reshape(len(images), -1)
+def images(scenes: Scene, width: int) -> tuple[jax.Array, jax.Array]:
+    """Those of scenes [R, ...], and the object in the middle of each cell [R, cell], or -1."""
+    drawn, owner = jax.vmap(lambda scene: rendering.render(scene, width))(scenes)
+    return drawn, owner[:, CELL // 2 :: CELL, CELL // 2 :: CELL].reshape(len(drawn), -1)
+
+
+def objects(encoding: str, scenes: Scene, weights: Any, key: jax.Array) -> Objects:
+    """The attributes of scenes [R, ...], factored or entangled."""
     place = jnp.stack([(scenes.position * own).sum(-1) for own in (RIGHT, BEHIND)], -1) / HALF_WIDTH
     features = jax.nn.one_hot(scenes.values, len(VALUES)).sum(-2)
     if encoding == "entangled":
@@ -41,5 +41,4 @@ def encode(
         for layer in weights:
             features = jnp.tanh(features @ layer)
         features = standardised(features, 1e-6) + _NOISE * jax.random.normal(key, features.shape)
-    owner = jnp.where(scenes.present, jnp.arange(scenes.present.shape[1]), -1)
-    return Objects(features, place, scenes.present), owner
+    return Objects(features, place, scenes.present)

@@ -33,8 +33,8 @@ def section(tables: Tables, named: list[str]) -> Section:
         axes.set_xlabel(f"Answer: {example.answer}. Predicted: {example.prediction} ({verdict}).")
     about = ", ".join(f"{name}={show_value(run[name])}" for name in (*named, "seed"))
     text = (
-        f"The first complex-OOD questions of the run with {about}. Only the rendered encoding "
-        "shows a model such pictures, at a lower resolution."
+        f"The first complex-OOD questions of the run with {about}. The regions and rendered "
+        "encodings start from such pictures, at a lower resolution."
     )
     return Section("Examples", text, (), "examples", figure)
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from sgjax.analysis import overview, plots
 from sgjax.analysis.lines import Line, naming, show_value, split_lines
 from sgjax.analysis.section import Crowded, Section
-from sgjax.analysis.statistics import estimates, summarise
+from sgjax.analysis.statistics import estimates, margin, summarise
 from sgjax.families.diversity import example_sheet, scoring
 from sgjax.families.diversity.attributes import TYPES, Pair
 from sgjax.tables import Tables
@@ -110,9 +110,21 @@ def _gaps(title: str, text: str, name: str, lines: Sequence[Line], x: str) -> Se
 
 
 def _change(line: Line, x: str) -> str:
-    means = line.runs.groupby(x).gap.mean()
-    ends = (f"{means[at]:+.1f} at {x}={show_value(at)}" for at in means.index[[0, -1]])
-    return f"{line.label}: the gap in points is {' and '.join(ends)}."
+    """From the lowest `x` to the highest, paired by seed."""
+    first, last = line.runs[x].min(), line.runs[x].max()
+    gaps = line.runs.set_index([x, "seed"])[list(_GAPS)]
+    ends = (f"{gaps.gap[at].mean():+.1f} at {x}={show_value(at)}" for at in (first, last))
+    said = f"{line.label}: the gap in points is {' and '.join(ends)}."
+    changes = (gaps.loc[last] - gaps.loc[first]).dropna()
+    if len(changes) < 2:
+        return said
+    complex_, minimal = (
+        f"{mean:+.1f} ± {half:.1f}"
+        for mean, half in zip(changes.mean(), margin(changes.std(), len(changes)), strict=True)
+    )
+    return (
+        f"{said} Paired by seed, it changes by {complex_}, and on minimal questions by {minimal}."
+    )
 
 
 def _table(runs: pd.DataFrame, named: list[str]) -> Section:
@@ -126,6 +138,10 @@ def _table(runs: pd.DataFrame, named: list[str]) -> Section:
         findings.append(
             f"{unread} of {len(summary)} conditions have not learned the task, so no gap is "
             "reported for them. Raise --steps."
+        )
+    if (runs.encoding == "rendered").any():
+        findings.append(
+            "rendered seldom learns at this scale. For pixels, give --encoding=regions."
         )
     if ((runs.train_questions < runs.train_size) | (runs.ood_questions < runs.test_size)).any():
         findings.append(

@@ -21,6 +21,7 @@ _SCALES: dict[str, dict[str, Any]] = {
     },
     "quick": {
         "model": ["tensor_nmn"],
+        "encoding": "regions",
         "pair": _ONE_OF_EACH_DIVERSITY,
         "seed": [0, 1, 2],
         "groups": ("one_hop", "zero_hop"),
@@ -36,6 +37,7 @@ _SCALES: dict[str, dict[str, Any]] = {
         "evaluations": 4,
     },
     "paper": {
+        "encoding": "regions",
         "pair": list(PAIRS),
         "seed": [0, 1, 2],
         "width": 128,

@@ -1,5 +1,7 @@
 """Draws a scene as shaded sprites, through a camera fitted to CLEVR's own."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,6 +34,7 @@ _RGB = np.array(  # In the order of TYPES["color"].
     np.float32,
 )
 _FLOOR = 0.6
+_BOX_RADII = 1.25  # A cylinder reaches 1.2 radii from its centre.
 
 
 def projected(scene: Scene) -> jax.Array:
@@ -43,9 +46,33 @@ def projected(scene: Scene) -> jax.Array:
 
 def render(scene: Scene, width: int) -> tuple[jax.Array, jax.Array]:
     """The image [height, width, 3] in 0 to 1, and the object at each pixel, or -1."""
+    columns = np.arange(width, dtype="f")
+    return _pixels(scene, width, columns, columns[: 2 * width // 3, None])
+
+
+def boxes(scene: Scene) -> jax.Array:
+    """[object, 3]: the centre, across and down, and half the side of a square around each."""
+    u, v, depth = projected(scene).T
+    return jnp.stack([u, v, _BOX_RADII * scene.radius * _FOCAL_LENGTH / depth], -1)
+
+
+def crops(scene: Scene, width: int, side: int) -> jax.Array:
+    """[object, side, side, 3]: each box of the image, resized by taking the nearest pixels.
+
+    Only those pixels are drawn, which is several times faster than cutting them from `render`.
+    """
+    u, v, half = (boxes(scene) * width / CLEVR_WIDTH).T[..., None]
+    offsets = half * (2 * (np.arange(side, dtype="f") + 0.5) / side - 1)
+    columns = jnp.clip(jnp.floor(u + offsets), 0, width - 1)
+    rows = jnp.clip(jnp.floor(v + offsets), 0, 2 * width // 3 - 1)
+    return _pixels(scene, width, columns[:, None], rows[..., None])[0]
+
+
+def _pixels(scene: Scene, width: int, columns: Any, rows: Any) -> tuple[jax.Array, jax.Array]:
+    """The colours [..., 3] and owners of an image's pixels. `columns` and `rows` broadcast."""
     pixel, centres = CLEVR_WIDTH / width, projected(scene)
-    across = (np.arange(width, dtype="f") + 0.5) * pixel
-    down = across[: 2 * width // 3, None]
+    across, down = (columns + 0.5) * pixel, (rows + 0.5) * pixel
+    shape = np.broadcast_shapes(across.shape, down.shape)
 
     def paint(canvas: tuple, index: jax.Array) -> tuple[tuple, None]:
         (image, owner), (u, v, depth), values = canvas, centres[index], scene.values[index]
@@ -57,13 +84,12 @@ def render(scene: Scene, width: int) -> tuple[jax.Array, jax.Array]:
         gleam = metal * jnp.maximum(1 - 5 * ((x + 0.3) ** 2 + (y + 0.3) ** 2), 0)
         light = jnp.where(metal, 1.1 * light * light, 0.35 + 0.65 * light)
         rgb = jnp.asarray(_RGB / 255)[values[COLOR] - VALUES.index(TYPES["color"][0])]
-        colour = jnp.minimum(rgb[:, None, None] * light + gleam, 1)
+        colour = jnp.minimum(rgb.reshape(3, *[1] * len(shape)) * light + gleam, 1)
         return (image + cover * (colour - image), jnp.where(cover > 0.5, index, owner)), None
 
-    shape = (len(down), width)
     blank = jnp.full((3, *shape), _FLOOR, jnp.float32), jnp.full(shape, -1, jnp.int32)
     image, owner = jax.lax.scan(paint, blank, jnp.argsort(-centres[:, 2]))[0]
-    return image.transpose(1, 2, 0), owner
+    return jnp.moveaxis(image, 0, -1), owner
 
 
 def _sprite(shape: jax.Array, x: jax.Array, y: jax.Array, rotation: jax.Array) -> tuple:

@@ -14,7 +14,8 @@ from sgjax.models.attention import head_count
 from sgjax.models.visual.sight import CELL
 
 MODELS = ("lxmert", "lxmert_pretrained", "tensor_nmn")
-_IMAGE_SIZE = 96
+_IMAGE_SIZES = {"rendered": 96, "regions": 144}
+_ENCODER_STEPS = 1500
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +39,16 @@ class DiversitySettings(NetworkSettings):
     max_objects: int = setting(10, "A scene has from 3 to so many.", minimum=3, maximum=10)
     groups: tuple[str, ...] = setting((), f"Question groups, among: {', '.join(GROUPS)}.")
     image_size: int | None = setting(
-        None, "Width of rendered images, a multiple of 48. auto is 96.", minimum=48, maximum=480
+        None,
+        "Width of the images, a multiple of 48. auto is 144 for regions, and otherwise 96.",
+        minimum=48,
+        maximum=480,
+    )
+    encoder_steps: int | None = tunable(
+        None,
+        f"Steps that pretrain the encoder of regions. auto is {_ENCODER_STEPS}.",
+        minimum=1,
+        maximum=10**7,
     )
     pretrain_steps: int | None = tunable(
         None, "Those of --steps in which lxmert_pretrained pretrains. auto is a fifth.", minimum=0
@@ -72,13 +82,19 @@ class DiversitySettings(NetworkSettings):
         return dataclasses.replace(
             super().resolved(),
             **changes,
-            image_size=self.picture_width if self.encoding == "rendered" else None,
+            image_size=self.picture_width if self.encoding in _IMAGE_SIZES else None,
+            encoder_steps=self.encoder_steps or _ENCODER_STEPS if self.has_encoder else None,
             pretrain_steps=self._pretrain_steps() if self.model == "lxmert_pretrained" else None,
         )
 
     @property
+    def has_encoder(self) -> bool:
+        return self.encoding == "regions"
+
+    @property
     def picture_width(self) -> int:
-        if (width := self.image_size or _IMAGE_SIZE) % (3 * CELL):
+        width = self.image_size or _IMAGE_SIZES.get(self.encoding, _IMAGE_SIZES["rendered"])
+        if width % (3 * CELL):
             raise UsageError(
                 f"--image_size={width} does not split into cells. Give a multiple of {3 * CELL}."
             )

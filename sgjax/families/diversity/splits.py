@@ -34,6 +34,7 @@ class PairArrays(NamedTuple):
     existing: Any  # [kind]
     familiar: Any  # [kind]: those of training.
     minimal: dict[str, Any]  # [question, 4]: two asked values, the kind shown, the variant or -1.
+    encoder: Any = None  # The frozen weights of `regions`, which never saw the pair.
 
 
 def design(pair: Pair, diversity: int, hold_out: bool = True) -> PairArrays:
@@ -79,7 +80,7 @@ def draw_familiar(
     nothing = jnp.zeros_like(design.held_out)
     counts = [-(-size // _QUESTIONS_PER_SCENE) for size in sizes.values()]
     for_scenes, for_questions = jax.random.split(key)
-    drawn = _scenes(for_scenes, sum(counts), objects, design.familiar, nothing)
+    drawn = draw_scenes(for_scenes, sum(counts), objects, design.familiar, nothing)
     parts = [
         questions.Part(count, size, _candidates(_CANDIDATES * size, groups))
         for count, size in zip(counts, sizes.values(), strict=True)
@@ -95,7 +96,7 @@ def draw_unfamiliar(
 ) -> Split:
     """Complex OOD: every scene holds the pair, and every question mentions it."""
     for_scenes, for_questions = jax.random.split(key)
-    drawn = _scenes(for_scenes, size, objects, design.existing, design.held_out)
+    drawn = draw_scenes(for_scenes, size, objects, design.existing, design.held_out)
     part = questions.Part(size, size, _candidates(_OOD_CANDIDATES * size, groups))
     rules = Constraints(design.existing, design.pair)
     (asked,), _ = questions.draw(for_questions, _forms(groups), drawn, rules, [part])
@@ -132,7 +133,7 @@ def _forms(groups: tuple[str, ...]) -> Any:
     return forms(tuple(template for group in groups for template in GROUPS[group]))
 
 
-def _scenes(key: jax.Array, count: int, objects: int, allowed: Any, wanted: Any) -> Scene:
+def draw_scenes(key: jax.Array, count: int, objects: int, allowed: Any, wanted: Any) -> Scene:
     # In batches, since a batch restarts for as long as its most crowded scene does.
     at_once = min(count, 64)
     keys = jax.random.split(key, -(-count // at_once) * at_once)

@@ -15,7 +15,7 @@ from sgjax.engine.experiment import Row
 from sgjax.engine.fusing import ElementwiseInParts
 from sgjax.engine.network import NetworkTask
 from sgjax.engine.task import EarlyStop, named_key
-from sgjax.families.diversity import encodings, scoring, splits
+from sgjax.families.diversity import encodings, regions, scoring, splits
 from sgjax.families.diversity.attributes import ANSWERS, VALUES, Pair
 from sgjax.families.diversity.forms import WORDS
 from sgjax.families.diversity.programs import ARITY
@@ -28,20 +28,30 @@ from sgjax.models.dropout import Noise
 from sgjax.models.losses import cross_entropy
 from sgjax.models.visual.cross_modal import CrossModal, QuestionOnly
 from sgjax.models.visual.module_network import ModuleNetwork
+from sgjax.models.visual.sight import Objects
 
 _MOST_PRETRAINING_QUESTIONS, _MASKED_WORDS = 200_000, 0.15
 _EVALUATION_BATCH, _EXAMPLES = 128, 6
 _BRANCHING_GROUPS = {"compare_integer", "comparison", "single_and", "single_or"}
 _BASELINE = QuestionOnly(len(WORDS), len(ANSWERS))
+_SAME_SCENES = {"id": "train", "pretrain": "train", "minimal_ood": "minimal_id"}
 
 
 class Data(NamedTuple):
     splits: Mapping[str, Split]
     acceptance_rate: jax.Array
     mixer: Any
+    regions: Mapping[str, Objects]  # Encoded once, since the encoder is frozen.
+
+    def shown(self, split: str, asked: Questions) -> tuple[Scene, Objects | None]:
+        """The scene of each of a split's questions, and its regions if those are the encoding."""
+        both = self.splits[split].scenes, self.regions.get(_SAME_SCENES.get(split, split))
+        return jax.tree.map(lambda column: column[asked.scene], both)
 
 
 class DiversityTask(NetworkTask[DiversitySettings]):
+    """With `regions`, `shared` is a function from a run's settings to its encoder's weights."""
+
     draws_on_host = False  # Sampling half a million questions for each run is real work.
 
     @property
@@ -63,10 +73,9 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return rule and rule._replace(after=self.settings.pretrain_steps or 0)
 
     def prepare(self) -> splits.PairArrays:
-        pair = Pair.named(self.settings.pair)
-        return splits.design(
-            pair, self.settings.diversity or pair.diversity, self.settings.hold_out
-        )
+        settings, pair = self.settings, Pair.named(self.settings.pair)
+        design = splits.design(pair, settings.diversity or pair.diversity, settings.hold_out)
+        return design._replace(encoder=self.shared(settings)) if settings.has_encoder else design
 
     def data(self, key: jax.Array) -> Data:
         settings, keys = self.settings, jax.random.split(cheap_key(key), 4)
@@ -75,14 +84,19 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         world = (self.prepared, settings.groups, settings.max_objects)
         drawn, rate = splits.draw_familiar(keys[0], *world, sizes)
         drawn["ood"] = splits.draw_unfamiliar(keys[1], *world, settings.test_size)
-        return Data(
-            drawn | splits.draw_minimal(keys[2], self.prepared), rate, encodings.mixer(keys[3])
-        )
+        drawn |= splits.draw_minimal(keys[2], self.prepared)
+        encoded = {
+            name: regions.encoded(split.scenes, self.prepared.encoder, settings.picture_width)
+            for name, split in drawn.items()
+            if settings.has_encoder and name not in _SAME_SCENES
+        }
+        return Data(drawn, rate, encodings.mixer(keys[3]), encoded)
 
     def init(self, key: jax.Array) -> Any:
         ones, key = jnp.ones((1, 1), jnp.int32), cheap_key(key)
         scene = Scene(jnp.zeros((1, 1, 4), int), jnp.zeros((1, 1, 2)), 0.0 * ones, ones > 0)
-        seen, _ = self._see(scene, encodings.mixer(key), key)
+        encoded = regions.blank() if self.settings.has_encoder else None
+        seen, _ = self._see(scene, encoded, encodings.mixer(key), key)
         return {
             "model": self.model.init(key, ones, seen)["params"],
             "question_only": _BASELINE.init(key, ones)["params"],
@@ -96,7 +110,6 @@ class DiversityTask(NetworkTask[DiversitySettings]):
 
     def loss(self, params: Any, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
         settings, order = self.settings, named_key(self.settings.seed, "order")
-        scenes, _ = data.splits["train"]
 
         def batch(name: str) -> Questions:
             questions = data.splits[name].questions
@@ -119,8 +132,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             hidden = jax.random.uniform(for_masks, words.shape) < _MASKED_WORDS
             hidden &= pretraining & (words > UNKNOWN)
             asked = asked._replace(text=jnp.where(hidden, UNKNOWN, words))
-        shown = jax.tree.map(lambda column: column[asked.scene], scenes)
-        seen, owner = self._see(shown, data.mixer, for_noise)
+        shown, encoded = data.shown("train", asked)
+        seen, owner = self._see(shown, encoded, data.mixer, for_noise)
         guess = self._answer(params, asked, seen, Noise.draw(settings.dropout, key))
         loss = cross_entropy(guess.answers, asked.answer).mean()
         if self._pretrains:  # On hidden words and on each object's values, and not on answers.
@@ -201,9 +214,15 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         shown = (self.settings.pretrain_steps or 1) * self.settings.batch_size
         return min(shown, _MOST_PRETRAINING_QUESTIONS)
 
-    def _see(self, scenes: Scene, mixer: Any, key: jax.Array) -> tuple[Any, jax.Array]:
+    def _see(
+        self, scenes: Scene, encoded: Objects | None, mixer: Any, key: jax.Array
+    ) -> tuple[Any, jax.Array]:
+        """The model's input, and the object behind each of its tokens [R, token], or -1."""
         settings = self.settings
-        return encodings.encode(settings.encoding, scenes, mixer, settings.picture_width, key)
+        if settings.encoding == "rendered":
+            return encodings.images(scenes, settings.picture_width)
+        owner = jnp.where(scenes.present, jnp.arange(scenes.present.shape[1]), -1)
+        return encoded or encodings.objects(settings.encoding, scenes, mixer, key), owner
 
     def _answer(self, params: Any, asked: Questions, seen: Any, noise: Noise | None = None) -> Any:
         question = asked.program if self.settings.model == "tensor_nmn" else asked.text
@@ -213,19 +232,19 @@ class DiversityTask(NetworkTask[DiversitySettings]):
 
     def _logits(self, params: Any, data: Data, names: Sequence[str]) -> dict[str, jax.Array]:
         """Those of two splits of one shape, which are joined to compile the model once."""
-        parts = [data.splits[name] for name in names]
-        with_scenes = [(jax.tree.map(lambda c, q=q: c[q.scene], scenes), q) for scenes, q in parts]
+        parts = {name: data.splits[name].questions for name in names}
+        with_scenes = [(data.shown(name, asked), asked) for name, asked in parts.items()]
         joined = jax.tree.map(lambda *columns: jnp.concatenate(columns), *with_scenes)
         count, key = len(joined[1].answer), cheap_key(named_key(self.settings.seed, "tests"))
 
         def answer(first: jax.Array) -> jax.Array:
             rows = first + jnp.arange(_EVALUATION_BATCH)
-            scenes, asked = jax.tree.map(lambda column: column[rows], joined)
-            seen, _ = self._see(scenes, data.mixer, jax.random.fold_in(key, first))
+            shown, asked = jax.tree.map(lambda column: column[rows], joined)
+            seen, _ = self._see(*shown, data.mixer, jax.random.fold_in(key, first))
             return self._answer(params, asked, seen).answers
 
         logits = jax.lax.map(answer, jnp.arange(0, count, _EVALUATION_BATCH)).reshape(
             -1, len(ANSWERS)
         )
-        border = len(parts[0].questions.answer)
+        border = len(parts[names[0]].answer)
         return dict(zip(names, (logits[:border], logits[border:count]), strict=True))

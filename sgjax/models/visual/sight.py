@@ -1,4 +1,4 @@
-"""What these models see and return, and the small CNN that turns an image into tokens."""
+"""What these models see and return, and the small CNN that turns pixels into tokens."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sgjax.models.layers import Dense, LayerNorm
+from sgjax.models.layers import Dense, LayerNorm, standardised
 
 CELL = 16  # Pixels along the side of the square that becomes one token.
 _PATCH, _CHANNELS = 4, 32
@@ -44,18 +44,34 @@ class Sight(nn.Module):
         return seen._replace(features=features + dense(self.width, "place")(seen.place))
 
     def _cells(self, images: jax.Array) -> Objects:
-        rows, height, width, _ = images.shape
-        x = images.reshape(rows, height // _PATCH, _PATCH, width // _PATCH, -1).swapaxes(2, 3)
-        x = nn.relu(dense(_CHANNELS, "patches")(4 * (x.reshape(*x.shape[:3], -1) - 0.6)))
-        for layer in (1, 2):  # Convolutions of 3 × 3, with a stride of 2.
-            x = jnp.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)))
-            shifted = [
-                x[:, i : i - 2 or None : 2, j : j - 2 or None : 2] for i, j in np.ndindex(3, 3)
-            ]
-            x = nn.relu(
-                dense(_CHANNELS * layer, f"convolution_{layer}")(jnp.concatenate(shifted, -1))
-            )
+        rows, x = len(images), _convolved(images)
         axes = [np.linspace(-1, 1, size, dtype="f") for size in x.shape[1:3]]
         place = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 2)
         places = jnp.broadcast_to(place, (rows, *place.shape))
         return Objects(x.reshape(rows, len(place), -1), places, jnp.ones(places.shape[:2], bool))
+
+
+class RegionEncoder(nn.Module):
+    """Stands in for a detector: a region's features, and the logits of its labels."""
+
+    features: int
+    labels: int
+
+    @nn.compact
+    def __call__(self, crops: jax.Array, boxes: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """From crops [R, CELL, CELL, 3], and their boxes [R, 3], which show an object's size."""
+        x = jnp.concatenate([_convolved(crops).reshape(len(crops), -1), boxes], -1)
+        x = standardised(nn.relu(dense(self.features, "features")(x)), 1e-6)
+        return x, dense(self.labels, "labels")(x)
+
+
+def _convolved(images: jax.Array) -> jax.Array:
+    """[R, down, across, channel]: a vector for each cell. Its layers are the calling module's."""
+    rows, height, width, _ = images.shape
+    x = images.reshape(rows, height // _PATCH, _PATCH, width // _PATCH, -1).swapaxes(2, 3)
+    x = nn.relu(dense(_CHANNELS, "patches")(4 * (x.reshape(*x.shape[:3], -1) - 0.6)))
+    for layer in (1, 2):  # Convolutions of 3 × 3, with a stride of 2.
+        x = jnp.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)))
+        shifted = [x[:, i : i - 2 or None : 2, j : j - 2 or None : 2] for i, j in np.ndindex(3, 3)]
+        x = nn.relu(dense(_CHANNELS * layer, f"convolution_{layer}")(jnp.concatenate(shifted, -1)))
+    return x

@@ -8,9 +8,10 @@ import pytest
 
 from sgjax.engine import grid
 from sgjax.engine.settings import specs
-from sgjax.families.diversity import FAMILY, figures, scoring
+from sgjax.families.diversity import FAMILY, encoder_run, figures, rendering, scoring, splits
 from sgjax.families.diversity.attributes import Pair
 from sgjax.families.diversity.programs import ARITY, TOKEN_OF
+from sgjax.families.diversity.regions import EncoderTask
 from sgjax.families.diversity.task import DiversityTask
 from sgjax.models.visual.cross_modal import CrossModal
 from sgjax.models.visual.module_network import ModuleNetwork
@@ -92,3 +93,33 @@ def test_each_figure_shows_only_models_that_have_learned():
     assert "-25.0 at diversity=4 and -4.2 at diversity=24" in sections["control"].findings[0]
     table = sections["gaps"].table
     assert ((table.gap == "not learned") == (table.model == "lxmert")).all()
+
+
+def test_a_crop_is_its_box_of_the_image_and_holds_the_whole_object():
+    kinds = np.ones(96, bool)
+    drawn = jax.jit(lambda key: splits.draw_scenes(key, 8, 6, kinds, ~kinds))(jax.random.key(0))
+    look = jax.vmap(
+        lambda s: (rendering.render(s, 144), rendering.boxes(s), rendering.crops(s, 144, 16))
+    )
+    (images, owners), boxes, crops = jax.device_get(jax.jit(look)(drawn))
+    for scene, place in np.argwhere(drawn.present):
+        u, v, half = boxes[scene, place] * 0.3
+        middles = np.linspace(-half, half, 33)[1::2]
+        rows, columns = (
+            (v + middles).astype(int).clip(0, 95),
+            (u + middles).astype(int).clip(0, 143),
+        )
+        np.testing.assert_allclose(crops[scene, place], images[scene][rows][:, columns], atol=1e-4)
+        assert (abs(np.argwhere(owners[scene] == place) + 0.5 - [v, u]) <= half).all()
+
+
+@pytest.mark.parametrize("hold_out", [True, False])
+def test_the_encoder_of_regions_pretrains_without_the_pair(hold_out):
+    given = {"encoding": "regions", "pair": "large_rubber", "encoder_steps": 4}
+    (run,) = grid.expand(FAMILY, "smoke", given | {"hold_out": hold_out})
+    settings = encoder_run(run.settings).settings
+    familiar = EncoderTask(settings).prepare()
+    draw = jax.jit(lambda key, kinds: EncoderTask(settings, None, kinds).data(key))
+    for regions in draw(jax.random.key(0), familiar).values():
+        matches = np.isin(regions.values, Pair.named("large_rubber")).sum(-1)[regions.present]
+        assert matches.max() == 2 - hold_out

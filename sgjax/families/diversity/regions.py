@@ -1,0 +1,121 @@
+"""The `regions` encoding: each object's box in the image, through a frozen encoder.
+
+The encoder first learns to name objects' attributes, on scenes of its own that lack the pair.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sgjax.data.batches import batch_rows
+from sgjax.engine.network import NetworkSettings, NetworkTask
+from sgjax.engine.settings import setting
+from sgjax.engine.task import named_key, seed_of_data
+from sgjax.families.diversity import rendering, splits
+from sgjax.families.diversity.attributes import TYPE_OF, TYPES, VALUES, Pair
+from sgjax.families.diversity.scenes import Scene
+from sgjax.families.diversity.settings import DiversitySettings
+from sgjax.hashing import cheap_key, salt
+from sgjax.models.losses import cross_entropy
+from sgjax.models.visual.sight import CELL, Objects, RegionEncoder
+
+ENCODER = RegionEncoder(32, len(VALUES))
+_SCENES_AT_ONCE = 16
+_SCENES_A_STEP, _MOST_SCENES, _VALIDATION_SCENES = 4, 4096, 256
+_RECIPE: dict[str, Any] = {"batch_size": 128, "learning_rate": 4e-3, "clip_norm": 1.0}
+# The middle and the reach of boxes in CLEVR's pixels: across, down and half the side.
+_BOX_MIDDLE, _BOX_REACH = np.array([[240, 150, 32], [160, 60, 16]], "f")
+_OF_TYPE = np.arange(len(TYPES))[:, None] == TYPE_OF  # [type, value]
+
+
+@dataclasses.dataclass(frozen=True)
+class EncoderSettings(NetworkSettings):
+    pair: str = setting("", "The held-out values.", traced=True)
+    diversity: int = setting(0, "The combinations that exist.", traced=True)
+    hold_out: bool = setting(True, "Whether the scenes lack the pair.", traced=True)
+    max_objects: int = setting(10, "Of a scene.")
+    image_size: int = setting(144, "The width of the image.")
+
+    @classmethod
+    def for_run(cls, run: DiversitySettings) -> "EncoderSettings":
+        names = ("pair", "diversity", "hold_out", "max_objects", "image_size")
+        world = {name: getattr(run, name) for name in names}
+        return cls("encoder", seed_of_data(run), steps=run.encoder_steps or 1, **world, **_RECIPE)
+
+
+class Regions(NamedTuple):
+    crops: jax.Array  # [region, CELL, CELL, 3]
+    boxes: jax.Array  # [region, 3], from about -1 to 1.
+    values: jax.Array  # [region, type]
+    present: jax.Array  # [region]
+
+
+def encoded(scenes: Scene, weights: Any, width: int) -> Objects:
+    """What a model sees of scenes [R, ...]: as in the paper, features and a box for each region."""
+
+    def encode(scene: Scene) -> Objects:
+        crops, boxes = _cut(scene, width)
+        features, _ = ENCODER.apply({"params": weights}, crops, boxes)
+        return Objects(jnp.hstack([features, boxes]), boxes[:, :2], scene.present)
+
+    return jax.lax.map(encode, scenes, batch_size=_SCENES_AT_ONCE)
+
+
+def blank() -> Objects:
+    """One region of one scene, for its shapes."""
+    features = ENCODER.features + len(_BOX_MIDDLE)
+    return Objects(jnp.zeros((1, 1, features)), jnp.zeros((1, 1, 2)), jnp.ones((1, 1), bool))
+
+
+def _cut(scene: Scene, width: int) -> tuple[jax.Array, jax.Array]:
+    boxes = (rendering.boxes(scene) - _BOX_MIDDLE) / _BOX_REACH
+    return rendering.crops(scene, width, CELL), boxes
+
+
+class EncoderTask(NetworkTask[EncoderSettings]):
+    draws_on_host = False
+
+    def prepare(self) -> np.ndarray:
+        settings = self.settings
+        pair = Pair.named(settings.pair)
+        return splits.design(pair, settings.diversity, settings.hold_out).familiar
+
+    def data(self, key: jax.Array) -> dict[str, Regions]:
+        settings, familiar = self.settings, self.prepared
+        count = _VALIDATION_SCENES + min(_SCENES_A_STEP * settings.steps, _MOST_SCENES)
+        key = cheap_key(jax.random.fold_in(key, salt("encoder")))
+        scenes = splits.draw_scenes(key, count, settings.max_objects, familiar, familiar & False)
+        cut = jax.lax.map(
+            lambda s: _cut(s, settings.image_size), scenes, batch_size=_SCENES_AT_ONCE
+        )
+        regions = Regions(*cut, scenes.values.astype(jnp.int32), scenes.present)
+        parts = {"id": slice(_VALIDATION_SCENES), "train": slice(_VALIDATION_SCENES, None)}
+        return {
+            name: jax.tree.map(
+                lambda column, rows=rows: jax.lax.collapse(column[rows], 0, 2), regions
+            )
+            for name, rows in parts.items()
+        }
+
+    def init(self, key: jax.Array) -> Any:
+        blank = jnp.zeros((1, CELL, CELL, 3)), jnp.zeros((1, 3))
+        return ENCODER.init(cheap_key(key), *blank)["params"]
+
+    def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
+        order, count = named_key(self.settings.seed, "order"), len(data["train"].present)
+        rows = batch_rows(order, step, count, self.settings.batch_size)
+        batch = jax.tree.map(lambda column: column[rows], data["train"])
+        return cross_entropy(_logits(params, batch), batch.values).sum(-1).mean(where=batch.present)
+
+    def evaluate(self, params: Any, data: Any) -> dict[str, jax.Array]:
+        right = (_logits(params, data["id"]).argmax(-1) == data["id"].values).all(-1)
+        return {"id_accuracy": right.mean(where=data["id"].present)}
+
+
+def _logits(params: Any, regions: Regions) -> jax.Array:
+    """[region, type, value], in which each type chooses among its own values."""
+    _, logits = ENCODER.apply({"params": params}, regions.crops, regions.boxes)
+    return jnp.where(_OF_TYPE, logits[:, None], -1e9)

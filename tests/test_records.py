@@ -1,0 +1,36 @@
+"""Each recorded study's flagfile still names the runs that its results hold."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from sgjax import cli, families
+from sgjax.request import Request
+from tests.helpers import ROOT, reference_file
+
+RECORDS = sorted(path.parent for path in ROOT.glob("experiments/*/*/study.flags"))
+NAMES = [f"{record.parent.name}/{record.name}" for record in RECORDS]
+
+
+@pytest.mark.parametrize("record", RECORDS, ids=NAMES)
+def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
+    text, family = (record / "study.flags").read_text(), families.load(record.parent.name)
+    if "hf:" in text or "--find" in text:
+        pytest.skip("its runs follow from a download or a search")
+    monkeypatch.chdir(reference_file("pairs") if "--train=" in text else ROOT)
+    flags = cli.SweepLauncher(family, "").parse_flags([f"--flagfile={record}/study.flags"])
+    runs = Request(family, None, flags.pop("preset"), flags).runs
+    assert runs
+    if (record / "results.csv").exists():
+        assert {run.id for run in runs} == set(pd.read_csv(record / "results.csv").run_id)
+
+
+def test_manifests_name_the_hardware_and_no_folder_of_ours():
+    manifests = [
+        json.loads(path.read_text()) for path in ROOT.glob("experiments/*/*/manifest.json")
+    ]
+    assert manifests
+    for command in (command for manifest in manifests for command in manifest["commands"]):
+        assert command["hardware"]["device"] and command["versions"]["jax"]
+        assert "=/" not in command["command"]
