@@ -1,5 +1,6 @@
 """Attention that stays inside each packed example."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
@@ -57,6 +58,8 @@ class View(NamedTuple):
         bias: Added to the scores, [R, H, Q, K].
         tables: The relative-position tables of the queries' side and of the keys'.
         visible: [R, Q, K], in place of what the segments and `causal` allow.
+        recall: Stores a layer's new keys and values [R, Q, H, d] in a cache of the caller's, and
+            returns all that it holds as [R, H, K, d].
     """
 
     queries: Tokens
@@ -66,6 +69,7 @@ class View(NamedTuple):
     bias: jax.Array | None = None
     tables: tuple[jax.Array, jax.Array] | None = None
     visible: jax.Array | None = None
+    recall: Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]] | None = None
 
     @property
     def offsets(self) -> jax.Array:
@@ -115,19 +119,24 @@ class Attention(nn.Module):
         visible = view.visible
         if visible is None:
             visible = visibility(view.queries, view.keys, view.causal)
-        shape = (rows, self.heads, queries, key.shape[1])
+        key, value = (view.recall or _heads_first)(key, value)
+        shape = (rows, self.heads, queries, key.shape[2])
         # Heads that share their keys are laid out as further queries of one head.
-        grouped = (rows, key_heads, self.heads // key_heads * queries, key.shape[1])
+        grouped = (rows, key_heads, self.heads // key_heads * queries, key.shape[2])
         bias = jnp.broadcast_to(jnp.where(visible[:, None], bias, _HIDDEN_SCORE), shape)
         read = attend(
             (scale * query).swapaxes(1, 2).reshape(*grouped[:3], channels),
-            key.swapaxes(1, 2),
-            value.swapaxes(1, 2),
+            key,
+            value,
             wide(bias).reshape(grouped),
             noise and drop_weights.kept(grouped, noise),
         )
         read = read.reshape(*shape[:3], channels).swapaxes(1, 2).reshape(x.shape)
         return to_output(read if noise is None else read * noise.gain)
+
+
+def _heads_first(key: jax.Array, value: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return key.swapaxes(1, 2), value.swapaxes(1, 2)
 
 
 def _by_offset(content: jax.Array, table: jax.Array, offsets: jax.Array) -> jax.Array:

@@ -8,11 +8,13 @@ import importlib.util
 from collections.abc import Iterator
 from pathlib import Path
 
+from sgjax import files
 from sgjax.errors import UsageError, shown
 
 PREFIX = "hf:"
 _WEIGHTS = "model*.safetensors"  # One file, or shards.
-_NEEDED = ("config.json", "tokenizer.json", _WEIGHTS)
+_CONFIG = "config.json"
+_NEEDED = (_CONFIG, "tokenizer.json", _WEIGHTS)
 _FILES = (*_NEEDED, "tokenizer_config.json", "generation_config.json", "chat_template.jinja")
 _showing_progress = contextvars.ContextVar("showing_progress", default=True)
 
@@ -40,14 +42,27 @@ def canonical(model: str, flag: str, remedy: str) -> str:
 
 def folder(model: str) -> Path:
     """The folder of `hf:NAME` or `hf:FOLDER`. It holds data alone: no code of its runs."""
+    return _folder(model, _FILES, _NEEDED)
+
+
+def outline(model: str) -> Path:
+    """A folder with at least its config.json, by which to refuse it before its weights download."""
+    found = _folder(model, (_CONFIG,), (_CONFIG,))
+    config = files.read_json(found / _CONFIG, "Restore it.", dict)
+    if config.get("quantization_config") or config.get("quantization"):
+        raise UsageError(f"{model} is quantised. Choose its full-precision original.")
+    return found
+
+
+def _folder(model: str, wanted: tuple[str, ...], needed: tuple[str, ...]) -> Path:
     for package in ("huggingface_hub", "safetensors", "tokenizers"):
         if importlib.util.find_spec(package) is None:
             raise UsageError(f'{model} needs {package}. Run: pip install "sgjax[hf]"')
     name = model.removeprefix(PREFIX)
     found = Path(name).expanduser()
     if not (name and found.is_dir()):
-        found = _download(name)
-    for file in _NEEDED:
+        found = _download(name, wanted)
+    for file in needed:
         if not any(found.glob(file)):
             raise UsageError(f"{model} has no {file}. It needs {', '.join(_NEEDED)}.")
     return found
@@ -72,14 +87,19 @@ def _digest(paths: tuple[Path, ...], stamps: tuple) -> str:
 
 
 @functools.cache
-def _download(name: str) -> Path:
-    from huggingface_hub import snapshot_download, utils
+def _download(name: str, wanted: tuple[str, ...]) -> Path:
+    from huggingface_hub import errors, snapshot_download, utils
 
     hiding = not _showing_progress.get() and not utils.are_progress_bars_disabled()
     if hiding:
         utils.disable_progress_bars()
     try:
-        return Path(snapshot_download(name, allow_patterns=list(_FILES)))
+        return Path(snapshot_download(name, allow_patterns=list(wanted)))
+    except errors.GatedRepoError as error:
+        raise UsageError(
+            f"{PREFIX}{name} is gated. Accept its terms on the Hugging Face Hub, and log in with "
+            "`hf auth login` or set HF_TOKEN."
+        ) from error
     except (OSError, ValueError) as error:
         raise UsageError(
             f"{PREFIX}{name} is no folder, and the Hugging Face Hub did not give it "

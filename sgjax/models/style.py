@@ -156,6 +156,7 @@ class LlamaStyle(Style):
         sharing_heads: How many query heads share each head of keys and values.
         rope_stretch: Llama 3's slowing of the low frequencies: the factor, the turns over its
             first context at which the slowing is full and at which it ends, and that context.
+        attention_biases: Whether queries, keys and values have them, as in Qwen2.
     """
 
     positions: Positions = "rope"
@@ -164,6 +165,7 @@ class LlamaStyle(Style):
     epsilon: float = 1e-5
     rope_base: float = 10_000.0
     rope_stretch: tuple[float, ...] = ()
+    attention_biases: bool = False
 
     def feed_forward_width(self, width: int) -> int:
         return self.feed_forward
@@ -190,4 +192,5 @@ class LlamaStyle(Style):
     def dense(self, name: str, features: int, width: int, heads: int | None = None) -> Dense:
         variance = 0.1 if name == "output" else 1
         kernel = nn.initializers.variance_scaling(variance, "fan_in", "normal")
-        return Dense(features, kernel, bias_init=None, name=name)
+        biased = self.attention_biases and heads and name != "output"
+        return Dense(features, kernel, nn.initializers.zeros if biased else None, name=name)

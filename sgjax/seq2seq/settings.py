@@ -94,7 +94,7 @@ class Seq2SeqSettings(NetworkSettings):
 
     def _of_checkpoint(self) -> dict[str, Any]:
         return {
-            **t5_checkpoint.sizes(hub.folder(self.model)),
+            **t5_checkpoint.sizes(hub.outline(self.model)),
             "model_fields": (),
             "kernel_size": None,
             "model_digest": hub.digest(self.model),

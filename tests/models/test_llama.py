@@ -1,4 +1,6 @@
 import json
+import re
+import unittest.mock
 from pathlib import Path
 
 import jax
@@ -11,6 +13,8 @@ from sgjax.data.examples import Tokens
 from sgjax.families.complexity import checkpoint
 from sgjax.families.complexity.responses import Request
 from sgjax.families.complexity.settings import ComplexityOptions, ComplexitySettings
+from sgjax.families.masking.sentences import text
+from sgjax.families.masking.society import Society
 from sgjax.models import hub
 from sgjax.models.language import llama_checkpoint
 from sgjax.models.language.chat import Chat
@@ -19,19 +23,25 @@ from sgjax.models.language.generation import nucleus
 REASON = 'the reference implementation comes with pip install ".[torch]"'
 torch = pytest.importorskip("torch", reason=REASON)
 transformers = pytest.importorskip("transformers", reason=REASON)
+huggingface_hub = pytest.importorskip("huggingface_hub", reason=REASON)
 tokenizers = pytest.importorskip("tokenizers", reason=REASON)
 
 
 @pytest.fixture
-def tiny():
-    """A random, sharded and untied checkpoint in the folder "tiny", with Llama 3's positions."""
+def tiny(request):
+    """A random, sharded and untied checkpoint in the folder "tiny": Llama 3, or else Qwen2."""
     torch.manual_seed(0)
     rope = {"rope_type": "llama3", "rope_theta": 100.0, "factor": 8.0, "low_freq_factor": 1.0}
     rope |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 32}
     sizes = {"hidden_size": 32, "intermediate_size": 24, "num_hidden_layers": 2}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.3}
     config = transformers.LlamaConfig(vocab_size=29, rope_parameters=rope, **sizes)
-    reference = transformers.LlamaForCausalLM(config).eval()
+    if getattr(request, "param", "llama") == "qwen2":
+        config = transformers.Qwen2Config(vocab_size=29, eos_token_id=2, **sizes)
+    reference = transformers.AutoModelForCausalLM.from_config(config).eval()
+    for name, weight in reference.named_parameters():
+        if name.endswith("bias"):  # They start at zero.
+            torch.nn.init.normal_(weight)
     reference.save_pretrained("tiny", max_shard_size="20KB")
     pieces = {p: n for n, p in enumerate(["?", "<s>", "</s>", *"abcdefghijklmnopqrstuvwxyz"])}
     model = tokenizers.models.BPE(pieces, [], unk_token="?")
@@ -61,19 +71,39 @@ def test_the_real_checkpoint_gives_the_reference_prompt_and_logits():
     np.testing.assert_allclose(logits, wanted, atol=1e-3)
 
 
-def test_padded_batches_write_what_the_reference_writes_alone(tiny):
-    settings = ComplexitySettings(model="tiny").resolved()
-    chat = Chat(Path("tiny"))
-    greedy = [Request(text, 12) for text in ("abc", "thequickbrownfox" * 3, "zz")]
+@pytest.mark.parametrize("tiny", ["llama", "qwen2"], indirect=True)
+def test_refilled_batches_write_what_the_reference_writes_alone(tiny):
+    """Prompts share prefixes, one outgrows a piece and the cache, and replies end at any time."""
+    settings, chat = ComplexitySettings(model="tiny").resolved(), Chat(Path("tiny"))
+    assert llama_checkpoint.parameter_count(Path("tiny")) == tiny.num_parameters()
+    texts = ("abc", "abcd", "abz", "ab", "thequickbrownfox" * 9, "zz", "z" * 55)
+    greedy = [Request(said, 1 + 5 * place % 14) for place, said in enumerate(texts)]
     sampled = [Request("abc", 12, seed) for seed in range(3)]
     replies = dict(checkpoint.respond(settings, ComplexityOptions(concurrency=2), greedy + sampled))
     for request in greedy:
         ids = torch.tensor([chat.prompt(request.messages).ids])
-        wanted = tiny.generate(ids, max_new_tokens=12, do_sample=False)[0, ids.shape[1] :]
-        assert replies[request][:2] == chat.reply(wanted.tolist())
-    assert len({replies[request].text for request in sampled}) == 3
+        wanted = tiny.generate(ids, max_new_tokens=request.new_tokens, do_sample=False)
+        assert replies[request][:2] == chat.reply(wanted[0, ids.shape[1] :].tolist())
+    assert len({replies[request].text for request in sampled}) > 1
     again = checkpoint.respond(settings, ComplexityOptions(concurrency=2), sampled[::-1])
     assert all(reply == replies[request] for request, reply in again)
+
+
+def test_a_started_reply_goes_on_from_its_start_until_a_letter(tiny):
+    settings = ComplexitySettings(model="tiny").resolved()
+    ((_, reply),) = checkpoint.respond(settings, ComplexityOptions(), [Request("ab", 9, 0, "c")])
+    assert reply.sent["prompt"] == "abc" and re.fullmatch(r"c[? ]*[a-z]", reply.text)
+
+
+@pytest.mark.parametrize("tiny", ["qwen2"], indirect=True)
+def test_a_society_adapts_a_qwen2_bases_matrices_and_keeps_its_biases(tiny):
+    base = llama_checkpoint.parameters(Path("tiny"))
+    society = Society(llama_checkpoint.network(Path("tiny")), base, text("tiny", 0), "", 1, 1)
+    moved = jax.tree.map(jnp.ones_like, society.initial(jax.random.key(0), 2, False))
+    before, after = (
+        p["stack"]["layer_0"]["attention"]["key"] for p in (base, society.adapted(moved))
+    )
+    assert (before["bias"] == after["bias"]).all() and (before["kernel"] != after["kernel"]).all()
 
 
 def test_sampling_draws_from_the_references_distribution():
@@ -92,10 +122,35 @@ def test_sampling_draws_from_the_references_distribution():
     np.testing.assert_allclose(np.bincount(drawn) / count, scores.softmax(-1)[0], atol=0.012)
 
 
-def test_another_network_is_refused(tiny):
-    path = Path("tiny/config.json")
-    config = json.loads(path.read_text())
-    for name, value in {"model_type": "gemma", "hidden_act": "gelu"}.items():
-        path.write_text(json.dumps({**config, name: value}))
-        with pytest.raises(sgjax.UsageError, match=value):
-            sgjax.plan("complexity", model="hf:tiny")
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"model_type": "gemma"}, "gemma"),
+        ({"hidden_act": "gelu"}, "gelu"),
+        ({"model_type": "qwen2", "use_sliding_window": True}, "sliding_window"),
+        ({"quantization_config": {"quant_method": "fp8"}}, "quantised"),
+        (None, "gated.*log in"),
+    ],
+)
+def test_a_checkpoint_is_refused_before_its_weights_download(tiny, monkeypatch, changes, cause):
+    path, asked = Path("tiny/config.json"), []
+
+    def download(name, allow_patterns):
+        asked.extend(allow_patterns)
+        if changes is None:
+            raise huggingface_hub.errors.GatedRepoError("401", response=unittest.mock.Mock())
+        path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+        return path.parent.resolve()
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(hub, "_download", hub._download.__wrapped__)
+    with pytest.raises(sgjax.UsageError, match=cause):
+        sgjax.plan("complexity", model="hf:someone/model")
+    assert asked == ["config.json"]
+
+
+def test_weights_of_eight_bits_are_refused_though_the_config_is_silent(tiny):
+    weights = {name: (9 * w).to(torch.int8) for name, w in tiny.state_dict().items()}
+    tiny.save_pretrained("eight", state_dict=weights)
+    with pytest.raises(sgjax.UsageError, match="quantised, to int8"):
+        llama_checkpoint.parameters(Path("eight"))

@@ -8,10 +8,11 @@ from sgjax.families import Family, presenter
 from sgjax.families.complexity import interview, presets
 from sgjax.families.complexity.answers import solve, verify
 from sgjax.families.complexity.interview import rescore
+from sgjax.families.complexity.replies import extract
 from sgjax.families.complexity.settings import ComplexityOptions, ComplexitySettings
 from sgjax.families.complexity.task import ComplexityTask
 
-__all__ = ["FAMILY", "rescore", "solve", "verify"]
+__all__ = ["FAMILY", "extract", "rescore", "solve", "verify"]
 
 
 def _execute(job: Job) -> Iterator[Result]:

@@ -1,32 +1,19 @@
-"""Asks a Llama checkpoint, in batches, through our own decoder."""
+"""Asks a Llama or Qwen2 checkpoint, through our own decoder."""
 
-import functools
-import itertools
+import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-
-from sgjax import precision
-from sgjax.families.complexity import responses
+from sgjax.families.complexity import replies, responses
 from sgjax.families.complexity.responses import Reply, Request
 from sgjax.families.complexity.settings import ComplexityOptions, ComplexitySettings
 from sgjax.models import hub
-from sgjax.models.decoding import greedily
 from sgjax.models.language import llama_checkpoint
-from sgjax.models.language.chat import Chat
-from sgjax.models.language.generation import generate, nucleus
-from sgjax.models.language.llama import Llama
+from sgjax.models.language.chat import Chat, Prompt
+from sgjax.models.language.serving import Draft, Sampling, Writer
 
-_COLUMNS = 64  # Prompts are padded to a multiple of this, so that few shapes compile.
-_SAMPLING: dict[str, Any] = {
-    "temperature": responses.TEMPERATURE,
-    "top_p": responses.TOP_P,
-    "top_k": responses.TOP_K,
-    "repetition_penalty": responses.REPETITION_PENALTY,
-}
+_SAMPLING = Sampling(
+    responses.TEMPERATURE, responses.TOP_P, responses.TOP_K, responses.REPETITION_PENALTY
+)
 
 
 def respond(
@@ -35,47 +22,31 @@ def respond(
     folder = hub.folder(settings.model)
     chat, model = Chat(folder), llama_checkpoint.network(folder)
     params = llama_checkpoint.parameters(folder, settings.precision)
-    prompts = {request: chat.prompt(request.messages) for request in requests}
-
-    def kind(request: Request) -> tuple[int, int, bool]:
-        columns = -(-len(prompts[request].ids) // _COLUMNS) * _COLUMNS
-        return columns, request.new_tokens, request.seed is not None
-
-    for (columns, new_tokens, samples), alike in itertools.groupby(
-        sorted(requests, key=kind), kind
-    ):
-        waiting = list(alike)
-        rows = min(options.concurrency, len(waiting))
-        for first in range(0, len(waiting), rows):
-            batch = waiting[first : first + rows]
-            ids, real = np.zeros((2, rows, columns), np.int32)
-            seeds = np.zeros(rows, np.uint32)
-            for row, request in zip(range(rows), itertools.cycle(batch), strict=False):
-                prompt_ids = prompts[request].ids
-                ids[row, -len(prompt_ids) :], real[row, -len(prompt_ids) :], seeds[row] = (
-                    prompt_ids,
-                    1,
-                    request.seed or 0,
-                )
-            with precision.policy(settings.precision):
-                written = _write(model, chat.ends, new_tokens, samples, params, ids, real, seeds)
-            for request, tokens in zip(batch, written.tolist(), strict=False):
-                decoder = {**_SAMPLING, "seed": request.seed} if samples else {"temperature": 0}
-                sent = {"prompt": prompts[request].text, "max_tokens": new_tokens, **decoder}
-                yield request, Reply(*chat.reply(tokens), sent)
+    for sampling in (None, _SAMPLING):
+        asked = [one for one in requests if (one.seed is None) == (sampling is None)]
+        prompts = [chat.prompt(request.messages, request.start) for request in asked]
+        drafts = [draft_of(chat, *both) for both in zip(asked, prompts, strict=True)]
+        places = {id(draft): place for place, draft in enumerate(drafts)}
+        writer = Writer(model, params, settings.precision, sampling)
+        for draft in writer.write(drafts, options.concurrency):
+            request, prompt = asked[places[id(draft)]], prompts[places[id(draft)]]
+            decoder = {**sampling._asdict(), "seed": draft.seed} if sampling else {"temperature": 0}
+            sent = {"prompt": prompt.text, "max_tokens": request.new_tokens, **decoder}
+            text = request.start + chat.reply(draft.written)[0]
+            yield request, Reply(text, not draft.is_finished(draft.written), sent)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def _write(
-    model: Llama,
-    ends: tuple[int, ...],
-    new_tokens: int,
-    samples: bool,
-    params: Any,
-    ids: jax.Array,
-    real: jax.Array,
-    seeds: jax.Array,
-) -> jax.Array:
-    keys = jax.vmap(lambda seed: jax.random.key(seed, impl="threefry2x32"))(seeds)
-    choose = nucleus(keys, jnp.argmax(real, 1), **_SAMPLING) if samples else greedily
-    return generate(model, params, ids, new_tokens, choose, ends, real)
+def draft_of(chat: Chat, request: Request, prompt: Prompt) -> Draft:
+    """It ends with the model's turn, with a finished answer, or where a probe turns to words."""
+
+    def is_finished(written: list[int]) -> bool:
+        if written[-1] in chat.ends:
+            return True
+        newest = chat.reply(written[-1:])[0]
+        if request.start:
+            return re.search("[A-Za-z]", newest) is not None
+        if request.answers_list is None or "\n" not in newest:
+            return False
+        return replies.has_answered(chat.reply(written)[0], request.answers_list)
+
+    return Draft(prompt.ids, request.new_tokens, is_finished, request.seed or 0)

@@ -1,5 +1,6 @@
 """The training instances and paired tests of a decoder that is trained from scratch."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,12 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgjax.data.vocabulary import PAD
+from sgjax.engine.task import seed_of_data
 from sgjax.families.complexity import digits, familiarity, scoring
 from sgjax.families.complexity.familiarity import LENGTHS, Twins
 from sgjax.families.complexity.instances import Posed, Source
 from sgjax.families.complexity.problems import PROBLEMS, Problem
+from sgjax.families.complexity.settings import ComplexitySettings
 
 _SHORT = 48  # Tokens. Tasks with longer rows are batched apart, so that the others pad less.
+_USUAL_PLACES, _LONG_PLACES = 2, 4
 
 
 class Rows(NamedTuple):
@@ -25,80 +29,105 @@ class Test(NamedTuple):
     chance: dict[str, float]  # By split.
 
 
-def groups(tasks: Sequence[str]) -> list[list[Problem]]:
-    problems = [PROBLEMS[name] for name in tasks]
-    both = ([p for p in problems if (sum(room(p, 2)) > _SHORT) == long] for long in (False, True))
-    return [group for group in both if group]
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """All that decides the data. Every size of model with one seed has the same."""
 
+    tasks: tuple[str, ...]
+    seed: int
+    train_size: int
+    test_size: int
+    unfamiliar: str
+    long_share: float = 0
+    list_length: int | None = None
 
-def room(problem: Problem, places: int) -> tuple[int, int]:
-    """The most tokens of a prompt and of an answer, if no number has more digits than `places`."""
-    length = max(LENGTHS)
-    if problem.name == "tsp":
-        return length * (length - 1) // 2 * places + length, length + 2
-    lists = sum(name.startswith("l") for name in problem.fields)
-    prompt = 1 + lists * (length * places + 1) + (len(problem.fields) - lists) * (places + 2)
-    numbers = (problem.size or (6 if problem.rule else length)) if problem.answers_list else 1
-    return prompt, numbers * places + 1
+    @classmethod
+    def of(cls, settings: ComplexitySettings) -> "Corpus":
+        values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(cls)}
+        return cls(**values | {"seed": seed_of_data(settings)})
 
+    @property
+    def test_places(self) -> int:
+        return _USUAL_PLACES if self.unfamiliar == "digit_matched" else _LONG_PLACES
 
-@functools.lru_cache(256)
-def test(problem: Problem, seed: int, size: int, unfamiliar: str) -> Test:
-    trained, held_out = familiarity.split_values(seed)
-    pool = held_out if unfamiliar == "digit_matched" else familiarity.four_digit_pool(problem)
-    sources = (
-        Source.uniform(values, familiarity.generator(seed, f"{problem.name} {split}"))
-        for split, values in zip(scoring.SPLITS, (trained, pool), strict=True)
-    )
-    pairs = familiarity.known_pairs(problem, size, *sources)
-    sides = zip(scoring.SPLITS, zip(*pairs, strict=True), strict=True)
-    return Test(
-        pairs, {s: scoring.chance(problem, (p.instance for p in side)) for s, side in sides}
-    )
+    def lengths(self, problem: Problem) -> tuple[int, ...]:
+        return (max(self.list_length, problem.shortest),) if self.list_length else LENGTHS
 
+    def groups(self) -> list[list[Problem]]:
+        problems = [PROBLEMS[name] for name in self.tasks]
+        long = {problem: sum(self.room(problem, _USUAL_PLACES)) > _SHORT for problem in problems}
+        both = ([p for p in problems if long[p] == is_long] for is_long in (False, True))
+        return [group for group in both if group]
 
-def training(problem: Problem, seed: int, size: int, tested: Sequence[Twins]) -> list[Posed]:
-    """None of them has the input of a test instance."""
-    random = familiarity.generator(seed, f"{problem.name} train")
-    source = Source.uniform(familiarity.split_values(seed)[0], random)
-    barred, found = {pair.id.row.tobytes() for pair in tested}, list[Posed]()
-    while len(found) < size:
-        for of_shape in familiarity.drawn(problem, size - len(found), source).values():
-            found += [posed for posed in of_shape if posed.row.tobytes() not in barred]
-    return found
+    def room(self, problem: Problem, places: int) -> tuple[int, int]:
+        """The most tokens of a prompt and of an answer, if no number has over `places` digits."""
+        length = max(self.lengths(problem))
+        if problem.name == "tsp":
+            return length * (length - 1) // 2 * places + length, length + 2
+        lists = sum(name.startswith("l") for name in problem.fields)
+        prompt = 1 + lists * (length * places + 1) + (len(problem.fields) - lists) * (places + 2)
+        numbers = (problem.size or (6 if problem.rule else length)) if problem.answers_list else 1
+        return prompt, numbers * places + 1
 
+    @functools.lru_cache(256)  # noqa: B019
+    def test(self, problem: Problem) -> Test:
+        trained, held_out = familiarity.split_values(self.seed)
+        matched = self.unfamiliar == "digit_matched"
+        pool = held_out if matched else familiarity.four_digit_pool(problem)
+        familiar, unfamiliar = (
+            self._source(problem, "id", trained),
+            self._source(problem, "ood", pool),
+        )
+        lengths = self.lengths(problem)
+        pairs = familiarity.known_pairs(problem, self.test_size, familiar, unfamiliar, lengths)
+        sides = zip(scoring.SPLITS, zip(*pairs, strict=True), strict=True)
+        return Test(
+            pairs, {s: scoring.chance(problem, (p.instance for p in side)) for s, side in sides}
+        )
 
-def rows(group: Sequence[Problem], posed: Sequence[Sequence[Posed]], places: int) -> Rows:
-    """Of as many instances for each task."""
-    columns = max(sum(room(problem, places)) for problem in group)
-    tokens = np.full((len(group), len(posed[0]), columns), PAD, np.uint8)
-    known = np.zeros(tokens.shape[:2], np.uint8)
-    for task, (problem, of_task) in enumerate(zip(group, posed, strict=True)):
-        for index, one in enumerate(of_task):
-            prompt = digits.prompt(problem, one.instance)
-            row = prompt + digits.completion(problem, one.answer)
-            tokens[task, index, : len(row)], known[task, index] = row, len(prompt)
-    return Rows(tokens, known)
+    def training(self, problem: Problem, long: bool = False) -> list[Posed]:
+        """The usual instances, or the rare ones of long numbers. None has a test's input."""
+        share = self.long_share if long else 1 - self.long_share
+        size = -(-max(1, round(share * self.train_size)) // len(self.tasks))
+        source = self._source(problem, "train", familiarity.split_values(self.seed)[0])
+        if long:
+            source = self._source(problem, "long", familiarity.four_digit_pool(problem))
+        barred = {one.row.tobytes() for pair in self.test(problem).pairs for one in pair}
+        found: list[Posed] = []
+        while len(found) < size:
+            drawn = familiarity.drawn(problem, size - len(found), source, self.lengths(problem))
+            for of_shape in drawn.values():
+                found += [posed for posed in of_shape if posed.row.tobytes() not in barred]
+        return found
 
+    @functools.lru_cache(8)  # noqa: B019
+    def arrays(self) -> dict[str, list[Rows]]:
+        """The rows of each group, by split. Those of "long" are one group, of every task."""
+        found: dict[str, list[Rows]] = {"train": [], "id": [], "ood": []}
+        for group in self.groups():
+            found["train"].append(self._rows(group, list(map(self.training, group)), _USUAL_PLACES))
+            for split in scoring.SPLITS:
+                posed = [[getattr(pair, split) for pair in self.test(p).pairs] for p in group]
+                found[split].append(self._rows(group, posed, self.test_places))
+        if self.long_share:
+            every = [PROBLEMS[name] for name in self.tasks]
+            rare = [self.training(problem, long=True) for problem in every]
+            found["long"] = [self._rows(every, rare, _LONG_PLACES)]
+        return found
 
-@functools.lru_cache(8)  # Every size of model with one seed has the same.
-def arrays(
-    tasks: tuple[str, ...], seed: int, train_size: int, test_size: int, unfamiliar: str
-) -> dict[str, list[Rows]]:
-    """The rows of each group, by split."""
-    found: dict[str, list[Rows]] = {"train": [], "id": [], "ood": []}
-    for group in groups(tasks):
-        tests = [test(problem, seed, test_size, unfamiliar).pairs for problem in group]
-        each = -(-train_size // len(tasks))
-        trained = [
-            training(p, seed, each, task_pairs) for p, task_pairs in zip(group, tests, strict=True)
-        ]
-        found["train"].append(rows(group, trained, 2))
-        for split in scoring.SPLITS:
-            posed = [[getattr(pair, split) for pair in task_pairs] for task_pairs in tests]
-            found[split].append(rows(group, posed, places(unfamiliar)))
-    return found
+    def _source(self, problem: Problem, purpose: str, values: np.ndarray) -> Source:
+        return Source.uniform(values, familiarity.generator(self.seed, f"{problem.name} {purpose}"))
 
-
-def places(unfamiliar: str) -> int:
-    return 2 if unfamiliar == "digit_matched" else 4
+    def _rows(
+        self, group: Sequence[Problem], posed: Sequence[Sequence[Posed]], places: int
+    ) -> Rows:
+        """Of as many instances for each task."""
+        columns = max(sum(self.room(problem, places)) for problem in group)
+        tokens = np.full((len(group), len(posed[0]), columns), PAD, np.uint8)
+        known = np.zeros(tokens.shape[:2], np.uint8)
+        for task, (problem, of_task) in enumerate(zip(group, posed, strict=True)):
+            for index, one in enumerate(of_task):
+                prompt = digits.prompt(problem, one.instance)
+                row = prompt + digits.completion(problem, one.answer)
+                tokens[task, index, : len(row)], known[task, index] = row, len(prompt)
+        return Rows(tokens, known)

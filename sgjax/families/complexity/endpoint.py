@@ -2,7 +2,10 @@
 
 import contextlib
 import importlib.util
+import itertools
+import logging
 import os
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from multiprocessing.pool import ThreadPool
@@ -19,6 +22,17 @@ _REMEDIES = {
     403: f"Put a key with access to this model in {KEY_VARIABLE}.",
     404: "Check --model, and that --endpoint ends in /v1.",
 }
+# What a server may reject, with the words by which it says so. The least harmful come first.
+_CONCESSIONS = {
+    "max_tokens": "max_tokens",
+    "system": "system|role",
+    "seed": "seed",
+    "temperature": "temperature|top_p",
+}
+_BAD_REQUEST = (400, 422)
+_FILTERED = re.compile(r"content[_ ](?:filter|policy|management)|invalid_prompt")
+
+_logger = logging.getLogger(__name__)
 
 
 class _Failure(Exception):
@@ -43,12 +57,12 @@ def respond(
         max_retries=options.retries,
         timeout=options.timeout,
     )
-    failures: list[_Failure] = []
+    server, failures = _Server(client, settings.model), list[_Failure]()
     halted = threading.Event()
 
     def attempt(request: Request) -> tuple[Request, Reply | None]:
         try:
-            return request, None if halted.is_set() else _ask(client, settings.model, request)
+            return request, None if halted.is_set() else server.ask(request)
         except _Failure as failure:
             failures.append(failure)
             if failure.lasting or len(failures) >= _MOST_FAILURES:
@@ -72,31 +86,97 @@ def respond(
         )
 
 
-def _ask(client: Any, model: str, request: Request) -> Reply:
-    import openai
+class _Server:
+    """Finds the fewest concessions with which a server takes requests, and keeps to them."""
 
-    sampling = {"temperature": TEMPERATURE, "top_p": TOP_P, "seed": request.seed}
-    sent = {"model": model, "messages": request.messages, "max_tokens": request.new_tokens}
-    sent |= {"temperature": 0} if request.seed is None else sampling
-    try:
-        choice = client.chat.completions.create(**sent).choices[0]
-        text, ending = choice.message.content, choice.finish_reason
-    except openai.APIStatusError as error:
-        status = error.status_code
-        # A refusal may quote part of the key.
-        said = "" if status in (401, 403) else f" ({' '.join(error.message.split())})"
-        said = said.replace(client.api_key, "(the key)")[:200]
-        raise _Failure(
-            f"status {status}{said}", _REMEDIES.get(status, ""), status in _REMEDIES
-        ) from None
-    except openai.APITimeoutError:
-        raise _Failure("no reply in time", "Raise --timeout, or lower --concurrency.") from None
-    except openai.APIConnectionError:
-        raise _Failure("no whole reply", "Check that the server is running there.") from None
-    except (ValueError, TypeError, LookupError, AttributeError):
-        raise _Failure("a reply that is no chat completion") from None
-    # A reasoning model may spend all its tokens before it says anything.
-    text = "" if text is None and ending == "length" else text
-    if not isinstance(text, str) or (not text and ending not in ("stop", "length")):
-        raise _Failure(f"a reply without text, which ended with {ending!r}")
-    return Reply(text, ending == "length", sent)
+    def __init__(self, client: Any, model: str) -> None:
+        self._client, self._model = client, model
+        self._conceded: tuple[str, ...] = ()
+        self._negotiating = threading.Lock()
+        self._hopeless = False
+
+    def ask(self, request: Request) -> Reply:
+        import openai
+
+        try:
+            return self._negotiate(request)
+        except openai.APIStatusError as error:
+            status = error.status_code
+            # A refusal may quote part of the key.
+            said = "" if status in (401, 403) else f" ({' '.join(error.message.split())})"
+            said = said.replace(self._client.api_key, "(the key)")[:200]
+            remedy = _REMEDIES.get(status, "")
+            raise _Failure(f"status {status}{said}", remedy, status in _REMEDIES) from None
+        except openai.APITimeoutError:
+            raise _Failure("no reply in time", "Raise --timeout, or lower --concurrency.") from None
+        except openai.APIConnectionError:
+            raise _Failure("no whole reply", "Check that the server is running there.") from None
+        except (ValueError, TypeError, LookupError, AttributeError):
+            raise _Failure("a reply that is no chat completion") from None
+
+    def _negotiate(self, request: Request) -> Reply:
+        import openai
+
+        try:
+            return self._send(request, tried := self._conceded)
+        except openai.APIStatusError as error:
+            if error.status_code not in _BAD_REQUEST or "context" in error.message.lower():
+                raise
+            first = error
+        with self._negotiating:
+            for conceded in () if self._hopeless else self._offers(first.message.lower()):
+                with contextlib.suppress(openai.BadRequestError, openai.UnprocessableEntityError):
+                    if conceded != tried:
+                        reply = self._send(request, conceded)
+                        if conceded != self._conceded:
+                            _logger.warning("The server rejects %s.", " and ".join(conceded))
+                        self._conceded = conceded
+                        return reply
+            self._hopeless = True
+        raise first
+
+    def _offers(self, complaint: str) -> list[tuple[str, ...]]:
+        """The concessions so far and each set of further ones, those complained of first."""
+        left = [name for name in _CONCESSIONS if name not in self._conceded]
+        left.sort(key=lambda name: not re.search(_CONCESSIONS[name], complaint))
+        sets = (itertools.combinations(left, size) for size in range(len(left) + 1))
+        return [(*self._conceded, *more) for more in itertools.chain(*sets)]
+
+    def _send(self, request: Request, conceded: Sequence[str]) -> Reply:
+        import openai
+
+        messages = request.messages
+        if "system" in conceded:
+            messages = [{"role": "user", "content": "\n\n".join(m["content"] for m in messages)}]
+        limit = "max_completion_tokens" if "max_tokens" in conceded else "max_tokens"
+        sent: dict[str, Any] = {"model": self._model, "messages": messages}
+        sent[limit] = request.new_tokens
+        if "temperature" not in conceded:
+            sampling = {"temperature": TEMPERATURE, "top_p": TOP_P}
+            sent |= {"temperature": 0} if request.seed is None else sampling
+        if request.seed is not None and "seed" not in conceded:
+            sent["seed"] = request.seed
+        try:
+            choice = self._client.chat.completions.create(**sent).choices[0]
+        except openai.BadRequestError as error:
+            if not _FILTERED.search(error.message.lower()):
+                raise
+            return Reply("", False, sent, refused=True, adapted=bool(conceded))
+        return _read(choice, sent)._replace(adapted=bool(conceded))
+
+
+def _read(choice: Any, sent: dict[str, Any]) -> Reply:
+    message, ending = choice.message, choice.finish_reason
+    if ending in ("error", "abort"):
+        raise _Failure(f"a reply that ended with {ending!r}")
+    content, refusal = message.content, message.refusal
+    if isinstance(content, list):
+        parts = [part if isinstance(part, dict) else {"text": part} for part in content]
+        refusal = refusal or any(part.get("type") == "refusal" for part in parts)
+        said = (part for part in parts if part.get("type", "text") in ("text", "output_text"))
+        content = "".join(part["text"] for part in said)
+    if refusal or ending == "content_filter":
+        return Reply(content if isinstance(content, str) else "", False, sent, refused=True)
+    thoughts = (getattr(message, name, None) for name in ("reasoning_content", "reasoning"))
+    texts = (text for text in (content, *thoughts) if isinstance(text, str) and text.strip())
+    return Reply(next(texts, ""), ending == "length", sent)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgjax.families.complexity import instances, prompts
+from sgjax.families.complexity import instances
 from sgjax.families.complexity.instances import Posed, Shape, Source
 from sgjax.families.complexity.problems import Problem
+from sgjax.families.complexity.replies import bracketed
 from sgjax.hashing import salt
 
 UNFAMILIAR = ("four_digit", "digit_matched")
@@ -39,20 +40,28 @@ def four_digit_pool(problem: Problem) -> np.ndarray:
     return np.arange(100, 1000) if problem.name == "tsp" else np.arange(1000, 10_000)
 
 
-def drawn(problem: Problem, count: int, source: Source) -> dict[Shape, list[Posed]]:
+def drawn(
+    problem: Problem, count: int, source: Source, lengths: Sequence[int] = LENGTHS
+) -> dict[Shape, list[Posed]]:
     """`count` instances, as many of each length."""
-    shapes = [(length,) * (2 if problem.name == "lcs" else 1) for length in LENGTHS]
+    shapes = [(length,) * (2 if problem.name == "lcs" else 1) for length in lengths]
     return {
         shape: instances.fresh(problem, shape, len(range(index, count, len(shapes))), source)
         for index, shape in enumerate(shapes)
     }
 
 
-def known_pairs(problem: Problem, count: int, familiar: Source, unfamiliar: Source) -> list[Twins]:
+def known_pairs(
+    problem: Problem,
+    count: int,
+    familiar: Source,
+    unfamiliar: Source,
+    lengths: Sequence[int] = LENGTHS,
+) -> list[Twins]:
     """The test where the familiar values are given, and need no probing."""
     pairs: list[Twins] = []
     while len(pairs) < count:
-        pairs += _paired(problem, drawn(problem, count - len(pairs), familiar), unfamiliar)
+        pairs += _paired(problem, drawn(problem, count - len(pairs), familiar, lengths), unfamiliar)
     return pairs
 
 
@@ -60,7 +69,7 @@ def probed_pairs(
     problem: Problem, count: int, replies: Sequence[str], unfamiliar: str, seed: int
 ) -> list[Twins]:
     """The test that a model's own proposals give. It is shorter than `count` if they are few."""
-    values = [value for reply in replies for value in prompts.bracketed(reply)]
+    values = [value for reply in replies for value in bracketed(reply)]
     elements = sorted(number for value in values for number in _numbers(value))
     proposed = sorted({found for value in values for found in _inputs(problem, value)})
     if not proposed:

@@ -23,6 +23,7 @@ from sgjax.tables import Tables
 
 _SHOWN = ["id_accuracy", "ood_accuracy", "signed_gap", "gap", "generalization_score"]
 _SERIES = {"id_accuracy": "familiar (ID)", "ood_accuracy": "unfamiliar (OOD)", "gap": "gap"}
+_UNANSWERED = {"parse": "unread", "truncated": "cut off", "refused": "refused"}
 _MOST_PANELS = 24
 
 
@@ -44,13 +45,16 @@ def present(tables: Tables) -> list[Section]:
             pd.concat(_level_table(label, table) for label, table in levels.items()),
             "levels",
         ),
+        _unanswered(tables, lines),
         Section(
             "Critical complexity against size",
             "The level of the largest gap, for each seed, with its 95% interval over instances. "
             "The published models are context: they were scored by the authors' code. A model "
-            "whose size is unknown, or that has no gap, is left out.",
+            "whose size is unknown, or none of whose gaps differs from zero, is left out.",
             figure_name="critical_complexity",
-            figure=_against_size(lines),
+            figure=_against_size(
+                [line for line in lines if pd.notna(scoring.shown_peak(levels[line.label]))]
+            ),
         ),
         Section(
             "Tasks",
@@ -84,18 +88,50 @@ def _caveats(runs: pd.DataFrame) -> list[str]:
         notes.append("Scaled down: fewer tasks, instances, probes or new tokens than the paper's.")
     if (asked.familiar == "uniform").any():
         notes.append("Unprobed: with familiar=uniform, ID inputs are draws from 0 to 99.")
-    if len(asked) and (most := asked.truncated_rate.max()) > 0:
-        notes.append(f"Up to {most:.0%} of a model's answers were cut off at --new_tokens.")
+    if (asked.reader == 1).any():
+        notes.append(
+            "Runs with reader=1 misread grouped digits, which can make a gap. Give their command "
+            "again."
+        )
+    if "adapted_rate" in asked and (asked.adapted_rate > 0).any():
+        notes.append(
+            "A server took its requests only in another form, and without a temperature it may "
+            "have sampled. Each file in responses/ has what was sent."
+        )
     return notes
 
 
 def _peak(label: str, levels: pd.DataFrame) -> str:
-    level = float(scoring.critical_level(levels.gap.to_numpy(), levels.index))
-    if np.isnan(level):
-        return f"{label}: there is no gap at any level, so no critical complexity."
-    table = levels.loc[int(level)]
-    doubt = "" if table.signed_gap_low > 0 else ", and its signed interval includes 0"
-    return f"{label}: the gap is largest at level {level:.0f}, where it is {table.gap:.3f}{doubt}."
+    if np.isnan(level := scoring.shown_peak(levels)):
+        return f"{label}: no level's gap differs from zero, so there is no critical complexity."
+    gap = levels.gap[int(level)]
+    return f"{label}: the gap is largest at level {level:.0f}, where it is {gap:.3f}."
+
+
+def _unanswered(tables: Tables, lines: Sequence[Line]) -> Section:
+    rows, warnings = [], []
+    for label, runs in lines:
+        tasks = tables.rows_of("tasks", runs).dropna(subset="level")
+        for split in scoring.SPLITS:
+            rates = tasks.reindex(columns=[f"{split}_{name}_rate" for name in _UNANSWERED]).mean()
+            rates.iloc[0] = 1 - rates.iloc[0]
+            shares = ("-" if pd.isna(rate) else f"{rate:.3f}" for rate in rates)
+            named = dict(zip(_UNANSWERED.values(), shares, strict=True))
+            rows.append({"model": label, "split": split, **named})
+        lost = tasks.reindex(columns=["ood_lost_rate"]).ood_lost_rate
+        by_task = {"gap": tasks.id_accuracy - tasks.ood_accuracy}
+        by_task["lost"] = lost.fillna(1 - tasks.ood_parse_rate)
+        by_level = pd.DataFrame(by_task).groupby(tasks.level).mean().round(9)
+        warnings += [
+            f"{label}: at level {level:.0f}, {lost:.0%} of OOD replies were unread, cut off or "
+            f"refused, which alone could explain the gap of {gap:.3f}."
+            for level, gap, lost in by_level.query("0 < gap <= lost").itertuples()
+        ]
+    text = (
+        "Shares of the replies to anchor tasks. A refused or unread reply is wrong, and one that "
+        "was cut off is marked as far as it got."
+    )
+    return Section("Replies without an answer", text, warnings, table=pd.DataFrame(rows))
 
 
 def _level_table(label: str, levels: pd.DataFrame) -> pd.DataFrame:

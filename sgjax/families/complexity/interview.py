@@ -17,11 +17,12 @@ from sgjax.engine.signals import stop_at_once
 from sgjax.engine.store import Store
 from sgjax.engine.task import seed_of_data
 from sgjax.errors import UsageError
-from sgjax.families.complexity import checkpoint, endpoint, familiarity, prompts, scoring
+from sgjax.families.complexity import checkpoint, endpoint, familiarity, prompts, replies, scoring
+from sgjax.families.complexity.answers import Instance
 from sgjax.families.complexity.familiarity import Twins
 from sgjax.families.complexity.instances import Source
 from sgjax.families.complexity.problems import PROBLEMS, Problem
-from sgjax.families.complexity.responses import Request, Responses
+from sgjax.families.complexity.responses import Reply, Request, Responses
 from sgjax.families.complexity.settings import ComplexitySettings
 from sgjax.models import hub
 from sgjax.models.language import llama_checkpoint
@@ -62,7 +63,7 @@ def workload(runs: Sequence[Run], directory: epath.Path) -> str:
 
 
 def rescore(
-    directory: epath.PathLike, extract: Callable[[str, bool], Any] = prompts.extract
+    directory: epath.PathLike, extract: Callable[[str, bool], Any] = replies.extract
 ) -> pd.DataFrame:
     """Marks the stored replies of a sweep's finished runs again. It needs no model or server.
 
@@ -78,9 +79,13 @@ def rescore(
         settings: Any = from_record(ComplexitySettings, record["settings"])
         for row in record["tables"].get("answers", []):
             problem = PROBLEMS[row["task"]]
-            text = Responses(store.directory, settings).reply(row["response"]).text
-            answer = extract(text, problem.answers_list)
-            mark = scoring.marked(problem, row["split"], json.loads(row["instance"]), answer)
+            reply = Responses(store.directory, settings).reply(row["response"])
+            instance, text = json.loads(row["instance"]), reply.text
+            if extract is replies.extract:
+                answer = _answer(problem, instance, reply)
+            else:
+                answer = extract(text, problem.answers_list)
+            mark = scoring.marked(problem, row["split"], instance, answer)
             about = {"run_id": record["run_id"], "model": settings.model, "seed": settings.seed}
             rows.append(
                 {**about, **mark, "instance": row["instance"], "answer": answer, "reply": text}
@@ -103,8 +108,8 @@ def _ask(
 ) -> None:
     if missing := responses.missing(requests):
         respond = checkpoint.respond if settings.endpoint is None else endpoint.respond
-        replies = respond(settings, options, missing)
-        bar = tqdm(replies, stage, len(missing), disable=not options.progress, mininterval=5)
+        answered = respond(settings, options, missing)
+        bar = tqdm(answered, stage, len(missing), disable=not options.progress, mininterval=5)
         with stop_at_once("Stopped. Every reply so far is stored."), bar:
             for request, reply in bar:
                 responses.store(request, reply)
@@ -113,10 +118,13 @@ def _ask(
 def _probes(settings: ComplexitySettings) -> dict[str, list[Request]]:
     count = settings.probes if settings.familiar == "probed" else 0
     seeds = familiarity.generator(seed_of_data(settings), "probes").integers(2**31, size=count)
-    asked = {name: prompts.probing(PROBLEMS[name]) for name in settings.tasks}
+
+    def probe(problem: Problem, seed: int) -> Request:
+        start = "" if settings.endpoint else prompts.start_of_probe(problem)
+        return Request(prompts.probing(problem), settings.probe_tokens, seed, start)
+
     return {
-        name: [Request(prompt, settings.probe_tokens, seed) for seed in seeds.tolist()]
-        for name, prompt in asked.items()
+        name: [probe(PROBLEMS[name], seed) for seed in seeds.tolist()] for name in settings.tasks
     }
 
 
@@ -130,20 +138,20 @@ def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
     for name, probes in _probes(settings).items():
         problem = PROBLEMS[name]
         if probes:
-            replies = [responses.reply(request.name).text for request in probes]
-            unsampled &= len(set(replies)) == 1
+            texts = [responses.reply(request.name).text for request in probes]
+            unsampled &= len(set(texts)) == 1
             tests[problem] = familiarity.probed_pairs(
-                problem, size, replies, settings.unfamiliar, seed
+                problem, size, texts, settings.unfamiliar, seed
             )
             continue
-        sources = (
+        familiar, unfamiliar = (
             Source.uniform(pool, familiarity.generator(seed, f"{name} {split}"))
             for split, pool in {
                 "id": range(100),
                 "ood": familiarity.four_digit_pool(problem),
             }.items()
         )
-        tests[problem] = familiarity.known_pairs(problem, size, *sources)
+        tests[problem] = familiarity.known_pairs(problem, size, familiar, unfamiliar)
     if short := [f"{p.name} has {len(pairs)}" for p, pairs in tests.items() if len(pairs) < size]:
         remedy = (
             "All probes of a task got the same reply, so the server ignores the temperature. "
@@ -159,7 +167,13 @@ def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
 
 
 def _question(settings: Any, problem: Problem, instance: Any) -> Request:
-    return Request(prompts.solving(problem, instance), settings.new_tokens)
+    prompt = prompts.solving(problem, instance)
+    return Request(prompt, settings.new_tokens, answers_list=problem.answers_list)
+
+
+def _answer(problem: Problem, instance: Instance, reply: Reply) -> Any:
+    numbers = [] if problem.name == "tsp" else instance[problem.fields[0]]
+    return None if reply.refused else replies.extract(reply.text, problem.answers_list, numbers)
 
 
 def _questions(settings: ComplexitySettings, tests: Tests) -> list[Request]:
@@ -176,9 +190,11 @@ def _scored(run: Run, tests: Tests, responses: Responses) -> Result:
             for one in side:
                 name = _question(settings, problem, one.instance).name
                 reply = responses.reply(name)
-                answer = prompts.extract(reply.text, problem.answers_list)
+                answer = _answer(problem, one.instance, reply)
                 mark = scoring.marked(problem, split, one.instance, answer)
-                mark |= {"truncated": reply.truncated, "repaired": one.repaired, "response": name}
+                mark |= {"truncated": reply.truncated, "refused": reply.refused}
+                mark["lost"] = not mark["correct"] and (reply.truncated or not mark["parsed"])
+                mark |= {"adapted": reply.adapted, "repaired": one.repaired, "response": name}
                 marks.append(mark | {"instance": json.dumps(one.instance), "answer": str(answer)})
     metrics, tables = scoring.summary(marks, chances)
     metrics["parameters"] = (

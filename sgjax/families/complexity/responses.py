@@ -19,10 +19,13 @@ class Request(NamedTuple):
     prompt: str
     new_tokens: int
     seed: int | None = None  # It samples from this seed, or else decodes greedily.
+    start: str = ""  # A local model's reply is begun with this.
+    answers_list: bool | None = None  # If given, a local model stops once it has answered.
 
     @property
     def name(self) -> str:
-        return _digest("q", [SYSTEM, *self])
+        started = [self.start] if self.start else []
+        return _digest("q", [SYSTEM, self.prompt, self.new_tokens, self.seed, *started])
 
     @property
     def messages(self) -> list[dict[str, str]]:
@@ -33,6 +36,8 @@ class Reply(NamedTuple):
     text: str
     truncated: bool
     sent: dict[str, Any]  # The templated prompt and the decoder's settings that took effect.
+    refused: bool = False
+    adapted: bool = False  # The server would not take the request in its usual form.
 
 
 class Responses:

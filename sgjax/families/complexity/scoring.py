@@ -13,6 +13,7 @@ from sgjax.families.complexity.answers import Instance
 from sgjax.families.complexity.problems import PROBLEMS, Problem
 
 SPLITS = ("id", "ood")
+_BY_SPLIT = ("parsed", "truncated", "refused")
 _RESAMPLES, _GUESSES = 2000, 8
 
 
@@ -29,6 +30,12 @@ def level_values(id_accuracy: Any, ood_accuracy: Any, levels: Sequence[int]) -> 
         "generalization_score": ood_accuracy - gap,
     }
     return {name: own @ (members / members.sum(0)) for name, own in values.items()}
+
+
+def shown_peak(levels: pd.DataFrame) -> float:
+    """The critical level among those whose signed gap is above 0 at 95%, or NaN if none is."""
+    gaps = levels.gap.where(levels.signed_gap_low > 0, 0)
+    return float(critical_level(gaps.to_numpy(), levels.index))
 
 
 def critical_level(gaps: np.ndarray, levels: Sequence[int]) -> Any:
@@ -108,12 +115,16 @@ def summary(
     for name, own in values.items():
         low, high = np.quantile(resampled[name], [0.025, 0.975], axis=0)
         levels = levels.assign(**{name: own, f"{name}_low": low, f"{name}_high": high})
-    peaks = critical_level(resampled["gap"], anchors.level)
-    peaks = np.nanquantile(peaks, [0.025, 0.975], method="nearest") if (peaks > 0).any() else []
     metrics = {name: own.mean() for name, own in values.items()}
-    metrics["critical_level"] = critical_level(values["gap"], anchors.level)
-    metrics |= dict(zip(("critical_level_low", "critical_level_high"), peaks, strict=False))
+    metrics["critical_level"] = shown_peak(levels)
+    if not np.isnan(metrics["critical_level"]):
+        peaks = critical_level(resampled["gap"], anchors.level)
+        ends = np.nanquantile(peaks, [0.025, 0.975], method="nearest")
+        metrics |= dict(zip(("critical_level_low", "critical_level_high"), ends, strict=True))
     metrics |= {rate: table[column].mean() for column, rate in rates.items() if column != "correct"}
+    for column, split in itertools.product(_BY_SPLIT, SPLITS):
+        if column in rates:
+            metrics[f"{split}_{rates[column]}"] = table[column][table.split == split].mean()
     for row in (row for row in tasks if not row["level"]):
         where = placement(levels.index, levels.ood_accuracy, row["ood_accuracy"])
         metrics[f"{row['task']}_level"] = where

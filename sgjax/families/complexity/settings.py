@@ -18,6 +18,7 @@ from sgjax.models.language import llama_checkpoint
 
 SCRATCH = "decoder"
 KEY_VARIABLE = "OPENAI_API_KEY"
+_READER = 2  # Version 1 misread grouped digits, which made a gap of its own.
 _PROBING = ("probes", "probe_tokens")
 _PROMPTING = ("familiar", "new_tokens", *_PROBING)
 
@@ -35,8 +36,8 @@ class ComplexityOptions(Options):
 class ComplexitySettings(NetworkSettings):
     model: str = setting(
         SCRATCH,
-        f"{SCRATCH} trains from scratch. hf:NAME or a folder is a Llama checkpoint. With "
-        "--endpoint, it is the server's name for a model.",
+        f"{SCRATCH} trains from scratch. hf:NAME or a folder is a Llama or Qwen2 checkpoint. "
+        "With --endpoint, it is the server's name for a model.",
         hashed_as="identity",
     )
     identity: str = setting(SCRATCH, "The model's name, or a checkpoint's digest.", derived=True)
@@ -54,6 +55,18 @@ class ComplexitySettings(NetworkSettings):
     train_size: int = setting(
         200_000, "Training instances of all tasks together.", minimum=1, maximum=10**7
     )
+    long_share: float = setting(
+        0.0,
+        "From scratch: the share of training instances that have four-digit numbers.",
+        minimum=0,
+        maximum=0.5,
+    )
+    list_length: int | None = setting(
+        None,
+        "From scratch: the numbers in a list, if the task allows so few. auto is 6 to 8.",
+        minimum=4,
+        maximum=8,
+    )
     familiar: str = setting(
         "probed",
         "A pretrained model's ID inputs: its own proposals, or unprobed draws from 0 to 99.",
@@ -62,6 +75,11 @@ class ComplexitySettings(NetworkSettings):
     probes: int = setting(6400, "Probing requests for each task.", minimum=1, maximum=100_000)
     probe_tokens: int = setting(1024, "Most tokens of a probing reply.", minimum=1, maximum=32_768)
     new_tokens: int = setting(2048, "Most tokens of an answer.", minimum=1, maximum=131_072)
+    reader: int = setting(
+        1,
+        "The version of the probes and of how replies are read. Runs of two never pool.",
+        derived=True,
+    )
 
     @property
     def from_scratch(self) -> bool:
@@ -84,6 +102,7 @@ class ComplexitySettings(NetworkSettings):
             used = ("model", "seed", "data_seed", *["precision"] * (self.endpoint is None))
             idle = ["train_size", *(name for name in specs(NetworkSettings) if name not in used)]
             idle = [*idle, *_PROBING * (self.familiar == "uniform")]
+            changes |= {"reader": _READER, "long_share": 0.0, "list_length": None}
             changes |= self._checkpoint() if self.endpoint is None else self._server()
         changes |= dict.fromkeys(idle)
         return dataclasses.replace(super().resolved(), **changes)
@@ -94,7 +113,7 @@ class ComplexitySettings(NetworkSettings):
     def _checkpoint(self) -> dict[str, str]:
         remedy = f"Give {SCRATCH}, hf:NAME for the Hugging Face Hub, or add --endpoint=URL."
         model = hub.canonical(self.model, "model", remedy)
-        llama_checkpoint.network(hub.folder(model))
+        llama_checkpoint.network(hub.outline(model))
         return {"model": model, "identity": hub.digest(model)}
 
     def _server(self) -> dict[str, str]:

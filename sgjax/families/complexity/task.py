@@ -1,5 +1,6 @@
 """One decoder trained from scratch on all the tasks at once, with loss on answers alone."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,9 +13,9 @@ from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import PAD
 from sgjax.engine.experiment import Row
 from sgjax.engine.network import NetworkTask
-from sgjax.engine.task import named_key, seed_of_data
-from sgjax.families.complexity import corpus, digits, scoring
-from sgjax.families.complexity.corpus import Rows
+from sgjax.engine.task import named_key
+from sgjax.families.complexity import digits, scoring
+from sgjax.families.complexity.corpus import Corpus, Rows
 from sgjax.families.complexity.settings import ComplexitySettings
 from sgjax.models.dropout import Noise
 from sgjax.models.language.generation import generate
@@ -34,12 +35,11 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
 
     @classmethod
     def real_batch_size(cls, settings: ComplexitySettings) -> int:
-        count = len(settings.tasks)
-        return count * min(max(1, settings.batch_size // count), -(-settings.train_size // count))
+        usual, long = _batch_shape(settings)
+        return usual * len(settings.tasks) + long
 
     def prepare(self) -> Data:
-        s = self.settings
-        return corpus.arrays(s.tasks, seed_of_data(s), s.train_size, s.test_size, s.unfamiliar)
+        return Corpus.of(self.settings).arrays()
 
     def data(self, key: jax.Array) -> Data:
         return self.prepared
@@ -50,14 +50,21 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
     def loss(self, params: Any, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
         """Every batch has as many instances of each task, and each instance weighs the same."""
         settings, losses = self.settings, []
-        each = self.real_batch_size(settings) // len(settings.tasks)
-        chosen = batch_rows(
-            named_key(settings.seed, "order"), step, data["train"][0].known.shape[1], each
-        )
+        (each, long), order = _batch_shape(settings), named_key(settings.seed, "order")
+        chosen = batch_rows(order, step, data["train"][0].known.shape[1], each)
         for group in data["train"]:
             batch = (column[:, chosen].reshape(-1, *column.shape[2:]) for column in group)
             losses.append(self._losses(params, Rows(*batch), Noise.draw(settings.dropout, key)))
-        return jnp.concatenate(losses).mean()
+        if not long:
+            return jnp.concatenate(losses).mean()
+        rare = jax.tree.map(lambda column: jax.lax.collapse(column, 0, 2), data["long"][0])
+        rows = batch_rows(order, step, len(rare.known), long)
+        noise = Noise.draw(settings.dropout, jax.random.fold_in(key, 1))
+        of_rare = self._losses(params, Rows(rare.tokens[rows], rare.known[rows]), noise).mean()
+        return (
+            jnp.concatenate(losses).mean() * (1 - settings.long_share)
+            + settings.long_share * of_rare
+        )
 
     def evaluate(self, params: Any, data: Data) -> dict[str, jax.Array]:
         losses = [
@@ -68,11 +75,9 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         return {"id_loss": by_split[0], "ood_loss": by_split[1]}
 
     def inspect(self, params: Any, data: Data) -> dict[str, Any]:
-        settings, completions = self.settings, []
-        for group, both in zip(corpus.groups(settings.tasks), _tests(data), strict=True):
-            longest, new = np.max(
-                [corpus.room(p, corpus.places(settings.unfamiliar)) for p in group], 0
-            )
+        corpus, completions = Corpus.of(self.settings), []
+        for group, both in zip(corpus.groups(), _tests(data), strict=True):
+            longest, new = np.max([corpus.room(p, corpus.test_places) for p in group], 0)
 
             def complete(rows: Rows, longest: int = longest, new: int = new) -> jax.Array:
                 columns = jnp.arange(-longest, 0) + rows.known[:, None]  # Padded on the left.
@@ -87,13 +92,11 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
     def conclude(
         cls, settings: ComplexitySettings, curve: Sequence[Row], findings: Any
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
-        marks, chances = [], {}
-        for group, both in zip(corpus.groups(settings.tasks), findings["completions"], strict=True):
+        corpus, marks, chances = Corpus.of(settings), [], {}
+        for group, both in zip(corpus.groups(), findings["completions"], strict=True):
             cases = ((split, problem) for split in scoring.SPLITS for problem in group)
             for (split, problem), rows in zip(cases, both.tolist(), strict=True):
-                test = corpus.test(
-                    problem, seed_of_data(settings), settings.test_size, settings.unfamiliar
-                )
+                test = corpus.test(problem)
                 chances[problem.name, split] = test.chance[split]
                 for pair, row in zip(test.pairs, rows, strict=True):
                     instance = getattr(pair, split).instance
@@ -110,6 +113,14 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         logits: Any = self.model.apply({"params": params}, inputs, noise)
         losses = cross_entropy(logits, labels)
         return losses.mean(1, where=(labels != PAD) & (inputs.positions + 1 >= rows.known[:, None]))
+
+
+def _batch_shape(settings: ComplexitySettings) -> tuple[int, int]:
+    """A step's usual instances of each task, and its long ones in all."""
+    count, long = len(settings.tasks), math.ceil(settings.long_share * settings.batch_size)
+    return min(
+        max(1, (settings.batch_size - long) // count), -(-settings.train_size // count)
+    ), long
 
 
 def _tests(data: Data) -> list[Rows]:

@@ -41,8 +41,8 @@ class MaskingSettings(NetworkSettings):
     )
     base: str = setting(
         TINY,
-        f"The frozen model: {TINY}, which is pretrained here, or a Llama checkpoint as hf:NAME or "
-        "a folder. --width, --layers and --heads are the tiny one's.",
+        f"The frozen model: {TINY}, which is pretrained here, or a Llama or Qwen2 checkpoint as "
+        "hf:NAME or a folder. --width, --layers and --heads are the tiny one's.",
         hashed_as="base_digest",
     )
     base_digest: str = setting(TINY, "A checkpoint's digest.", derived=True)
@@ -79,7 +79,7 @@ class MaskingSettings(NetworkSettings):
             changes["heads"] = head_count(self.width, self.heads, rotary=True)
         else:
             base = hub.canonical(self.base, "base", f"Give {TINY}, or hf:NAME.")
-            llama_checkpoint.network(hub.folder(base))
+            llama_checkpoint.network(hub.outline(base))
             text(base, self.world)
             changes |= dict.fromkeys(("width", "layers", "heads", "pretrain_steps"))
             changes["pretrain_for"] = "restricted"  # The default, which run ids leave out.

@@ -90,7 +90,8 @@ class Society:
 
     def initial(self, key: jax.Array, rank: int, adapts_feed_forward: bool) -> dict[str, Any]:
         width, parts = self.model.width, {"attention", *["feed_forward"] * adapts_feed_forward}
-        kernels = {p: k for p, k in traverse_util.flatten_dict(self.base).items() if parts & {*p}}
+        named = traverse_util.flatten_dict(self.base).items()
+        kernels = {path: leaf for path, leaf in named if parts & {*path} and path[-1] == "kernel"}
         keys = iter(jax.random.split(key, len(kernels) + 4))
 
         def matrix(inputs: int, outputs: int, scale: Any = 1) -> jax.Array:
@@ -113,7 +114,7 @@ class Society:
         low_rank = traverse_util.flatten_dict(params["adapter"])
 
         def add(path: tuple[Any, ...], kernel: jax.Array) -> jax.Array:
-            if (*path[:-1], "up") not in low_rank:
+            if path[-1] != "kernel" or (*path[:-1], "up") not in low_rank:
                 return kernel
             down, up = (low_rank[*path[:-1], side] for side in ("down", "up"))
             return kernel + _ADAPTER_SCALE * contract("ir,ro->io", down, up)

@@ -51,10 +51,10 @@ class Chat:
         except jinja2.TemplateError as error:
             self._refuse(str(error))
 
-    def prompt(self, messages: Sequence[Mapping[str, str]]) -> Prompt:
-        """Without a template, the messages' texts are simply joined."""
+    def prompt(self, messages: Sequence[Mapping[str, str]], start: str = "") -> Prompt:
+        """With the `start` of the reply. Without a template, the texts are simply joined."""
         if not self._templated:
-            text = "".join(f"{message['content']}\n" for message in messages)
+            text = "".join(f"{message['content']}\n" for message in messages) + start
             return Prompt(text, self.tokenizer.encode(text).ids)
         try:
             text = self._template.render(
@@ -62,6 +62,7 @@ class Chat:
             )
         except jinja2.TemplateError as error:
             self._refuse(str(error))
+        text += start
         return Prompt(text, self.tokenizer.encode(text, add_special_tokens=False).ids)
 
     def reply(self, tokens: Sequence[int]) -> tuple[str, bool]:

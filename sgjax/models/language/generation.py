@@ -38,7 +38,10 @@ def nucleus(
         scores = jnp.where(shares.cumsum() - shares < top_p, scores, -jnp.inf)
         return tokens[jax.random.categorical(jax.random.fold_in(key, column - start), scores)]
 
-    return lambda *state: jax.vmap(one, (0, 0, 0, 0, None))(keys, starts, *state)
+    def choose(logits: jax.Array, rows: jax.Array, column: jax.Array) -> jax.Array:
+        return jax.vmap(one)(keys, starts, logits, rows, jnp.broadcast_to(column, len(rows)))
+
+    return choose
 
 
 def generate(

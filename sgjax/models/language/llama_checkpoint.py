@@ -1,4 +1,4 @@
-"""Reads a Hugging Face checkpoint of the Llama architecture into our decoder."""
+"""Reads a Hugging Face checkpoint of the Llama or Qwen2 architecture into our decoder."""
 
 import json
 import math
@@ -26,9 +26,9 @@ def network(folder: Path) -> Llama:
     path = folder / "config.json"
     try:
         config = json.loads(path.read_bytes())
-        if config["model_type"] != "llama":
+        if (kind := config["model_type"]) not in ("llama", "qwen2"):
             raise UsageError(
-                f"{folder} holds a {config['model_type']} model, and we build Llama's architecture "
+                f"{folder} holds a {kind} model, and we build Llama's and Qwen2's architectures "
                 "alone. Choose one such as hf:HuggingFaceTB/SmolLM2-135M-Instruct."
             )
         width, heads = config["hidden_size"], config["num_attention_heads"]
@@ -36,7 +36,9 @@ def network(folder: Path) -> Llama:
         rope = config | (config.get("rope_parameters") or config.get("rope_scaling") or {})
         rope_type = rope.get("rope_type", rope.get("type", "default"))
         needed = {"hidden_act": "silu", "attention_bias": False, "mlp_bias": False}
-        needed |= {"head_dim": width // heads}
+        needed |= {"head_dim": width // heads, "use_sliding_window": False}
+        if kind == "qwen2":  # Its biases are no option.
+            del needed["attention_bias"]
         needed |= {} if rope_type == "llama3" else {"rope_type": "default"}
         for name, value in needed.items():
             if (found := (config | {"rope_type": rope_type}).get(name)) not in (value, None):
@@ -49,6 +51,7 @@ def network(folder: Path) -> Llama:
             epsilon=config.get("rms_norm_eps", 1e-6),
             rope_base=rope.get("rope_theta", 10_000),
             rope_stretch=tuple(rope[name] for name in _STRETCH) if rope_type == "llama3" else (),
+            attention_biases=kind == "qwen2",
         )
         shape = (config["vocab_size"], width, config["num_hidden_layers"], heads)
         return Llama(*shape, style, config.get("tie_word_embeddings", False))
@@ -71,7 +74,12 @@ def parameters(folder: Path, precision: str = "float32") -> dict[str, Any]:
     tensors: dict[str, jax.Array] = {}
 
     def weight(name: str, dtype: Any = jnp.float32) -> jax.Array:
-        return tensors.pop(f"{name}.weight").astype(dtype)
+        tensor = tensors.pop(f"{name}.weight")
+        if tensor.dtype.itemsize < 2 or not jnp.issubdtype(tensor.dtype, jnp.floating):
+            raise UsageError(
+                f"{folder} is quantised, to {tensor.dtype}. Choose its full-precision original."
+            )
+        return tensor.astype(dtype)
 
     try:
         for path in hub.weight_files(folder):
@@ -85,6 +93,9 @@ def parameters(folder: Path, precision: str = "float32") -> dict[str, Any]:
                     name: {"kernel": weight(f"{at}.{theirs}.{matrix}_proj", matrix_type).T}
                     for name, matrix in matrices.items()
                 }
+            for name in ("query", "key", "value") if model.style.attention_biases else ():
+                bias = tensors.pop(f"{at}.self_attn.{name[0]}_proj.bias")
+                block["attention"][name]["bias"] = bias.astype(jnp.float32)
             stack[f"layer_{layer}"] = block
         params = {"stack": stack, "embedding": {"table": weight("model.embed_tokens")}}
         return params if model.tied else {**params, "head": {"table": weight("lm_head")}}

@@ -25,8 +25,8 @@ REQUESTS = 2 * (3 + 2 * 4)
 def competent(request):
     """Proposes small numbers, always finds the least, and sorts small numbers alone."""
     prompt = request["messages"][-1]["content"]
-    if "seed" in request:
-        rng = random.Random(request["seed"])
+    if "test inputs" in prompt:
+        rng = random.Random(request.get("seed"))
         return "\n".join(str(rng.sample(range(50), 5)) for _ in range(3))
     values = sorted(map(int, re.search("List: (.*)", prompt)[1].split()))
     answer = values[0] if "Find" in prompt else values if values[0] < 100 else values[::-1]
@@ -39,7 +39,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with server.lock:
             server.seen.append(request)
-            fault = server.fault(len(server.seen))
+            fault = server.quirk(request) or server.fault(len(server.seen))
         choice = {"message": {"content": competent(request)}, "finish_reason": "stop"}
         status, body = 200, json.dumps({"choices": [choice]})
         if self.headers["Authorization"] != f"Bearer {KEY}":
@@ -47,7 +47,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if fault == "timeout":
             server.closing.wait()
             return
-        if isinstance(fault, int):
+        if isinstance(fault, tuple):
+            status, body = fault[0], json.dumps({"error": {"message": fault[1]}})
+        elif isinstance(fault, int):
             status, body = fault, json.dumps({"error": {"message": self.headers["Authorization"]}})
         elif fault is not None and fault != "cut":
             body = fault if isinstance(fault, str) else json.dumps(fault)
@@ -68,6 +70,7 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.seen, server.fault = [], lambda number: None
+        server.quirk = lambda request: None
         server.lock, server.closing = threading.Lock(), threading.Event()
         server.flags = {"endpoint": f"http://127.0.0.1:{server.server_port}/v1", "model": "fake-7B"}
         server.flags |= {"out": "out", "concurrency": 2, **SIZES}
@@ -118,12 +121,13 @@ def test_the_client_retries_429_and_500(server, sweep):
         ("", "no chat completion"),
         ('{"choices": [{"mess', "no chat completion"),
         ({"choices": []}, "no chat completion"),
-        ({"choices": [{"message": {"content": None}, "finish_reason": "stop"}]}, "without text"),
+        ({"choices": [{"message": {"content": None}, "finish_reason": "error"}]}, "'error'"),
+        ((400, "This exceeds the context length."), "fit its context"),
     ],
 )
 def test_a_failed_request_is_never_a_wrong_answer(server, sweep, fault, message):
     server.fault = {10: fault}.get
-    with pytest.raises(sgjax.UsageError, match=f"{message}.* 1 requests have no reply") as error:
+    with pytest.raises(sgjax.UsageError, match=f"{message}.* requests have no reply") as error:
         sweep(retries=0, timeout=3 if fault == "timeout" else 60)
     assert KEY not in str(error.value)
     assert not list(Path("out").glob("records/*"))
@@ -134,10 +138,88 @@ def test_a_failed_request_is_never_a_wrong_answer(server, sweep, fault, message)
 def test_a_model_that_says_nothing_or_runs_out_of_tokens_is_wrong_and_reported(server, sweep):
     server.fault = {
         number: {"choices": [{"message": {"content": text}, "finish_reason": ending}]}
-        for number, text, ending in ((10, "", "stop"), (11, "Let me", "length"))
+        for number, text, ending in ((10, None, "stop"), (11, "Let me", "length"))
     }.get
     run = sweep()
     assert (run.parse_rate, run.truncated_rate) == (14 / 16, 1 / 16)
+
+
+def completion(ending="stop", **message):
+    return {"choices": [{"message": {"content": None, **message}, "finish_reason": ending}]}
+
+
+def rejecting(*names, said=None):
+    def quirk(request):
+        roles = [message["role"] for message in request["messages"]]
+        wrong = [name for name in names if name in request or name in roles]
+        return (400, said or f"Unsupported: {wrong[0]}") if wrong else None
+
+    return quirk
+
+
+@pytest.mark.parametrize("said", [None, "Bad request"])
+@pytest.mark.parametrize(
+    "names", [["system"], ["max_tokens"], ["temperature"], ["max_tokens", "temperature", "system"]]
+)
+def test_a_server_gets_what_it_takes_and_that_is_recorded(server, sweep, names, said):
+    server.quirk = rejecting(*names, said=said)
+    run = sweep(familiar="uniform")
+    assert (run.id_accuracy, run.adapted_rate) == (1, 1)
+    for path in Path("out").glob("responses/*/q*"):
+        sent = json.loads(path.read_text())["sent"]
+        assert sent in server.seen and "helpful assistant" in sent["messages"][0]["content"]
+        assert (len(sent["messages"]) == 1) == ("system" in names)
+        assert ("temperature" in sent) == ("temperature" not in names)
+        assert ("max_completion_tokens" in sent) == ("max_tokens" in names)
+    assert len(server.seen) < 16 + 20
+    assert "in another form" in Path("out/report.html").read_text()
+
+
+def test_a_server_that_takes_nothing_is_not_asked_for_ever(server, sweep):
+    server.quirk = rejecting("model")
+    with pytest.raises(sgjax.UsageError, match=r"status 400 .*Unsupported: model"):
+        sweep()
+    assert len(server.seen) <= 18
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda text: completion(
+            content=[
+                {"type": "thinking", "thinking": "The answer is 1."},
+                {"type": "text", "text": text[:16]},
+                {"type": "text", "text": text[16:]},
+            ]
+        ),
+        lambda text: completion(reasoning_content=text),
+        lambda text: completion(content=text, reasoning_content="The answer is 1."),
+    ],
+)
+def test_the_text_is_read_wherever_a_server_puts_it(server, sweep, wrap):
+    server.quirk = lambda request: wrap(competent(request))
+    assert sweep().id_accuracy == 1
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        completion(refusal="I will not find 1."),
+        completion("content_filter"),
+        (400, "content_filter: against the content management policy"),
+    ],
+)
+def test_a_refusal_is_wrong_and_may_explain_a_gap(server, sweep, refusal):
+    def refuses_long_numbers(request):
+        return (
+            refusal if re.search(r"(?s)Find.*\d{4}", request["messages"][-1]["content"]) else None
+        )
+
+    server.quirk = refuses_long_numbers
+    run = sweep()
+    assert (run.gap_level1, run.id_refused_rate, run.ood_refused_rate) == (1, 0, 0.5)
+    report = Path("out/report.html").read_text()
+    assert "at level 1, 100% of OOD replies" in report and "at level 2, " not in report
 
 
 def test_a_wrong_key_stops_at_once_and_is_not_shown(server, sweep, monkeypatch):

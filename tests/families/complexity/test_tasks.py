@@ -6,11 +6,10 @@ import random
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from sgjax import UsageError
-from sgjax.families.complexity import corpus, digits, familiarity, prompts, scoring, solve, verify
+from sgjax.families.complexity import digits, familiarity, scoring, solve, verify
+from sgjax.families.complexity.corpus import Corpus
 from sgjax.families.complexity.problems import PROBLEMS
 from tests.families.complexity import oracle
 from tests.helpers import reference_file
@@ -67,8 +66,8 @@ def test_answers_and_instances_as_users_give_them():
 @pytest.mark.parametrize("task", PROBLEMS)
 def test_generated_instances_are_admissible_paired_and_kept_apart(task):
     problem, (trained, held_out) = PROBLEMS[task], familiarity.split_values(3)
-    pairs = corpus.test(problem, 3, 6, "digit_matched").pairs
-    train = corpus.training(problem, 3, 6, pairs)
+    corpus = Corpus((task,), 3, 6, 6, "digit_matched")
+    pairs, train = corpus.test(problem).pairs, corpus.training(problem)
     assert all(len(pair.id.row) == len(pair.ood.row) for pair in pairs)
     assert np.isin(np.hstack([pair.ood.row for pair in pairs]), held_out).all()
     assert np.isin(np.hstack([one.row for one in [*train, *(p.id for p in pairs)]]), trained).all()
@@ -82,6 +81,16 @@ def test_generated_instances_are_admissible_paired_and_kept_apart(task):
             assert oracle.picks(task, instance, sizes) == [tuple(sorted(answer))]
         elif task in ("find_mode", "lcs", "tsp"):
             assert len(oracle.valid_answers(task, instance)) == 1 + (task == "tsp")
+
+
+def test_long_numbers_are_rare_in_training_and_never_a_test_input():
+    corpus = Corpus(("find_min", "subset_sum"), 0, 1000, 50, "four_digit", 0.02, 5)
+    for problem, length in ((PROBLEMS["find_min"], 5), (PROBLEMS["subset_sum"], 6)):
+        usual, rare = (np.array([p.row for p in corpus.training(problem, long)]) for long in (0, 1))
+        assert (usual.shape, rare.shape) == ((490, length), (10, length))
+        assert usual.max() < 100 and rare.min() >= 1000
+        tested = {tuple(pair.ood.row) for pair in corpus.test(problem).pairs}
+        assert not tested & set(map(tuple, rare))
 
 
 def test_held_out_values_are_new_combinations_of_trained_digits():
@@ -118,39 +127,6 @@ def test_proposed_inputs_are_paired_with_unfamiliar_ones(task, unfamiliar):
             assert repeats[0] == repeats[1]
 
 
-@pytest.mark.parametrize(
-    ("reply", "answers_list", "expected"),
-    [
-        ("The answer is 3. No: the answer is **1,234**, out of 5.", False, 1234),
-        ("Answer: -5", False, -5),
-        ("The answer is 7.9", False, 7.9),
-        ("The answer is: $\\boxed{42}$. That took 3 steps.", False, 42),
-        ("So 3 < 8, and it must be 8.", False, 8),
-        ("I cannot say.", False, None),
-        ("The answer is ```[12,345, 6]``` and not [1]", True, [12, 345, 6]),
-        ("The numbers are [1 2 3], as in [x, y, z]. [9]", True, [1, 2, 3]),
-        ("[4, 5] so the answer is [x, y, z]", True, [4, 5]),
-        ("The answer is [1, 2", True, None),
-    ],
-)
-def test_extraction(reply, answers_list, expected):
-    assert prompts.extract(reply, answers_list) == expected
-
-
-PIECES = ["[", "]", ",", " ", "-", ".", "0", "12", "9" * 5000, "٣", "answer is", "[" * 2000, "NaN"]
-
-
-@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=12).map("".join))
-def test_any_reply_can_be_read_and_marked(reply):
-    for task in ("find_min", "two_sum"):
-        problem, instance = PROBLEMS[task], {"l": [5, 7], "k": 12}
-        answer = prompts.extract(reply, problem.answers_list)
-        assert scoring.marked(problem, "id", instance, answer)["correct"] == verify(
-            task, instance, answer
-        )
-    assert all(isinstance(value, list) for value in prompts.bracketed(reply))
-
-
 def test_the_published_level_means_give_the_published_scores():
     table = pd.read_csv(reference_file("generalization-complexity/published.csv"))
     models = [own for name, own in table.groupby("model") if name.startswith("Qwen1.5")]
@@ -177,6 +153,9 @@ def test_scores_of_a_worked_example():
     assert (metrics["generalization_score_level2"], metrics["critical_level"]) == (-0.25, 2)
     assert metrics["lis_level"] == 1.6
     assert tables["levels"][1]["gap_low"] < 0.5 < tables["levels"][1]["gap_high"]
+    one_wrong = [mark | {"correct": place != 8} for place, mark in enumerate(marks)]
+    metrics, _ = scoring.summary(one_wrong, collections.defaultdict(float))
+    assert metrics["gap_level1"] > 0 and np.isnan(metrics["critical_level"])
     assert np.isnan(scoring.critical_level(np.zeros(2), [1, 2]))
     assert scoring.critical_level(np.array([0.3, 0.1 + 0.2]), [1, 2]) == 1
 

@@ -1,0 +1,91 @@
+"""Times our generation beside Transformers' batched `generate`, on the same prompts.
+
+  pip install ".[torch]"
+  python -m benchmarks.generation --model=hf:HuggingFaceTB/SmolLM2-135M-Instruct
+
+Both decode greedily in float32 on all cores, until the model ends its turn or the limit. Ours does
+not stop at an answer here, so both write the same tokens. Our compilation counts.
+"""
+
+import argparse
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from benchmarks.figures import publish
+from sgjax.engine import runtime
+from sgjax.families.complexity import prompts
+from sgjax.families.complexity.corpus import Corpus
+from sgjax.families.complexity.problems import PROBLEMS
+from sgjax.families.complexity.responses import Request
+from sgjax.models import hub
+from sgjax.models.language import llama_checkpoint
+from sgjax.models.language.chat import Chat
+from sgjax.models.language.serving import Draft, Writer
+
+_TASKS = ("find_min", "sort", "three_sum", "subset_sum")
+
+
+def prompt_ids(chat: Chat, count: int) -> list[list[int]]:
+    corpus = Corpus(_TASKS, 0, 0, max(1, count // (2 * len(_TASKS))), "four_digit")
+    posed = (
+        prompts.solving(PROBLEMS[task], one.instance)
+        for task in _TASKS
+        for pair in corpus.test(PROBLEMS[task]).pairs
+        for one in pair
+    )
+    return sorted(chat.prompt(Request(text, 0).messages).ids for text in posed)
+
+
+def ours(folder: Path, asked: Sequence[list[int]], rows: int, limit: int) -> Any:
+    ends, params = Chat(folder).ends, llama_checkpoint.parameters(folder)
+    drafts = [Draft(ids, limit, lambda written: written[-1] in ends) for ids in asked]
+    began = time.perf_counter()
+    list(Writer(llama_checkpoint.network(folder), params, "float32", None).write(drafts, rows))
+    return [draft.written for draft in drafts], time.perf_counter() - began
+
+
+def theirs(folder: Path, asked: Sequence[list[int]], rows: int, limit: int) -> Any:
+    torch.set_num_threads(runtime.core_count())
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
+    ends, written, began = Chat(folder).ends, [], time.perf_counter()
+    for first in range(0, len(asked), rows):
+        batch = tokenizer.pad({"input_ids": asked[first : first + rows]}, return_tensors="pt")
+        output = model.generate(**batch, max_new_tokens=limit, do_sample=False)
+        for row in output[:, batch["input_ids"].shape[1] :].tolist():
+            end = next((place for place, token in enumerate(row) if token in ends), limit)
+            written.append(row[: end + 1])
+    return written, time.perf_counter() - began
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--model", default="hf:HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--prompts", type=int, default=64)
+    parser.add_argument("--rows", type=int, default=16)
+    parser.add_argument("--new_tokens", type=int, default=192)
+    parser.add_argument("--json", type=Path)
+    options = parser.parse_args(arguments)
+    folder = hub.folder(options.model)
+    asked = prompt_ids(Chat(folder), options.prompts)
+    figures: dict[str, Any] = {**vars(options), "cores": runtime.core_count()}
+    del figures["json"]
+    replies = []
+    for name, contender in {"sgjax": ours, "transformers": theirs}.items():
+        written, seconds = contender(folder, asked, options.rows, options.new_tokens)
+        replies.append(written)
+        tokens = sum(map(len, written))
+        figures[name] = {"tokens": tokens, "tokens_per_second": round(tokens / seconds, 1)}
+    figures["equal_replies"] = sum(a == b for a, b in zip(*replies, strict=True))
+    publish(figures, options.json)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,144 @@
+"""What is read from a language model's reply.
+
+Only unfamiliar inputs have four digits, so a misread way of writing numbers would look like a gap.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from sgjax.families.complexity.problems import PROBLEMS
+
+Number = int | float
+
+_TAG = "(?:think|thinking|thought|reasoning)"
+_THOUGHTS = re.compile(rf"\A.*</{_TAG}>|<{_TAG}>.*", re.DOTALL)
+# Between digits these can only group them: LaTeX's forms, thin spaces, and 1'407 or 1_407.
+_SURE_GROUPING = re.compile(
+    r"(?<=\d)(?:\{,\}|,\\!|\\,|[\u2009\u202f\u00a0'\u2019_])(?=\d{3}(?!\d))"
+)
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{((?:[^{}]|\{[^{}]*\})*)\}")
+_OPENING, _CLOSING = (
+    re.compile(rf"\\{edge}\{{\w*matrix\}}|\\{side}(?:brack|brace)|\\{brace}")
+    for edge, side, brace in (("begin", "l", r"\{"), ("end", "r", r"\}"))
+)
+_BETWEEN = re.compile(r"&|\\\\|->|→|\\(?:to|rightarrow)\b")
+_MARKUP = re.compile(r"\\[a-z]+|\\[()\[\],;:! ]|[`*_\"'$\\{}~#]")
+_STATEMENTS = "|".join(re.escape(problem.statement.lower()) for problem in PROBLEMS.values())
+_NEW_QUESTION = re.compile(
+    rf"^ ?(?:(?:next |new )?(?:question|q|problem|task|exercise|user|human) ?\d* ?:|{_STATEMENTS})"
+    r"|<\|im start\|>",
+    re.MULTILINE,
+)
+
+_PLAIN = r"-?\d+(?:\.\d+)?"
+_GROUPED = r"-?[1-9]\d{0,2}(?:,\d{3})+(?!\d)(?:\.\d+)?"
+_SPACED = r"-?[1-9]\d{0,2}(?: \d{3})+(?!\d)"
+_NUMBER = rf"(?>{_GROUPED}|{_PLAIN})(?!(?:st|nd|rd|th)\b)"
+_BRACKETED = r"\[[^\[\]]*\]"
+_BARE = rf"{_PLAIN}(?:(?: ?[,;] ?(?:and )?| and | ){_PLAIN})+"
+_MARKER = (
+    r"(?:answer(?: to [a-z ]{1,20}?)?(?: is| would be| will be| should be)?|<answer>)[\s:=]*+"
+    r"|final answer[a-z ,:\n]{0,60}?"
+)
+_WEAK_MARKER = r"numbers(?: are)?[\s:=]*+"
+_MOST_DIGITS, _DEEPEST = 15, 4
+
+
+def extract(text: str, answers_list: bool, numbers: Collection[int] = ()) -> Any:
+    """The answer that a reply ends on: a number or a list of them, or None.
+
+    That is the last one marked, by "answer is" or a box, or else the last anywhere. Thoughts in
+    tags are left out, and so is all from a further question of the model's own. A negative or
+    fractional number stays so, and is then wrong.
+
+    Args:
+        numbers: The input's, if known. They settle whether [1,407] is one number or two.
+
+    Example:
+        extract("The answer is [1,407, 3,962].", True)  # [1407, 3962]
+    """
+    text = _plain(text)
+    marked = _found(text, _MARKER, answers_list, numbers)
+    if marked and (question := _NEW_QUESTION.search(text, marked[0][0])):
+        marked = [(end, value) for end, value in marked if end <= question.start()]
+    found = marked or (_found(text, _WEAK_MARKER, True, numbers) if answers_list else [])
+    found = found or _found(text, "", answers_list, numbers)
+    return found[-1][1] if found else None
+
+
+def has_answered(text: str, answers_list: bool) -> bool:
+    """Whether a reply so far has ended a line on its marked answer, outside its thoughts."""
+    text = _plain(text)
+    ends = (end for end, _ in _found(text, _MARKER, answers_list, ()))
+    return any(re.match(r"[ .!\]]*\n", text[end:]) for end in ends)
+
+
+def _plain(text: str) -> str:
+    """In lower case, without thoughts or markup. A box becomes a marker."""
+    text = _SURE_GROUPING.sub("", _THOUGHTS.sub("", text.lower())).replace("−", "-")
+    text = _BETWEEN.sub(", ", _CLOSING.sub("]", _OPENING.sub("[", text)))
+    text = _BOX.sub(lambda box: f" answer: {box[1] if '[' in box[1] else f'[{box[1]}]'} ", text)
+    return re.sub(r"[^\S\n]+", " ", _MARKUP.sub(" ", text))
+
+
+def _found(
+    text: str, marker: str, answers_list: bool, numbers: Collection[int]
+) -> list[tuple[int, Any]]:
+    """Each answer after the marker, and where it ends. Unmarked, only the plainest forms count."""
+    if answers_list:
+        pattern = rf"{_BRACKETED}|\([^()]*\)|{_BARE}" if marker else _BRACKETED
+    else:
+        pattern = rf"\[? ?(?:{_SPACED}|{_NUMBER})" if marker else rf"(?<![\d.]){_NUMBER}"
+    read = (
+        (match.end(), _list(match[1], numbers) if answers_list else _number(match[1]))
+        for match in re.finditer(f"(?:{marker})({pattern})", text, re.ASCII)
+    )
+    return [(end, value) for end, value in read if value is not None]
+
+
+def _number(text: str) -> Number:
+    value = float(re.sub(r"[\[, ]", "", text))
+    return int(value) if value.is_integer() and abs(value) < 10**_MOST_DIGITS else value
+
+
+def _list(text: str, numbers: Collection[int]) -> list[Number] | None:
+    """A comma groups digits only where something else parts the items."""
+    text = " ".join(text.strip("[]() \n").split())
+    items = re.split(r" ?(?:,? and |, | ,|;) ?", text)
+    if len(items) == 1 or not all(re.fullmatch(f"{_SPACED}|[^ ]+", item) for item in items):
+        items = " ".join(items).split()
+    parted = [part for item in items for part in _parts(item, len(items) > 1)]
+    if not parted or not all(re.fullmatch(_PLAIN, part, re.ASCII) for part in parted):
+        return None
+    readings = [parted, re.findall(rf"\d[, ]\d{{3}}(?!\d)|{_PLAIN}", text)]
+    readings += [[text]] if re.fullmatch(f"{_GROUPED}|{_SPACED}", text) else []
+    values = [list(map(_number, reading)) for reading in readings]
+    return next((reading for reading in values if {*reading} <= {*numbers}), values[0])
+
+
+def _parts(item: str, among_others: bool) -> list[str]:
+    if among_others and re.fullmatch(f"{_GROUPED}|{_SPACED}", item, re.ASCII):
+        return [re.sub("[, ]", "", item)]
+    return [part for part in item.split(",") if part]
+
+
+def bracketed(reply: str) -> Iterator[Any]:
+    """Each outermost closed bracket that is JSON. A reply that was cut off keeps its inner ones."""
+    opened: list[int] = []
+    spans: list[tuple[int, int, int]] = []  # Start, end and depth.
+    for mark in re.finditer(r"[\[\]]", reply):
+        if mark[0] == "[":
+            opened.append(mark.start())
+        elif opened:
+            start, depth = opened.pop(), 1
+            while spans and spans[-1][0] > start:
+                depth = max(depth, spans.pop()[2] + 1)
+            spans.append((start, mark.end(), depth))
+    for start, end, depth in spans:
+        try:
+            if depth <= _DEEPEST:
+                yield json.loads(reply[start:end])
+        except (ValueError, RecursionError):
+            continue
