@@ -107,18 +107,15 @@ def test_a_society_adapts_a_qwen2_bases_matrices_and_keeps_its_biases(tiny):
 
 
 def test_sampling_draws_from_the_references_distribution():
-    logits, row, count = np.linspace(-2, 2, 12, dtype="f")[None], np.array([[10, 11, 7, 9]]), 20_000
+    logits, count = np.linspace(-2, 2, 12, dtype="f")[None], 20_000
     processors = [
-        transformers.RepetitionPenaltyLogitsProcessor(1.5),
         transformers.TemperatureLogitsWarper(0.7),
         transformers.TopKLogitsWarper(6),
         transformers.TopPLogitsWarper(0.9),
     ]
-    scores = transformers.LogitsProcessorList(processors)(*map(torch.tensor, (row[:, 1:3], logits)))
-    choose = nucleus(
-        jax.random.split(jax.random.key(0), count), jnp.ones(count, int), 0.7, 0.9, 6, 1.5
-    )
-    drawn = jax.jit(choose)(logits.repeat(count, 0), row.repeat(count, 0), 3)
+    scores = transformers.LogitsProcessorList(processors)(None, torch.tensor(logits))
+    choose = jax.vmap(lambda key: nucleus(key, logits[0], 0.7, 0.9, 6))
+    drawn = jax.jit(choose)(jax.random.split(jax.random.key(0), count))
     np.testing.assert_allclose(np.bincount(drawn) / count, scores.softmax(-1)[0], atol=0.012)
 
 

@@ -11,9 +11,7 @@ from sgjax.models.language import llama_checkpoint
 from sgjax.models.language.chat import Chat, Prompt
 from sgjax.models.language.serving import Draft, Sampling, Writer
 
-_SAMPLING = Sampling(
-    responses.TEMPERATURE, responses.TOP_P, responses.TOP_K, responses.REPETITION_PENALTY
-)
+_SAMPLING = Sampling(responses.TEMPERATURE, responses.TOP_P, responses.TOP_K)
 
 
 def respond(

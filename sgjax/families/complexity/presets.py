@@ -14,8 +14,8 @@ _PROMPTED: dict[str, dict[str, Any]] = {
     "quick": {
         "tasks": _TWO_A_LEVEL,
         "test_size": 32,
-        "probes": 32,
-        "probe_tokens": 256,
+        "probes": 512,
+        "probe_tokens": 96,
         "new_tokens": 512,
     },
     "paper": {},

@@ -11,8 +11,9 @@ from sgjax import files
 from sgjax.families.complexity.prompts import SYSTEM
 from sgjax.families.complexity.settings import ComplexitySettings
 
-# The paper's decoder for probing.
-TEMPERATURE, TOP_P, TOP_K, REPETITION_PENALTY = 0.9, 0.95, 60, 1.2
+# The paper's decoder for probing, but for its repetition penalty. Where each digit is a token,
+# that makes a model write 1302567498 and avoid commas.
+TEMPERATURE, TOP_P, TOP_K = 0.9, 0.95, 60
 
 
 class Request(NamedTuple):

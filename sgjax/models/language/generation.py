@@ -19,29 +19,13 @@ def sampling(key: jax.Array) -> Choose:
 
 
 def nucleus(
-    keys: jax.Array,
-    starts: jax.Array,
-    temperature: float,
-    top_p: float,
-    top_k: int,
-    repetition_penalty: float,
-) -> Choose:
-    """Draws as Transformers does. Each row has its key, and the column at which its text starts."""
-
-    def one(key: Any, start: Any, logits: jax.Array, row: jax.Array, column: jax.Array) -> Any:
-        places = jnp.arange(len(row))
-        seen = jnp.zeros(len(logits), bool).at[row].max((start <= places) & (places < column))
-        penalty = jnp.where(logits > 0, 1 / repetition_penalty, repetition_penalty)
-        scores = jnp.where(seen, logits * penalty, logits) / temperature
-        scores, tokens = jax.lax.top_k(scores, min(top_k, len(scores)))
-        shares = jax.nn.softmax(scores)
-        scores = jnp.where(shares.cumsum() - shares < top_p, scores, -jnp.inf)
-        return tokens[jax.random.categorical(jax.random.fold_in(key, column - start), scores)]
-
-    def choose(logits: jax.Array, rows: jax.Array, column: jax.Array) -> jax.Array:
-        return jax.vmap(one)(keys, starts, logits, rows, jnp.broadcast_to(column, len(rows)))
-
-    return choose
+    key: jax.Array, logits: jax.Array, temperature: float, top_p: float, top_k: int
+) -> jax.Array:
+    """One token from logits [V], drawn as Transformers does."""
+    scores, tokens = jax.lax.top_k(logits / temperature, min(top_k, len(logits)))
+    shares = jax.nn.softmax(scores)
+    scores = jnp.where(shares.cumsum() - shares < top_p, scores, -jnp.inf)
+    return tokens[jax.random.categorical(key, scores)]
 
 
 def generate(

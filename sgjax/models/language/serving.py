@@ -35,7 +35,6 @@ class Sampling(NamedTuple):
     temperature: float
     top_p: float
     top_k: int
-    repetition_penalty: float
 
 
 @dataclasses.dataclass
@@ -89,7 +88,7 @@ class Writer:
             newest = np.array([[one.written[-1] if one else 0] for one in batch])
             starts = np.array([one.length - 1 if one else 0 for one in batch])
             states = self._read(cache, newest, starts)
-            for row, token in enumerate(self._choose(states, 0, batch, _columns(cache))):
+            for row, token in enumerate(self._choose(states, 0, batch)):
                 if (one := batch[row]) and one.ends_with(token):
                     batch[row] = None
                     yield one
@@ -105,7 +104,7 @@ class Writer:
             padded = np.pad(piece, (0, -len(piece) % _PIECE))
             states = self._read(self._prompt_cache, padded[None], np.array([start]))
         self._last_prompt = prompt
-        return self._choose(states, len(piece) - 1, [draft], _columns(self._prompt_cache))[0]
+        return self._choose(states, len(piece) - 1, [draft])[0]
 
     def _read(self, cache: Cache, ids: np.ndarray, starts: np.ndarray) -> jax.Array:
         """The states [R × Q, D] of ids [R, Q], which enter the cache at the columns starts [R]."""
@@ -117,23 +116,13 @@ class Writer:
                 x, cache[layer] = _layer(self._model, weights, x, pair, positions)
         return x
 
-    def _choose(
-        self, states: jax.Array, column: int, batch: Sequence[Draft | None], columns: int
-    ) -> list[int]:
-        so_far = None
-        if self._sampling:
-            rows = np.zeros((len(batch), columns), np.int32)
-            lengths, seeds = np.zeros((2, len(batch)), np.uint32)
-            for row, one in enumerate(batch):
-                if one:
-                    rows[row, : one.length] = one.prompt + one.written
-                    lengths[row], seeds[row] = one.length, one.seed
-            so_far = rows, lengths.astype(np.int32), seeds
+    def _choose(self, states: jax.Array, column: int, batch: Sequence[Draft | None]) -> list[int]:
+        draws = np.array([(one.seed, len(one.written)) if one else (0, 0) for one in batch], "u4")
         table = self._params.get("head", self._params["embedding"])["table"]
         weights = self._params["stack"]["norm"], table
         with precision.policy(self._policy):
             newest = _column(states, len(batch), column)
-            return _next(self._model, self._sampling, *weights, newest, so_far).tolist()
+            return _next(self._model, self._sampling, *weights, newest, draws).tolist()
 
     def _blank(self, rows: int) -> Cache:
         model = self._model
@@ -143,13 +132,9 @@ class Writer:
         return [(blank(), blank()) for _ in range(model.layers)]
 
 
-def _columns(cache: Cache) -> int:
-    return cache[0][0].shape[2]
-
-
 def _fitted(cache: Cache, length: int) -> Cache:
     """With room for `length` columns. It shrinks late, so as not to change at every reply."""
-    if length <= _columns(cache) < length + 2 * _COLUMNS:
+    if length <= cache[0][0].shape[2] < length + 2 * _COLUMNS:
         return cache
     for layer, pair in enumerate(cache):  # One at a time, since the cache may fill the memory.
         cache[layer] = _resized(pair, length + -length % _COLUMNS)
@@ -202,12 +187,15 @@ def _layer(model: Llama, weights: Any, x: jax.Array, pair: Any, positions: jax.A
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _next(
-    model: Llama, sampling: Sampling | None, norm: Any, table: Any, states: Any, so_far: Any
+    model: Llama, sampling: Sampling | None, norm: Any, table: Any, states: Any, draws: Any
 ) -> jax.Array:
     states = model.style.norm("norm").apply({"params": norm}, states)
     logits = precision.wide(contract("rd,vd->rv", states, table))
     if sampling is None:
         return logits.argmax(-1)
-    rows, lengths, seeds = so_far
-    keys = jax.vmap(lambda seed: jax.random.key(seed, impl="threefry2x32"))(seeds)
-    return nucleus(keys, 0 * lengths, *sampling)(logits, rows, lengths)
+
+    def draw(of_row: jax.Array, seed: jax.Array, turn: jax.Array) -> jax.Array:
+        key = jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), turn)
+        return nucleus(key, of_row, *sampling)
+
+    return jax.vmap(draw)(logits, *draws.T)
