@@ -31,14 +31,10 @@ from sgjax.engine.task import Task
 from sgjax.engine.workshop import Workshop
 from sgjax.errors import UsageError
 from sgjax.families import diversity, masking
-from sgjax.families.complexity.task import ComplexityTask
 from sgjax.families.diversity.regions import EncoderTask
-from sgjax.families.diversity.task import DiversityTask
 from sgjax.families.masking.sentences import TINY
-from sgjax.families.masking.task import MaskingTask
 from sgjax.families.masking.tiny_base import BaseTask
 from sgjax.families.rules.settings import NETWORKS
-from sgjax.families.rules.task import RulesTask
 
 _USABLE_MEMORY = 0.75 * h100.MEMORY  # What JAX reserves.
 
@@ -48,30 +44,19 @@ Training = tuple[type[Task], list[Run], Callable[[Any], Any] | None]
 def trainings(name: str, runs: list[Run]) -> list[Training]:
     """What a family hands to its Trainers: the task, the runs and the source of shared arrays."""
     settings: list[Any] = [run.settings for run in runs]
+    first: list[Training] = []
     if name == "rules":
-        return [(RulesTask, [run for run in runs if run.settings.model in NETWORKS], None)]
-    if name == "complexity":
-        trained = [run for run, own in zip(runs, settings, strict=True) if own.from_scratch]
-        return [(ComplexityTask, trained, None)]
-    if name == "masking":
-        bases = dict.fromkeys(masking.base_run(own) for own in settings if own.base == TINY)
-        return [(BaseTask, list(bases), None), (MaskingTask, runs, _untrained_base)]
-    if name == "diversity":
-        needed = [diversity.encoder_run(own) for own in settings if own.has_encoder]
-        encoders = untrained(EncoderTask, needed)
-        return [
-            (EncoderTask, [*encoders], None),
-            (DiversityTask, runs, diversity.sharing(encoders)),
-        ]
-    trainer: Any = families.load(name).execute
-    return [(trainer.task, runs, None)]
-
-
-def _untrained_base(settings: Any) -> Any:
-    if settings.base != TINY:
-        return masking.checkpoint_base(settings)
-    base = masking.base_run(settings)
-    return untrained(BaseTask, [base])[base].params
+        runs = [run for run in runs if run.settings.model in NETWORKS]
+    elif name == "complexity":
+        runs = [run for run, own in zip(runs, settings, strict=True) if own.from_scratch]
+    elif name == "masking":
+        bases = (masking.base_run(own) for own in settings if own.base == TINY)
+        first = [(BaseTask, list(dict.fromkeys(bases)), None)]
+    elif name == "diversity":
+        encoders = (diversity.encoder_run(own) for own in settings if own.has_encoder)
+        first = [(EncoderTask, list(dict.fromkeys(encoders)), None)]
+    trainer = families.load(name).trainer_with(lambda run: untrained(first[0][0], [run])[run])
+    return [*first, (trainer.task, runs, trainer.shared)]
 
 
 def compile_cohorts(training: Training, device: Any) -> Iterator[dict[str, Any]]:

@@ -22,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     launcher.add("test", "Test files, separated by commas. They are taken together.")
     for name in ("source_column", "target_column", "header"):
         launcher.add(name, declared[name].help)
+    launcher.add("characters", declared["characters"].help, switch=True)
     launcher.add("slots", "A regular expression for the inputs. Each named group is a slot.")
     launcher.add("json", "Print everything as JSON, in place of the short table.", switch=True)
     launcher.add("out", "Where audit.png, audit.pdf and audit.json go. By default runs/audit.")

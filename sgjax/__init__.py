@@ -5,7 +5,20 @@ The names below are public, with those that docs/python.md lists. All else may c
 
 from sgjax.api import find, merge, plan, report, sweep
 from sgjax.errors import UsageError
+from sgjax.families.pairs.reading import read_pairs
+from sgjax.loading import load
 from sgjax.prediction import predict
 from sgjax.version import __version__
 
-__all__ = ["UsageError", "__version__", "find", "merge", "plan", "predict", "report", "sweep"]
+__all__ = [
+    "UsageError",
+    "__version__",
+    "find",
+    "load",
+    "merge",
+    "plan",
+    "predict",
+    "read_pairs",
+    "report",
+    "sweep",
+]

@@ -9,7 +9,7 @@ import pandas as pd
 from etils import epath
 
 from sgjax import families
-from sgjax.analysis import comparisons
+from sgjax.analysis import comparisons, tensorboard
 from sgjax.analysis.lines import show_value
 from sgjax.analysis.report import Report
 from sgjax.analysis.section import Section
@@ -141,7 +141,9 @@ class Request:
         if self._search:
             runtime.prepare(options)
             options = dataclasses.replace(options, parallel=rounds.wave_width(options.parallel))
-        with open_sweep(self.family, self.store, options, command, bool(self._search)) as sweep:
+        events = functools.partial(tensorboard.write_events, self.store.directory / "tensorboard")
+        more = bool(self._search), events if self._extras.tensorboard else None
+        with open_sweep(self.family, self.store, options, command, *more) as sweep:
             if self.options.several_hosts and self._extras != comparisons.Extras():
                 hosts.decide(self._check_extras)
             sections = [self._tune(self._tuning, command)] if self._tuning else []
@@ -176,5 +178,6 @@ class Request:
         answer, said = self._search.answer(tables) if self._search else (pd.DataFrame(), [])
         sections = [*sections, Section("The search", findings=said)]
         report = publish(self.family, tables, self.store.directory, self._extras, sections)
+        self.family.afterwards(asked, self.options, self.store.directory)
         results = tables.results[tables.results.run_id.isin([run.id for run in asked])]
         return Outcome(report, results.reset_index(drop=True), answer)

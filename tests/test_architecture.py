@@ -17,6 +17,8 @@ BASE = {
     "precision",
     "stamps",
     "tables",
+    "user_code",
+    "user_source",
     "version",
 }
 MAY_IMPORT = {

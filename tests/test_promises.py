@@ -8,12 +8,17 @@ import re
 import shutil
 from pathlib import Path
 
+import jax
+import numpy as np
+import optax
 import pandas as pd
 import pytest
 
 import sgjax
 from sgjax import families
 from sgjax.engine.settings import specs
+from sgjax.families.masking.episodes import running_values
+from sgjax.families.masking.world import world
 from tests.helpers import ROOT, launchers, snapshot
 
 PUBLIC = ("sgjax", "sgjax.extend", *(f"sgjax.families.{name}" for name in families.BUILT_IN))
@@ -55,6 +60,12 @@ def test_a_directory_in_format_1_opens_reports_and_grows():
     pd.testing.assert_frame_equal(pd.read_csv("sweep/results.csv")[stored.columns], stored)
     error = pd.read_csv("sweep/errors.csv").iloc[0]
     assert sgjax.predict("sweep", error.input).output[0] == error.output
+    (run,) = sgjax.load("sweep")
+    source, target = run.data["id"]
+    logits, layers = run.apply(source, target, intermediates=True)
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, target.astype(int))
+    assert losses[target > 0].mean() == pytest.approx(stored.id_loss[0], rel=1e-4)
+    assert layers["encoder/layer_0"].shape == (*source.shape, 16)
 
     (index,) = Path("sweep").glob("checkpoints/state/*/wave.json")  # Seed 1, at step 20 of 40.
     (halfway,) = json.loads(index.read_text())["curves"][0]
@@ -76,6 +87,34 @@ EVERY_FAMILY = {  # As tests/fixtures/first_release was made.
 }
 
 
+def check_applies(name, run):
+    """Its loaded weights give a score that the release stored."""
+    if name == "pairs":
+        target = run.data["id"].target
+        logits, layers = run.apply(*run.data["id"], intermediates=True)
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, target.astype(int))
+        found, metric = losses[target > 0].mean(), "id_loss"
+    elif name == "rules":
+        rows = run.data.validation.astype(int)
+        logits, layers = run.apply(rows[:, :-1], intermediates=True)
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, rows[:, 1:])
+        found, metric = losses.mean(), "test_loss"
+    elif name == "complexity":
+        ((tokens, known),) = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), run.data["id"])
+        logits, layers = run.apply(tokens[:, :-1], intermediates=True)
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, tokens[:, 1:].astype(int))
+        answer = (tokens[:, 1:] > 0) & (np.arange(1, tokens.shape[1]) >= known[:, None])
+        found, metric = losses.mean(1, where=answer).mean(), "id_loss"
+    else:
+        bank = run.data["id"]
+        logits, layers = run.apply(bank, intermediates=True)
+        wanted = (
+            bank.questions.answer if name == "diversity" else running_values(world(0), bank)[:, -1]
+        )
+        found, metric = (logits.argmax(-1) == wanted).mean(), "id_accuracy"
+    assert layers and found == pytest.approx(run.metrics[metric], rel=1e-3)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EVERY_FAMILY)
 def test_so_does_one_of_every_other_family(name, caplog, no_pictures):
@@ -85,6 +124,7 @@ def test_so_does_one_of_every_other_family(name, caplog, no_pictures):
     pd.testing.assert_frame_equal(pd.read_csv(f"{name}/results.csv")[stored.columns], stored)
     if name == "pairs":
         assert sgjax.predict(name, "a twice").output.tolist() == [" ".join("C" * 9)]
+    check_applies(name, sgjax.load(name)[0])
     flags = {"preset": "smoke", "steps": 4, "evaluations": 2, **EVERY_FAMILY[name]}
     # For masking, these name the stored society a second time.
     more = {"seeds": 0, "data_seed": "0"} if name == "masking" else {"seeds": "0,1"}

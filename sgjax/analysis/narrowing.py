@@ -2,8 +2,10 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import pandas as pd
 
 from sgjax.analysis.lines import show_value
 from sgjax.errors import UsageError, did_you_mean, shown
@@ -31,11 +33,8 @@ def is_written(cell: Any, text: str) -> bool:
         return show_value(cell).lower() == text.lower()
 
 
-def narrowed(tables: Tables, where: str | Mapping[str, Any]) -> Tables:
+def matching(runs: pd.DataFrame, known: Sequence[str], where: Mapping[str, Any]) -> pd.DataFrame:
     """The runs that have one of the given values of each setting."""
-    runs, known = tables.results, ["run_id", "seed", *tables.conditions]
-    if isinstance(where, str):
-        where = assignments(where, "where", "seed=0,1,model=transformer")
     for name, given in where.items():
         if name not in known:
             hint = did_you_mean(name, known) or " Use a column of results.csv."
@@ -44,10 +43,24 @@ def narrowed(tables: Tables, where: str | Mapping[str, Any]) -> Tables:
             texts = [given, *map(str.strip, given.split(","))]
         else:
             texts = list(map(show_value, given if isinstance(given, Iterable) else [given]))
-        kept = runs[[any(is_written(cell, text) for text in texts) for cell in runs[name]]]
+        kept = runs[[any(_covers(text, cell) for text in texts) for cell in runs[name]]]
         if kept.empty:
             present = ", ".join(map(show_value, runs[name].unique()[:20]))
             raise UsageError(f"No finished run has {name}={given}. Choose from: {present}.")
         runs = kept
+    return runs
+
+
+def narrowed(tables: Tables, where: str | Mapping[str, Any]) -> Tables:
+    if isinstance(where, str):
+        where = assignments(where, "where", "seed=0,1,model=transformer")
+    runs = matching(tables.results, ["run_id", "seed", *tables.conditions], where)
     details = {name: tables.rows_of(name, runs) for name in tables.details}
     return dataclasses.replace(tables, results=runs.reset_index(drop=True), details=details)
+
+
+def _covers(text: str, cell: Any) -> bool:
+    """Whole numbers may be given as a range, such as 0-4."""
+    if not isinstance(cell, str) and (ends := re.fullmatch(r"(\d+)\s*[-–]\s*(\d+)", text)):
+        return cell is not None and int(ends[1]) <= cell <= int(ends[2])
+    return is_written(cell, text)

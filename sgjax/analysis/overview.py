@@ -50,7 +50,7 @@ def side_by_side(tables: Tables, metrics: Sequence[str]) -> Section:
         for line in split_lines(tables)
     ]
     text = (
-        "Exact match. Small dots are seeds, and bars are 95% intervals of their mean. Where "
+        "Small dots are seeds, and bars are 95% intervals of their mean. Where "
         "id_accuracy is low, the model has not learned the task, and its test score says little."
     )
     return Section("At the last step", text, (), "accuracy", dot_plot(pd.concat(scores)))
@@ -63,7 +63,7 @@ def during_training(tables: Tables, metrics: Sequence[str], by: str = "seed") ->
     return Section("During training", text, (), "learning_curves", figure)
 
 
-def dot_plot(scores: pd.DataFrame, label: str = "Exact match") -> Figure | Crowded | None:
+def dot_plot(scores: pd.DataFrame, label: str = "Accuracy") -> Figure | Crowded | None:
     """Draws the columns `row`, `series` and `accuracy`, which hold one line for each seed."""
     scores = scores.dropna(subset="accuracy")
     rows, series = scores.row.nunique(), scores.series.nunique()

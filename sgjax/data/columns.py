@@ -2,8 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from sgjax.data.lines import quoted
 
@@ -15,14 +15,36 @@ _OTHER_NAMES = ("id", "idx", "index", "text", "label", "labels", "category")
 FLAGS = ("--source_column", "--target_column", "--category_column")
 
 
+class Table(NamedTuple):
+    """A file of any format, as rows.
+
+    Attributes:
+        rows: Each with its number. A row may be short of cells.
+        start: The number of the header, or else of the first row.
+        ordered: False for the keys of an object, of which the first need not be the input.
+        unit: What a row is called.
+    """
+
+    names: Sequence[str] | None
+    width: int
+    rows: Iterator[tuple[int, Sequence[Any]]]
+    start: int = 1
+    ordered: bool = True
+    unit: str = "line"
+
+
 class Columns(NamedTuple):
-    """Names, or positions counted from 0. None means the usual place, or no category."""
+    """Names, or positions counted from 0. None means the usual place, or no category.
+
+    Several columns that are joined by + form one input.
+    """
 
     source: str | None = None
     target: str | None = None
     category: str | None = None
     header: bool | None = None
     reads_category: bool = True  # If not, that column may be absent, but is still no input.
+    characters: bool = False  # Whether those are the tokens, and not words.
 
     @property
     def wanted(self) -> list[str | None]:
@@ -35,20 +57,25 @@ class Columns(NamedTuple):
     def is_header(self, cells: Sequence[str]) -> bool:
         """Whether a row holds a name that was asked for, or usual names for input and output."""
         names = set(map(_plain, cells))
-        asked = {_plain(name) for name in self.wanted if name and not _is_position(name)}
+        given = (part for name in self.wanted if name for part in {name, *name.split("+")})
+        asked = {_plain(name) for name in given if not re.fullmatch("[0-9+]+", name)}
         return bool(names & asked) or all(names.intersection(usual) for usual in _USUAL_NAMES)
 
-    def places(self, names: Sequence[str] | None, width: int, ordered: bool = True) -> list[int]:
-        """The index of each wanted column. A ValueError says what is wrong.
-
-        Keys of a JSON object are not `ordered`: the first need not be the input.
-        """
+    def places(self, table: Table) -> tuple[list[int], list[int]]:
+        """Those of the wanted columns, and of any that join the input. Or a ValueError."""
+        names, width, ordered = table.names, table.width, table.ordered
+        source, joined = self.source, list[str]()
+        if self.source and _plain(self.source) not in map(_plain, names or ()):
+            source, *joined = map(str.strip, self.source.split("+"))
+        further = [_place(FLAGS[0], asked, names, width) for asked in joined]
         found = [
             _place(FLAGS[role], asked, names, width) if asked else _usual_place(role, names)
-            for role, asked in enumerate(self.wanted)
+            for role, asked in enumerate([source, *self.wanted[1:]])
         ]
-        taken = list(found)
-        if self.category and not self.reads_category and width > len(found):
+        for role, asked in enumerate(self.wanted[:2]):  # The other side may have asked for it.
+            found[role] = None if not asked and found[role] == found[1 - role] else found[role]
+        taken = [*found, *further]
+        if self.category and not self.reads_category and width > len(taken):
             with contextlib.suppress(ValueError):
                 taken.append(_place(FLAGS[2], self.category, names, width))
         free = (place for place in range(width) if place not in taken)
@@ -61,10 +88,10 @@ class Columns(NamedTuple):
                 f"its columns are {_listed(names)}. Choose with {FLAGS[found.index(None)]}."
             )
         places = [next(free, width) if place is None else place for place in found]
-        if len(set(places)) < len(places) or max(places) >= width:
+        if len({*places, *further}) < len(places) + len(further) or max(places) >= width:
             flags = ", ".join(FLAGS[: len(places)])
             raise ValueError(f"each of {flags} needs a column of its own, and it has {width}.")
-        return places
+        return places, further
 
 
 def _place(flag: str, asked: str, names: Sequence[str] | None, width: int) -> int:

@@ -8,12 +8,14 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sgjax.data.columns import Columns, is_usual_name
-from sgjax.data.lines import FileError, numbered_lines, quoted
+from sgjax.data.columns import Columns, Table, is_usual_name
+from sgjax.data.lines import FileError, filled_lines, numbered_lines, quoted, suffix_of
 
 Record = tuple[int, list[str]]  # A line's number, and its cells.
 
-_DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons"}
+_DELIMITERS = {"\t": "tabs", "|||": "bars", ",": "commas", ";": "semicolons"}
+_UNQUOTED = ("\t", "|||")  # Text does not hold these, so their files need no quotes.
+_ARROW = re.compile(r"=>|->|→| \| ")
 _SAMPLE_ROWS = 1000
 _MOST_TITLE_ROWS = 5
 _FEWEST_ROWS_TO_DOUBT = 20  # In a shorter TSV file, a row of unique words is nothing unusual.
@@ -24,28 +26,34 @@ _REGULAR = 0.8  # Of the rows.
 _logger = logging.getLogger(__name__)
 
 
-def read_delimited(path: Path, columns: Columns) -> Iterator[Record]:
-    """The wanted cells of each example."""
+def read_delimited(path: Path, columns: Columns) -> Table:
     delimiter = _delimiter(path, columns)
     rows = _rows(path, delimiter)
     sample = list(itertools.islice(rows, _SAMPLE_ROWS))
-    at = _header_row(sample, columns)
-    if at is None and columns.header is None:
-        _refuse_unknown_header(path, sample, delimiter)
+    at = _header_row(path, sample, columns)
     names = None if at is None else sample[at][1]
     width = len(names) if names else _usual_width(sample)
-    try:
-        places = columns.places(names, width)
-    except ValueError as error:
-        raise FileError(path, sample[at or 0][0], str(error)) from None
+    if names is None and not (columns.source and columns.target):
+        _refuse_split_text(path, sample, delimiter)
+    if names is None and columns.header is None:
+        _refuse_unknown_header(path, sample, delimiter)
+    if names is None and not columns.source and width > 2 + bool(columns.category):
+        _refuse_ids(path, sample)
     if at:
         _logger.info(
             "%s: the header is line %d. What stands above it is left out.", path, sample[at][0]
         )
-    for number, cells in itertools.chain(sample[0 if at is None else at + 1 :], rows):
+    below = itertools.chain(sample[0 if at is None else at + 1 :], rows)
+    return Table(names, width, _regular(path, below, names, width, delimiter), sample[at or 0][0])
+
+
+def _regular(
+    path: Path, rows: Iterator[Record], names: list[str] | None, width: int, delimiter: str
+) -> Iterator[Record]:
+    for number, cells in rows:
         if cells == names:  # Files that were joined repeat their header.
             continue
-        if len(cells) > width or (len(cells) == 1 and width > 1):
+        if len(cells) > width or (len(cells) == 1 < width and delimiter not in _line(path, number)):
             remedy = "Put quotes around a cell that holds the delimiter."
             if len(cells) == 1:
                 remedy = "Delete the line if it is a title or a note, or join it to its example."
@@ -57,12 +65,16 @@ def read_delimited(path: Path, columns: Columns) -> Iterator[Record]:
                 f"{_DELIMITERS[delimiter]} split it into {len(cells)}, but the file has {width} "
                 f"columns. {remedy}",
             )
-        yield number, [cells[place] if place < len(cells) else "" for place in places]
+        yield number, cells + [""] * (width - len(cells))
+
+
+def _line(path: Path, number: int) -> str:
+    return next(itertools.islice(numbered_lines(path), number - 1, None))[1]
 
 
 def _rows(path: Path, delimiter: str) -> Iterator[Record]:
     """The rows that are not blank, without their trailing empty cells."""
-    rows = _tab_rows(path) if delimiter == "\t" else _csv_rows(path, delimiter)
+    rows = (_split_rows if delimiter in _UNQUOTED else _csv_rows)(path, delimiter)
     for number, cells in rows:
         cells = [cell.strip() for cell in cells]
         while cells and not cells[-1]:
@@ -71,10 +83,10 @@ def _rows(path: Path, delimiter: str) -> Iterator[Record]:
             yield number, cells
 
 
-def _tab_rows(path: Path) -> Iterator[Record]:
+def _split_rows(path: Path, delimiter: str) -> Iterator[Record]:
     """Quotes are text in a TSV file, unless they enclose a whole cell as a spreadsheet's do."""
     for number, line in numbered_lines(path):
-        cells = line.split("\t")
+        cells = line.split(delimiter)
         if '"' in line:
             matches = map(_QUOTED_CELL.fullmatch, cells)
             cells = [
@@ -84,9 +96,15 @@ def _tab_rows(path: Path) -> Iterator[Record]:
 
 
 def _csv_rows(path: Path, delimiter: str) -> Iterator[Record]:
-    spaces_after_quote = re.compile(f'(?<!")((?:"")*") +(?={delimiter})')
-    lines = (spaces_after_quote.sub(r"\1", line) + "\n" for _, line in numbered_lines(path))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    quoted_cell = re.compile(f'((?:^|(?<={delimiter})) *"(?:[^"]|"")*+") *')
+
+    def lines() -> Iterator[str]:
+        """Without the spaces after a quoted cell, which the csv module takes for a fault."""
+        for number, line in numbered_lines(path):
+            starts_a_row = number == first_line and '" ' in line
+            yield (quoted_cell.sub(r"\1", line) if starts_a_row else line) + "\n"
+
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
     first_line = 1
     try:
         for cells in reader:
@@ -99,7 +117,9 @@ def _csv_rows(path: Path, delimiter: str) -> Iterator[Record]:
 
 def _delimiter(path: Path, columns: Columns) -> str:
     """The delimiter under which the file has a header or, failing that, the most regular rows."""
-    candidates = ["\t"] if path.suffix.lower() in (".tsv", ".tab") else list(_DELIMITERS)
+    candidates = ["\t"] if suffix_of(path) in (".tsv", ".tab") else list(_DELIMITERS)
+    if suffix_of(path) == ".csv":
+        candidates.remove("|||")
     fits, faults = {}, []
     for delimiter in candidates:
         sample: list[Record] = []
@@ -115,9 +135,10 @@ def _delimiter(path: Path, columns: Columns) -> str:
                 len(c) > 1 and columns.is_header(c) for _, c in sample[: _MOST_TITLE_ROWS + 1]
             )
             # Text is full of commas, so tabs on most rows say more than commas on all.
-            fits[delimiter] = (named, delimiter == "\t" and regular > 0.5, min(regular, _REGULAR))
+            sure = (delimiter == mark and regular > 0.5 for mark in _UNQUOTED)
+            fits[delimiter] = (named, *sure, min(regular, _REGULAR))
     best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
-    number, line = next((number, line) for number, line in numbered_lines(path) if line.strip())
+    number, line = next(filled_lines(path))
     if not best and faults:
         raise faults[0]
     if not best:
@@ -125,7 +146,8 @@ def _delimiter(path: Path, columns: Columns) -> str:
             path,
             number,
             f"{quoted(line)} is no pair. Separate input and output by "
-            f"{' or '.join(_DELIMITERS[d] for d in candidates)}, or write 'IN: ... OUT: ...'.",
+            f"{' or '.join(_DELIMITERS[d] for d in candidates)}, write 'IN: ... OUT: ...', or "
+            "name two parallel files .src and .tgt.",
         )
     if len(best) > 1:
         either = " and ".join(_DELIMITERS[delimiter] for delimiter in best)
@@ -139,12 +161,69 @@ def _usual_width(sample: Sequence[Record]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def _header_row(sample: Sequence[Record], columns: Columns) -> int | None:
+def _header_row(path: Path, sample: Sequence[Record], columns: Columns) -> int | None:
     if columns.header is False:
         return None
     top = [(at, cells) for at, (_, cells) in enumerate(sample[: _MOST_TITLE_ROWS + 1]) if cells[1:]]
     found = next((at for at, cells in top if columns.is_header(cells)), None)
+    if found and _follows_an_example(sample, found) and not (columns.source or columns.target):
+        if columns.header is None:
+            number, cells = sample[found]
+            complaint = f"{quoted(' '.join(cells))} may be a header under a title, or an example."
+            raise FileError(path, number, f"{complaint} Give --header=false, or delete the title.")
+        found = None
     return top[0][0] if found is None and columns.header and top else found
+
+
+def _follows_an_example(sample: Sequence[Record], at: int) -> bool:
+    """Whether the row right above is as wide as this one, and no wordier than the others."""
+    (above, cells), (number, names) = sample[at - 1 : at + 1]
+    others = (cell for place, (_, row) in enumerate(sample) if place != at - 1 for cell in row)
+    words = [max(len(cell.split()) for cell in some) for some in (cells, others)]
+    return above == number - 1 and len(cells) == len(names) and words[0] <= words[1]
+
+
+def _refuse_split_text(path: Path, sample: Sequence[Record], delimiter: str) -> None:
+    """Without a header, the commas of a sentence or a formula would pass for columns."""
+    if delimiter in _UNQUOTED:
+        return
+    lines = dict(itertools.islice(numbered_lines(path), sample[-1][0]))
+    is_table = suffix_of(path) == ".csv"
+    for number, cells in sample:
+        line = lines[number]
+        spaced = f" {delimiter}" in line and (not is_table or _mixes_spacing(line, delimiter))
+        parts_brackets = _is_balanced(line) and not all(map(_is_balanced, cells))
+        other = not is_table and all(map(_ARROW.search, filter(None, lines.values())))
+        if '"' not in line and (spaced or parts_brackets or other):
+            raise FileError(
+                path,
+                number,
+                f"{_DELIMITERS[delimiter]} may be part of the text in {quoted(line)}. If so, put "
+                "a tab between input and output, or quotes around each. If they part columns, "
+                "give --source_column and --target_column.",
+            )
+
+
+def _mixes_spacing(line: str, delimiter: str) -> bool:
+    return line.count(f" {delimiter}") < line.rstrip(delimiter).count(delimiter)
+
+
+def _is_balanced(text: str) -> bool:
+    return all(
+        text.count(opening) == text.count(closing) for opening, closing in ("()", "[]", "{}")
+    )
+
+
+def _refuse_ids(path: Path, sample: Sequence[Record]) -> None:
+    firsts = [cells[0] for _, cells in sample]
+    forms = {re.sub("[0-9]+", "0", cell) for cell in firsts}
+    if len(set(firsts)) == len(firsts) and len(forms) == 1 and re.fullmatch(r"[\w-]*0", min(forms)):
+        raise FileError(
+            path,
+            sample[0][0],
+            f"its first column, with {quoted(firsts[0])}, may be the input or an id. Give "
+            "--source_column and --target_column, counted from 0.",
+        )
 
 
 def _refuse_unknown_header(path: Path, sample: Sequence[Record], delimiter: str) -> None:
@@ -156,6 +235,9 @@ def _refuse_unknown_header(path: Path, sample: Sequence[Record], delimiter: str)
 
 def _looks_like_header(first: list[str], rest: list[list[str]], delimiter: str) -> bool:
     """Whether a row of short cells has one that is unlike the rest of its column."""
+    positions = list(map(str, range(len(first))))  # pandas names columns so, after its index.
+    if first in (positions, ["", *positions[:-1]]):
+        return not first[0] or not all(row[-1].isdigit() for row in rest)
     if first[0].casefold() == first[1].casefold():  # As in "jump,JUMP".
         return False
     columns = [[row[at] for row in rest if at < len(row)] for at in range(len(first))]

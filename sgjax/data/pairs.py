@@ -1,19 +1,21 @@
-"""A user's file of inputs and outputs, split at white space and held compactly."""
+"""A user's file of inputs and outputs, split into tokens and held compactly."""
 
 import array
 import collections
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from sgjax.data.columns import Columns
-from sgjax.data.formats import read_records
-from sgjax.data.lines import FileError
+from sgjax.data.columns import Columns, Table
+from sgjax.data.formats import open_table
+from sgjax.data.lines import FileError, is_text
+from sgjax.data.objects import text_of
 from sgjax.data.vocabulary import EOS, PAD
 from sgjax.errors import UsageError
 
@@ -21,6 +23,11 @@ MOST_EXAMPLES = 2_000_000
 MOST_WORDS = 1000  # In one input or output.
 MOST_VOCABULARY = 50_000
 MOST_CATEGORIES = 1000
+BETWEEN_COLUMNS, SPACE = "<sep>", "▁"  # Tokens of an input of several columns, and of characters.
+
+Fault = Callable[[int, str], UsageError]  # From an example's number and what is wrong with it.
+
+_logger = logging.getLogger(__name__)
 
 
 class Side(NamedTuple):
@@ -35,6 +42,12 @@ class Side(NamedTuple):
         return Side(
             self.tokens[np.repeat(kept, self.lengths)], self.lengths[kept], self.hashes[kept]
         )
+
+    def at(self, rows: np.ndarray) -> "Side":
+        lengths = self.lengths[rows]
+        shifts = self.lengths.cumsum()[rows] - lengths.cumsum()
+        places = np.arange(lengths.sum()) + shifts.repeat(lengths)
+        return Side(self.tokens[places], lengths, self.hashes[rows])
 
     def counts(self, words: int) -> np.ndarray:
         """[word]: how often each occurs."""
@@ -67,6 +80,10 @@ class Pairs:
         categories = None if self.categories is None else self.categories[kept]
         return Pairs(self.words, self.source.take(kept), self.target.take(kept), categories)
 
+    def at(self, rows: np.ndarray) -> "Pairs":
+        categories = None if self.categories is None else self.categories[rows]
+        return Pairs(self.words, self.source.at(rows), self.target.at(rows), categories)
+
     def used(self, side: Side) -> set[str]:
         return set(itertools.compress(self.words, side.counts(len(self.words))))
 
@@ -78,21 +95,79 @@ class Pairs:
         first = side.lengths[:example].sum()
         return " ".join(self.words[t] for t in side.tokens[first : first + side.lengths[example]])
 
+    def texts(self, side: Side) -> list[str]:
+        words = map(self.words.__getitem__, side.tokens.data)
+        return [" ".join(itertools.islice(words, length)) for length in side.lengths.tolist()]
+
+
+def as_characters(text: str) -> str:
+    return " ".join(SPACE.join(text.split()))
+
 
 def read_pairs(path: Path, columns: Columns) -> Pairs:
     """Every example of the file, repeats included, in order."""
+    table = open_table(path, columns)
+
+    def fault(number: int, complaint: str) -> UsageError:
+        return FileError(path, number, complaint, table.unit)
+
+    first = list(itertools.islice(table.rows, 1))
+    if not first:
+        raise UsageError(f"{path} holds no example. Give a file with one pair on each line.")
+    try:
+        places, further = columns.places(table)
+    except ValueError as error:
+        raise fault(table.start, str(error)) from None
+    table = table._replace(rows=itertools.chain(first, table.rows))
+    pairs = collect(_wanted(table, places, further, columns.characters, fault), fault)
+    unused = sorted(set(range(table.width)) - {*places, *further})
+    if len(unused) > bool(columns.category and not columns.reads_category):
+        _warn_of_clashes(path, pairs, places[0], unused)
+    return pairs
+
+
+def _wanted(
+    table: Table, places: list[int], further: list[int], characters: bool, fault: Fault
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row's input and output, with spaces between their tokens, and perhaps its category."""
+    for number, cells in table.rows:
+        texts = []
+        for role, place in enumerate([*places, *further]):
+            if (text := text_of(cells[place])) is None or not is_text(text):
+                name = table.names[place] if table.names else place
+                remedy = "Give a string or a list of words, in UTF-8."
+                raise fault(number, f"{name!r} is missing or is no text. {remedy}")
+            is_category = role == 2 < len(places)
+            texts.append(as_characters(text) if characters and not is_category else text)
+        if further:
+            texts[0] = f" {BETWEEN_COLUMNS} ".join([texts[0], *texts[len(places) :]])
+        yield number, texts[: len(places)]
+
+
+def _warn_of_clashes(path: Path, pairs: Pairs, source: int, unused: list[int]) -> None:
+    inputs = len(np.unique(pairs.source.hashes))
+    if inputs < len(np.unique(pairs.source.hashes * 3 + pairs.target.hashes)):
+        _logger.warning(
+            "%s: equal inputs have different outputs, and column %s is unused. If it is part of "
+            "the input, give --source_column=%d+%d.",
+            *(path, " and ".join(map(str, unused)), source, unused[-1]),
+        )
+
+
+def collect(examples: Iterable[tuple[int, Sequence[str]]], fault: Fault) -> Pairs:
+    """From each example's number, and its input, its output and perhaps its category."""
     index: dict[str, int] = collections.defaultdict(itertools.count().__next__)
     sides = [(array.array("H"), array.array("i"), bytearray()) for _ in range(2)]
     kinds: dict[str, str] = {}
     categories = []
-    for count, (number, cells) in enumerate(read_records(path, columns), 1):
+    for count, (number, cells) in enumerate(examples, 1):
         for name, text, side in zip(("input", "output"), cells, sides, strict=False):
             tokens, lengths, hashes = side
             words = text.split()
             if not words:
-                raise FileError(path, number, f"its {name} is empty. Mend or delete the line.")
+                raise fault(number, f"its {name} is empty. Mend or delete it.")
             if len(words) > MOST_WORDS:
-                raise _over_limit(path, number, MOST_WORDS, f"words in an {name}", "Shorten it")
+                raise fault(number, _over_limit(MOST_WORDS, f"words in an {name}", "Shorten it"))
             tokens.extend(map(index.__getitem__, words))
             lengths.append(len(words))
             hashes += hashlib.blake2b(" ".join(words).encode(), digest_size=8).digest()
@@ -100,14 +175,12 @@ def read_pairs(path: Path, columns: Columns) -> Pairs:
             category = " ".join(cells[2].split()) or "(none)"
             categories.append(kinds.setdefault(category, category))
         if count > MOST_EXAMPLES:
-            raise _over_limit(path, number, MOST_EXAMPLES, "examples", "Use a sample")
+            raise fault(number, _over_limit(MOST_EXAMPLES, "examples", "Use a sample"))
         if len(index) > MOST_VOCABULARY:
-            remedy = "Split rare words into pieces"
-            raise _over_limit(path, number, MOST_VOCABULARY, "distinct words", remedy)
+            remedy = "Split rare words into pieces, or give --characters"
+            raise fault(number, _over_limit(MOST_VOCABULARY, "distinct words", remedy))
         if len(kinds) > MOST_CATEGORIES:
-            raise _over_limit(path, number, MOST_CATEGORIES, "categories", "Check the column")
-    if not index:
-        raise UsageError(f"{path} holds no example. Give a file with one pair on each line.")
+            raise fault(number, _over_limit(MOST_CATEGORIES, "categories", "Check the column"))
     source, target = (
         Side(np.asarray(tokens), np.asarray(lengths), np.frombuffer(hashes, "<u8"))
         for tokens, lengths, hashes in sides
@@ -115,5 +188,5 @@ def read_pairs(path: Path, columns: Columns) -> Pairs:
     return Pairs(list(index), source, target, np.array(categories, object) if kinds else None)
 
 
-def _over_limit(path: Path, number: int, limit: int, things: str, remedy: str) -> FileError:
-    return FileError(path, number, f"this passes the limit of {limit:,} {things}. {remedy}.")
+def _over_limit(limit: int, things: str, remedy: str) -> str:
+    return f"this passes the limit of {limit:,} {things}. {remedy}."

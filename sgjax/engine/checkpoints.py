@@ -107,6 +107,27 @@ class Checkpoints:
             files.write_json(self._directory / "weights" / f"{name}.json", about)
         return name
 
+    def keep(self, run_ids: Sequence[str], step: int, params: Any) -> None:
+        """Saves weights from along the way. Each run's note, written last, says where they lie."""
+        name = f"{_wave_name(run_ids)}-{step}"
+        _save(self._directory / "weights" / name, params)
+        for row, run_id in enumerate(run_ids):
+            notes = {"weights": name, "row": row}
+            files.write_json(self._directory / "kept" / run_id / f"{step}.json", notes)
+
+    def kept(self, run_id: str, step: int) -> dict[str, Any]:
+        """What `load_run` takes."""
+        paths = {
+            path.stem: path for path in files.visible_entries(self._directory / "kept" / run_id)
+        }
+        if str(step) not in paths:
+            steps = ", ".join([*sorted(paths, key=lambda name: (len(name), name)), "the last"])
+            raise UsageError(
+                f"{run_id} kept no weights at step {step}, only at {steps}. Train it in a new "
+                f"directory with --keep_steps={step}."
+            )
+        return files.read_json(paths[str(step)], "Restore it from a copy.", dict)
+
     def load_description(self, name: str) -> Any:
         path = self._directory / "weights" / f"{name}.json"
         remedy = "Restore it from a copy, or move it away: the run's settings then stand in for it."

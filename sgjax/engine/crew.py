@@ -6,7 +6,7 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from sgjax.engine.checkpoints import SavedWave
 from sgjax.engine.cohort import FAMILY_CODE
 from sgjax.engine.experiment import Run
 from sgjax.engine.layout import Layout
-from sgjax.engine.messages import Notice, Order, Outcome, Report
+from sgjax.engine.messages import Kept, Notice, Order, Outcome, Report
 from sgjax.engine.program import Program
 from sgjax.engine.wave import Snapshot, Wave
 from sgjax.engine.workshop import Workshop
@@ -30,6 +30,7 @@ class _Shift:
 
     program: Program | None = None
     wave: Wave | None = None
+    evaluations: int = 0  # Those of its wave that have been reported.
     saving: bool = False  # Its latest snapshot is not yet written.
     last_save: float = dataclasses.field(default_factory=time.monotonic)
 
@@ -46,14 +47,20 @@ class Crew:
     """
 
     def __init__(
-        self, workshop: Workshop, runs: Mapping[str, Run], every: float, bytes_per_run: float
+        self,
+        workshop: Workshop,
+        runs: Mapping[str, Run],
+        every: float,
+        bytes_per_run: float,
+        keep_steps: Sequence[int] = (),
     ) -> None:
         self.error: BaseException | None = None
         self._workshop, self._runs = workshop, runs
         self._every, self._bytes_per_run = every, bytes_per_run
+        self._keep_steps = keep_steps
         self._threads = concurrent.futures.ThreadPoolExecutor(jax.local_device_count(), "sgjax")
         # SimpleQueue would wait for ever if a signal's handler ran past the timeout of `get`.
-        self._news: queue.Queue[Outcome | tuple[_Shift, Snapshot]] = queue.Queue()
+        self._news: queue.Queue[Outcome | Kept | tuple[_Shift, Snapshot]] = queue.Queue()
         self._shifts: dict[int, _Shift] = {}
         self._being_saved: list[_Shift] = []
         self._changed = threading.Condition()
@@ -70,7 +77,15 @@ class Crew:
 
     def report(self, signalled: bool) -> Report:
         """Waits a moment for news. Call `acknowledge` once its states are written."""
-        report = Report(states=[], outcomes=[], steps=0, compiling=False, signalled=signalled)
+        report = Report(
+            states=[],
+            kept=[],
+            curves={},
+            outcomes=[],
+            steps=0,
+            compiling=False,
+            signalled=signalled,
+        )
         wait = _SECONDS_BETWEEN_REPORTS
         while True:
             try:
@@ -82,6 +97,8 @@ class Crew:
                 saved = dataclasses.asdict(snapshot.saved)
                 report["states"].append({"saved": saved, "arrays": snapshot.arrays()})
                 self._being_saved.append(shift)
+            elif "params" in news:
+                report["kept"].append(news)  # type: ignore[arg-type]
             else:
                 report["outcomes"].append(news)
                 del self._shifts[news["device"]]
@@ -89,6 +106,9 @@ class Crew:
             report["compiling"] |= shift.compiling
             if wave := shift.wave:
                 report["steps"] += wave.step_done * len(wave.runs)
+                if shift.evaluations < wave.evaluations:
+                    shift.evaluations = wave.evaluations
+                    report["curves"] |= wave.curves()
         return report
 
     def acknowledge(self) -> None:
@@ -129,7 +149,7 @@ class Crew:
         if not self._wait_for(traced) or not self._wait_for(traced.result().train.compiled):
             return {"kind": "stopped"}
         program = shift.program = traced.result()
-        wave = Wave(program, [self._runs[run_id] for run_id in order["run_ids"]])
+        wave = Wave(program, [self._runs[run_id] for run_id in order["run_ids"]], self._keep_steps)
         resume = order.get("resume")
         if resume and not wave.restore(SavedWave(**resume["saved"]), resume["arrays"]):
             return {"kind": "unlike checkpoint"}
@@ -138,8 +158,11 @@ class Crew:
         steps = program.cohort.settings.steps
         stretches = math.floor(min(steps, 1 + self._bytes_per_run / wave.state_bytes))
         saved_at = wave.step
+        if not resume:
+            self._keep(wave)
         while not wave.finished:
             wave.advance()
+            self._keep(wave)
             if self._stopping:
                 if not self._closed:
                     self._news.put((shift, wave.snapshot()))
@@ -154,6 +177,10 @@ class Crew:
             about = program.cohort.task.describe(program.cohort.settings)
         fields = [{k: v for k, v in vars(result).items() if k != "run"} for result in results]
         return {"kind": "finished", "results": fields, "weights": weights, "about": about}
+
+    def _keep(self, wave: Wave) -> None:
+        if wave.step in self._keep_steps and (kept := wave.weights())["run_ids"]:
+            self._news.put(kept)
 
     def _save(self, shift: _Shift, wave: Wave) -> None:
         shift.saving = True

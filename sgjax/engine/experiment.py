@@ -69,6 +69,7 @@ class Job:
         kept: If more jobs will follow, where an executor may leave things for them. Each is
             closed when the sweep is.
         costs: If it is a list, the job is only to be timed, and nothing trained or written.
+        watch: Process 0 calls it often, with the curves so far of the runs whose curves have grown.
     """
 
     runs: Sequence[Run]
@@ -78,6 +79,7 @@ class Job:
     directory: epath.Path
     kept: dict[Any, Any] | None = None
     costs: list[Cost] | None = None
+    watch: Callable[[Mapping[str, Sequence[Row]]], None] | None = None
 
     def split(self, belongs: Callable[[Any], bool]) -> tuple[Job, Job]:
         """The job of the runs whose settings belong, and that of the rest, for two executors."""

@@ -155,7 +155,7 @@ def run_id(experiment: Experiment, settings: Settings) -> str:
         spec.name: value if value is None else spec.kind(value)
         for spec in specs(type(settings)).values()
         if (value := getattr(settings, spec.name)) != spec.default_among(vars(settings))
-        and not spec.hashed_as
+        and not (spec.hashed_as or spec.incidental)
     }
     identity = json.dumps([experiment.name, experiment.revision, changed], sort_keys=True)
     # The letter keeps a spreadsheet from reading an id such as 12e45678 as a number.

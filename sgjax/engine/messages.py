@@ -31,6 +31,14 @@ class State(TypedDict):
     arrays: dict[str, Any]
 
 
+class Kept(TypedDict):
+    """Weights from along the way."""
+
+    run_ids: list[str]
+    step: int
+    params: Any
+
+
 class Outcome(TypedDict):
     """How a device's order ended."""
 
@@ -46,6 +54,8 @@ class Report(TypedDict):
     """A host's news since its last report."""
 
     states: list[State]
+    kept: list[Kept]
+    curves: dict[str, list[dict[str, Any]]]  # Of the unfinished runs whose curves have grown.
     outcomes: list[Outcome]
     steps: int  # Taken by the runs that it is training now.
     compiling: bool

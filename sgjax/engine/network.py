@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from sgjax.engine import optimizers
 from sgjax.engine.fusing import Elementwise
+from sgjax.engine.optimizers import OPTIMIZERS, SCHEDULES
 from sgjax.engine.settings import as_declared, setting
 from sgjax.engine.task import EarlyStop, Task, TrainingSettings
 
@@ -31,8 +33,23 @@ class NetworkSettings(TrainingSettings):
     clip_norm: float = tunable(5.0, "Largest norm of the gradient.", traced=True, above=0)
     schedule: str | None = tunable(
         None,
-        "constant holds the rate once it has warmed up. auto is the family's own decay.",
-        choices=("constant",),
+        f"The rate after its warm-up: {', '.join(SCHEDULES)}, or module:function. auto is the "
+        "family's own.",
+    )
+    optimizer: str | None = tunable(
+        None, f"{', '.join(OPTIMIZERS)}, or module:function. auto is the family's own AdamW."
+    )
+    schedule_digest: str | None = tunable(
+        None, "Names your schedule's source.", derived=True, derived_from=["schedule"]
+    )
+    optimizer_digest: str | None = tunable(
+        None, "Names your optimiser's source.", derived=True, derived_from=["optimizer"]
+    )
+    untraced_rates: tuple[float, ...] = setting(
+        (),
+        "The rate, warm-up and decay for a user's function, since optax rejects traced values.",
+        derived=True,
+        incidental=True,
     )
     patience: int | None = tunable(
         None,
@@ -41,14 +58,25 @@ class NetworkSettings(TrainingSettings):
     )
 
     def resolved(self) -> Self:
-        return dataclasses.replace(self, evaluations=min(self.evaluations, self.steps))
+        changes: dict[str, Any] = {"evaluations": min(self.evaluations, self.steps)}
+        for flag, known in {"schedule": SCHEDULES, "optimizer": OPTIMIZERS}.items():
+            if digest := optimizers.digest_of(flag, _declared(self, flag), known):
+                changes[f"{flag}_digest"] = digest
+                changes["untraced_rates"] = (self.learning_rate, self.warmup, self.weight_decay)
+        if _declared(self, "optimizer") == "adamw":
+            changes["optimizer"] = None
+        return dataclasses.replace(self, **changes)
+
+
+def _declared(settings: NetworkSettings, name: str) -> Any:
+    return as_declared(settings, name, NetworkSettings)
 
 
 S = TypeVar("S", bound=NetworkSettings)
 
 
 class NetworkTask(Task[S]):
-    """Trains with AdamW on clipped gradients, at the rate that `learning_rate` gives."""
+    """Trains on clipped gradients, by default with AdamW, at the rate of `learning_rate`."""
 
     second_moment_decay = 0.98
     held_share = 0.0  # Of the steps, before which the rate does not start to fall.
@@ -56,25 +84,47 @@ class NetworkTask(Task[S]):
 
     @property
     def early_stopping_rule(self) -> EarlyStop | None:
-        patience = as_declared(self.settings, "patience", NetworkSettings)
+        patience = _declared(self.settings, "patience")
         return EarlyStop(self.validation_loss, patience) if patience else None
 
     def optimizer(self) -> optax.GradientTransformation:
-        settings, b2 = self.settings, self.second_moment_decay
-        adamw = optax.adamw(self.learning_rate, b1=0.9, b2=b2, weight_decay=settings.weight_decay)
-        return Elementwise(*optax.chain(optax.clip_by_global_norm(settings.clip_norm), adamw))
+        settings = self.settings
+        b2, decay = self.second_moment_decay, settings.weight_decay
+        inner = self.chosen_optimizer(self.learning_rate, decay, b1=0.9, b2=b2)
+        clipped = optax.chain(optax.clip_by_global_norm(settings.clip_norm), inner)
+        return Elementwise(*clipped) if self.optimizes_elementwise else clipped
+
+    @property
+    def optimizes_elementwise(self) -> bool:
+        return not optimizers.is_users(_declared(self.settings, "optimizer"))
+
+    def chosen_optimizer(
+        self, rate: optax.Schedule, decay: Any, **of_adamw: Any
+    ) -> optax.GradientTransformation:
+        settings, name = self.settings, _declared(self.settings, "optimizer")
+        if name is None:
+            return optax.adamw(rate, weight_decay=decay, **of_adamw)
+        if name in OPTIMIZERS:
+            return OPTIMIZERS[name](rate, weight_decay=decay)
+        decay = decay if isinstance(decay, int) else settings.untraced_rates[2]
+        offered = {"learning_rate": rate, "weight_decay": decay, "steps": settings.steps}
+        return optimizers.users_optimizer(name, settings.optimizer_digest, **offered)
 
     def learning_rate(self, step: Any) -> jax.Array:
         return self.settings.learning_rate * self.rate_factor(step)
 
     def rate_factor(self, step: Any) -> jax.Array:
-        """Linear warm-up, then a cosine to a tenth. Optax's schedule rejects traced values."""
+        """Linear warm-up, then `--schedule`, or else a cosine to a tenth."""
+        settings, name = self.settings, _declared(self.settings, "schedule")
+        if optimizers.is_users(name):
+            (peak, share, _), steps = settings.untraced_rates, settings.steps
+            offered = {"learning_rate": peak, "steps": steps, "warmup_steps": int(share * steps)}
+            return optimizers.users_schedule(name, settings.schedule_digest, **offered)(step) / peak
         steps = self.steps_of_run
-        warmup = jnp.floor(self.settings.warmup * steps)
-        start = jnp.maximum(warmup, self.held_share * steps)
+        warmup: Any = jnp.floor(settings.warmup * steps)
+        start = warmup if name else jnp.maximum(warmup, self.held_share * steps)
         progress = jnp.maximum(step - start, 0) / jnp.maximum(steps - start, 1)
-        decay: Any = _FINAL_RATE + (1 - _FINAL_RATE) * 0.5 * (1 + jnp.cos(jnp.pi * progress))
-        decay = (
-            1 if as_declared(self.settings, "schedule", NetworkSettings) == "constant" else decay
-        )
-        return jnp.where(step < warmup, step / jnp.maximum(warmup, 1), decay)
+        warmups = step / jnp.maximum(warmup, 1)
+        decay = SCHEDULES[name or "cosine"](progress, warmups)
+        decay = decay if name else _FINAL_RATE + (1 - _FINAL_RATE) * decay
+        return jnp.where(step < warmup, warmups, decay)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sgjax.engine.settings import setting, specs
-from sgjax.engine.values import parse_value
+from sgjax.engine.values import parse_value, parse_values
 from sgjax.errors import UsageError
 
 _DRIVE_MOUNTS = ("/content/drive/", "/content/gdrive/")
@@ -24,6 +24,9 @@ class Options:
         "Gigabytes that all checkpoints of unfinished runs may add up to, deleted ones included. "
         "auto is 2 on Colab's Drive, and otherwise no limit.",
         minimum=0,
+    )
+    keep_steps: tuple[int, ...] = setting(
+        (), "Also keep the weights at these steps, as 0,100,1000, for sgjax.load.", minimum=0
     )
     deterministic: bool = setting(False, "Make GPU runs repeat bit for bit, at a cost in speed.")
     compilation_cache: str | None = setting(
@@ -54,6 +57,9 @@ def split_options(
     chosen = {
         name: parse_value(declared[name], arguments[name]) for name in arguments if name in declared
     }
+    if listed := chosen.get("keep_steps"):
+        step = dataclasses.replace(declared["keep_steps"], kind=int)
+        chosen["keep_steps"] = tuple(sorted(parse_values(step, listed)))
     options = kind(**chosen)
     _check_hosts(options)
     return options, {name: value for name, value in arguments.items() if name not in chosen}

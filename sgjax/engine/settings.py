@@ -29,6 +29,7 @@ class Spec:
     derived: bool = False
     derived_from: Sequence[str] | None = None
     hashed_as: str | None = None
+    incidental: bool = False
     prefix: str | None = None
     implied: Callable[[Mapping[str, Any]], Any] | None = None
 
@@ -69,7 +70,9 @@ def setting(default: Any, help: str, **details: Any) -> Any:
             no flag, because `resolved` fills it in, and `derived_from`, the only settings whose
             comparison may change it; `hashed_as`, the derived setting that takes
             its place in a run's id, as the digest of a file does for its path; `implied`, a
-            function of the other settings that stands in for a default of None.
+            function of the other settings that stands in for a default of None;
+            `incidental=True` for a derived setting that only tells cohorts apart, and so is in
+            no id and no table.
 
     A setting of type `tuple[str, ...]` takes a list as one value. One with a `prefix` holds
     (name, value) pairs, each of which is swept by its own flag, `--<prefix><name>`.
@@ -132,9 +135,12 @@ def spec_of_column(settings: type, column: str) -> Spec | None:
 
 def columns(settings: type, values: Mapping[str, Any]) -> dict[str, Any]:
     """A run's settings as cells: a list becomes its flag's text, and pairs get a column each."""
-    prefixes = {spec.name: spec.prefix for spec in specs(settings).values() if spec.prefix}
+    declared = specs(settings)
+    prefixes = {spec.name: spec.prefix for spec in declared.values() if spec.prefix}
     row: dict[str, Any] = {}
     for name, value in values.items():
+        if name in declared and declared[name].incidental:
+            continue
         if name in prefixes:
             row |= {prefixes[name] + key: _cell(item) for key, item in value}
         else:

@@ -6,34 +6,41 @@ import functools
 import logging
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import pandas as pd
 
 from sgjax import files, stamps
 from sgjax.engine import hosts, runtime
 from sgjax.engine.checkpoints import Checkpoints
-from sgjax.engine.experiment import Experiment, Job, Result, Run
+from sgjax.engine.experiment import Experiment, Job, Result, Row, Run
 from sgjax.engine.options import Options
 from sgjax.engine.records import record_of
 from sgjax.engine.store import Store
-from sgjax.engine.tabulate import read_tables
-from sgjax.tables import Tables
+from sgjax.engine.tabulate import planned_tables, read_tables
+from sgjax.tables import Tables, write_csv
 
-_SECONDS_BETWEEN_TABLES = 30
+_SECONDS_BETWEEN_TABLES, _SHARE_FOR_CURVES = 30, 0.02
 
 _logger = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
 def open_sweep(
-    experiment: Experiment, store: Store, options: Options, command: str, rounds: bool = False
+    experiment: Experiment,
+    store: Store,
+    options: Options,
+    command: str,
+    rounds: bool = False,
+    on_curves: Callable[[Tables], None] | None = None,
 ) -> Iterator["Sweep"]:
     """Every host enters, and process 0 holds the directory.
 
     Args:
         rounds: Whether to keep compiled programs from one `finish` to the next.
+        on_curves: Gets the tables whenever curves.csv grows, with rows for unfinished runs too.
     """
     runtime.prepare(options)
     if jax.process_count() > 1 and not files.is_bucket(store.directory):
@@ -56,15 +63,25 @@ def open_sweep(
         kept: dict[Any, Any] = {}
         stack.callback(lambda: [thing.close() for thing in kept.values()])
         job = Job([], [], options, checkpoints, store.directory, kept if rounds else None)
-        yield Sweep(experiment, store, job, command)
+        yield Sweep(experiment, store, job, command, on_curves)
 
 
 class Sweep:
     """Every host calls `finish` alike. Only process 0 may read the tables."""
 
-    def __init__(self, experiment: Experiment, store: Store, job: Job, command: str) -> None:
+    def __init__(
+        self,
+        experiment: Experiment,
+        store: Store,
+        job: Job,
+        command: str,
+        on_curves: Callable[[Tables], None] | None = None,
+    ) -> None:
         self.experiment, self.store, self.options = experiment, store, job.options
-        self._job, self._command = job, command
+        self._job, self._command = dataclasses.replace(job, watch=self._watch), command
+        self._on_curves = on_curves
+        self._live: dict[str, Sequence[Row]] = {}  # The curves of unfinished runs.
+        self._unwritten, self._next_write = False, 0.0
         self._number: int | None = None  # In the manifest, once it has something to train.
         self._asked: dict[str, Run] = {}
         self._tabulated = time.monotonic()
@@ -101,7 +118,27 @@ class Sweep:
         self._job.checkpoints.release(result.run.id)
         if time.monotonic() - self._tabulated > _SECONDS_BETWEEN_TABLES:
             self.tables().write(self.store.directory)
-            self._tabulated = time.monotonic()
+            self._tabulated, self._next_write = time.monotonic(), 0
+            self._watch(self._live)
+
+    def _watch(self, curves: Mapping[str, Sequence[Row]]) -> None:
+        """Rewrites curves.csv, but spends only a small share of the time on that."""
+        self._live |= {name: rows for name, rows in curves.items() if name in self._asked}
+        self._unwritten |= bool(curves)
+        if not self._unwritten or (began := time.monotonic()) < self._next_write:
+            return
+        tables = planned_tables(self.store, self.experiment, list(self._asked.values()))
+        finished = tables.details.get("curves", pd.DataFrame(columns=["run_id"]))
+        for name in set(finished.run_id):
+            self._live.pop(name, None)
+        rows = [{"run_id": name, **row} for name, curve in self._live.items() for row in curve]
+        table = pd.DataFrame([*finished.to_dict("records"), *rows])
+        if len(table):
+            write_csv(self.store.directory / "curves.csv", table)
+            if self._on_curves:
+                self._on_curves(dataclasses.replace(tables, details={"curves": table}))
+        ended = time.monotonic()
+        self._unwritten, self._next_write = False, ended + (ended - began) / _SHARE_FOR_CURVES
 
 
 def _warn_of_surprises(store: Store, missing: Sequence[Run]) -> None:

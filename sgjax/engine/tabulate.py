@@ -98,7 +98,8 @@ def _settings_rows(records: Sequence[Record], settings: type[Settings]) -> list[
     for spec in (spec for spec in declared if spec.hashed_as):
         first: dict[Any, Any] = {}  # A file that has moved is still one condition.
         for row in rows:
-            row[spec.name] = first.setdefault(row[str(spec.hashed_as)], row[spec.name])
+            if row[str(spec.hashed_as)] is not None:
+                row[spec.name] = first.setdefault(row[str(spec.hashed_as)], row[spec.name])
     if len({record["revision"] for record in records}) > 1:  # Such runs must never pool.
         rows = [{**row, "revision": r["revision"]} for row, r in zip(rows, records, strict=True)]
     return rows

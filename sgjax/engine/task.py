@@ -12,6 +12,7 @@ import optax
 from sgjax.engine.experiment import Row
 from sgjax.engine.fusing import Elementwise
 from sgjax.engine.settings import MAX_SEED, Settings, setting
+from sgjax.errors import UsageError
 from sgjax.hashing import salt
 from sgjax.precision import PRECISIONS
 
@@ -171,6 +172,14 @@ class Task(abc.ABC, Generic[S]):
     def inspect(self, params: Any, data: Any) -> Any:
         """Any arrays that `conclude` needs. Computed once, after the last step."""
         return {}
+
+    def data_for_reading(self, data: Any) -> Any:
+        """What `sgjax.load` gives as the run's data."""
+        return data
+
+    def apply_trained(self, params: Any, data: Any, *inputs: Any) -> tuple[Any, Any]:
+        """For `sgjax.load`: the network's outputs, and a tree of its activations."""
+        raise UsageError(f"{type(self).__name__} has no apply_trained. Apply its params yourself.")
 
     @classmethod
     def conclude(

@@ -50,6 +50,9 @@ class Trainer:
                 _logger.warning(
                     "--batch_size=%d gives steps of %d examples with these data.", asked, real
                 )
+        longest = max((one.steps for one in pending), default=None)  # type: ignore[attr-defined]
+        if longest and not job.kept and max(job.options.keep_steps, default=0) > longest:
+            _logger.warning("--keep_steps goes past the last step, which is %d.", longest)
         if pending:
             # Seed by seed, so that a sweep stopped early has whole curves.
             queues = [sorted(runs, key=lambda run: run.settings.seed) for runs in pending.values()]
@@ -73,7 +76,7 @@ class Trainer:
                 self.task, examples, self.shared, options.deterministic, whole_sweep, lent
             )
             stack.callback(workshop.close)
-            crew = Crew(workshop, runs, options.checkpoint_every, allowance)
+            crew = Crew(workshop, runs, options.checkpoint_every, allowance, options.keep_steps)
             stack.callback(crew.close)
             leader = _Leader(job, queues, workshop, hosts.collect(jax.local_device_count()))
             stack.callback(leader.progress.close)
@@ -159,6 +162,10 @@ class _Leader:
     def store(self, reports: Sequence[Report]) -> list[tuple[int, str, Mapping[str, Any]]]:
         """Writes states and weights. Returns each finished run's cohort, id and result."""
         checkpoints = self._job.checkpoints
+        for kept in (kept for report in reports for kept in report["kept"]):
+            checkpoints.keep(**kept)  # Before any later state, from which a run would resume.
+        if self._job.watch:
+            self._job.watch({run: rows for one in reports for run, rows in one["curves"].items()})
         for state in (state for report in reports for state in report["states"]):
             checkpoints.save_state(SavedWave(**state["saved"]), state["arrays"])
             if self._stopping:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from sgjax import user_code
 from sgjax.engine.settings import Spec
 from sgjax.errors import UsageError, did_you_mean, shown
 
@@ -61,7 +62,7 @@ def _pieces(text: str, names_files: bool) -> list[str]:
 
 
 def _parse_item(spec: Spec, item: Any) -> Iterator[Any]:
-    text = str(item).strip()
+    text = user_code.name_of(item) if callable(item) else str(item).strip()
     if spec.default is None and (item is None or text == "auto"):
         yield None
     elif spec.kind is str:

@@ -11,6 +11,7 @@ from sgjax.engine.checkpoints import SavedWave
 from sgjax.engine.cohort import FAMILY_CODE
 from sgjax.engine.experiment import Result, Run
 from sgjax.engine.fusing import fuse_like, unfuse
+from sgjax.engine.messages import Kept
 from sgjax.engine.program import Program
 from sgjax.engine.task import scalars
 
@@ -32,11 +33,13 @@ class Wave:
     Attributes:
         step: The steps that the device has been given.
         step_done: Those that it is known to have taken.
+        evaluations: Those that it has added to its curves.
     """
 
-    def __init__(self, program: Program, runs: Sequence[Run]) -> None:
-        self.runs = runs
-        self.step = self.step_done = 0
+    def __init__(self, program: Program, runs: Sequence[Run], pauses: Sequence[int] = ()) -> None:
+        """A chunk ends at each of the steps `pauses`."""
+        self.runs, self._pauses = runs, pauses
+        self.step = self.step_done = self.evaluations = 0
         self._program, cohort = program, program.cohort
         self._curves: list[list[dict[str, Any]]] = [[] for _ in runs]
         self._active = np.ones(len(runs), bool)
@@ -64,11 +67,12 @@ class Wave:
         """Gives the device one more chunk, and an evaluation if that ends on one."""
         program, row = self._program, None
         stop = next(stop for stop in program.cohort.stops if stop > self.step)
-        span = np.array([self.step, stop], np.int32)
+        end = min([stop, *(pause for pause in self._pauses if pause > self.step)])
+        span = np.array([self.step, end], np.int32)
         self._state, active = program.train(
             self._traced, self._state, self._data, program.shared, span
         )
-        self.step = min(self.step + program.cohort.chunk, stop)
+        self.step = min(self.step + program.cohort.chunk, end)
         if self.step == stop:
             row = self._evaluate()
         self._unfinished.append(_Chunk(self.step, active, row))
@@ -83,6 +87,22 @@ class Wave:
             for index in np.flatnonzero(self._active) if rows else ():
                 row = {name: _shortest(values[index]) for name, values in rows.items()}
                 self._curves[index].append({"step": chunk.step, **row})
+            self.evaluations += bool(rows)
+
+    def curves(self) -> dict[str, list[dict[str, Any]]]:
+        """So far, by run."""
+        return {
+            run.id: list(map(scalars, c)) for run, c in zip(self.runs, self._curves, strict=True)
+        }
+
+    def weights(self) -> Kept:
+        """Those of the runs that have neither diverged nor stopped before this step."""
+        params, taken = self._fetch((self._state.params, self._state.steps_taken))
+        rows = np.flatnonzero(taken == self.step)
+        params = jax.tree.map(lambda leaf: leaf[rows], unfuse(params))
+        return Kept(
+            run_ids=[self.runs[row].id for row in rows.tolist()], step=self.step, params=params
+        )
 
     def snapshot(self) -> "Snapshot":
         """Copies the state on the device, so that training goes on while it is fetched.

@@ -3,11 +3,14 @@
 import dataclasses
 import importlib
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from etils import epath
 
 from sgjax.analysis.section import Section
 from sgjax.engine.experiment import Experiment, Run
+from sgjax.engine.pretraining import Pretrained
+from sgjax.engine.trainer import Trainer
 from sgjax.errors import UsageError, did_you_mean
 from sgjax.tables import Tables
 
@@ -23,12 +26,23 @@ class Family(Experiment):
         headline: The metrics that the terminal and the report's first table show.
         present: Makes the report's figures and findings from the tables alone.
         workload: What a dry run adds, given the runs and the directory.
+        trainer: For `sgjax.load`, where `execute` is no Trainer: the one that it calls, given a
+            way to the weights that runs build on.
+        afterwards: Writes more, once the runs that a command asked for are finished.
     """
 
     title: str
     headline: Sequence[str]
     present: Callable[[Tables], Sequence[Section]]
     workload: Callable[[Sequence[Run], epath.Path], str] = lambda runs, directory: ""
+    trainer: Callable[[Callable[[Run], Pretrained]], Trainer] | None = None
+    afterwards: Callable[[Sequence[Run], Any, epath.Path], None] = lambda runs, options, out: None
+
+    def trainer_with(self, base: Callable[[Run], Pretrained]) -> Trainer:
+        found = self.trainer(base) if self.trainer else self.execute
+        if not isinstance(found, Trainer):
+            raise UsageError(f"The {self.name} family has no Trainer. Give its Family a `trainer`.")
+        return found
 
 
 def presenter(package: str) -> Callable[[Tables], Sequence[Section]]:

@@ -13,10 +13,10 @@ from sgjax.errors import UsageError
 from sgjax.models.base import History
 from sgjax.models.dropout import Dropout, Noise
 from sgjax.models.kernels import attend
-from sgjax.models.layers import contract, side_by_side
+from sgjax.models.layers import Dense, contract, side_by_side, sinusoids
 from sgjax.models.positions import relative_rows, rotate
 from sgjax.models.style import Style
-from sgjax.precision import wide
+from sgjax.precision import narrow, wide
 
 _HIDDEN_SCORE = -1e30
 _HEAD_WIDTH = 64
@@ -116,6 +116,14 @@ class Attention(nn.Module):
             )
             from_keys = _by_offset(key, offset_query, view.offsets.swapaxes(1, 2)).swapaxes(2, 3)
             bias += scale * (_by_offset(query, offset_key, view.offsets) + from_keys)
+        if self.style.positions == "transformer_xl" and context is x:
+            for_content, for_offset = (
+                self.param(name, nn.initializers.zeros, head_shape)
+                for name in ("content_bias", "offset_bias")
+            )
+            to_offset = self.style.dense("offset", width, width, self.heads)
+            bias += scale * _by_sinusoid_offset(narrow(query + for_offset), to_offset, view)
+            query = narrow(query + for_content)
         visible = view.visible
         if visible is None:
             visible = visibility(view.queries, view.keys, view.causal)
@@ -137,6 +145,24 @@ class Attention(nn.Module):
 
 def _heads_first(key: jax.Array, value: jax.Array) -> tuple[jax.Array, jax.Array]:
     return key.swapaxes(1, 2), value.swapaxes(1, 2)
+
+
+def _by_sinusoid_offset(query: jax.Array, project: Dense, view: View) -> jax.Array:
+    """[R, H, Q, K]: query [R, Q, H, d] times each offset's projected sinusoid (Dai et al., 2019).
+
+    Within an example, offsets are differences of columns, so the scores are a shear and no gather.
+    """
+    rows, queries, heads, channels = query.shape
+    columns = view.keys.ids.shape[1]
+    if view.cached:  # Each row holds one example, and all are at the same step.
+        offsets = view.queries.positions[0, :, None] - jnp.arange(columns)
+        table = project(sinusoids(offsets, heads * channels)).reshape(*offsets.shape, heads, -1)
+        return wide(contract("rqhd,qkhd->rhqk", query, table))
+    offsets = jnp.arange(columns - 1, -columns - 1, -1)
+    table = project(sinusoids(offsets, heads * channels)).reshape(-1, heads, channels)
+    products = wide(contract("rqhd,nhd->rhqn", query, table)).reshape(rows, heads, -1)
+    sheared = products[..., columns - 1 : columns - 1 + queries * (2 * columns - 1)]
+    return sheared.reshape(rows, heads, queries, -1)[..., :columns]
 
 
 def _by_offset(content: jax.Array, table: jax.Array, offsets: jax.Array) -> jax.Array:

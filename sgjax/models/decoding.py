@@ -1,5 +1,7 @@
 """The one loop that writes tokens from a cache, and its use for an encoder-decoder."""
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +11,8 @@ import jax.numpy as jnp
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import BOS, EOS, PAD
 from sgjax.models.base import CACHE, EncoderDecoder
+
+_SHORTEST_HORIZON, _ROWS_AT_ONCE = 64, 64
 
 # Maps logits [R, V], the rows so far [R, T] and the column to fill to a token for each row.
 Choose = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
@@ -84,3 +88,33 @@ def decode(
     else:  # With a blank cache the first step is like the others, and is not compiled apart.
         cache = jax.tree.map(jnp.zeros_like, jax.eval_shape(read, {}, start, jnp.int32(0))[0])
     return continue_rows(read, cache, logits, start, horizon, choose, (EOS, PAD))
+
+
+def decode_strata(
+    model: EncoderDecoder,
+    params: Any,
+    sources: jax.Array,
+    rooms: Sequence[tuple[int, int]],
+    longest: int,
+) -> jax.Array:
+    """The tokens [stratum, member, longest] for sources [stratum, member, S], longest first.
+
+    A step costs in proportion to the horizon, so short strata get a short one. It is still twice
+    their targets' length, unless that passes `longest`.
+    """
+
+    def horizon(stratum: int) -> int:
+        wanted = max(_SHORTEST_HORIZON, 2 * rooms[stratum][1])
+        return min(longest, 1 << (wanted - 1).bit_length())
+
+    parts = []
+    for length, alike in itertools.groupby(range(len(rooms)), horizon):
+        strata = list(alike)
+        width = max(rooms[stratum][0] for stratum in strata)
+        rows = sources[strata[0] : strata[-1] + 1, :, :width].reshape(-1, width).astype(jnp.int32)
+        count = -(-len(rows) // _ROWS_AT_ONCE)
+        batches = jnp.resize(rows, (count, -(-len(rows) // count), width))
+        written = jax.lax.map(functools.partial(decode, model, params, horizon=length), batches)
+        written = written.reshape(-1, length)[: len(rows)].reshape(len(strata), -1, length)
+        parts.append(jnp.pad(written.astype(jnp.uint16), ((0, 0), (0, 0), (0, longest - length))))
+    return jnp.concatenate(parts)

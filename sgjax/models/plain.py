@@ -1,6 +1,5 @@
-"""Lets an ordinary Flax module, which maps token ids to logits, stand as an encoder-decoder."""
+"""Lets an ordinary module, which maps token ids to logits, stand as an encoder-decoder."""
 
-import inspect
 from typing import Any
 
 import flax.linen as nn
@@ -9,11 +8,10 @@ import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import BOS, EOS, PAD
+from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.base import EncoderDecoder, History
 from sgjax.models.dropout import Noise
-from sgjax.models.mixed import under_policy
-
-_TRAINING_ARGUMENTS = {"train": True, "training": True, "deterministic": False}
+from sgjax.models.frameworks import adapter_of
 
 
 class Plain(EncoderDecoder):
@@ -22,7 +20,7 @@ class Plain(EncoderDecoder):
     A class that sets `packed = True` gets Tokens instead, with several examples in a row.
     """
 
-    kind: type[nn.Module]
+    kind: type
     fields: tuple[tuple[str, Any], ...]
 
     @property
@@ -48,27 +46,17 @@ class Plain(EncoderDecoder):
         return jnp.take_along_axis(logits, target.positions[..., None], axis=1)
 
     def _full_pass(self, source: Tokens, target: Tokens, noise: Noise | None) -> jax.Array:
-        module = self.kind(**dict(self.fields), parent=None)
+        adapter = adapter_of(self.kind)(self.kind, dict(self.fields))
         inputs = (source, target) if self.packs else (_filled(source, EOS), _filled(target, BOS))
-        accepted = inspect.signature(module.__call__).parameters
-
-        def mode(training: bool) -> dict[str, Any]:
-            return {n: v == training for n, v in _TRAINING_ARGUMENTS.items() if n in accepted}
-
-        def init(key: jax.Array) -> Any:
-            variables = module.init(key, *inputs, **mode(False))
-            if others := sorted(variables.keys() - {"params"}):
-                raise ValueError(f"it keeps the state {others[0]!r}, and only params are trained")
-            return variables["params"]
-
         if self.has_variable("params", "module"):
             params: Any = self.get_variable("params", "module")
         else:
-            params = self.param("module", init)
-        keys = {} if noise is None else {"dropout": jax.random.key(noise.seed, impl="threefry2x32")}
-        logits: Any = under_policy(
-            lambda: module.apply({"params": params}, *inputs, **mode(noise is not None), rngs=keys)
-        )
+            params = self.param("module", lambda key: adapter.init(key, inputs))
+        key = None if noise is None else jax.random.key(noise.seed, impl="threefry2x32")
+        capture = self.is_mutable_collection(INTERMEDIATES) and not self.is_initializing()
+        logits, activations = adapter.apply(params, inputs, key, capture)
+        if capture:
+            self.put_variable(INTERMEDIATES, "module", activations)
         wanted = (*target.ids.shape, self.vocabulary)
         if getattr(logits, "shape", None) != wanted:
             got = getattr(logits, "shape", type(logits).__name__)

@@ -12,15 +12,30 @@ from jax.nn.initializers import Initializer
 from sgjax.models.layers import Dense, LayerNorm, RMSNorm, gelu, plain_dense, uniform
 
 Positions = Literal[
-    "sinusoid", "sinusoid_of_example", "learned", "rope", "rope_published", "relative", "buckets"
+    "sinusoid",
+    "sinusoid_of_example",
+    "learned",
+    "rope",
+    "rope_published",
+    "relative",
+    "buckets",
+    "transformer_xl",
 ]
+EMBEDDING_SCALES = ("down", "none", "up")
 
 
 @dataclasses.dataclass(frozen=True)
 class Style:
-    """A pre-norm Transformer with gated feed-forward layers."""
+    """A pre-norm Transformer with gated feed-forward layers.
+
+    Attributes:
+        shared_layers: Whether all layers of a stack have the weights of its first.
+        copies: Whether the decoder may also point at a token of the source.
+    """
 
     positions: Positions = "sinusoid"
+    shared_layers: bool = dataclasses.field(default=False, kw_only=True)
+    copies: bool = dataclasses.field(default=False, kw_only=True)
 
     gated = True  # Gated feed-forward layers, or else ReLU.
     post_norm = False  # Norms follow the residual sums, and none ends the stack.
@@ -29,6 +44,7 @@ class Style:
     drops_output = False
     hides_pad_keys = False  # For rows whose PAD tokens belong to the example.
     tied = False  # One table for both sides and the logits.
+    ties_target = False  # One table for the decoder's inputs and the logits.
     rope_base = 10_000.0
 
     def feed_forward_width(self, width: int) -> int:
@@ -45,6 +61,9 @@ class Style:
         return self.rope_base ** (-2 * np.arange(channels // 2) / channels)
 
     def embedding_scale(self, width: int) -> float:
+        return 1
+
+    def position_scale(self, width: int) -> float:
         return 1
 
     def embedding_init(self) -> Initializer:
@@ -100,6 +119,47 @@ class CogsStyle(Style):
 
     def dense(self, name: str, features: int, width: int, heads: int | None = None) -> Dense:
         return Dense(features, nn.initializers.xavier_uniform(), name=name)
+
+
+@dataclasses.dataclass(frozen=True)
+class CsordasStyle(Style):
+    """The Transformers of Csordás, Irie and Schmidhuber (2021).
+
+    Attributes:
+        scale: Their ways to weigh words against sinusoids: the sinusoids scaled "down", "none",
+            or the words scaled "up". Relative positions have no sinusoids to weigh.
+    """
+
+    feed_forward: int = 256
+    scale: str | None = None
+
+    gated = False
+    post_norm = drops_hidden_units = ties_target = True
+
+    @property
+    def drops_embeddings(self) -> bool:  # type: ignore[override]
+        return self.positions == "sinusoid"
+
+    def feed_forward_width(self, width: int) -> int:
+        return self.feed_forward
+
+    def embedding_scale(self, width: int) -> float:
+        return math.sqrt(width) if self.scale == "up" else 1
+
+    def position_scale(self, width: int) -> float:
+        return width**-0.5 if self.scale == "down" else 1
+
+    def embedding_init(self) -> Initializer:
+        if self.scale == "down":  # Kaiming's, by the width.
+            return nn.initializers.variance_scaling(2, "fan_out", "normal")
+        return (
+            super().embedding_init() if self.scale == "none" else nn.initializers.xavier_uniform()
+        )
+
+    def dense(self, name: str, features: int, width: int, heads: int | None = None) -> Dense:
+        gain = 2 if name == "value" and not heads else 1  # Before a ReLU.
+        kernel = nn.initializers.variance_scaling(gain, "fan_avg", "uniform")
+        return Dense(features, kernel, None if heads else nn.initializers.zeros, name=name)
 
 
 @dataclasses.dataclass(frozen=True)

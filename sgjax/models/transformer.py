@@ -9,15 +9,17 @@ import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import PAD
+from sgjax.hashing import hash_bits, salt
 from sgjax.models.attention import Attention, View, visibility
 from sgjax.models.base import CACHE, EncoderDecoder, History
 from sgjax.models.dropout import Dropout, Noise
-from sgjax.models.layers import Dense, Embedding, sinusoids
+from sgjax.models.layers import Dense, Embedding, contract, sinusoids
 from sgjax.models.positions import BucketBias, RelativeTable
 from sgjax.models.style import Style
 from sgjax.precision import narrow, wide
 
 _SOURCE_BUCKETS, _TARGET_BUCKETS = 64, 4  # Of relative positions, as in the entropy paper.
+_LEAST_ODDS = 1e-30
 
 
 class Memory(NamedTuple):
@@ -102,7 +104,7 @@ class Stack(nn.Module):
             keys = keys._replace(segments=jnp.where(keys.ids == PAD, -1, keys.segments))
         view, table = View(tokens, keys, self.causal, cached=horizon > 0, visible=visible), None
         if style.positions == "sinusoid":
-            x += sinusoids(tokens.positions.ravel(), self.width)
+            x += style.position_scale(self.width) * sinusoids(tokens.positions.ravel(), self.width)
         elif style.positions == "sinusoid_of_example":  # A published fault: no position at all.
             x += sinusoids(tokens.segments.ravel() - 1, self.width)
         elif style.positions == "learned":
@@ -123,9 +125,47 @@ class Stack(nn.Module):
             across = (memory.states, View(tokens, memory.tokens, tables=tables))
         x = Dropout()(narrow(x), noise if style.drops_embeddings else None)
         for layer in range(self.layers):
-            x = Block(self.heads, style, name=f"layer_{layer}")(x, view, across, noise)
+            if layer and style.shared_layers:
+                x = self._first_layer_again(layer, x, view, across, noise)
+            else:
+                x = Block(self.heads, style, name=f"layer_{layer}")(x, view, across, noise)
         x = x if style.post_norm else style.norm("norm")(x)
         return Memory(Dropout()(x, noise if style.drops_output else None), tokens, table)
+
+    @nn.nowrap
+    def _first_layer_again(
+        self, layer: int, x: jax.Array, view: View, across: Any, noise: Noise | None
+    ) -> jax.Array:
+        """With its weights, but with a cache and dropout masks of its own."""
+        name = f"layer_{layer}"
+        variables: dict[str, Any] = {"params": self.get_variable("params", "layer_0")}
+        if self.has_variable(CACHE, name):
+            variables[CACHE] = self.get_variable(CACHE, name)
+        noise = noise and noise._replace(seed=hash_bits(noise.seed, salt(f"{self.name}/{name}")))
+        block = Block(self.heads, self.style, parent=None)
+        x, changed = block.apply(variables, x, view, across, noise, mutable=[CACHE])
+        if view.cached:
+            self.put_variable(CACHE, name, changed[CACHE])
+        return x
+
+
+class Pointer(nn.Module):
+    """Adds to each word's odds those of pointing at it in the source (Gu et al., 2016)."""
+
+    @nn.compact
+    def __call__(
+        self, logits: jax.Array, x: jax.Array, target: Tokens, memory: Memory
+    ) -> jax.Array:
+        """From logits [R, T, V] and the decoder's states [R × T, D]."""
+        rows, width = len(logits), x.shape[-1]
+        query = Dense(width, nn.initializers.lecun_normal(), name="query")(x) * width**-0.5
+        sides = (states.reshape(rows, -1, width) for states in (query, memory.states))
+        scores = wide(contract("rtd,rsd->rts", *sides))
+        scores = jnp.where(visibility(target, memory.tokens), scores, -jnp.inf)
+        top = jax.lax.stop_gradient(jnp.maximum(logits.max(-1), scores.max(-1)))[..., None]
+        words = jax.nn.one_hot(memory.tokens.ids, logits.shape[-1])
+        odds = jnp.exp(logits - top) + jnp.einsum("rts,rsv->rtv", jnp.exp(scores - top), words)
+        return jnp.log(odds + _LEAST_ODDS) + top
 
 
 class Transformer(EncoderDecoder):
@@ -139,11 +179,15 @@ class Transformer(EncoderDecoder):
         shape = (self.vocabulary, self.width, self.layers, self.heads, self.style, self.longest)
         self.encoder, self.decoder = Stack(*shape, causal=False), Stack(*shape, causal=True)
         init = self.style.embedding_init()
-        self.embedding = Embedding(self.vocabulary, self.width, init) if self.style.tied else None
+        tied = self.style.tied or self.style.ties_target
+        self.embedding = Embedding(self.vocabulary, self.width, init) if tied else None
         self.logits = Dense(self.vocabulary, init)
+        self.pointer = Pointer()
 
     def encode(self, source: Tokens, noise: Noise | None = None) -> Any:
-        return self.encoder(source, None, noise, embedding=self.embedding)
+        return self.encoder(
+            source, None, noise, embedding=self.embedding if self.style.tied else None
+        )
 
     def decode(
         self,
@@ -154,9 +198,12 @@ class Transformer(EncoderDecoder):
         horizon: int = 0,
     ) -> jax.Array:
         x = self.decoder(target, memory, noise, horizon, self.embedding).states
-        tied = self.embedding
-        logits = self.logits(x) if tied is None else tied.logits(x * self.width**-0.5)
-        return wide(logits).reshape(*target.ids.shape, -1)
+        if self.embedding is None:
+            logits = self.logits(x)
+        else:
+            logits = self.embedding.logits(x * self.width**-0.5 if self.style.tied else x)
+        logits = wide(logits).reshape(*target.ids.shape, -1)
+        return self.pointer(logits, x, target, memory) if self.style.copies else logits
 
 
 class DecoderOnly(Transformer):

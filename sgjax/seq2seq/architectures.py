@@ -1,13 +1,24 @@
-"""The values of `--model`, and the module that each one builds."""
+"""The values of `--model`, what varies them, and the module that each one builds."""
 
+import dataclasses
+import inspect
 from typing import Any
 
+from sgjax.engine.network import NetworkSettings, tunable
+from sgjax.engine.settings import as_declared, setting
 from sgjax.models import hub
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.cnn import ConvSeq2Seq
 from sgjax.models.group import rotation
 from sgjax.models.recurrent import CELLS, RecurrentSeq2Seq
-from sgjax.models.style import CogsStyle, SmallInitStyle, T5Style
+from sgjax.models.style import (
+    EMBEDDING_SCALES,
+    CogsStyle,
+    CsordasStyle,
+    SmallInitStyle,
+    Style,
+    T5Style,
+)
 from sgjax.models.transformer import DecoderOnly, Transformer
 from sgjax.seq2seq import user_models
 
@@ -18,10 +29,64 @@ TRANSFORMERS = {
     "transformer_relative": SmallInitStyle("relative"),
     "transformer_learned": SmallInitStyle("learned"),
     "cogs_transformer": CogsStyle(),
+    "csordas_absolute": CsordasStyle("sinusoid"),
+    "csordas_relative": CsordasStyle("transformer_xl"),
     "t5": T5Style(),
     "decoder_only": SmallInitStyle("sinusoid"),
 }
 MODELS = (*TRANSFORMERS, "cnn", *CELLS, "equivariant")
+
+
+@dataclasses.dataclass(frozen=True)
+class StyleSettings(NetworkSettings):
+    """What varies a Transformer beyond its size."""
+
+    shared_layers: bool = setting(False, "One layer's weights for all of a Transformer's stack.")
+    copy_source: bool = setting(False, "Lets a Transformer's decoder copy words of the input.")
+    embedding_scale: str | None = setting(
+        None,
+        "Of csordas_absolute: sinusoids scaled down, neither, or words scaled up. auto is down.",
+        choices=EMBEDDING_SCALES,
+    )
+    feed_forward: int | None = tunable(
+        None, "Hidden units of the csordas models. auto is 2 × width.", minimum=1, maximum=65536
+    )
+
+    def style_changes(self) -> dict[str, Any]:
+        """Fills in the model's own, and resets those that it lacks."""
+        given, style = _style_settings(self), TRANSFORMERS.get(self.model)
+        is_theirs = isinstance(style, CsordasStyle)
+        values = {
+            "shared_layers": given["shared_layers"] and style is not None,
+            "copy_source": given["copy_source"]
+            and style is not None
+            and self.model != "decoder_only",
+            "feed_forward": given["feed_forward"] or 2 * self.width if is_theirs else None,
+            "embedding_scale": given["embedding_scale"] or "down",
+        }
+        if self.model != "csordas_absolute":
+            values["embedding_scale"] = None
+        return {name: value for name, value in values.items() if value != given[name]}
+
+
+def _style_settings(settings: Any) -> dict[str, Any]:
+    names = inspect.get_annotations(StyleSettings)
+    return {name: as_declared(settings, name, StyleSettings) for name in names}
+
+
+def _style(style: Style, settings: Any) -> Style:
+    given = _style_settings(settings)
+    changes = {"shared_layers": given["shared_layers"], "copies": given["copy_source"]}
+    if isinstance(style, CsordasStyle):
+        changes |= {"feed_forward": given["feed_forward"], "scale": given["embedding_scale"]}
+    return dataclasses.replace(style, **changes)
+
+
+def has_fixed_length(settings: Any) -> bool:
+    """Whether the model has weights for each position, and so none for later ones."""
+    if user_models.is_named(settings.model):
+        return user_models.is_told_the_length(settings.model, settings.model_digest)
+    return settings.model in TRANSFORMERS and TRANSFORMERS[settings.model].positions == "learned"
 
 
 def build_model(
@@ -40,7 +105,7 @@ def build_model(
     name = "t5" if hub.is_named(name) else name
     if name in TRANSFORMERS:
         kind = DecoderOnly if name == "decoder_only" else Transformer
-        return kind(*shape, settings.heads, longest, TRANSFORMERS[name])
+        return kind(*shape, settings.heads, longest, _style(TRANSFORMERS[name], settings))
     if name == "cnn":
         return ConvSeq2Seq(*shape, settings.kernel_size)
     if name == "equivariant":

@@ -1,17 +1,22 @@
-"""Translates a user's inputs with the weights of finished runs."""
+"""Gives a user's inputs to the weights of a finished run."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from sgjax import precision
-from sgjax.data.vocabulary import EOS, PAD, UNKNOWN, Vocabulary
-from sgjax.errors import UsageError, did_you_mean
+from sgjax.data.examples import Tokens
+from sgjax.data.pairs import MOST_WORDS
+from sgjax.data.vocabulary import BOS, EOS, PAD, Vocabulary
+from sgjax.errors import UsageError
+from sgjax.models import activations
 from sgjax.models.decoding import decode
-from sgjax.seq2seq.architectures import build_model
+from sgjax.models.transformer import DecoderOnly
+from sgjax.seq2seq.architectures import build_model, has_fixed_length
 from sgjax.seq2seq.settings import Seq2SeqSettings
 
 _BATCH = 256
@@ -23,14 +28,65 @@ def translate(
     """One run's greedy outputs. `about` is what its task described, so no data file is needed."""
     vocabulary, longest = Vocabulary(about["words"]), about["longest"]
     model = build_model(settings, len(vocabulary), longest, about["cycles"])
-    sources = _encode(vocabulary, longest, inputs)
+    known = dict.fromkeys(about["words"])
+    rows = [vocabulary.encode(settings.tokens_of_input(text, known)) for text in inputs]
+    most = longest - 1 if has_fixed_length(settings) else MOST_WORDS
+    if wrong := [len(row) for row in rows if not 0 < len(row) <= most]:
+        raise UsageError(f"An input has {wrong[0]} words. Give this model 1 to {most}.")
+    horizons = [_horizon(about, len(row), most + 1) for row in rows]
+    outputs = []
+    for first in range(0, len(rows), _BATCH):
+        part = slice(first, first + _BATCH)
+        with precision.policy(settings.precision):
+            written = _decode(model, params, padded_rows(rows[part]), max(horizons[part])).tolist()
+        outputs += [row[:end] for row, end in zip(written, horizons[part], strict=True)]
+    return list(map(vocabulary.decode, outputs))
 
-    def outputs() -> Iterator[list[int]]:
-        for first in range(0, len(sources), _BATCH):
-            yield from _decode(model, params, sources[first : first + _BATCH], longest).tolist()
 
-    with precision.policy(settings.precision):
-        return list(map(vocabulary.decode, outputs()))
+def teacher_forced(
+    settings: Seq2SeqSettings,
+    about: Mapping[str, Any],
+    params: Any,
+    source: Any,
+    target: Any = None,
+) -> tuple[jax.Array, dict[str, jax.Array]]:
+    """Logits [R, T, V] of each token of `target`, and what each layer returned.
+
+    Both sides are texts, or ids as a run's data has them. The target is by default its own output.
+    """
+    vocabulary, known = Vocabulary(about["words"]), dict.fromkeys(about["words"])
+    model = build_model(settings, len(vocabulary), about["longest"], about["cycles"])
+
+    def ids(side: Any) -> jax.Array:
+        side = [side] if isinstance(side, str) else side
+        if len(side) and isinstance(side[0], str):
+            side = padded_rows(
+                [vocabulary.encode(settings.tokens_of_input(t, known)) for t in side]
+            )
+        if np.ndim(side) != 2:
+            raise UsageError(f"An input has the shape {np.shape(side)}. Give [example, token].")
+        return jnp.asarray(side, jnp.int32)
+
+    source = ids(source)
+    target = _decode(model, params, source, about["longest"]) if target is None else ids(target)
+    return _captured(model, params, source, target)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _captured(model: Any, params: Any, source: jax.Array, target: jax.Array) -> Any:
+    shifted = jnp.where(target == PAD, PAD, jnp.roll(target, 1, 1).at[:, 0].set(BOS))
+    logits, found = activations.captured(model, params, *map(Tokens.one_per_row, (source, shifted)))
+    encoder = {name: array for name, array in found.items() if name.startswith("encoder")}
+    others = {name: array for name, array in found.items() if name not in encoder}
+    both = target.shape[1] + source.shape[1] * isinstance(model, DecoderOnly)
+    by_token = activations.by_token
+    return logits, by_token(encoder, *source.shape) | by_token(others, len(target), both)
+
+
+def _horizon(about: Mapping[str, Any], words: int, most: int) -> int:
+    """The longest output. It grows for an input that is longer than any in the run's data."""
+    usual = about.get("longest_source", about["longest"]) - 1
+    return min(most, about["longest"] * (1 if words <= usual else 2 * -(-words // usual)))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))
@@ -38,16 +94,7 @@ def _decode(model: Any, params: Any, sources: jax.Array, horizon: int) -> jax.Ar
     return decode(model, params, sources, horizon)
 
 
-def _encode(vocabulary: Vocabulary, longest: int, inputs: Sequence[str]) -> np.ndarray:
-    rows = []
-    for words in map(str.split, inputs):
-        if not 0 < len(words) < longest:
-            raise UsageError(f"An input has {len(words)} words. Give 1 to {longest - 1}.")
-        tokens = vocabulary.encode(words)
-        if UNKNOWN in tokens:
-            word, known = words[tokens.index(UNKNOWN)], vocabulary.words[UNKNOWN + 1 :]
-            remedy = did_you_mean(word, known) or f" It knows {', '.join(known[:30])}."
-            raise UsageError(f"The model has never seen the word {word!r}.{remedy}")
-        rows.append([*tokens, EOS])
+def padded_rows(rows: Sequence[Sequence[int]]) -> np.ndarray:
+    """[row, token]: each row's tokens, then EOS, then PAD."""
     width = max(map(len, rows))
-    return np.array([row + [PAD] * (width - len(row)) for row in rows], np.int32)
+    return np.array([[*row, EOS] + [PAD] * (width - len(row)) for row in rows], np.int32)

@@ -16,6 +16,7 @@ class Recipe(NamedTuple):
 
 
 _TRANSFORMER = (Recipe(32, 2, 3e-3, 18), Recipe(128, 3, 3e-4, 24))
+_CSORDAS = (Recipe(64, 2, 2e-3, 18), Recipe(128, 3, 1e-3, 24))
 _QUICK_AND_PAPER = {
     "transformer": _TRANSFORMER,
     "transformer_rope": _TRANSFORMER,
@@ -28,6 +29,8 @@ _QUICK_AND_PAPER = {
     "lstm": (Recipe(32, 2, 1e-2, 18), Recipe(64, 2, 3e-3, 32)),
     "equivariant": (Recipe(8, 1, 7e-3, 16), Recipe(8, 1, 7e-3, 24)),
     "cogs_transformer": (Recipe(64, 2, 3e-3, 24), Recipe(512, 2, 3e-4, 24)),
+    "csordas_absolute": _CSORDAS,
+    "csordas_relative": _CSORDAS,
     "t5": (Recipe(32, 2, 1e-2, 32), Recipe(128, 3, 2e-3, 24)),
     "decoder_only": (Recipe(32, 4, 3e-3, 18), Recipe(128, 6, 1e-3, 24)),
 }
@@ -38,6 +41,8 @@ _CHECKPOINTS = (
 )  # Each brings its particular size.
 _AT_EVERY_SCALE: dict[str, dict[str, Any]] = {
     "equivariant": {"dropout": 0.0},
+    "csordas_absolute": {"heads": 4},
+    "csordas_relative": {"heads": 4},
     "cogs_transformer": {"heads": 4, "label_smoothing": 0.1},
 }
 _SMOKE = {"width": 16, "layers": 1, "learning_rate": 1e-2, "steps": 40, "evaluations": 2}

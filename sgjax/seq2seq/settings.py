@@ -1,16 +1,17 @@
 """The settings of an encoder-decoder and its optimiser."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
-from sgjax.engine.network import NetworkSettings, tunable
+from sgjax.engine import knobs
+from sgjax.engine.network import tunable
 from sgjax.engine.settings import setting
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.models import hub, t5_checkpoint
 from sgjax.models.attention import head_count
 from sgjax.seq2seq import user_models
-from sgjax.seq2seq.architectures import MODELS, TRANSFORMERS
+from sgjax.seq2seq.architectures import MODELS, TRANSFORMERS, StyleSettings
 from sgjax.seq2seq.remedies import AUGMENTS
 
 _KERNEL_SIZE = 5
@@ -24,7 +25,7 @@ def model_help(models: Sequence[str]) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Seq2SeqSettings(NetworkSettings):
+class Seq2SeqSettings(StyleSettings):
     model: str = setting("transformer", model_help(MODELS))
     model_fields: tuple[tuple[str, Any], ...] = tunable(
         (), "Sets a field of your own model.", prefix="model."
@@ -58,7 +59,14 @@ class Seq2SeqSettings(NetworkSettings):
             changes = {**self._of_users_model(), "pretrained": None}
         else:
             changes = {**self._of_our_model(), "pretrained": None}
-        return dataclasses.replace(super().resolved(), **changes)
+        return dataclasses.replace(super().resolved(), **changes, **self.style_changes())
+
+    def tokens_of_input(self, text: str, known: Collection[str]) -> list[str]:
+        """For `predict`. In a generated language an unknown word can only be a slip."""
+        for word in (word for word in text.split() if word not in known):
+            remedy = did_you_mean(word, known) or f" It knows {', '.join(list(known)[:30])}."
+            raise UsageError(f"The model has never seen the word {word!r}.{remedy}")
+        return text.split()
 
     def development_metrics(self) -> Sequence[str]:
         return ("id_accuracy", "id_loss", "train_loss")
@@ -67,13 +75,8 @@ class Seq2SeqSettings(NetworkSettings):
     def check_command(cls, given: Mapping[str, Any], runs: Sequence[Any]) -> None:
         """A field may be missing from some of the models, but not from all."""
         models = filter(user_models.is_named, {run.model for run in runs})
-        known = {f"model.{name}" for model in models for name in user_models.field_names(model)}
-        for flag in sorted(flag for flag in given.keys() - known if flag.startswith("model.")):
-            remedy = f" Choose from: {', '.join(sorted(known))}."
-            remedy = remedy if known else " Such flags go with --model=package.module:Class."
-            raise UsageError(
-                f"--{flag} is no field of the model.{did_you_mean(flag, known, '--') or remedy}"
-            )
+        known = {name for model in models for name in user_models.field_names(model)}
+        knobs.check_known("model", given, known, "package.module:Class")
 
     def _of_our_model(self) -> dict[str, Any]:
         if "/" in self.model:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
+from sgjax import user_code
 from sgjax.data.examples import Examples, Tokens, concatenate
 from sgjax.data.packing import Packing, Rooms, packed, padded
 from sgjax.data.strata import LengthBound, Strata, stratify
@@ -24,7 +25,7 @@ from sgjax.errors import UsageError
 from sgjax.hashing import cheap_key, salt
 from sgjax.models import hub, t5_checkpoint
 from sgjax.models.base import EncoderDecoder
-from sgjax.models.decoding import decode
+from sgjax.models.decoding import decode, decode_strata
 from sgjax.models.dropout import Noise
 from sgjax.seq2seq import remedies, scoring, user_models
 from sgjax.seq2seq.architectures import build_model
@@ -32,7 +33,7 @@ from sgjax.seq2seq.leaks import LEAKS, find_leaks
 from sgjax.seq2seq.settings import Seq2SeqSettings
 
 _MOST_EVALUATION_SLOTS = 64
-_NOT_RECREATED = "ood_accuracy_not_recreated"
+NOT_RECREATED = "ood_accuracy_not_recreated"
 
 S = TypeVar("S", bound=Seq2SeqSettings)
 
@@ -77,7 +78,7 @@ class Seq2SeqTask(NetworkTask[S]):
     def check(cls, settings: S) -> None:
         if user_models.is_named(settings.model):
             task = cls(settings)
-            with user_models.blaming(settings.model, "fails on a small batch"):
+            with user_code.blaming("model", settings.model, "fails on a small batch"):
                 leaks = find_leaks(task.model, task.longest)
             if leaks:
                 complaints = " It also ".join(LEAKS[leak] for leak in leaks)
@@ -95,7 +96,14 @@ class Seq2SeqTask(NetworkTask[S]):
     def describe(cls, settings: S) -> Any:
         task = cls(settings)
         words = task.vocabulary.words[UNKNOWN + 1 :]
-        return {"words": words, "longest": task.longest, "cycles": task.cycles()}
+        longest_source = max(bound.rooms(1)[0][0] for bound in task.length_bounds().values())
+        about = {"words": words, "longest": task.longest, "cycles": task.cycles()}
+        return {**about, "longest_source": longest_source}
+
+    @classmethod
+    def vocabulary_of_run(cls, settings: S) -> Vocabulary:
+        """Differs from `vocabulary` where each run of a cohort has words of its own."""
+        return cls(settings).vocabulary
 
     @classmethod
     def load_shared(cls, settings: S) -> Any:
@@ -120,13 +128,17 @@ class Seq2SeqTask(NetworkTask[S]):
         return remedies.prepare(augment, splits["train"], splits["ood"], size)
 
     def data(self, key: jax.Array) -> Seq2SeqData:
-        splits, facts = self.draw(key)
+        return self._arranged(*self.draw(key), self.prepared)
+
+    def _arranged(
+        self, splits: Mapping[str, Examples], facts: Any, remedy: remedies.Remedy | None
+    ) -> Seq2SeqData:
         train = stratify(splits["train"], self.settings.batch_size)
         held_out = concatenate([splits[name] for name in self._held_out_bounds])
-        data = Seq2SeqData(train, stratify(held_out, self._evaluation_slots), facts, self.prepared)
-        if self.settings.augment != "rebalance":
+        data = Seq2SeqData(train, stratify(held_out, self._evaluation_slots), facts, remedy)
+        if remedy is None or remedy.weights is None:
             return data
-        return data._replace(running_weights=train.running_weights(self.prepared.weights))
+        return data._replace(running_weights=train.running_weights(remedy.weights))
 
     def init(self, key: jax.Array) -> Any:
         if self.settings.pretrained:
@@ -185,10 +197,21 @@ class Seq2SeqTask(NetworkTask[S]):
             return scoring.score(logits, batch.labels, packing)
 
         by_batch = jax.lax.map(score, data.held_out.all_batches())
-        scores = jax.tree.map(data.held_out.in_original_order, by_batch)
+        return self._by_split(jax.tree.map(data.held_out.in_original_order, by_batch))
+
+    def greedy_outputs(self, params: Any, data: Seq2SeqData) -> dict[str, jax.Array]:
+        """[example, token] for each evaluated split, in the order of its examples."""
+        rooms, strata = self._evaluation_packing.rooms, data.held_out
+        outputs = decode_strata(self.model, params, strata.examples.source, rooms, self.longest)
+        return self._by_split(jax.lax.collapse(outputs, 0, 2)[jnp.argsort(strata.origin.ravel())])
+
+    def _by_split(self, tree: Any) -> dict[str, Any]:
+        """Cuts arrays [held-out example, ...]."""
         by_split, first = {}, 0
         for name, bound in self._held_out_bounds.items():
-            by_split[name] = scoring.Scores(*(v[first : first + bound.size] for v in scores))
+            by_split[name] = jax.tree.map(
+                operator.itemgetter(slice(first, first + bound.size)), tree
+            )
             first += bound.size
         return by_split
 
@@ -196,6 +219,16 @@ class Seq2SeqTask(NetworkTask[S]):
         overflow = self.training_packing.overflow(data.train.examples)
         overflow += self._evaluation_packing.overflow(data.held_out.examples)
         return {"facts": data.facts, "overflow": overflow, "remedy": data.remedy}
+
+    def data_for_reading(self, data: Seq2SeqData) -> dict[str, Examples]:
+        """Each split in its own order, without blanks."""
+
+        def in_order(strata: Strata) -> Examples:
+            rows = strata.origin.ravel().argsort()
+            return Examples(*(side.reshape(len(rows), -1)[rows] for side in strata.examples))
+
+        splits = {"train": in_order(data.train), **self._by_split(in_order(data.held_out))}
+        return {name: split.take(split.target[:, 0] != PAD) for name, split in splits.items()}
 
     @classmethod
     def conclude(
@@ -216,7 +249,7 @@ class Seq2SeqTask(NetworkTask[S]):
         }
         if findings.get("remedy") is None:
             return metrics, {}
-        learned, lexicon = remedies.conclude(findings["remedy"], cls(settings).vocabulary)
+        learned, lexicon = remedies.conclude(findings["remedy"], cls.vocabulary_of_run(settings))
         return {**metrics, **learned}, {"lexicon": lexicon}
 
     @functools.cached_property
@@ -243,11 +276,12 @@ class Seq2SeqTask(NetworkTask[S]):
 def split_metrics(by_split: Mapping[str, scoring.Scores], data: Seq2SeqData) -> dict[str, Any]:
     metrics = {}
     for name, scores in by_split.items():
-        metrics[f"{name}_accuracy"] = scores.correct.sum() / len(scores.correct)
+        real = scores.tokens > 0  # Blanks may fill a split up to its bound.
+        metrics[f"{name}_accuracy"] = (scores.correct & real).sum() / real.sum()
         metrics[f"{name}_loss"] = scores.loss.sum() / scores.tokens.sum()
         if name == "ood" and data.remedy is not None and data.remedy.recreated is not None:
-            new = ~data.remedy.recreated
-            metrics[_NOT_RECREATED] = (scores.correct & new).sum() / new.sum()
+            new = ~data.remedy.recreated & real
+            metrics[NOT_RECREATED] = (scores.correct & new).sum() / new.sum()
     return metrics
 
 

@@ -125,7 +125,7 @@ def test_columns_go_by_name_or_position():
         ("a.csv", "\n", {}, "holds no example"),
         ("a.jsonl", '{"in": "a", "out": "A"}\n{"in": "b", "out": null}', {}, "line 2: 'out' is"),
         ("a.jsonl", '{"in": "a", "out": "\\ud800"}', {}, "line 1: 'out' is"),
-        ("a.json", '[\n{"in": "a", "out": "A"}\n]', {}, "line 1: .*one object on each line"),
+        ("a.jsonl", '[\n{"in": "a", "out": "A"}\n]', {}, "line 1: .*one object on each line"),
         ("a.jsonl", "[" * 50_000, {}, "line 1: .*nests too deeply"),
         ("a.tsv", "a " * 1001 + "\tA", {}, "line 1: .*limit of 1,000 words"),
         ("a.tsv", "a" * 200_000, {}, "line 1: .*100,000 characters"),

@@ -15,12 +15,17 @@ from sgjax.data.vocabulary import BOS, EOS, PAD
 from sgjax.engine import grid
 from sgjax.families.entropy import FAMILY, grammar
 from sgjax.families.entropy.task import EntropyTask
+from sgjax.models.attention import View, _by_sinusoid_offset
 from sgjax.models.decoding import decode, greedily
 from sgjax.models.dropout import Noise
+from sgjax.models.layers import sinusoids
 from sgjax.models.positions import relative_rows, rotate
 from sgjax.models.style import SmallInitStyle
+from sgjax.models.transformer import Memory, Pointer
 from sgjax.seq2seq.architectures import MODELS
 
+SWITCHED = {"csordas_relative": "csordas_relative+shared_layers+copy_source"}
+VARIANTS = [SWITCHED.get(name, name) for name in MODELS]
 ROOMS = ((7, 12), (5, 6), (4, 5), (6, 9))
 LENGTHS = ((7, 12), (3, 6), (4, 2), (5, 7))  # The first fills its room, so it touches the second.
 PACKING = in_rows(ROOMS, [[0, 1], [3, 2]])
@@ -41,7 +46,8 @@ def random_examples(seed):
 
 @functools.cache
 def built(name):
-    task = task_of(name, width=8, layers=2, heads=2)
+    name, *switches = name.split("+")
+    task = task_of(name, width=8, layers=2, heads=2, **dict.fromkeys(switches, True))
     draw = np.random.default_rng(0)  # Lively weights everywhere, so that any leak would show.
     params = jax.tree.map(
         lambda leaf: jnp.asarray(0.3 * draw.normal(size=leaf.shape), jnp.float32),
@@ -64,7 +70,7 @@ def built(name):
     return types.SimpleNamespace(task=task, params=params, apply=apply, logits=logits_by_example)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", VARIANTS)
 def test_nothing_leaks_and_cached_decoding_equals_the_full_pass(name):
     model, examples, other = built(name), random_examples(0), random_examples(1)
     together = model.logits(examples, PACKING)
@@ -103,7 +109,7 @@ def test_nothing_leaks_and_cached_decoding_equals_the_full_pass(name):
     np.testing.assert_allclose(stepwise[read], np.asarray(full)[read], atol=1e-4)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", VARIANTS)
 def test_every_parameter_reaches_the_training_loss(name):
     model, batch = built(name), PACKING.pack(random_examples(0))
 
@@ -174,3 +180,27 @@ def test_a_setting_that_does_not_apply_repeats_no_run():
     flags = {"model": "transformer,cnn,gru", "heads": "1,2", "kernel_size": "3,5,7", "seeds": 0}
     models = [run.settings.model for run in grid.expand(FAMILY, "quick", {**flags, "entropy": 1})]
     assert models == 2 * ["transformer"] + 3 * ["cnn"] + ["gru"]
+
+
+def test_transformer_xl_scores_are_each_querys_product_with_its_offsets_sinusoid():
+    query = np.random.default_rng(0).normal(size=(2, 5, 3, 4)).astype("f")
+    tokens = Tokens.one_per_row(np.ones((2, 5), int))
+    found = _by_sinusoid_offset(query, lambda table: table, View(tokens, tokens))
+    for i, j in np.ndindex(5, 5):
+        table = np.asarray(sinusoids(np.array(i - j), 12)).reshape(3, 4)
+        np.testing.assert_allclose(found[:, :, i, j], (query[:, i] * table).sum(-1), atol=1e-5)
+
+
+def test_shared_layers_have_one_layers_weights_and_copying_reaches_only_the_sources_words():
+    params = built(SWITCHED["csordas_relative"]).params
+    assert [*params["encoder"]] == ["embedding", "layer_0"]
+    source, target = (Tokens.one_per_row(np.array(ids)) for ids in ([[7, 9, 7, 0]], [[1]]))
+    zeros = jax.tree.map(jnp.zeros_like, params["pointer"])
+    given = (
+        np.zeros((1, 1, 30), "f"),
+        np.ones((1, 8)),
+        target,
+        Memory(np.ones((4, 8)), source, None),
+    )
+    odds = np.exp(Pointer().apply({"params": zeros}, *given))[0, 0]
+    np.testing.assert_allclose(odds, 1 + np.bincount([7, 9, 7], minlength=30), rtol=1e-5)

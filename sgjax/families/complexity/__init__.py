@@ -30,6 +30,7 @@ FAMILY = Family(
     execute=_execute,
     title="Generalization complexity",
     headline=("id_accuracy", "ood_accuracy", "generalization_score", "parse_rate"),
+    trainer=lambda base: Trainer(ComplexityTask),
     present=presenter(__name__),
     workload=interview.workload,
 )

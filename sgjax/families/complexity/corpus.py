@@ -44,7 +44,7 @@ class Corpus:
     @classmethod
     def of(cls, settings: ComplexitySettings) -> "Corpus":
         values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(cls)}
-        return cls(**values | {"seed": seed_of_data(settings)})
+        return dataclasses.replace(cls(**values), seed=seed_of_data(settings))
 
     @property
     def test_places(self) -> int:

@@ -104,7 +104,7 @@ class ComplexitySettings(NetworkSettings):
             idle = [*idle, *_PROBING * (self.familiar == "uniform")]
             changes |= {"reader": _READER, "long_share": 0.0, "list_length": None}
             changes |= self._checkpoint() if self.endpoint is None else self._server()
-        changes |= dict.fromkeys(idle)
+        changes |= dict.fromkeys(name for name in idle if name != "untraced_rates")
         return dataclasses.replace(super().resolved(), **changes)
 
     def development_metrics(self) -> Sequence[str]:

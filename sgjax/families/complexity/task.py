@@ -88,6 +88,9 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         count = sum(leaf.size for leaf in jax.tree.leaves(params))
         return {"completions": completions, "parameters": jnp.float32(count)}
 
+    def apply_trained(self, params: Any, data: Any, *inputs: Any) -> tuple[Any, Any]:
+        return self.model.with_activations(params, *inputs)
+
     @classmethod
     def conclude(
         cls, settings: ComplexitySettings, curve: Sequence[Row], findings: Any

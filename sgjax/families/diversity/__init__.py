@@ -1,7 +1,7 @@
 """Attribute diversity and the systematicity gap (Berlot-Attwell et al., 2024), at a small scale."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -27,10 +27,10 @@ def encoder_run(settings: Any) -> Run:
     return Run(run_id(FAMILY, encoder), encoder)
 
 
-def sharing(encoders: Mapping[Run, Pretrained]) -> Callable[[Any], Any]:
+def _trainer(encoder: Callable[[Run], Pretrained]) -> Trainer:
     """Each run has its own encoder, so a cohort shares only the way to it, which holds no array."""
-    weights_of = jax.tree_util.Partial(lambda settings: encoders[encoder_run(settings)].params)
-    return lambda settings: weights_of if settings.has_encoder else None
+    weights_of = jax.tree_util.Partial(lambda settings: encoder(encoder_run(settings)).params)
+    return Trainer(DiversityTask, lambda settings: weights_of if settings.has_encoder else None)
 
 
 def _execute(job: Job) -> Iterator[Result]:
@@ -38,7 +38,7 @@ def _execute(job: Job) -> Iterator[Result]:
         run: encoder_run(run.settings) for run in job.split(lambda s: s.has_encoder)[0].pending
     }
     encoders = pretrained(EncoderTask, needs.values(), job)
-    for result in Trainer(DiversityTask, sharing(encoders))(job):
+    for result in _trainer(encoders.__getitem__)(job):
         if result.run not in needs or not result.metrics:
             yield result
             continue
@@ -58,5 +58,6 @@ FAMILY = Family(
         "minimal_id_balanced_accuracy",
         "ood_accuracy",
     ),
+    trainer=_trainer,
     present=presenter(__name__),
 )

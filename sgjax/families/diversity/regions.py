@@ -88,10 +88,10 @@ class EncoderTask(NetworkTask[EncoderSettings]):
         count = _VALIDATION_SCENES + min(_SCENES_A_STEP * settings.steps, _MOST_SCENES)
         key = cheap_key(jax.random.fold_in(key, salt("encoder")))
         scenes = splits.draw_scenes(key, count, settings.max_objects, familiar, familiar & False)
-        cut = jax.lax.map(
+        crops, boxes = jax.lax.map(
             lambda s: _cut(s, settings.image_size), scenes, batch_size=_SCENES_AT_ONCE
         )
-        regions = Regions(*cut, scenes.values.astype(jnp.int32), scenes.present)
+        regions = Regions(crops, boxes, scenes.values.astype(jnp.int32), scenes.present)
         parts = {"id": slice(_VALIDATION_SCENES), "train": slice(_VALIDATION_SCENES, None)}
         return {
             name: jax.tree.map(
@@ -117,5 +117,6 @@ class EncoderTask(NetworkTask[EncoderSettings]):
 
 def _logits(params: Any, regions: Regions) -> jax.Array:
     """[region, type, value], in which each type chooses among its own values."""
+    logits: Any
     _, logits = ENCODER.apply({"params": params}, regions.crops, regions.boxes)
     return jnp.where(_OF_TYPE, logits[:, None], -1e9)

@@ -1,6 +1,7 @@
 """One model's run on one held-out pair, with a question-only baseline trained beside it."""
 
 import json
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from sgjax.families.diversity.scenes import Scene
 from sgjax.families.diversity.settings import DiversitySettings
 from sgjax.families.diversity.splits import Split
 from sgjax.hashing import cheap_key
+from sgjax.models import activations
 from sgjax.models.dropout import Noise
 from sgjax.models.losses import cross_entropy
 from sgjax.models.visual.cross_modal import CrossModal, QuestionOnly
@@ -35,6 +37,12 @@ _EVALUATION_BATCH, _EXAMPLES = 128, 6
 _BRANCHING_GROUPS = {"compare_integer", "comparison", "single_and", "single_or"}
 _BASELINE = QuestionOnly(len(WORDS), len(ANSWERS))
 _SAME_SCENES = {"id": "train", "pretrain": "train", "minimal_ood": "minimal_id"}
+
+
+class Shown(NamedTuple):
+    questions: Questions
+    scenes: Scene  # One for each question.
+    regions: Objects | None
 
 
 class Data(NamedTuple):
@@ -106,7 +114,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         """The baseline's gradient plays no part in clipping the model's."""
         parts = {name: name for name in ("model", "question_only")}
         by_part = optax.partition(dict.fromkeys(parts, super().optimizer()), parts)
-        return ElementwiseInParts(*by_part)
+        return ElementwiseInParts(*by_part) if self.optimizes_elementwise else by_part
 
     def loss(self, params: Any, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
         settings, order = self.settings, named_key(self.settings.seed, "order")
@@ -179,6 +187,21 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             "scenes": jax.tree.map(lambda column: column[asked.scene[:_EXAMPLES]], scenes),
         }
 
+    def data_for_reading(self, data: Data) -> dict[str, Shown]:
+        """Each split's real questions, with what each is asked of."""
+        found = {}
+        for name, (_, questions) in data.splits.items():
+            asked = jax.tree.map(operator.itemgetter(questions.real), questions)
+            found[name] = Shown(asked, *data.shown(name, asked))
+        return found
+
+    def apply_trained(self, params: Any, data: Data, *inputs: Any) -> tuple[Any, Any]:
+        """On one of those splits."""
+        (asked, *shown), key = inputs[0], cheap_key(named_key(self.settings.seed, "tests"))
+        seen, _ = self._see(shown[0], shown[1], data.mixer, key)
+        guess, found = activations.captured(self.model, params["model"], self._asking(asked), seen)
+        return guess.answers, found
+
     @classmethod
     def conclude(
         cls, settings: DiversitySettings, curve: Sequence[Row], findings: Any
@@ -225,10 +248,11 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return encoded or encodings.objects(settings.encoding, scenes, mixer, key), owner
 
     def _answer(self, params: Any, asked: Questions, seen: Any, noise: Noise | None = None) -> Any:
+        return self.model.apply({"params": params["model"]}, self._asking(asked), seen, noise)
+
+    def _asking(self, asked: Questions) -> jax.Array:
         question = asked.program if self.settings.model == "tensor_nmn" else asked.text
-        return self.model.apply(
-            {"params": params["model"]}, question.astype(jnp.int32), seen, noise
-        )
+        return question.astype(jnp.int32)
 
     def _logits(self, params: Any, data: Data, names: Sequence[str]) -> dict[str, jax.Array]:
         """Those of two splits of one shape, which are joined to compile the model once."""
@@ -239,8 +263,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
 
         def answer(first: jax.Array) -> jax.Array:
             rows = first + jnp.arange(_EVALUATION_BATCH)
-            shown, asked = jax.tree.map(lambda column: column[rows], joined)
-            seen, _ = self._see(*shown, data.mixer, jax.random.fold_in(key, first))
+            (scenes, encoded), asked = jax.tree.map(lambda column: column[rows], joined)
+            seen, _ = self._see(scenes, encoded, data.mixer, jax.random.fold_in(key, first))
             return self._answer(params, asked, seen).answers
 
         logits = jax.lax.map(answer, jnp.arange(0, count, _EVALUATION_BATCH)).reshape(

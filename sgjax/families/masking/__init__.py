@@ -1,12 +1,12 @@
 """Evidence masking in societies of cells (Marincat, 2026)."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from sgjax.engine.experiment import Job, Result, Run
 from sgjax.engine.grid import run_id
-from sgjax.engine.pretraining import pretrained
+from sgjax.engine.pretraining import Pretrained, pretrained
 from sgjax.engine.trainer import Trainer
 from sgjax.families import Family, presenter
 from sgjax.families.masking import presets
@@ -29,14 +29,20 @@ def base_run(society: Any) -> Run:
 
 
 def _execute(job: Job) -> Iterator[Result]:
-    tiny, real = job.split(lambda settings: settings.base == TINY)
-    bases = pretrained(BaseTask, (base_run(run.settings) for run in tiny.pending), job)
-    for result in Trainer(MaskingTask, lambda settings: bases[base_run(settings)].params)(tiny):
-        base = base_run(result.run.settings)
-        scores = {"base_accuracy": bases[base].metrics["id_accuracy"]} if result.metrics else {}
-        notes = {**result.notes, "base": base.id}
-        yield dataclasses.replace(result, metrics={**result.metrics, **scores}, notes=notes)
-    yield from Trainer(MaskingTask, checkpoint_base)(real)
+    needs = {run: base_run(run.settings) for run in job.split(lambda s: s.base == TINY)[0].pending}
+    bases = pretrained(BaseTask, needs.values(), job)
+    for result in _trainer(bases.__getitem__)(job):
+        if base := needs.get(result.run):
+            scores = {"base_accuracy": bases[base].metrics["id_accuracy"]} if result.metrics else {}
+            notes = {**result.notes, "base": base.id}
+            result = dataclasses.replace(result, metrics={**result.metrics, **scores}, notes=notes)
+        yield result
+
+
+def _trainer(base: Callable[[Run], Pretrained]) -> Trainer:
+    return Trainer(
+        MaskingTask, lambda s: base(base_run(s)).params if s.base == TINY else checkpoint_base(s)
+    )
 
 
 def checkpoint_base(settings: Any) -> Any:
@@ -50,5 +56,6 @@ FAMILY = Family(
     execute=_execute,
     title="Evidence masking",
     headline=("train_accuracy", "accuracy_depth2", "accuracy_depth3", "cut_accuracy_depth3"),
+    trainer=_trainer,
     present=presenter(__name__),
 )

@@ -60,16 +60,17 @@ class MaskingTask(NetworkTask[MaskingSettings]):
     def optimizer(self) -> optax.GradientTransformation:
         settings = self.settings
 
-        def adamw(peak: Any, decay: Any) -> optax.GradientTransformation:
-            return optax.adamw(lambda step: peak * self.rate_factor(step), weight_decay=decay)
+        def at(peak: Any, decay: Any) -> optax.GradientTransformation:
+            return self.chosen_optimizer(lambda step: peak * self.rate_factor(step), decay)
 
         parts = {
-            "adapter": adamw(settings.adapter_rate, 0),
-            "relay": adamw(settings.learning_rate, settings.weight_decay),
+            "adapter": at(settings.adapter_rate, 0),
+            "relay": at(settings.learning_rate, settings.weight_decay),
         }
         clip = optax.clip_by_global_norm(settings.clip_norm)
         by_part = optax.partition(parts, {name: name for name in parts})
-        return ElementwiseInParts(*optax.chain(clip, by_part))
+        chained = optax.chain(clip, by_part)
+        return ElementwiseInParts(*chained) if self.optimizes_elementwise else chained
 
     def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
         return self.loss_and_batch(params, data, step, key)[0]
@@ -137,6 +138,14 @@ class MaskingTask(NetworkTask[MaskingSettings]):
             "audit": {**found, "packets": packets, "values": values},
             "trail": self.evaluation_details,
         }
+
+    def data_for_reading(self, data: Any) -> dict[str, Episodes]:
+        return episodes.banks(self.settings.world, self.settings.test_size)
+
+    def apply_trained(self, params: Any, data: Any, *inputs: Any) -> tuple[Any, Any]:
+        """On one of its banks."""
+        packets = self.society.packets(params, Episodes(*inputs[0]), data[1])
+        return self.society.logits(params, packets[-1]), {"packets": packets.swapaxes(0, 1)}
 
     @classmethod
     def conclude(

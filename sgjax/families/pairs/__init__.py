@@ -1,21 +1,24 @@
-"""Any model on a user's files of input and output pairs."""
+"""Any model on a user's input and output pairs, from files or from their generator."""
 
 from sgjax.engine.trainer import Trainer
 from sgjax.families import Family, presenter
-from sgjax.families.pairs import presets
+from sgjax.families.pairs import predictions, presets
 from sgjax.families.pairs.auditing import Audit, audit
-from sgjax.families.pairs.settings import PairsSettings
+from sgjax.families.pairs.logical_forms import same_logical_form
+from sgjax.families.pairs.settings import PairsOptions, PairsSettings
 from sgjax.families.pairs.task import PairsTask
 
-__all__ = ["FAMILY", "Audit", "audit"]
+__all__ = ["FAMILY", "Audit", "audit", "same_logical_form"]
 
 
 FAMILY = Family(
     name="pairs",
     settings=PairsSettings,
+    options=PairsOptions,
     preset=presets.preset,
     execute=Trainer(PairsTask),
     title="Accuracy on your data",
     headline=("id_accuracy", "ood_dev_accuracy", "ood_accuracy", "ood_accuracy_not_recreated"),
+    afterwards=predictions.save,
     present=presenter(__name__),
 )

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sgjax.data.columns import Columns
 from sgjax.data.lines import quoted
 from sgjax.data.pairs import Pairs, read_pairs
 from sgjax.engine.settings import specs
 from sgjax.engine.values import parse_values
 from sgjax.errors import UsageError
 from sgjax.families.pairs import contexts
+from sgjax.families.pairs.reading import columns_of
 from sgjax.families.pairs.settings import PairsSettings
 
 _NOTABLE = 0.01  # Of the test examples.
@@ -73,6 +73,7 @@ def audit(
     source_column: str | int | None = None,
     target_column: str | int | None = None,
     header: bool | str | None = None,
+    characters: bool = False,
 ) -> Audit:
     """Compares a training file with test files, which are taken together. Trains nothing.
 
@@ -83,9 +84,7 @@ def audit(
     (names,) = parse_values(declared["test"], test)
     if not (str(train) and names):
         raise UsageError("A file is missing. Give --train=FILE and --test=FILE.")
-    given = {"source_column": source_column, "target_column": target_column, "header": header}
-    source, target, header = (parse_values(declared[n], [value])[0] for n, value in given.items())
-    columns = Columns(source, target, None, header)
+    columns = columns_of(source_column, target_column, header, characters)
     pattern = None if slots is None else contexts.compile_slots(slots)
     trained, *tests = (read_pairs(Path(name).expanduser(), columns) for name in (train, *names))
     counts, unseen = _overlap(trained, tests), {}

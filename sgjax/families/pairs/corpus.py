@@ -1,4 +1,4 @@
-"""The files of one data condition, read once and encoded with the training file's vocabulary."""
+"""The examples of one data condition, read once and encoded with the training vocabulary."""
 
 import dataclasses
 import functools
@@ -12,12 +12,13 @@ import numpy as np
 
 from sgjax.data.columns import Columns
 from sgjax.data.examples import Examples
-from sgjax.data.formats import check_readable
+from sgjax.data.formats import files_behind
 from sgjax.data.pairs import Pairs, read_pairs
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import UNKNOWN, Vocabulary
 from sgjax.errors import UsageError
 from sgjax.families.pairs.holdout import held_out
+from sgjax.families.pairs.indices import split_by
 
 MOST_PADDED_TOKENS = 2**28
 _KEPT_IN_MEMORY = 4
@@ -30,13 +31,15 @@ class Files(NamedTuple):
     dev: str | None
     ood_dev: str | None
     columns: Columns
+    indices: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Corpus:
-    """The splits "train", "id", "ood" (all test files in turn) and perhaps "ood_dev".
+    """The splits "train", "id", "ood" (all test files in turn) and perhaps "ood_dev" or others.
 
     Attributes:
+        held_out: The pairs of each split but "train".
         test_names: A short name for each test file.
         test_file: [test example]: its index into `test_names`.
         unanswerable: [test example]: whether it needs an output word that training never had.
@@ -46,21 +49,41 @@ class Corpus:
     vocabulary: Vocabulary
     splits: Mapping[str, Examples]
     bounds: Mapping[str, LengthBound]
-    tests: Sequence[Pairs]
+    held_out: Mapping[str, Sequence[Pairs]]
     test_names: Sequence[str]
     test_file: np.ndarray
     unanswerable: np.ndarray
     digest: str
     shared_with_test: tuple[str, ...]
 
+    @classmethod
+    def of(cls, parts: Mapping[str, Sequence[Pairs]], names: Sequence[str]) -> "Corpus":
+        (train,), tests = parts["train"], parts["ood"]
+        outputs = train.used(train.target)
+        vocabulary = Vocabulary(sorted(train.used(train.source) | outputs))
+        return cls(
+            vocabulary=vocabulary,
+            splits=_encode(parts, vocabulary, outputs),
+            bounds={name: _bound(group) for name, group in parts.items()},
+            held_out={name: group for name, group in parts.items() if name != "train"},
+            test_names=names,
+            test_file=np.repeat(np.arange(len(tests)), list(map(len, tests))),
+            unanswerable=np.concatenate([test.outside(test.target, outputs) for test in tests]),
+            digest=_digest(parts, names),
+            shared_with_test=tuple(
+                name for name in ("id", "ood_dev") if name in parts and _overlap(parts[name], tests)
+            ),
+        )
+
+    def texts(self, split: str, side: str) -> list[str]:
+        """The "source" or "target" of each example, as it was given."""
+        return [text for part in self.held_out[split] for text in part.texts(getattr(part, side))]
+
 
 def current(files: Files) -> Corpus:
     """The files as they are now."""
-    paths = [
-        Path(n).expanduser() for n in (files.train, *files.test, files.dev, files.ood_dev) if n
-    ]
-    for path in paths:
-        check_readable(path)
+    names = filter(None, (files.train, *files.test, files.dev, files.ood_dev, files.indices))
+    paths = [path for name in names for path in _behind(name, files.columns)]
     stamps = ((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, paths))
     return _load(files, tuple(stamps))
 
@@ -82,28 +105,24 @@ def _load(files: Files, stamps: tuple) -> Corpus:
     def read(name: str, is_test: bool = False) -> Pairs:
         return read_pairs(Path(name).expanduser(), files.columns._replace(reads_category=is_test))
 
-    tests = [read(name, is_test=True) for name in files.test]
-    train = read(files.train)
-    train, dev = (train, read(files.dev)) if files.dev else _hold_out(train, files.train)
-    parts = {"train": [train], "id": [dev], "ood": tests}
+    # Both of two parallel files may be named, and are one test.
+    distinct = {frozenset(_behind(name, files.columns)): name for name in reversed(files.test)}
+    names = [name for name in files.test if name in distinct.values()]
+    tests = [read(name, is_test=True) for name in names]
+    train, further = read(files.train, is_test=bool(files.indices)), {}
+    if files.indices:
+        cut = split_by(Path(files.indices).expanduser(), train)
+        train, tests, names = cut.pop("train"), [cut.pop("ood"), *tests], ["test", *names]
+        further = {name: [pairs] for name, pairs in cut.items()}
     if files.ood_dev:
-        parts["ood_dev"] = [read(files.ood_dev)]
-    vocabulary, outputs = Vocabulary(sorted(train.words)), train.used(train.target)
-    splits = _encode(parts, vocabulary, outputs)
-    names = _short_names(files.test)
-    return Corpus(
-        vocabulary=vocabulary,
-        splits=splits,
-        bounds={name: _bound(group) for name, group in parts.items()},
-        tests=tests,
-        test_names=names,
-        test_file=np.repeat(np.arange(len(tests)), list(map(len, tests))),
-        unanswerable=np.concatenate([test.outside(test.target, outputs) for test in tests]),
-        digest=_digest(parts, names),
-        shared_with_test=tuple(
-            name for name in ("id", "ood_dev") if name in parts and _overlap(parts[name], tests)
-        ),
-    )
+        further["ood_dev"] = [read(files.ood_dev)]
+    remedy = "Give --dev=FILE."
+    train, dev = (train, read(files.dev)) if files.dev else hold_out(train, files.train, remedy)
+    return Corpus.of({"train": [train], "id": [dev], "ood": tests, **further}, _short_names(names))
+
+
+def _behind(name: str, columns: Columns) -> list[Path]:
+    return files_behind(Path(name).expanduser(), columns)
 
 
 def _overlap(first: Sequence[Pairs], second: Sequence[Pairs]) -> bool:
@@ -115,12 +134,12 @@ def _overlap(first: Sequence[Pairs], second: Sequence[Pairs]) -> bool:
     return max(np.isin(ours, theirs).mean(), np.isin(theirs, ours).mean()) > _ODD_DUPLICATES
 
 
-def _hold_out(pairs: Pairs, name: str) -> tuple[Pairs, Pairs]:
+def hold_out(pairs: Pairs, name: str, remedy: str) -> tuple[Pairs, Pairs]:
     chosen = held_out(pairs)
     if not chosen.any():
         raise UsageError(
-            f"No example of {name} can be held out without losing a word or much of the file. "
-            "Give --dev=FILE."
+            f"No example of {name} can be held out without losing a word or much of the data. "
+            f"{remedy}"
         )
     return pairs.take(~chosen), pairs.take(chosen)
 
@@ -162,7 +181,7 @@ def _bound(group: Sequence[Pairs]) -> LengthBound:
 
 def _short_names(paths: Sequence[str]) -> list[str]:
     """Each file's stem or, where two share one, its place in the list as well."""
-    stems = [Path(path).stem for path in paths]
+    stems = [Path(path.removesuffix(".gz")).stem for path in paths]
     if len(set(stems)) == len(stems):
         return stems
     return [f"{place}_{stem}" for place, stem in enumerate(stems, 1)]

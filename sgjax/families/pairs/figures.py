@@ -1,11 +1,14 @@
 """The figures and findings of a sweep over users' files."""
 
+import dataclasses
+
 import pandas as pd
 
 from sgjax.analysis import lexicons, overview
 from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.section import Section
 from sgjax.analysis.statistics import estimates, summarise
+from sgjax.families.pairs.metrics import EXACT
 from sgjax.tables import Tables
 
 _LEARNED = 0.9
@@ -17,6 +20,7 @@ def present(tables: Tables) -> list[Section]:
     if not accuracies:
         return []
     sections = [
+        *_against_split(tables),
         overview.side_by_side(tables, accuracies),
         Section("Before you read the test score", findings=_cautions(tables, lines)),
         *lexicons.sections(tables, lines),
@@ -24,6 +28,9 @@ def present(tables: Tables) -> list[Section]:
     if "categories" in tables.details:
         sections.append(_categories(_by_line(tables, "categories", lines)))
     sections.append(overview.during_training(tables, [m for m in accuracies if "[" not in m]))
+    if (tables.results.metric != EXACT).any():
+        note = " Those of the last step are by --metric, and these are exact match."
+        sections[-1] = dataclasses.replace(sections[-1], text=sections[-1].text + note)
     errors = _by_line(tables, "errors", lines)
     if not errors.empty:
         examples = errors.groupby("line", sort=False).head(3).rename(columns={"line": "model"})
@@ -34,6 +41,15 @@ def present(tables: Tables) -> list[Section]:
     return sections
 
 
+def _against_split(tables: Tables) -> list[Section]:
+    """Where the splits are numbers, such as length cutoffs."""
+    numbers = pd.to_numeric(tables.results.split, errors="coerce")
+    if numbers.isna().any() or numbers.nunique() < 2:
+        return []
+    numbered = tables.only(tables.results.assign(split=numbers))
+    return [overview.against(numbered, "split", "ood_accuracy", "id_accuracy")]
+
+
 def _by_line(tables: Tables, detail: str, lines: list[Line]) -> pd.DataFrame:
     return pd.concat(tables.rows_of(detail, runs).assign(line=label) for label, runs in lines)
 
@@ -42,15 +58,18 @@ def _cautions(tables: Tables, lines: list[Line]) -> list[str]:
     done = tables.results[tables.results.status == "done"]
     cautions = [
         f"{row.ood_unseen_word_examples:,.0f} of the {row.ood_examples:,.0f} examples of "
-        f"{row.test} need an output word that no training output has. They count as wrong."
-        for row in done.drop_duplicates("data_digest").itertuples()
-        if row.ood_unseen_word_examples
+        f"{row.test if pd.notna(row.test) else 'the test'} need an output word that no training "
+        "output has. They count as wrong."
+        for row in done[done.ood_unseen_word_examples > 0]
+        .drop_duplicates("data_digest")
+        .itertuples()
     ]
-    versions = tables.results.groupby(["train", "test"]).data_digest.nunique()
+    by_files = tables.results.fillna({"split": ""}).groupby(["train", "test", "split"])
+    versions = by_files.data_digest.nunique()
     cautions += [
         f"{train} and {test} gave {count} different sets of examples, after an edit or with other "
         "flags. data_digest keeps their runs apart."
-        for (train, test), count in versions[versions > 1].items()
+        for (train, test, _), count in versions[versions > 1].items()
     ]
     return cautions + [
         f"{line.label}: id_accuracy is only {mean:.2f}. Raise --steps or --width."
@@ -64,7 +83,7 @@ def _categories(scores: pd.DataFrame) -> Section:
     by = ["category", "examples", "model"]
     return Section(
         "By category",
-        "Exact match on the test examples of each category. categories.csv has every run.",
+        "The score on the test examples of each category. categories.csv has every run.",
         figure_name="accuracy_by_category",
         figure=overview.dot_plot(scores.rename(columns={"category": "row", "model": "series"})),
         table=estimates(summarise(scores, by, ["accuracy"]), by, ["accuracy"]),

@@ -14,7 +14,7 @@ _LEAST_SHARE, _MOST_SHARE = 0.25, {"quick": 2, "paper": 4}  # Of the usual recip
 
 def preset(name: str, settings: PairsSettings) -> dict[str, Any]:
     values = {**recipe(name, settings.model), "seed": _SEEDS[name]}
-    if name == "smoke":
+    if name == "smoke" or settings.generator:  # A generator's size may vary with the seed.
         return values
     # A larger file repeats more of what it has to teach, so steps grow only as its square root.
     share = math.sqrt(corpus.current(settings.files).bounds["train"].size / _USUAL_EXAMPLES)

@@ -1,16 +1,37 @@
-"""The settings of a sweep over users' files."""
+"""The settings of a sweep over users' files, or over their generator."""
 
 import dataclasses
-from collections.abc import Sequence
+import logging
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from sgjax.data.columns import Columns
+from sgjax.data.pairs import BETWEEN_COLUMNS, as_characters
+from sgjax.engine import knobs
+from sgjax.engine.options import Options
 from sgjax.engine.settings import setting
+from sgjax.engine.task import seed_of_data
 from sgjax.errors import UsageError
-from sgjax.families.pairs import corpus
+from sgjax.families.pairs import corpus, metrics
+from sgjax.families.pairs.generator import Generator, check_repeats, generated, knobs_of
+from sgjax.families.pairs.shapes import shape_of
+from sgjax.models import hub
 from sgjax.seq2seq.architectures import MODELS
 from sgjax.seq2seq.settings import Seq2SeqSettings, model_help
+
+_PLACEHOLDER = "{split}"
+_PATHS = ("train", "test", "dev", "ood_dev", "indices")
+_OF_FILES = (*_PATHS, "split", "source_column", "target_column", "category_column", "header")
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class PairsOptions(Options):
+    save_predictions: bool = setting(
+        False, "Write each run's output for every test example into <out>/predictions."
+    )
 
 
 def _locating(default: Any, help: str) -> Any:
@@ -23,11 +44,19 @@ class PairsSettings(Seq2SeqSettings):
     model: str = setting(
         "transformer", model_help([name for name in MODELS if name != "equivariant"])
     )
-    train: str = _locating("", "The training file: SCAN lines, TSV, CSV or JSON Lines.")
+    train: str = _locating("", "The training file: SCAN, TSV, CSV, JSON, Parquet or parallel text.")
     test: tuple[str, ...] = _locating((), "Test files. Every run is tested on all of them.")
     dev: str | None = _locating(None, "Gives id_accuracy. By default part of --train is held out.")
     ood_dev: str | None = _locating(None, "An out-of-distribution file to choose settings on.")
-    source_column: str | None = _locating(None, "The inputs' column: a name, or a position from 0.")
+    indices: str | None = _locating(
+        None, "A JSON file whose lists of indices cut --train into training and test examples."
+    )
+    split: str | None = _locating(
+        None, f"Takes the place of {_PLACEHOLDER} in every path, to sweep matching files."
+    )
+    source_column: str | None = _locating(
+        None, "The inputs' column: a name, or a position from 0. Join several as 0+2."
+    )
     target_column: str | None = _locating(
         None, "The outputs' column: a name, or a position from 0."
     )
@@ -35,7 +64,30 @@ class PairsSettings(Seq2SeqSettings):
         None, "A column of the test files to report accuracy by."
     )
     header: bool | None = _locating(None, "Whether tables have a header: true, false or auto.")
+    characters: bool = setting(False, "Take characters for tokens, and not words.")
+    generator: str | None = setting(
+        None, "In place of files: module:function, which makes each run's examples."
+    )
+    generator_knobs: tuple[tuple[str, Any], ...] = setting(
+        (), "Sets an argument of your generator.", prefix="generator.", traced=True
+    )
+    generator_digest: str | None = setting(
+        None, "Names the generator's source.", derived=True, derived_from=["generator"]
+    )
+    shape: tuple[Any, ...] = setting(
+        (), "The padded sizes of the generated examples.", derived=True, incidental=True
+    )
+    metric: str = setting(
+        metrics.EXACT,
+        f"How outputs are scored: {', '.join(metrics.BUILT_IN)}, or module:function.",
+    )
+    metric_digest: str | None = setting(
+        None, "Names your metric's source.", derived=True, derived_from=["metric"]
+    )
     data_digest: str | None = setting(None, "Names the examples that were read.", derived=True)
+    indices_have_dev: bool = setting(
+        False, "Whether they list a development split.", derived=True, incidental=True
+    )
     shared_with_test: tuple[str, ...] | None = setting(
         None,
         "The development splits that hold test examples.",
@@ -45,11 +97,35 @@ class PairsSettings(Seq2SeqSettings):
 
     @property
     def files(self) -> corpus.Files:
-        for flag in ("train", "test"):
+        for flag in ("train", *["test"] * (self.indices is None)):
             if not getattr(self, flag):
-                raise UsageError(f"--{flag} is missing. Give --train=FILE and --test=FILE.")
-        columns = Columns(self.source_column, self.target_column, self.category_column, self.header)
-        return corpus.Files(self.train, self.test, self.dev, self.ood_dev, columns)
+                raise UsageError(
+                    f"--{flag} is missing. Give --train=FILE and --test=FILE, or --generator."
+                )
+        paths = [self.train, self.dev, self.ood_dev, self.indices, *self.test]
+        if (self.split is not None) != any(_PLACEHOLDER in (path or "") for path in paths):
+            raise UsageError(
+                f"--split and a {_PLACEHOLDER} in a path go together, as in --split=1,2 "
+                f"--train=mcd{_PLACEHOLDER}/train.txt --test=mcd{_PLACEHOLDER}/test.txt."
+            )
+        filled: list[Any] = [p and p.replace(_PLACEHOLDER, self.split or "") for p in paths]
+        (train, dev, ood_dev, indices), test = filled[:4], tuple(filled[4:])
+        named = (self.source_column, self.target_column, self.category_column)
+        columns = Columns(*named, self.header, characters=self.characters)
+        return corpus.Files(train, test, dev, ood_dev, columns, indices)
+
+    @property
+    def has_ood_dev(self) -> bool:
+        generated_splits = [split[0] for split in self.shape[1]] if self.shape else []
+        return bool(self.ood_dev or self.indices_have_dev or "ood_dev" in generated_splits)
+
+    @property
+    def examples(self) -> corpus.Corpus:
+        """Of resolved settings with plain values."""
+        if self.generator is None:
+            return corpus.pinned(self.files, self.data_digest)
+        named = (self.generator, self.generator_digest, self.generator_knobs, self.characters)
+        return generated(Generator(*named), seed_of_data(self))
 
     def resolved(self) -> Self:
         if self.model == "equivariant":
@@ -57,23 +133,68 @@ class PairsSettings(Seq2SeqSettings):
                 "--model=equivariant must be told which words are alike, and files do not say. "
                 "Use --model=lstm."
             )
-        if self.data_seed is not None:
-            raise UsageError("--data_seed does nothing here: every seed reads the same examples.")
-        read = corpus.current(self.files)
-        if self.patience and "id" in read.shared_with_test:
+        found = self._of_files() if self.generator is None else self._of_generator(self.generator)
+        if self.patience and "id" in found["shared_with_test"]:
             raise UsageError(
                 "--patience would stop on test examples, which the development split shares. "
                 "Give a --dev file without them."
             )
+        found["metric_digest"] = digest = metrics.digest_of(self.metric)
+        done = dataclasses.replace(super().resolved(), **found)
+        if digest:  # It should fail now, and not after training.
+            test = done.examples.held_out["ood"][0]
+            target = test.text(test.target, 0)
+            metrics.scores(self.metric, digest, [target, ""], [target, target])
+        return done
+
+    @classmethod
+    def check_command(cls, given: Mapping[str, Any], runs: Sequence[Any]) -> None:
+        super().check_command(given, runs)
+        known = {
+            knob for name in {run.generator for run in runs} - {None} for knob in knobs_of(name)
+        }
+        knobs.check_known("generator", given, known, "module:function")
+
+    def tokens_of_input(self, text: str, known: Collection[str]) -> list[str]:
+        """An unseen word is read as unknown, as in a test file."""
+        if self.characters:
+            columns = map(as_characters, text.split(BETWEEN_COLUMNS))
+            text = f" {BETWEEN_COLUMNS} ".join(columns)
+        for word in {word for word in text.split() if word not in known}:
+            _logger.warning("The model has never seen %r, and reads it as unknown.", word)
+        return text.split()
+
+    def _of_files(self) -> dict[str, Any]:
+        if self.data_seed is not None:
+            raise UsageError("--data_seed does nothing here: every seed reads the same examples.")
+        read = corpus.current(self.files)
         found = {"data_digest": read.digest, "shared_with_test": read.shared_with_test}
-        return dataclasses.replace(super().resolved(), **found)  # type: ignore[arg-type]
+        listed = bool(self.indices) and "ood_dev" in read.splits
+        return {**found, "generator_knobs": (), "indices_have_dev": listed}
+
+    def _of_generator(self, name: str) -> dict[str, Any]:
+        for flag in (flag for flag in _OF_FILES if getattr(self, flag) not in (None, "", ())):
+            raise UsageError(
+                f"--{flag} is for files, and --generator makes its own. Leave one out."
+            )
+        if hub.is_named(self.model) and self.pretrained is not False:
+            raise UsageError(
+                "A pretrained model needs one vocabulary for all runs. Save the examples as files."
+            )
+        generator = Generator.named(name, self.generator_knobs, self.characters)
+        check_repeats(generator)
+        shape, shared = shape_of(generator, seed_of_data(self))
+        return {
+            "generator_knobs": generator.values,
+            "generator_digest": generator.digest,
+            "shape": tuple(shape),
+            "shared_with_test": shared,
+        }
 
     def development_metrics(self) -> Sequence[str]:
         paths, barred = {"id": self.dev, "ood_dev": self.ood_dev}, self.shared_with_test
         if barred is None:  # The first release recorded only the paths.
             tested = set(map(Path, self.test))
             barred = tuple(name for name, path in paths.items() if path and Path(path) in tested)
-        splits = [
-            name for name in ("id", "ood_dev")[: 1 + bool(self.ood_dev)] if name not in barred
-        ]
+        splits = [name for name in ("id", "ood_dev")[: 1 + self.has_ood_dev] if name not in barred]
         return [*(f"{s}_{kind}" for s in splits for kind in ("accuracy", "loss")), "train_loss"]

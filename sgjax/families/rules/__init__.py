@@ -27,5 +27,6 @@ FAMILY = Family(
     execute=_execute,
     title="Rule extrapolation",
     headline=("id_accuracy", "ood_finished", "ood_r1", "ood_r1_chance"),
+    trainer=lambda base: Trainer(RulesTask),
     present=presenter(__name__),
 )

@@ -74,10 +74,11 @@ class RulesTask(NetworkTask[RulesSettings]):
         return self.model.initial(key)
 
     def learning_rate(self, step: Any) -> jax.Array:
-        """Linear warm-up, then the inverse square root."""
+        """Unless --schedule is given: linear warm-up, then the inverse square root."""
+        if self.settings.schedule:
+            return super().learning_rate(step)
         progress = (step + 1) / jnp.maximum(self.settings.warmup * self.steps_of_run, 1)
-        decay = 1 if self.settings.schedule == "constant" else progress**-0.5
-        return self.settings.learning_rate * jnp.minimum(progress, decay)
+        return self.settings.learning_rate * jnp.minimum(progress, progress**-0.5)
 
     def loss(self, params: Any, data: Corpus, step: jax.Array, key: jax.Array) -> jax.Array:
         settings = self.settings
@@ -124,6 +125,9 @@ class RulesTask(NetworkTask[RulesSettings]):
     def inspect(self, params: Any, data: Corpus) -> Any:
         untrained = self._dynamics(self.init(named_key(self.settings.seed, "init")))
         return {"prompts": data.prompts, "untrained": untrained}
+
+    def apply_trained(self, params: Any, data: Any, *inputs: Any) -> tuple[Any, Any]:
+        return self.model.with_activations(params, *inputs)
 
     @classmethod
     def conclude(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
 from sgjax.hashing import cheap_key
+from sgjax.models import activations
 from sgjax.models.base import CACHE
 from sgjax.models.dropout import Noise
 from sgjax.models.layers import uniform
@@ -31,6 +32,12 @@ class LanguageModel(nn.Module):
     def initial(self, key: jax.Array) -> Any:
         """The parameters with which training starts."""
         return self.init(cheap_key(key), Tokens(*jnp.ones((3, 1, 1), jnp.int32)))["params"]
+
+    @nn.nowrap
+    def with_activations(self, params: Any, ids: Any) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """Logits [R, T, V] for ids [R, T], and what each layer returned."""
+        logits, found = activations.captured(self, params, Tokens.one_per_row(jnp.asarray(ids)))
+        return logits, activations.by_token(found, *logits.shape[:2])
 
 
 class Recurrence(nn.Module):

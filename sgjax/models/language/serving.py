@@ -179,10 +179,10 @@ def _layer(model: Llama, weights: Any, x: jax.Array, pair: Any, positions: jax.A
         return kept
 
     tokens = Tokens(positions, positions, positions)
-    visible = np.arange(pair[0].shape[2]) <= positions[..., None]
+    visible = jnp.arange(pair[0].shape[2]) <= positions[..., None]
     view = View(tokens, tokens, visible=visible, recall=recall)
-    x = Block(model.heads, model.style).apply({"params": weights}, x, view, None, None)
-    return x, tuple(kept)
+    states = Block(model.heads, model.style).apply({"params": weights}, x, view, None, None)
+    return states, tuple(kept)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

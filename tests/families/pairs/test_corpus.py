@@ -1,5 +1,7 @@
+import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -7,9 +9,11 @@ from hypothesis import strategies as st
 import sgjax
 from sgjax.data.columns import Columns
 from sgjax.data.pairs import read_pairs
-from sgjax.families.pairs import corpus
+from sgjax.families import pairs
+from sgjax.families.pairs import corpus, figures
 from sgjax.families.pairs.holdout import held_out
 from tests.helpers import write_pairs
+from tests.planted import planted
 
 ROWS = [(f"{a} {b}", f"{b} {a}".upper()) for a in "abcdef" for b in "abcdef"]
 sentences = st.lists(st.sampled_from("aaabbcdefgh"), min_size=1, max_size=3).map(" ".join)
@@ -108,3 +112,44 @@ def test_test_examples_may_not_choose_under_another_name(development):
     with pytest.raises(sgjax.UsageError, match="test scores must not choose"):
         sgjax.plan("pairs", ood_dev="c.tsv", **flags)
     assert len(sgjax.plan("pairs", ood_dev=write_pairs("d.tsv", ROWS[28:30]), **flags))
+
+
+def test_matching_files_are_one_swept_condition():
+    for cut in (20, 30):
+        write_pairs(f"train_{cut}.tsv", ROWS[:cut])
+        write_pairs(f"test_{cut}.tsv", ROWS[cut:])
+    flags = {"train": "train_{split}.tsv", "test": "test_{split}.tsv", "header": False}
+    apart = [ids(f"train_{cut}.tsv", test=f"test_{cut}.tsv", header=False) for cut in (20, 30)]
+    assert ids(split="20,30", **flags) == apart[0] | apart[1]
+    with pytest.raises(sgjax.UsageError, match="go together"):
+        ids(**flags)
+
+    def scores(settings):
+        counts = {"ood_examples": 1, "ood_unseen_word_examples": 0, "id_accuracy": 1}
+        return {"ood_accuracy": int(settings.split) / 40 + settings.seed / 99, **counts}
+
+    family = planted(scores, pairs.FAMILY, present=lambda tables: figures.present(tables)[:1])
+    sgjax.sweep(family, out="out", split="20,30", **flags)
+    assert Path("out/figures/accuracy_vs_split.png").exists()
+    assert pd.read_csv("out/summary.csv")["count"].tolist() == [3, 3]
+
+
+def test_indices_and_parallel_files_give_the_runs_of_plain_files():
+    cut = {"trainIdxs": [*range(29, 5, -1)], "devIdxs": [1, 0], "testIdxs": [35, 31]}
+    Path("mcd.json").write_text(json.dumps(cut))
+    rows = [*ROWS[:35], ("z", "Z")]
+    for name, listed in zip(("train", "dev", "test"), cut.values(), strict=True):
+        write_pairs(f"{name}.tsv", [rows[index] for index in listed])
+    flags = {"header": False, "select_by": "ood_dev_loss"}
+    plain = ids(ood_dev="dev.tsv", **flags)
+    assert ids(write_pairs("all.tsv", rows), test="", indices="mcd.json", **flags) == plain
+    files = pairs.FAMILY.settings(train="all.tsv", indices="mcd.json", header=False).files
+    assert "z" not in corpus.current(files).vocabulary.words
+    Path("t.src").write_text("z\nf b\n")
+    Path("t.tgt").write_text("Z\nB F\n")
+    assert ids(test="t.src,t.tgt", ood_dev="dev.tsv", **flags) == plain
+    Path("t.tgt").write_text("Z\nF B\n")
+    assert ids(test="t.src", ood_dev="dev.tsv", **flags) != plain
+    Path("mcd.json").write_text('{"train": [0], "test": [36]}')
+    with pytest.raises(sgjax.UsageError, match="has 36 in 'test', and the data have 36"):
+        ids("all.tsv", indices="mcd.json", **flags)

@@ -93,7 +93,7 @@ def _with_packages(name: str) -> list[str]:
 
 
 def is_users(path: Path) -> bool:
-    ours = path.is_relative_to(Path(__file__).parents[1])
+    ours = path.is_relative_to(Path(__file__).parent)
     return path.suffix == ".py" and not (ours or _is_installed(path))
 
 

@@ -1,0 +1,85 @@
+"""`--schedule` and `--optimizer`: the usual ones by name, or a user's function."""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax.numpy as jnp
+import optax
+
+from sgjax import user_code
+from sgjax.errors import UsageError, did_you_mean, shown
+
+# Each maps the progress since the warm-up, and the step in warm-ups, to a share of the peak.
+SCHEDULES: dict[str, Callable[[Any, Any], Any]] = {
+    "constant": lambda progress, warmups: 1,
+    "cosine": lambda progress, warmups: 0.5 * (1 + jnp.cos(jnp.pi * progress)),
+    "linear": lambda progress, warmups: 1 - progress,
+    "inverse_sqrt": lambda progress, warmups: jnp.maximum(warmups, 1) ** -0.5,
+}
+
+
+def _with_l2(make: Callable[..., Any]) -> Callable[..., Any]:
+    """The decay joins the gradient, as in PyTorch."""
+    return lambda rate, weight_decay: optax.chain(
+        optax.add_decayed_weights(weight_decay), make(rate)
+    )
+
+
+# Each takes a schedule and `weight_decay`, and treats all values alike.
+OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
+    "adamw": optax.adamw,
+    "adam": _with_l2(optax.adam),
+    "sgd": _with_l2(optax.sgd),
+    "momentum": _with_l2(functools.partial(optax.sgd, momentum=0.9)),
+    "rmsprop": _with_l2(optax.rmsprop),
+    "adagrad": _with_l2(optax.adagrad),
+    "lion": optax.lion,
+}
+
+
+def is_users(name: str | None) -> bool:
+    return name is not None and ":" in name
+
+
+def digest_of(flag: str, name: str | None, known: Collection[str]) -> str | None:
+    """Of a user's function, and None for one of ours."""
+    if name is None or name in known:
+        return None
+    if not is_users(name):
+        raise UsageError(
+            f"--{flag}={shown(name)} is unknown.{did_you_mean(name, known)} Choose from: "
+            f"{', '.join(known)}, or give module:function."
+        )
+    return user_code.current_digest(flag, name)
+
+
+def users_schedule(name: str, digest: str | None, **offered: Any) -> optax.Schedule:
+    schedule = _call("schedule", name, digest, offered)
+    if not callable(schedule):
+        raise UsageError(
+            f"--schedule={name} returns a {type(schedule).__name__}. Return a function from the "
+            "step to the rate, such as optax.linear_schedule(learning_rate, 0, steps)."
+        )
+    return schedule
+
+
+def users_optimizer(name: str, digest: str | None, **offered: Any) -> optax.GradientTransformation:
+    optimizer = _call("optimizer", name, digest, offered)
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise UsageError(
+            f"--optimizer={name} returns a {type(optimizer).__name__}. Return an optax "
+            "optimiser, such as optax.sgd(learning_rate)."
+        )
+    return optimizer
+
+
+def _call(flag: str, name: str, digest: str | None, offered: dict[str, Any]) -> Any:
+    """With the arguments that it names. If it names its first otherwise, that is the rate."""
+    function = user_code.load(flag, name, digest)
+    with user_code.blaming(flag, name, f"is offered {', '.join(offered)}, and fails"):
+        names = list(inspect.signature(function).parameters)
+        if names and names[0] not in offered and "learning_rate" not in names:
+            offered = {**offered, names[0]: offered["learning_rate"]}
+        return function(**{key: value for key, value in offered.items() if key in names})

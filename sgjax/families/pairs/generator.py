@@ -1,0 +1,92 @@
+"""`--generator`: each run's examples from a user's function of a `random.Random`."""
+
+import functools
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sgjax import user_code
+from sgjax.data.lines import is_text, quoted
+from sgjax.data.pairs import Pairs, as_characters, collect
+from sgjax.engine import knobs
+from sgjax.errors import UsageError
+from sgjax.families.pairs.corpus import Corpus, hold_out
+
+_FLAG = "generator"
+_FORM = 'Return {"train": [(input, output), ...], "ood": [...]}, with strings in each pair.'
+
+
+class Generator(NamedTuple):
+    """A function, as one version of its source has it, with a value for each of its knobs."""
+
+    name: str
+    digest: str | None
+    values: knobs.Values
+    characters: bool
+
+    @classmethod
+    def named(cls, name: str, given: knobs.Values, characters: bool) -> "Generator":
+        digest = user_code.current_digest(_FLAG, name)
+        values = knobs.resolve(_FLAG, name, knobs_of(name), given, {})
+        return cls(name, digest, values, characters)
+
+
+def knobs_of(name: str) -> dict[str, knobs.Knob]:
+    function = user_code.load(_FLAG, name, user_code.current_digest(_FLAG, name))
+    return dict(list(knobs.of_signature(function).items())[1:])
+
+
+@functools.lru_cache(16)
+def generated(generator: Generator, seed: int) -> Corpus:
+    """A split "id" is held out of "train" unless there is one."""
+    function = user_code.load(_FLAG, generator.name, generator.digest)
+    given = ", ".join(f"{name}={value!r}" for name, value in (("seed", seed), *generator.values))
+    with user_code.blaming(_FLAG, generator.name, f"fails with {given}"):
+        splits = function(random.Random(seed), **dict(generator.values))
+        _check_names(generator.name, splits)
+        parts = {name: _pairs(generator, name, splits[name]) for name in sorted(splits)}
+    if "id" not in parts:
+        remedy = 'Return a split "id" too.'
+        parts["train"], parts["id"] = hold_out(parts["train"], f"{generator.name}'s train", remedy)
+    return Corpus.of({name: [parts[name]] for name in ("train", "id", "ood", *parts)}, ["ood"])
+
+
+@functools.lru_cache(256)
+def check_repeats(generator: Generator) -> None:
+    if generated(generator, 0).digest != generated.__wrapped__(generator, 0).digest:
+        raise UsageError(
+            f"--generator={generator.name} gives other examples each time for one seed, so its "
+            "runs could not be repeated. Draw only from its first argument, or from a generator "
+            "that you seed with rng.getrandbits(64)."
+        )
+
+
+def _check_names(name: str, splits: Any) -> None:
+    if not isinstance(splits, Mapping) or not {"train", "ood"} <= splits.keys():
+        got = list(splits) if isinstance(splits, Mapping) else f"a {type(splits).__name__}"
+        raise UsageError(f"--generator={name} returns {got}. {_FORM}")
+    for split in splits:
+        if not (isinstance(split, str) and split.replace("-", "_").isidentifier()):
+            raise UsageError(
+                f"--generator={name} returns a split {split!r}. Name it with letters, digits and _."
+            )
+
+
+def _pairs(generator: Generator, split: str, examples: Iterable[Any]) -> Pairs:
+    def fault(number: int, complaint: str) -> UsageError:
+        return UsageError(f"--generator={generator.name}, {split}[{number}]: {complaint}")
+
+    def checked() -> Iterator[tuple[int, list[str]]]:
+        for number, pair in enumerate(examples):
+            is_pair = isinstance(pair, tuple | list) and len(pair) == 2
+            if not (is_pair and all(isinstance(text, str) and is_text(text) for text in pair)):
+                raise fault(number, f"{quoted(str(pair))} is no pair of strings. {_FORM}")
+            yield number, list(map(as_characters, pair)) if generator.characters else pair
+
+    pairs = collect(checked(), fault)
+    if not len(pairs):
+        raise UsageError(f"--generator={generator.name} returns an empty {split}. {_FORM}")
+    # A set's order changes from process to process, and must not reach the run.
+    return pairs.at(np.lexsort((pairs.target.hashes, pairs.source.hashes)))

@@ -1,0 +1,45 @@
+"""Cuts one file of pairs by lists of indices, as CFQ and SCAN give their MCD splits."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from sgjax.data.formats import check_readable
+from sgjax.data.lines import opened
+from sgjax.data.pairs import Pairs
+from sgjax.errors import UsageError
+
+# An MCD split's development set is as far from training as its test set is.
+_SPLITS = {"train": "train", "test": "ood", "dev": "ood_dev", "val": "ood_dev"}
+_FORM = 'Write it as {"train": [0, 1], "test": [2]}, counting examples from 0.'
+
+
+def split_by(path: Path, pairs: Pairs) -> dict[str, Pairs]:
+    """The splits "train", "ood" and perhaps "ood_dev". A key need only start with its name."""
+    check_readable(path)
+    try:
+        with opened(path) as file:
+            listed = dict(json.load(file))
+    except UsageError:
+        raise
+    except (ValueError, TypeError, RecursionError) as error:
+        raise UsageError(f"{path} holds no lists of indices ({error}). {_FORM}") from None
+    found = {}
+    for key, rows in listed.items():
+        name = next(
+            (name for start, name in _SPLITS.items() if key.lower().startswith(start)), None
+        )
+        if name is None or not isinstance(rows, list) or not rows:
+            continue
+        if name in found:
+            raise UsageError(f"{path} has a second list for one split, {key!r}. Keep one.")
+        if wrong := [row for row in rows if type(row) is not int or not 0 <= row < len(pairs)]:
+            raise UsageError(
+                f"{path} has {wrong[0]!r:.30} in {key!r}, and the data have {len(pairs):,} "
+                f"examples. {_FORM}"
+            )
+        found[name] = pairs.at(np.array(rows))
+    if not {"train", "ood"} <= found.keys():
+        raise UsageError(f"{path} lacks a list for train or for test. {_FORM}")
+    return found

@@ -1,0 +1,56 @@
+"""`--metric`: how a decoded output is scored against its target."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from sgjax import user_code
+from sgjax.errors import UsageError, did_you_mean, shown
+from sgjax.families.pairs.logical_forms import same_logical_form
+
+EXACT = "exact_match"
+
+
+def token_accuracy(output: str, target: str) -> float:
+    """The share of the longer one's places at which both have the same token."""
+    written, wanted = output.split(), target.split()
+    return sum(map(operator.eq, written, wanted)) / max(len(written), len(wanted), 1)
+
+
+BUILT_IN: dict[str, Callable[[str, str], float]] = {
+    EXACT: operator.eq,
+    "token_accuracy": token_accuracy,
+    "logical_form": same_logical_form,
+}
+
+
+def digest_of(metric: str) -> str | None:
+    """Of a user's function, and None for one of ours."""
+    if ":" in metric:
+        return user_code.current_digest("metric", metric)
+    if metric not in BUILT_IN:
+        raise UsageError(
+            f"--metric={shown(metric)} is unknown.{did_you_mean(metric, BUILT_IN)} Choose from: "
+            f"{', '.join(BUILT_IN)}, or give module:function. A column of the results is named "
+            "by --sweep_metric."
+        )
+    return None
+
+
+def scores(
+    metric: str, digest: str | None, outputs: Iterable[str], targets: Iterable[str]
+) -> np.ndarray:
+    score = BUILT_IN.get(metric) or user_code.load("metric", metric, digest)
+    found = []
+    with user_code.blaming("metric", metric, "fails"):
+        for output, target in zip(outputs, targets, strict=True):
+            value = score(output, target)
+            if not (isinstance(value, int | float | np.number | np.bool) and math.isfinite(value)):
+                raise UsageError(
+                    f"--metric={metric} gives {shown(repr(value))} for the output "
+                    f"{shown(repr(output))}. Return a truth value or a number from 0 to 1."
+                )
+            found.append(value)
+    return np.array(found, float)

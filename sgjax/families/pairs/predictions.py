@@ -1,0 +1,56 @@
+"""`--save_predictions`: every test output, from the stored weights of finished runs."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from etils import epath
+
+from sgjax import precision
+from sgjax.data.strata import stratify
+from sgjax.engine.checkpoints import Checkpoints
+from sgjax.engine.experiment import Run
+from sgjax.engine.store import Store
+from sgjax.families.pairs import metrics
+from sgjax.families.pairs.settings import PairsOptions
+from sgjax.families.pairs.task import PairsTask
+from sgjax.models.decoding import decode_strata
+from sgjax.tables import write_csv
+
+_STRATA = 64
+_decode = jax.jit(decode_strata, static_argnums=(0, 3, 4))
+
+
+def save(runs: Sequence[Run], options: PairsOptions, directory: epath.Path) -> None:
+    """A file for each run. It is no setting, so runs that finished without it get theirs too."""
+    if not options.save_predictions:
+        return
+    records = {record["run_id"]: record for record in Store(directory).records()}
+    weights = functools.partial(
+        Checkpoints(directory / "checkpoints").load_run, remedy="Restore them."
+    )
+    for run in runs:
+        path = directory / "predictions" / f"{run.id}.csv"
+        if records[run.id]["status"] == "done" and not path.exists():
+            write_csv(path, _table(run.settings, weights(records[run.id]["notes"])))
+
+
+def _table(settings: Any, params: Any) -> pd.DataFrame:
+    task, corpus = PairsTask(settings), settings.examples
+    strata, rooms = stratify(corpus.splits["ood"], _STRATA), corpus.bounds["ood"].rooms(_STRATA)
+    with precision.policy(settings.precision):
+        decoded = _decode(task.model, params, strata.examples.source, rooms, task.longest)
+    rows = np.argsort(strata.origin.ravel())[: len(corpus.test_file)]
+    decode = task.vocabulary_of_run(settings).decode
+    outputs = [decode(row.tolist()) for row in np.asarray(decoded).reshape(-1, task.longest)[rows]]
+    targets, tests = corpus.texts("ood", "target"), corpus.held_out["ood"]
+    table = {"input": corpus.texts("ood", "source"), "expected": targets, "output": outputs}
+    table["score"] = metrics.scores(settings.metric, settings.metric_digest, outputs, targets)
+    if tests[1:]:
+        table["test"] = np.array(corpus.test_names)[corpus.test_file]
+    if settings.category_column:
+        table["category"] = np.concatenate([test.categories for test in tests])
+    return pd.DataFrame(table)
