@@ -1,17 +1,20 @@
 """The figures and findings of a sweep over users' files."""
 
 import dataclasses
+import math
 
 import pandas as pd
+from matplotlib.figure import Figure
 
-from sgjax.analysis import lexicons, overview
+from sgjax.analysis import lexicons, overview, plots, thresholds
 from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.section import Section
 from sgjax.analysis.statistics import estimates, summarise
 from sgjax.families.pairs.metrics import EXACT
+from sgjax.families.pairs.task import ONSET_LEVEL
 from sgjax.tables import Tables
 
-_LEARNED = 0.9
+_LEARNED, _DELAY = 0.9, 2
 
 
 def present(tables: Tables) -> list[Section]:
@@ -22,6 +25,7 @@ def present(tables: Tables) -> list[Section]:
     sections = [
         *_against_split(tables),
         overview.side_by_side(tables, accuracies),
+        *_onsets(tables),
         Section("Before you read the test score", findings=_cautions(tables, lines)),
         *lexicons.sections(tables, lines),
     ]
@@ -48,6 +52,29 @@ def _against_split(tables: Tables) -> list[Section]:
         return []
     numbered = tables.only(tables.results.assign(split=numbers))
     return [overview.against(numbered, "split", "ood_accuracy", "id_accuracy")]
+
+
+def _onsets(tables: Tables) -> list[Section]:
+    """Against each swept number, if some run passed the test long after it had fitted."""
+    runs = tables.results
+    if "ood_onset" not in runs or not (runs.ood_onset > _DELAY * runs.id_onset).any():
+        return []
+    sections = []
+    for knob in thresholds.knobs(tables):
+        lines = split_lines(tables, knob)
+        if len(lines) > plots.MOST_LINES:
+            continue
+        figure = Figure(figsize=(6, 4))
+        axes = figure.subplots()
+        keys = plots.draw_lines(axes, lines, knob, "ood_onset", "id_onset", (0, math.inf))
+        axes.set(xlabel=knob, ylabel=f"First step at an accuracy of {ONSET_LEVEL}", ylim=(0, None))
+        plots.style_axes(axes)
+        plots.add_legend(axes, keys)
+        late = runs.ood_onset.isna().sum()
+        said = [f"{late} runs never got there, so the mean onsets are too early."] if late else []
+        text = "When the test accuracy first reaches that level, and the in-distribution one."
+        sections.append(Section("Late generalization", text, said, f"onset_vs_{knob}", figure))
+    return sections
 
 
 def _by_line(tables: Tables, detail: str, lines: list[Line]) -> pd.DataFrame:

@@ -66,6 +66,7 @@ def test_each_seed_learns_its_own_data_and_opens_again(mine, monkeypatch, no_pic
     runs = sgjax.sweep("pairs", out="out", save_predictions=True, **flags)
     assert seen[0][0] and not seen[0][1], "Curves come before any run has finished."
     assert runs[["id_accuracy", "ood_accuracy", "ood_exact_match"]].eq(1).all(axis=None)
+    assert runs.ood_onset.isin([32, 64, 96]).all()
     assert runs.far_accuracy.tolist() == pytest.approx([0.7] * 3)
     assert pd.read_csv("out/summary.csv")["count"].tolist() == [3]
 
