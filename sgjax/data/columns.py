@@ -85,7 +85,8 @@ class Columns(NamedTuple):
             and (width > len(taken) or (found.count(None) > 1 and not ordered))
         ):
             raise ValueError(
-                f"its columns are {_listed(names)}. Choose with {FLAGS[found.index(None)]}."
+                f"its columns are {_listed(names)}. Choose with {FLAGS[found.index(None)]}, by "
+                "name or by a position counted from 0. A number is always a position."
             )
         places = [next(free, width) if place is None else place for place in found]
         if len({*places, *further}) < len(places) + len(further) or max(places) >= width:

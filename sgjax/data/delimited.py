@@ -15,7 +15,7 @@ Record = tuple[int, list[str]]  # A line's number, and its cells.
 
 _DELIMITERS = {"\t": "tabs", "|||": "bars", ",": "commas", ";": "semicolons"}
 _UNQUOTED = ("\t", "|||")  # Text does not hold these, so their files need no quotes.
-_ARROW = re.compile(r"=>|->|→| \| ")
+_ARROW = re.compile(r"=>|->|→|\|")
 _SAMPLE_ROWS = 1000
 _MOST_TITLE_ROWS = 5
 _FEWEST_ROWS_TO_DOUBT = 20  # In a shorter TSV file, a row of unique words is nothing unusual.
@@ -33,8 +33,8 @@ def read_delimited(path: Path, columns: Columns) -> Table:
     at = _header_row(path, sample, columns)
     names = None if at is None else sample[at][1]
     width = len(names) if names else _usual_width(sample)
-    if names is None and not (columns.source and columns.target):
-        _refuse_split_text(path, sample, delimiter)
+    if not (columns.source and columns.target):
+        _refuse_split_text(path, sample[at + 1 if at is not None else 0 :], delimiter, bool(names))
     if names is None and columns.header is None:
         _refuse_unknown_header(path, sample, delimiter)
     if names is None and not columns.source and width > 2 + bool(columns.category):
@@ -85,8 +85,12 @@ def _rows(path: Path, delimiter: str) -> Iterator[Record]:
 
 def _split_rows(path: Path, delimiter: str) -> Iterator[Record]:
     """Quotes are text in a TSV file, unless they enclose a whole cell as a spreadsheet's do."""
+    opens_a_cell = False
     for number, line in numbered_lines(path):
         cells = line.split(delimiter)
+        if opens_a_cell and cells[0].endswith('"') and cells[0].count('"') % 2:
+            raise FileError(path, number - 1, "a cell spans lines. Join them, or save it as CSV.")
+        opens_a_cell = cells[-1].startswith('"') and cells[-1].count('"') % 2 == 1
         if '"' in line:
             matches = map(_QUOTED_CELL.fullmatch, cells)
             cells = [
@@ -166,35 +170,37 @@ def _header_row(path: Path, sample: Sequence[Record], columns: Columns) -> int |
         return None
     top = [(at, cells) for at, (_, cells) in enumerate(sample[: _MOST_TITLE_ROWS + 1]) if cells[1:]]
     found = next((at for at, cells in top if columns.is_header(cells)), None)
-    if found and _follows_an_example(sample, found) and not (columns.source or columns.target):
-        if columns.header is None:
-            number, cells = sample[found]
-            complaint = f"{quoted(' '.join(cells))} may be a header under a title, or an example."
-            raise FileError(path, number, f"{complaint} Give --header=false, or delete the title.")
-        found = None
+    named = columns.source or columns.target
+    if found and columns.header is None and not named and _follows_an_example(sample, found):
+        number, cells = sample[found]
+        complaint = f"{quoted(' '.join(cells))} may be a header under a title, or an example."
+        raise FileError(path, number, f"{complaint} Give --header=true or --header=false.")
     return top[0][0] if found is None and columns.header and top else found
 
 
 def _follows_an_example(sample: Sequence[Record], at: int) -> bool:
-    """Whether the row right above is as wide as this one, and no wordier than the others."""
+    """Whether several rows above are as wide as this one, or one that is no wordier than most."""
     (above, cells), (number, names) = sample[at - 1 : at + 1]
+    if sum(len(row) == len(names) for _, row in sample[:at]) > 1:
+        return True
     others = (cell for place, (_, row) in enumerate(sample) if place != at - 1 for cell in row)
     words = [max(len(cell.split()) for cell in some) for some in (cells, others)]
     return above == number - 1 and len(cells) == len(names) and words[0] <= words[1]
 
 
-def _refuse_split_text(path: Path, sample: Sequence[Record], delimiter: str) -> None:
-    """Without a header, the commas of a sentence or a formula would pass for columns."""
-    if delimiter in _UNQUOTED:
+def _refuse_split_text(path: Path, sample: Sequence[Record], delimiter: str, named: bool) -> None:
+    """The commas of a sentence or a formula would pass for columns, above all without a header."""
+    if delimiter in _UNQUOTED or not sample:
         return
     lines = dict(itertools.islice(numbered_lines(path), sample[-1][0]))
     is_table = suffix_of(path) == ".csv"
+    mark = re.compile(r"\|\|\|") if is_table else _ARROW
+    other = all(map(mark.search, filter(None, lines.values())))
     for number, cells in sample:
         line = lines[number]
         spaced = f" {delimiter}" in line and (not is_table or _mixes_spacing(line, delimiter))
-        parts_brackets = _is_balanced(line) and not all(map(_is_balanced, cells))
-        other = not is_table and all(map(_ARROW.search, filter(None, lines.values())))
-        if '"' not in line and (spaced or parts_brackets or other):
+        parts_brackets = cells[2:] and _is_balanced(line) and not all(map(_is_balanced, cells))
+        if '"' not in line and (parts_brackets or (not named and (spaced or other))):
             raise FileError(
                 path,
                 number,
@@ -216,8 +222,8 @@ def _is_balanced(text: str) -> bool:
 
 def _refuse_ids(path: Path, sample: Sequence[Record]) -> None:
     firsts = [cells[0] for _, cells in sample]
-    forms = {re.sub("[0-9]+", "0", cell) for cell in firsts}
-    if len(set(firsts)) == len(firsts) and len(forms) == 1 and re.fullmatch(r"[\w-]*0", min(forms)):
+    numbered = sum(bool(re.fullmatch(r"[\w.:#/-]*[0-9][\w.:#/-]*", cell)) for cell in firsts)
+    if min(numbered, len(set(firsts))) > len(firsts) / 2:
         raise FileError(
             path,
             sample[0][0],
@@ -237,7 +243,7 @@ def _looks_like_header(first: list[str], rest: list[list[str]], delimiter: str) 
     """Whether a row of short cells has one that is unlike the rest of its column."""
     positions = list(map(str, range(len(first))))  # pandas names columns so, after its index.
     if first in (positions, ["", *positions[:-1]]):
-        return not first[0] or not all(row[-1].isdigit() for row in rest)
+        return not first[0] or not all(cell.isdigit() for row in rest for cell in row)
     if first[0].casefold() == first[1].casefold():  # As in "jump,JUMP".
         return False
     columns = [[row[at] for row in rest if at < len(row)] for at in range(len(first))]

@@ -1,6 +1,5 @@
 """Tells the format of a file of pairs, and opens it as a table."""
 
-import contextlib
 import itertools
 import re
 from collections.abc import Iterator
@@ -38,27 +37,39 @@ def open_table(path: Path, columns: Columns) -> Table:
         first := [line.strip() for _, line in itertools.islice(filled_lines(path), _FIRST_LINES)]
     ):
         return Table(None, 2, iter(()))
-    is_table = suffix in _TABLES or all("\t" in line for line in first[-2:])
+    is_table = suffix in _TABLES or _has_tabs(path)
     if any(map((_SCAN_LINE if is_table else _SCAN_LINE_IN_ANY_CASE).fullmatch, first)):
         return Table(["IN", "OUT"], 2, _scan_rows(path))
+    if suffix not in _TABLES and (sides := _parallel_sides(path, columns, is_table)):
+        return parallel.read_parallel(sides)
     if suffix not in _TABLES and any(line.startswith('{"') for line in first):
         return objects.read_json(path, columns)
     if not is_table:
-        if sides := parallel.sides(path, columns):
-            for side in sides.values():
-                check_readable(side)
-            return parallel.read_parallel(sides)
         parallel.check_needs_no_partner(path)
     return read_delimited(path, columns)
 
 
-def files_behind(path: Path, columns: Columns) -> list[Path]:
-    """The file and any parallel one, on which its examples may depend."""
+def files_behind(path: Path, columns: Columns) -> dict[str, Path]:
+    """The file and any parallel one, by their marks. Its examples depend on no other."""
     check_readable(path)
-    if suffix_of(path) not in (*_TABLES, *_JSON, *_PARQUET):
-        with contextlib.suppress(UsageError):  # Reading it says so, if it does need a partner.
-            return list(parallel.sides(path, columns).values()) or [path]
-    return [path]
+    if suffix_of(path) in (*_TABLES, *_JSON, *_PARQUET, *_UNREAD):
+        return {"": path}
+    return _parallel_sides(path, columns, _has_tabs(path)) or {"": path}
+
+
+def _parallel_sides(path: Path, columns: Columns, is_table: bool) -> dict[str, Path]:
+    """A file with tabs stands alone if its name is a language's, or if its partner has tabs too."""
+    if is_table and parallel.is_language(path):
+        return {}
+    sides = parallel.sides(path, columns)
+    for side in sides.values():
+        check_readable(side)
+    return {} if is_table and all(map(_has_tabs, sides.values())) else sides
+
+
+def _has_tabs(path: Path) -> bool:
+    first = list(itertools.islice(filled_lines(path), _FIRST_LINES))
+    return all("\t" in line.strip() for _, line in first[-2:])
 
 
 def check_readable(path: Path) -> None:

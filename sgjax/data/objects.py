@@ -90,12 +90,13 @@ def _examples_in(path: Path, document: Any, whole: bool) -> list[Any] | None:
         return None
     if document.keys() - {"index"} == {"columns", "data"}:  # As pandas' orient="split" has it.
         return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
-    if document and all(name.isdigit() for name in document):
-        return list(document.values())
     fields = {name: _column(value) for name, value in document.items()}
+    by_row_number = all(isinstance(document[n], dict) and fields[n] for n in document)
+    if document and all(name.isdigit() for name in document) and not by_row_number:
+        return list(document.values())
     lists = {name: value for name, value in fields.items() if value is not None}
     nested_lists = [name for name, value in lists.items() if isinstance(value[0], dict | list)]
-    if len(lists) == len(nested_lists) == 1:
+    if len(lists) == len(nested_lists) == 1 and not Columns().is_header(list(document)):
         return lists[nested_lists[0]]
     if len(lists) < 2:
         return None
@@ -143,11 +144,11 @@ def _table(path: Path, examples: Numbered, columns: Columns, unit: str) -> Table
 
 
 def _flattened(example: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested fields come last, so that positions count the outer ones."""
+    yield from ((f"{above}{name}", value) for name, value in example.items())
     for name, value in example.items():
-        if isinstance(value, dict) and value and above.count(".") < _DEEPEST:
+        if isinstance(value, dict) and above.count(".") < _DEEPEST:
             yield from _flattened(value, f"{above}{name}.")
-        else:
-            yield f"{above}{name}", value
 
 
 def text_of(value: Any) -> str | None:

@@ -121,6 +121,7 @@ def read_pairs(path: Path, columns: Columns) -> Pairs:
     table = table._replace(rows=itertools.chain(first, table.rows))
     pairs = collect(_wanted(table, places, further, columns.characters, fault), fault)
     unused = sorted(set(range(table.width)) - {*places, *further})
+    unused = [place for place in unused if not table.names or table.names[place]]  # Not an index.
     if len(unused) > bool(columns.category and not columns.reads_category):
         _warn_of_clashes(path, pairs, places[0], unused)
     return pairs

@@ -9,9 +9,16 @@ from sgjax.data.columns import Columns, Table
 from sgjax.data.lines import FileError, numbered_lines, suffix_of
 from sgjax.errors import UsageError
 
-_ANYWHERE = (("src", "tgt"), ("src", "trg"), ("source", "target"))  # In a name.
-_AS_SUFFIX = (*_ANYWHERE, ("in", "out"), ("input", "output"), ("inputs", "outputs"))
+_ANYWHERE = (  # In a name.
+    *(("src", "tgt"), ("src", "trg"), ("source", "target")),
+    *(("input", "output"), ("inputs", "outputs")),
+)
+_AS_SUFFIX = (*_ANYWHERE, ("in", "out"))
 _LANGUAGE = re.compile(r"\.(?!gz|md|py|sh|xz)[a-z]{2}")
+
+
+def is_language(path: Path) -> bool:
+    return _LANGUAGE.fullmatch(suffix_of(path)) is not None
 
 
 def sides(path: Path, columns: Columns) -> dict[str, Path]:
@@ -27,7 +34,7 @@ def sides(path: Path, columns: Columns) -> dict[str, Path]:
             found = {mark: marked(place, mark) for mark in marks}
             if (piece == suffix or marks in _ANYWHERE) and all(map(Path.is_file, found.values())):
                 return found
-    if not _LANGUAGE.fullmatch(f".{suffix}"):
+    if not is_language(path):
         return {}
     place = len(pieces) - (3 if path.suffix.lower() == ".gz" else 1)
     codes = {suffix_of(entry) for entry in path.parent.iterdir()} - {f".{suffix}"}
@@ -43,12 +50,14 @@ def sides(path: Path, columns: Columns) -> dict[str, Path]:
 
 
 def check_needs_no_partner(path: Path) -> None:
-    mark = suffix_of(path)[1:]
-    if partners := [
-        other for pair in _AS_SUFFIX if mark in pair for other in pair if other != mark
-    ]:
+    """Its name says that it is one side, whose commas are then no columns."""
+    suffix, pieces = suffix_of(path)[1:], re.split("[._-]", path.name.lower())
+    marks = [pair for pair in _AS_SUFFIX if suffix in pair]
+    marks += [pair for pair in _ANYWHERE[:2] if len({*pair} & {*pieces}) == 1]
+    if marks or is_language(path):
+        lacking = next((f".{m}" for pair in marks for m in pair if m not in pieces), "parallel")
         raise UsageError(
-            f"{path} has no .{partners[0]} file beside it. Put one there, with as many lines, or "
+            f"{path} has no {lacking} file beside it. Put one there, named and packed alike, or "
             "put a tab between each input and its output."
         )
 

@@ -42,6 +42,7 @@ def canonical(model: str, flag: str, remedy: str) -> str:
 
 def folder(model: str) -> Path:
     """The folder of `hf:NAME` or `hf:FOLDER`. It holds data alone: no code of its runs."""
+    _folder(model, _NEEDED[:-1], _NEEDED[:-1])  # The small files first.
     return _folder(model, _FILES, _NEEDED)
 
 
@@ -64,7 +65,10 @@ def _folder(model: str, wanted: tuple[str, ...], needed: tuple[str, ...]) -> Pat
         found = _download(name, wanted)
     for file in needed:
         if not any(found.glob(file)):
-            raise UsageError(f"{model} has no {file}. It needs {', '.join(_NEEDED)}.")
+            raise UsageError(
+                f"{model} has no {file}. It needs {', '.join(_NEEDED)}: a GGUF file can only be "
+                "served, and asked with --endpoint."
+            )
     return found
 
 

@@ -68,7 +68,10 @@ def test_parquet_with_nested_fields_and_numbers():
     pd.DataFrame({"n": range(len(ROWS)), "translation": RECORDS}).to_parquet("a.parquet")
     named = {"source_column": "translation.input", "target_column": "translation.output"}
     assert sgjax.read_pairs("a.parquet", **named).to_numpy().tolist() == list(map(list, ROWS))
-    assert sgjax.read_pairs("a.parquet", source_column=0, target_column=1).source[2] == "2"
+    assert (
+        sgjax.read_pairs("a.parquet", source_column=0, target_column="translation.input").source[2]
+        == "2"
+    )
     with pytest.raises(sgjax.UsageError, match="no whole Parquet file"):
         read({"b.parquet": "PAR1"})
 
@@ -79,14 +82,27 @@ NESTED = '{"translation": {"aa": "red cup", "bb": "mok ril"}}\n'
 @pytest.mark.parametrize(
     ("name", "text", "flags", "expected"),
     [
-        ("a.jsonl", NESTED, {"source_column": "translation.aa"}, [("red cup", "mok ril")]),
+        (
+            "a.jsonl",
+            NESTED,
+            {"source_column": "translation.aa", "target_column": "translation.bb"},
+            [("red cup", "mok ril")],
+        ),
         ("a.jsonl", '{"in": ["a", "b"], "out": ["B", "A"]}', {}, [("a b", "B A")]),
         ("a.tsv", "0\tjump\tJUMP\n", {"source_column": 1, "target_column": 2}, [("jump", "JUMP")]),
         ("a.tsv", "7\tseven\n8\teight\n", {}, [("7", "seven"), ("8", "eight")]),
         ("a.csv", "0,1\n1,2\n", {}, [("0", "1"), ("1", "2")]),
         ("a.csv", "0,1\njump,JUMP\n", {"header": True}, [("jump", "JUMP")]),
         ("a.tsv", "up\tdown\nin\tout\n", {"header": False}, [("up", "down"), ("in", "out")]),
-        ("a.tsv", "word\tfoil\nin\tout\n", {"header": True}, [("in", "out")]),
+        ("a.csv", "Data,v2\nin,out\na,A\n", {"header": True}, [("a", "A")]),
+        (
+            "a.jsonl",
+            '{"a": "x", "m": {"k": 1}, "b": "y"}',
+            {"source_column": 0, "target_column": 2},
+            [("x", "y")],
+        ),
+        ("a.jsonl", '{"source": "a", "target": "b", "spans": [[0, 1], [1, 2]]}', {}, [("a", "b")]),
+        ("a.csv", "( [,] )\n[ (,) ]\n", {}, [("( [", "] )"), ("[ (", ") ]")]),
         ("a.txt", "c0 ||| f ( c0 , x )\n" * 3, {}, [("c0", "f ( c0 , x )")] * 3),
         ("a.csv", 'input,output\n""" , "" is a comma",X\n', {}, [('" , " is a comma', "X")]),
         ("a.csv", "jump , JUMP\nwalk , WALK\n", {}, [("jump", "JUMP"), ("walk", "WALK")]),
@@ -127,6 +143,13 @@ def test_what_can_be_read_in_one_way_is_read(name, text, flags, expected):
         ({"a.json": json.dumps({"train": RECORDS, "test": RECORDS})}, "each split a file"),
         ({"a.json": '[\n{"in": "a", "out": "A"},\n]'}, "line 3: this is not JSON"),
         ({"a.json": '[{"in": "a", "out": "A"}, {"in": "b"}]'}, "example 2: 'out' is missing"),
+        ({"a.tsv": "up\tdown\ngo left\tgo right\n\nin\tout\na\tb\n"}, "under a title"),
+        ({"a.en": "when he ran, she sat\n"}, "has no parallel file"),
+        ({"a.csv": "0,1\n1 + 2,3\n"}, "may be a header"),
+        ({"a.csv": "what is c0 ||| ans c0, x\n"}, "part of the text"),
+        ({"a.csv": "input,output,kind\nwho ran,run ( x , y )\n"}, "part of the text"),
+        ({"a.tsv": "a3f9c1\tjump\tJ\ntrain.2\twalk\tW\n"}, "the input or an id"),
+        ({"a.tsv": 'input\toutput\tkind\na\t"A\nB"\tx\n'}, "line 2: a cell spans lines"),
         ({"a.json": "[]"}, "holds no example"),
         ({"a.xlsx": "PK"}, "a workbook. Save the sheet as CSV"),
     ],

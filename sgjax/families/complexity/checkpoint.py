@@ -30,7 +30,7 @@ def respond(
             request, prompt = asked[places[id(draft)]], prompts[places[id(draft)]]
             decoder = {**sampling._asdict(), "seed": draft.seed} if sampling else {"temperature": 0}
             sent = {"prompt": prompt.text, "max_tokens": request.new_tokens, **decoder}
-            text = request.start + chat.reply(draft.written)[0]
+            text = _opening(prompt) + request.start + chat.reply(draft.written)[0]
             yield request, Reply(text, not draft.is_finished(draft.written), sent)
 
 
@@ -45,6 +45,11 @@ def draft_of(chat: Chat, request: Request, prompt: Prompt) -> Draft:
             return re.search("[A-Za-z]", newest) is not None
         if request.answers_list is None or "\n" not in newest:
             return False
-        return replies.has_answered(chat.reply(written)[0], request.answers_list)
+        return replies.has_answered(_opening(prompt) + chat.reply(written)[0], request.answers_list)
 
     return Draft(prompt.ids, request.new_tokens, is_finished, request.seed or 0)
+
+
+def _opening(prompt: Prompt) -> str:
+    """A reasoning model's template opens its thoughts for it."""
+    return "<think>" if prompt.text.rstrip().endswith("<think>") else ""

@@ -29,16 +29,20 @@ _CONCESSIONS = {
     "seed": "seed",
     "temperature": "temperature|top_p",
 }
-_BAD_REQUEST = (400, 422)
+_BAD_REQUEST, _REJECTIONS = (400, 422), (400, 403, 422, 500)
 _FILTERED = re.compile(r"content[_ ](?:filter|policy|management)|invalid_prompt")
 
 _logger = logging.getLogger(__name__)
 
 
 class _Failure(Exception):
-    def __init__(self, cause: str, remedy: str = "", lasting: bool = False) -> None:
+    """`rejected` says that the server took the request in, and made nothing of it."""
+
+    def __init__(
+        self, cause: str, remedy: str = "", lasting: bool = False, rejected: bool = False
+    ) -> None:
         super().__init__(f"{cause}. {remedy}".strip())
-        self.lasting = lasting
+        self.lasting, self.rejected = lasting, rejected
 
 
 def respond(
@@ -57,17 +61,24 @@ def respond(
         max_retries=options.retries,
         timeout=options.timeout,
     )
-    server, failures = _Server(client, settings.model), list[_Failure]()
+    server, failures = _Server(client, settings.model), dict[Request, _Failure]()
     halted = threading.Event()
 
     def attempt(request: Request) -> tuple[Request, Reply | None]:
-        try:
-            return request, None if halted.is_set() else server.ask(request)
-        except _Failure as failure:
-            failures.append(failure)
-            if failure.lasting or len(failures) >= _MOST_FAILURES:
-                halted.set()
-            return request, None
+        """The client retries what may pass. This gives a rejection one more try."""
+        for _ in range(0 if halted.is_set() else 1 + bool(options.retries)):
+            try:
+                reply = server.ask(request)
+            except _Failure as failure:
+                failures[request] = failure
+                if not failure.rejected:
+                    break
+            else:
+                failures.pop(request, None)
+                return request, reply
+        if request in failures and (failures[request].lasting or len(failures) >= _MOST_FAILURES):
+            halted.set()
+        return request, None
 
     missing = len(requests)
     # Unlike those of concurrent.futures, these threads do not delay an exit after Ctrl-C.
@@ -77,8 +88,15 @@ def respond(
             if reply is not None:
                 missing -= 1
                 yield request, reply
-    if failures:
-        cause = max(failures, key=lambda failure: failure.lasting)
+    only_a_few = (
+        server.has_replied and options.retries and len(failures) == missing < _MOST_FAILURES
+    )
+    if only_a_few and all(failure.rejected for failure in failures.values()):
+        for request, failure in failures.items():
+            _logger.warning("One request always gives %s It counts as refused.", failure)
+            yield request, Reply("", False, {"failure": str(failure)}, refused=True)
+    elif failures:
+        cause = max(failures.values(), key=lambda failure: failure.lasting)
         raise UsageError(
             f"{settings.endpoint} gave {cause} "
             f"{missing:,} requests have no reply, so nothing is scored. The other replies are "
@@ -93,18 +111,21 @@ class _Server:
         self._client, self._model = client, model
         self._conceded: tuple[str, ...] = ()
         self._negotiating = threading.Lock()
-        self._hopeless = False
+        self._hopeless = self.has_replied = False
 
     def ask(self, request: Request) -> Reply:
         import openai
 
         try:
-            return self._negotiate(request)
+            reply, self.has_replied = self._negotiate(request), True
+            return reply
         except openai.APIStatusError as error:
             status = error.status_code
             # A refusal may quote part of the key.
             said = "" if status in (401, 403) else f" ({' '.join(error.message.split())})"
             said = said.replace(self._client.api_key, "(the key)")[:200]
+            if status in _REJECTIONS and self.has_replied and "context" not in said.lower():
+                raise _Failure(f"status {status}{said}", rejected=True) from None
             remedy = _REMEDIES.get(status, "")
             raise _Failure(f"status {status}{said}", remedy, status in _REMEDIES) from None
         except openai.APITimeoutError:
@@ -112,33 +133,36 @@ class _Server:
         except openai.APIConnectionError:
             raise _Failure("no whole reply", "Check that the server is running there.") from None
         except (ValueError, TypeError, LookupError, AttributeError):
-            raise _Failure("a reply that is no chat completion") from None
+            raise _Failure("a reply that is no chat completion", rejected=True) from None
 
     def _negotiate(self, request: Request) -> Reply:
         import openai
 
         try:
-            return self._send(request, tried := self._conceded)
+            return self._send(request, self._conceded)
         except openai.APIStatusError as error:
-            if error.status_code not in _BAD_REQUEST or "context" in error.message.lower():
-                raise
-            first = error
+            first, complaint = error, error.message.lower()
+        # llama.cpp reports a template's refusal of the system turn as its own fault.
+        of_template = first.status_code == 500 and "system" in complaint
+        if not (first.status_code in _BAD_REQUEST or of_template) or "context" in complaint:
+            raise first
         with self._negotiating:
-            for conceded in () if self._hopeless else self._offers(first.message.lower()):
-                with contextlib.suppress(openai.BadRequestError, openai.UnprocessableEntityError):
-                    if conceded != tried:
-                        reply = self._send(request, conceded)
-                        if conceded != self._conceded:
-                            _logger.warning("The server rejects %s.", " and ".join(conceded))
-                        self._conceded = conceded
-                        return reply
-            self._hopeless = True
+            for conceded in () if self._hopeless else self._offers(complaint):
+                with contextlib.suppress(openai.APIStatusError):
+                    reply = self._send(request, conceded)
+                    if conceded != self._conceded:
+                        _logger.warning("The server rejects %s.", " and ".join(conceded))
+                    self._conceded = conceded
+                    return reply
+            self._hopeless = not self.has_replied
         raise first
 
     def _offers(self, complaint: str) -> list[tuple[str, ...]]:
         """The concessions so far and each set of further ones, those complained of first."""
         left = [name for name in _CONCESSIONS if name not in self._conceded]
-        left.sort(key=lambda name: not re.search(_CONCESSIONS[name], complaint))
+        named = [name for name in left if re.search(_CONCESSIONS[name], complaint)]
+        # Once the form has worked, a fault that names no part of it lies in the prompt.
+        left = named if self.has_replied else list(dict.fromkeys([*named, *left]))
         sets = (itertools.combinations(left, size) for size in range(len(left) + 1))
         return [(*self._conceded, *more) for more in itertools.chain(*sets)]
 
@@ -168,14 +192,16 @@ class _Server:
 def _read(choice: Any, sent: dict[str, Any]) -> Reply:
     message, ending = choice.message, choice.finish_reason
     if ending in ("error", "abort"):
-        raise _Failure(f"a reply that ended with {ending!r}")
+        raise _Failure(f"a reply that ended with {ending!r}", rejected=True)
+    if ending == "content_filter":
+        return Reply("", False, sent, refused=True)
     content, refusal = message.content, message.refusal
     if isinstance(content, list):
         parts = [part if isinstance(part, dict) else {"text": part} for part in content]
         refusal = refusal or any(part.get("type") == "refusal" for part in parts)
         said = (part for part in parts if part.get("type", "text") in ("text", "output_text"))
-        content = "".join(part["text"] for part in said)
-    if refusal or ending == "content_filter":
+        content = "".join(part.get("text") or "" for part in said)
+    if refusal:
         return Reply(content if isinstance(content, str) else "", False, sent, refused=True)
     thoughts = (getattr(message, name, None) for name in ("reasoning_content", "reasoning"))
     texts = (text for text in (content, *thoughts) if isinstance(text, str) and text.strip())

@@ -105,7 +105,7 @@ def _peak(label: str, levels: pd.DataFrame) -> str:
     if np.isnan(level := scoring.shown_peak(levels)):
         return f"{label}: no level's gap differs from zero, so there is no critical complexity."
     gap = levels.gap[int(level)]
-    return f"{label}: the gap is largest at level {level:.0f}, where it is {gap:.3f}."
+    return f"{label}: of the gaps that differ from zero, level {level:.0f}'s is largest: {gap:.3f}."
 
 
 def _unanswered(tables: Tables, lines: Sequence[Line]) -> Section:

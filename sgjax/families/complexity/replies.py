@@ -12,24 +12,27 @@ from sgjax.families.complexity.problems import PROBLEMS
 
 Number = int | float
 
-_TAG = "(?:think|thinking|thought|reasoning)"
-_THOUGHTS = re.compile(rf"\A.*</{_TAG}>|<{_TAG}>.*", re.DOTALL)
+_STARTS, _ENDS = (rf"[<\[]{slash}(?:think|thinking|thought|reasoning)[>\]]" for slash in ("", "/"))
+_THOUGHT = re.compile(rf"{_STARTS}.*?(?:{_ENDS}|\Z)", re.DOTALL)
+_UNOPENED_THOUGHT = re.compile(rf"\A.*{_ENDS}", re.DOTALL)  # A template may have opened it.
 # Between digits these can only group them: LaTeX's forms, thin spaces, and 1'407 or 1_407.
 _SURE_GROUPING = re.compile(
-    r"(?<=\d)(?:\{,\}|,\\!|\\,|[\u2009\u202f\u00a0'\u2019_])(?=\d{3}(?!\d))"
+    r"(?<=\d)(?:(?:\\text)?\{,\}|,\\!|\\[,;:]|[\u2009\u202f\u00a0'\u2019_])(?=\d{3}(?!\d))"
 )
+_STEP_NUMBER = re.compile(r"^ ?(?:\d{1,2}[.)]|[•+]) (?=\S)", re.MULTILINE)
+_BULLETS = re.compile(r"(?:^ ?- -?\d[\d,]* ?(?:\n|\Z)){2,}", re.MULTILINE)
+_BOXES_IN_A_ROW = re.compile(r"(?<=\d)\}\$?(?:,| and|, and) \$?\\boxed\{(?=\d)")
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{((?:[^{}]|\{[^{}]*\})*)\}")
 _OPENING, _CLOSING = (
     re.compile(rf"\\{edge}\{{\w*matrix\}}|\\{side}(?:brack|brace)|\\{brace}")
     for edge, side, brace in (("begin", "l", r"\{"), ("end", "r", r"\}"))
 )
-_BETWEEN = re.compile(r"&|\\\\|->|→|\\(?:to|rightarrow)\b")
-_MARKUP = re.compile(r"\\[a-z]+|\\[()\[\],;:! ]|[`*_\"'$\\{}~#]")
+_BETWEEN = re.compile(r"&|\\\\|->|→|(?<=\d)-(?=\d+-\d)|(?<=-\d)-(?=\d)|\\(?:to|rightarrow)\b")
+_MARKUP = re.compile(r"```[a-z]+\n|\\[a-z]+|\\[()\[\],;:! ]|[`*_\"'$\\{}~#]")
 _STATEMENTS = "|".join(re.escape(problem.statement.lower()) for problem in PROBLEMS.values())
+_LABEL = "(?:next |new )?(?:question|q|problem|task|exercise|example|user|human)"
 _NEW_QUESTION = re.compile(
-    rf"^ ?(?:(?:next |new )?(?:question|q|problem|task|exercise|user|human) ?\d* ?:|{_STATEMENTS})"
-    r"|<\|im start\|>",
-    re.MULTILINE,
+    rf"(?:^|(?<=\.)) ?(?:{_LABEL}(?: ?\d* ?:| \d+ ?$)|{_STATEMENTS})|<\|im start\|>", re.MULTILINE
 )
 
 _PLAIN = r"-?\d+(?:\.\d+)?"
@@ -40,9 +43,11 @@ _BRACKETED = r"\[[^\[\]]*\]"
 _BARE = rf"{_PLAIN}(?:(?: ?[,;] ?(?:and )?| and | ){_PLAIN})+"
 _MARKER = (
     r"(?:answer(?: to [a-z ]{1,20}?)?(?: is| would be| will be| should be)?|<answer>)[\s:=]*+"
-    r"|final answer[a-z ,:\n]{0,60}?"
+    r"(?:the (?:number|list|value) )?"
+    r"|final answer(?![\s:=]*(?:is)?[\s:]*[\[(\d-])[^.\[]{0,100}?\b(?:is|are)[\s:]*+"
 )
-_WEAK_MARKER = r"numbers(?: are)?[\s:=]*+"
+_WEAK_MARKER = r"numbers are[\s:]*+(?=\[)"
+_LAST_RESORT = r"\b(?:is|are)[\s:]*+"  # Before a list without square brackets.
 _MOST_DIGITS, _DEEPEST = 15, 4
 
 
@@ -65,6 +70,7 @@ def extract(text: str, answers_list: bool, numbers: Collection[int] = ()) -> Any
         marked = [(end, value) for end, value in marked if end <= question.start()]
     found = marked or (_found(text, _WEAK_MARKER, True, numbers) if answers_list else [])
     found = found or _found(text, "", answers_list, numbers)
+    found = found or _found(text, _LAST_RESORT, answers_list, numbers)
     return found[-1][1] if found else None
 
 
@@ -77,10 +83,12 @@ def has_answered(text: str, answers_list: bool) -> bool:
 
 def _plain(text: str) -> str:
     """In lower case, without thoughts or markup. A box becomes a marker."""
-    text = _SURE_GROUPING.sub("", _THOUGHTS.sub("", text.lower())).replace("−", "-")
+    text = _UNOPENED_THOUGHT.sub("", _THOUGHT.sub("", text.lower())).replace("−", "-")
+    text = _BOXES_IN_A_ROW.sub(", ", _SURE_GROUPING.sub("", text))
     text = _BETWEEN.sub(", ", _CLOSING.sub("]", _OPENING.sub("[", text)))
     text = _BOX.sub(lambda box: f" answer: {box[1] if '[' in box[1] else f'[{box[1]}]'} ", text)
-    return re.sub(r"[^\S\n]+", " ", _MARKUP.sub(" ", text))
+    text = _STEP_NUMBER.sub("- ", re.sub(r"[^\S\n]+", " ", _MARKUP.sub(" ", text)))
+    return _BULLETS.sub(lambda lines: f"[{', '.join(lines[0].split()[1::2])}]\n", text)
 
 
 def _found(
@@ -90,7 +98,8 @@ def _found(
     if answers_list:
         pattern = rf"{_BRACKETED}|\([^()]*\)|{_BARE}" if marker else _BRACKETED
     else:
-        pattern = rf"\[? ?(?:{_SPACED}|{_NUMBER})" if marker else rf"(?<![\d.]){_NUMBER}"
+        unmarked = rf"(?<=is ){_SPACED}|(?<![\d.]){_NUMBER}"
+        pattern = rf"\[? ?(?:{_SPACED}|{_NUMBER})" if marker else unmarked
     read = (
         (match.end(), _list(match[1], numbers) if answers_list else _number(match[1]))
         for match in re.finditer(f"(?:{marker})({pattern})", text, re.ASCII)

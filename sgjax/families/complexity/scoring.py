@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from sgjax.engine.experiment import Row
 from sgjax.families.complexity import answers
@@ -33,8 +34,13 @@ def level_values(id_accuracy: Any, ood_accuracy: Any, levels: Sequence[int]) -> 
 
 
 def shown_peak(levels: pd.DataFrame) -> float:
-    """The critical level among those whose signed gap is above 0 at 95%, or NaN if none is."""
-    gaps = levels.gap.where(levels.signed_gap_low > 0, 0)
+    """The critical level among those whose signed gap differs from 0, or NaN if none does.
+
+    Each level's 95% interval is first widened for their number, by Bonferroni's rule.
+    """
+    widening = special.ndtri(0.025 / len(levels)) / special.ndtri(0.025)
+    differs = levels.signed_gap > widening * (levels.signed_gap - levels.signed_gap_low)
+    gaps = levels.gap.where(differs & (levels.signed_gap_low > 0), 0)
     return float(critical_level(gaps.to_numpy(), levels.index))
 
 

@@ -83,7 +83,7 @@ class Corpus:
 def current(files: Files) -> Corpus:
     """The files as they are now."""
     names = filter(None, (files.train, *files.test, files.dev, files.ood_dev, files.indices))
-    paths = [path for name in names for path in _behind(name, files.columns)]
+    paths = [path for name in names for path in _behind(name, files.columns).values()]
     stamps = ((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, paths))
     return _load(files, tuple(stamps))
 
@@ -103,10 +103,16 @@ def pinned(files: Files, digest: str | None) -> Corpus:
 @functools.lru_cache(_KEPT_IN_MEMORY)
 def _load(files: Files, stamps: tuple) -> Corpus:
     def read(name: str, is_test: bool = False) -> Pairs:
-        return read_pairs(Path(name).expanduser(), files.columns._replace(reads_category=is_test))
+        # Of two languages the named one is the input, and the training file names it for all.
+        path = _behind(name, files.columns).get(direction, Path(name).expanduser())
+        return read_pairs(path, files.columns._replace(reads_category=is_test))
+
+    direction = next(iter(_behind(files.train, files.columns)))
 
     # Both of two parallel files may be named, and are one test.
-    distinct = {frozenset(_behind(name, files.columns)): name for name in reversed(files.test)}
+    distinct = {
+        frozenset(_behind(name, files.columns).values()): name for name in reversed(files.test)
+    }
     names = [name for name in files.test if name in distinct.values()]
     tests = [read(name, is_test=True) for name in names]
     train, further = read(files.train, is_test=bool(files.indices)), {}
@@ -121,7 +127,7 @@ def _load(files: Files, stamps: tuple) -> Corpus:
     return Corpus.of({"train": [train], "id": [dev], "ood": tests, **further}, _short_names(names))
 
 
-def _behind(name: str, columns: Columns) -> list[Path]:
+def _behind(name: str, columns: Columns) -> dict[str, Path]:
     return files_behind(Path(name).expanduser(), columns)
 
 

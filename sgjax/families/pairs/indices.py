@@ -25,7 +25,7 @@ def split_by(path: Path, pairs: Pairs) -> dict[str, Pairs]:
         raise
     except (ValueError, TypeError, RecursionError) as error:
         raise UsageError(f"{path} holds no lists of indices ({error}). {_FORM}") from None
-    found = {}
+    found, taken = {}, set[int]()
     for key, rows in listed.items():
         name = next(
             (name for start, name in _SPLITS.items() if key.lower().startswith(start)), None
@@ -39,6 +39,9 @@ def split_by(path: Path, pairs: Pairs) -> dict[str, Pairs]:
                 f"{path} has {wrong[0]!r:.30} in {key!r}, and the data have {len(pairs):,} "
                 f"examples. {_FORM}"
             )
+        if shared := taken.intersection(rows):
+            raise UsageError(f"{path} has {min(shared)} in {key!r} and in another list. Keep one.")
+        taken.update(rows)
         found[name] = pairs.at(np.array(rows))
     if not {"train", "ood"} <= found.keys():
         raise UsageError(f"{path} lacks a list for train or for test. {_FORM}")

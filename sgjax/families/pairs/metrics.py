@@ -1,6 +1,5 @@
 """`--metric`: how a decoded output is scored against its target."""
 
-import math
 import operator
 from collections.abc import Callable, Iterable
 
@@ -47,7 +46,7 @@ def scores(
     with user_code.blaming("metric", metric, "fails"):
         for output, target in zip(outputs, targets, strict=True):
             value = score(output, target)
-            if not (isinstance(value, int | float | np.number | np.bool) and math.isfinite(value)):
+            if not (isinstance(value, int | float | np.number | np.bool) and 0 <= value <= 1):
                 raise UsageError(
                     f"--metric={metric} gives {shown(repr(value))} for the output "
                     f"{shown(repr(output))}. Return a truth value or a number from 0 to 1."

@@ -179,7 +179,7 @@ def test_a_server_that_takes_nothing_is_not_asked_for_ever(server, sweep):
     server.quirk = rejecting("model")
     with pytest.raises(sgjax.UsageError, match=r"status 400 .*Unsupported: model"):
         sweep()
-    assert len(server.seen) <= 18
+    assert len(server.seen) <= 20
 
 
 @pytest.mark.parametrize(
@@ -220,6 +220,22 @@ def test_a_refusal_is_wrong_and_may_explain_a_gap(server, sweep, refusal):
     assert (run.gap_level1, run.id_refused_rate, run.ood_refused_rate) == (1, 0, 0.5)
     report = Path("out/report.html").read_text()
     assert "at level 1, 100% of OOD replies" in report and "at level 2, " not in report
+
+
+@pytest.mark.parametrize(
+    "odd", [(400, "Content Exists Risk"), (500, "Parse error"), {"choices": []}]
+)
+def test_one_request_that_always_fails_blocks_nothing(server, sweep, odd):
+    server.quirk = lambda request: (
+        odd if server.seen[9:] and request["messages"] == server.seen[9]["messages"] else None
+    )
+    run = sweep(retries=1, concurrency=1)
+    assert (run.refused_rate, run.adapted_rate) == (1 / 16, 0)
+
+
+def test_a_passing_400_changes_no_request(server, sweep):
+    server.fault = {3: (400, "upstream hiccup")}.get
+    assert sweep().adapted_rate == 0
 
 
 def test_a_wrong_key_stops_at_once_and_is_not_shown(server, sweep, monkeypatch):

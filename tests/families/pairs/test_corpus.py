@@ -150,6 +150,10 @@ def test_indices_and_parallel_files_give_the_runs_of_plain_files():
     assert ids(test="t.src,t.tgt", ood_dev="dev.tsv", **flags) == plain
     Path("t.tgt").write_text("Z\nF B\n")
     assert ids(test="t.src", ood_dev="dev.tsv", **flags) != plain
+    for name, part in {"u": ROWS[:30], "v": ROWS[30:]}.items():
+        for code, side in zip(("en", "de"), zip(*part, strict=True), strict=True):
+            Path(f"{name}.{code}").write_text("\n".join(side))
+    assert ids("u.en", test="v.de") == ids("u.en", test="v.en") != ids("u.de", test="v.de")
     Path("mcd.json").write_text('{"train": [0], "test": [36]}')
     with pytest.raises(sgjax.UsageError, match="has 36 in 'test', and the data have 36"):
         ids("all.tsv", indices="mcd.json", **flags)
