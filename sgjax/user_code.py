@@ -103,8 +103,8 @@ def blaming(flag: str, name: str, failure: str) -> Iterator[None]:
 def _nnx_does_not_import(error: Exception) -> UsageError:
     flax, jax = map(importlib.metadata.version, ("flax", "jax"))
     return UsageError(
-        f"flax {flax} cannot import NNX under jax {jax} ({type(error).__name__}: {error}). "
-        'Run: pip install "flax==0.12.8" "jax==0.10.2". Linen and Equinox models are not affected.'
+        f"flax {flax} cannot import NNX under jax {jax} ({type(error).__name__}). Upgrade flax or, "
+        'if it is the newest, run: pip install "jax<0.12.2". Linen and Equinox are not affected.'
     )
 
 

@@ -21,6 +21,7 @@ from tests.helpers import ROOT, write_pairs
 from tests.planted import planted
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+GENERATORS = (ROOT / "docs/generators.md").read_text()
 ELSEWHERE = re.compile(r"gcloud |#SBATCH|gs://|--coordinator")  # These need another machine.
 # `.ci/run` does these itself, or they are other people's programs.
 NOT_OURS = re.compile(
@@ -64,6 +65,12 @@ def a_users_files(monkeypatch, no_pictures):
         Path(name).with_suffix(".txt").write_text("".join(f"IN: {a} OUT: {b}\n" for a, b in part))
     (points,) = re.findall(r"```csv\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.S)
     Path("points.csv").write_text(points)
+    for number in "123":
+        for name in ("train", "test"):
+            Path(f"mcd{number}").mkdir(exist_ok=True)
+            write_pairs(f"mcd{number}/{name}.tsv", files[f"{name}.tsv"][int(number) :])
+    Path("mine.py").write_text(re.findall(r"```python\n(def generate.*?)```", GENERATORS, re.S)[0])
+    monkeypatch.syspath_prepend(Path.cwd())
     for name in ("experiments", "examples"):
         Path(name).symlink_to(ROOT / name)
     monkeypatch.syspath_prepend(ROOT)
@@ -160,4 +167,6 @@ BLOCKS = [
 @pytest.mark.parametrize("block", BLOCKS, ids=range(len(BLOCKS)))
 def test_a_python_example_runs_on_made_up_scores(block, monkeypatch, no_pictures):
     monkeypatch.setattr(Trainer, "__call__", lambda _, job: planted(made_up).execute(job))
-    exec(block, {})
+    Path("example.py").write_text(block)
+    shutil.copytree(ROOT / "tests/fixtures/format_1", "runs/entropy-quick")
+    runpy.run_path("example.py", run_name="__main__")

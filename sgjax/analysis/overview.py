@@ -17,12 +17,16 @@ from sgjax.analysis.statistics import summarise
 from sgjax.tables import Tables
 
 MOST_ROWS, _MOST_SERIES = 80, 14
+_WIDEST_LINEAR = 30  # A knob whose values span a larger ratio gets a logarithmic axis.
 
 
 def against(tables: Tables, x: str, metric: str, reference: str) -> Section:
     """An accuracy against the numeric setting `x`, with a line for each other condition."""
 
     def draw(axes: Axes, lines: Sequence[Line]) -> list[Artist]:
+        if 0 < _WIDEST_LINEAR * tables.results[x].min() < tables.results[x].max():
+            axes.set_xscale("log")
+            axes.minorticks_off()
         return draw_with_thresholds(axes, tables, lines, x, metric, reference)
 
     figure = plots.accuracy_figure(split_lines(tables, x), x, metric, draw)

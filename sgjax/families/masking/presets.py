@@ -6,31 +6,34 @@ from sgjax.families.masking.sentences import TINY
 from sgjax.families.masking.settings import MaskingSettings
 
 _COMMON = {"arm": ["restricted", "global"], "warmup": 0.05, "clip_norm": 1.0}
-# Chosen on a restricted society's train_accuracy and id_accuracy in world 1.
-_TINY_RECIPE = {
-    "width": 64,
-    "layers": 2,
+_SMOKE_RECIPE = {
+    "width": 16,
+    "layers": 1,
     "heads": 4,
-    "pretrain_steps": 800,
-    "steps": 6000,
+    "pretrain_steps": 16,
+    "steps": 16,
     "learning_rate": 3e-3,
     "adapter_rate": 1e-3,
     "write_scale": 1.0,
     "readout_scale": 0.1,
+    "evaluations": 2,
+}
+# Chosen on a global society's train_accuracy in world 1, since that arm is the slower to fit.
+_TINY_RECIPE = _SMOKE_RECIPE | {
+    "width": 64,
+    "layers": 2,
+    "pretrain_for": "every_arm",
+    "pretrain_steps": 3000,
+    "rank": 32,
+    "adapt_feed_forward": True,
+    "steps": 20_000,
+    "learning_rate": 1e-3,
+    "adapter_rate": 2e-4,
     "evaluations": 10,
 }
 _TINY: dict[str, dict[str, Any]] = {
-    "smoke": {
-        **_TINY_RECIPE,
-        "seed": [0],
-        "width": 16,
-        "layers": 1,
-        "pretrain_steps": 16,
-        "steps": 16,
-        "evaluations": 2,
-        "test_size": 34,
-    },
-    "quick": {**_TINY_RECIPE, "seed": [0, 1]},
+    "smoke": {**_SMOKE_RECIPE, "seed": [0], "test_size": 34},
+    "quick": {**_TINY_RECIPE, "seed": [0]},
     "paper": {**_TINY_RECIPE, "seed": list(range(10))},
 }
 _AUTHORS_RECIPE = {"learning_rate": 5e-4, "evaluations": 10}

@@ -23,7 +23,7 @@ def present(tables: Tables) -> list[Section]:
     if not accuracies:
         return []
     sections = [
-        *_against_split(tables),
+        *_against_knobs(tables),
         overview.side_by_side(tables, accuracies),
         *_onsets(tables),
         Section("Before you read the test score", findings=_cautions(tables, lines)),
@@ -45,13 +45,17 @@ def present(tables: Tables) -> list[Section]:
     return sections
 
 
-def _against_split(tables: Tables) -> list[Section]:
-    """Where the splits are numbers, such as length cutoffs."""
+def _against_knobs(tables: Tables) -> list[Section]:
+    """The generator's numbers that were swept, and splits that are numbers, such as cutoffs."""
+    knobs = [name for name in thresholds.knobs(tables) if name.startswith("generator.")]
     numbers = pd.to_numeric(tables.results.split, errors="coerce")
-    if numbers.isna().any() or numbers.nunique() < 2:
-        return []
-    numbered = tables.only(tables.results.assign(split=numbers))
-    return [overview.against(numbered, "split", "ood_accuracy", "id_accuracy")]
+    if numbers.notna().all() and numbers.nunique() > 1:
+        tables, knobs = tables.only(tables.results.assign(split=numbers)), ["split"]
+    sections = (overview.against(tables, knob, "ood_accuracy", "id_accuracy") for knob in knobs)
+    return [
+        dataclasses.replace(section, title=f"Against {knob}")
+        for knob, section in zip(knobs, sections, strict=True)
+    ]
 
 
 def _onsets(tables: Tables) -> list[Section]:

@@ -92,7 +92,7 @@ class PairsSettings(Seq2SeqSettings):
         None,
         "The development splits that hold test examples.",
         derived=True,
-        hashed_as="data_digest",
+        incidental=True,
     )
 
     @property
