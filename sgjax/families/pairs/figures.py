@@ -14,7 +14,8 @@ from sgjax.families.pairs.metrics import EXACT
 from sgjax.families.pairs.task import ONSET_LEVEL
 from sgjax.tables import Tables
 
-_LEARNED, _DELAY = 0.9, 2
+_LEARNED = 0.9
+_DELAY, _FEWEST_EVALUATIONS = 2, 20  # With fewer, an onset is too coarse to draw.
 
 
 def present(tables: Tables) -> list[Section]:
@@ -61,7 +62,9 @@ def _against_knobs(tables: Tables) -> list[Section]:
 def _onsets(tables: Tables) -> list[Section]:
     """Against each swept number, if some run passed the test long after it had fitted."""
     runs = tables.results
-    if "ood_onset" not in runs or not (runs.ood_onset > _DELAY * runs.id_onset).any():
+    if "ood_onset" not in runs or runs.evaluations.min() < _FEWEST_EVALUATIONS:
+        return []
+    if not (runs.ood_onset > _DELAY * runs.id_onset).any():
         return []
     sections = []
     for knob in thresholds.knobs(tables):
