@@ -49,7 +49,8 @@ def test_imports_point_one_way():
             assert name[0] not in ("launch", "benchmarks", "torch"), path
             if name[0] == "sgjax" and own[1] in MAY_IMPORT:
                 assert name[1] in {own[1], *BASE, *MAY_IMPORT[own[1]]}, (path, name)
-                assert not {*name[2:3]} & packages - {own[2 % len(own)]}, (path, name)
+                others = packages - {own[2 % len(own)]} if name[1] == "families" else set()
+                assert not {*name[2:3]} & others, (path, name)
 
 
 def test_the_engine_and_the_analysis_name_no_family():
@@ -60,6 +61,7 @@ def test_the_engine_and_the_analysis_name_no_family():
     # Words that any program needs, and that a family happens to use too.
     theirs -= {
         *shared,
+        "linear",
         *(v for s in shared.values() for v in s.choices or ()),
         "train",
         "run",

@@ -20,7 +20,7 @@ def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
         pytest.skip("its runs follow from a download or a search")
     monkeypatch.chdir(reference_file("pairs") if "--train=" in text else ROOT)
     flags = cli.SweepLauncher(family, "").parse_flags([f"--flagfile={record}/study.flags"])
-    runs = Request(family, None, flags.pop("preset"), flags).runs
+    runs = Request(family, None, flags.pop("preset", "quick"), flags).runs
     assert runs
     if (record / "results.csv").exists():
         assert {run.id for run in runs} == set(pd.read_csv(record / "results.csv").run_id)

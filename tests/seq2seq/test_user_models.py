@@ -113,7 +113,7 @@ def test_editing_anything_that_the_model_imports_renames_its_runs(package):
     [
         ("net:Nett", {}, "Did you mean Net"),
         ("nett:Net", {}, "no source file"),
-        ("net/a.py:Net", {}, "is not package.module:Class"),
+        ("net/a.py:Net", {}, "is not package.module:Name"),
         ("sizes:HIDDEN", {}, "no class or function"),
         ("net:Net", {"model.hiden": 1}, "Did you mean --model.hidden"),
         ("net:Net", {"model.hidden": "x"}, "--model.hidden=x is not a whole number"),
