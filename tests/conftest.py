@@ -1,3 +1,4 @@
+import gc
 import importlib.metadata
 import os
 import tempfile
@@ -8,6 +9,7 @@ import pytest
 # Set before JAX is imported, and inherited by the processes that tests start.
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", tempfile.mkdtemp(prefix="sgjax-tests-"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 # The tests' programs run for less time than it takes to optimise them.
 QUICK_TO_COMPILE = "--xla_backend_optimization_level=0"
 if importlib.metadata.version("jaxlib").startswith(("0.7.", "0.10.")):
@@ -15,6 +17,8 @@ if importlib.metadata.version("jaxlib").startswith(("0.7.", "0.10.")):
 os.environ.setdefault("XLA_FLAGS", QUICK_TO_COMPILE)
 # Several processes share the one GPU, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+gc.set_threshold(50_000, 20, 50)  # Tracing makes much garbage, and each collection walks it all.
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -62,6 +62,7 @@ def test_the_engine_and_the_analysis_name_no_family():
     theirs -= {
         *shared,
         "linear",
+        "metric",
         *(v for s in shared.values() for v in s.choices or ()),
         "train",
         "run",

@@ -24,5 +24,6 @@ def test_the_first_losses_are_the_releases(case):
     assert_as_released(pins.losses(case), case)
 
 
+@pytest.mark.slow
 def test_the_format_1_wave_goes_on_as_in_the_release():
     assert_as_released(pins.resumed_losses(), "format 1")

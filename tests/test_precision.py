@@ -11,12 +11,9 @@ import pytest
 
 from sgjax.engine import grid
 from sgjax.engine.cohort import Cohort
+from sgjax.engine.pretraining import untrained
 from sgjax.engine.task import named_key
-from sgjax.families import masking
-from sgjax.families.complexity.task import ComplexityTask
-from sgjax.families.masking.task import MaskingTask
 from sgjax.families.masking.tiny_base import BaseTask
-from sgjax.families.rules.task import RulesTask
 from sgjax.models.mixed import under_policy
 from sgjax.precision import policy
 from tests import pins
@@ -42,18 +39,15 @@ def types_by_operation(function, *shapes):
 def cohort_of(case):
     family, flags = pins.flags_of(case)
     (run,) = grid.expand(family, "smoke", {**flags, "precision": "bfloat16"})
-    if family.name == "masking":
-        base = jax.eval_shape(BaseTask(masking.base_run(run.settings).settings).init, key())
-        zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), base)
-        return Cohort(MaskingTask, run.settings, lambda _: zeros)
-    task = {"rules": RulesTask, "complexity": ComplexityTask}.get(family.name)
-    return Cohort(task or family.execute.task, run.settings)
+    trainer = family.trainer_with(lambda base: untrained(BaseTask, [base])[base])
+    return Cohort(trainer.task, run.settings, trainer.shared)
 
 
 def key():
     return named_key(0, "init")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [case for case in pins.CASES if "rebalance" not in case])
 def test_products_are_narrow_and_sums_weights_and_the_loss_are_wide(case):
     cohort = cohort_of(case)

@@ -118,6 +118,7 @@ def reported(tables, name, value):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_each_difference_is_the_oracles_in_any_order_and_none_changes_partner(seed):
     rng, compared = random.Random(seed), 0

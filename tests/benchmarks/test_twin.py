@@ -41,6 +41,7 @@ def load_flax_params(twin, params):
     twin.load_state_dict(loaded)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", TWINS)
 def test_the_same_weights_give_the_same_logits(model):
     settings = grid.expand(FAMILY, "paper", {"model": model})[-1].settings

@@ -54,6 +54,7 @@ def test_a_killed_sweep_equals_an_unbroken_one():
     assert len(finished_runs("killed-0")) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_and_says_how_to_go_on(number):
     process = start("tests.toy", "--out=out", "--steps=1e9", "--checkpoint_every=1")
@@ -85,12 +86,14 @@ def unbroken(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
 def test_every_core_is_used_unasked(unbroken):
     manifest = json.loads((unbroken / "manifest.json").read_text())
     assert manifest["device_count"] == len(os.sched_getaffinity(0))
 
 
+@pytest.mark.slow
 def test_a_sweep_begun_on_four_devices_finishes_on_one(unbroken):
     process = start(*LONG_TOY, "--out=out", devices=4)
     wait_for(lambda: checkpointed("out"), process)
@@ -100,6 +103,7 @@ def test_a_sweep_begun_on_four_devices_finishes_on_one(unbroken):
     assert_same_losses(unbroken, "out", 1e-4)
 
 
+@pytest.mark.slow
 def test_eight_cohorts_train_at_once_on_eight_devices_as_they_do_on_one():
     flags = ("--features=1,2,3,4,5,6,7,8", "--steps=64")
     output, _ = finish(start("tests.engine.meeting", 8, *flags, "--out=eight", devices=8))
@@ -108,6 +112,7 @@ def test_eight_cohorts_train_at_once_on_eight_devices_as_they_do_on_one():
     assert_same_losses("one", "eight", 0)
 
 
+@pytest.mark.slow
 def test_two_hosts_train_four_cohorts_at_once_and_save_on_a_signal_to_either():
     flags = ("--features=1,2,3,4", "--steps=1e9", "--checkpoint_every=1", "--out=out")
     leader, follower = start_hosts("tests.toy", *flags)
@@ -123,12 +128,14 @@ def test_two_hosts_train_four_cohorts_at_once_and_save_on_a_signal_to_either():
     assert all("saved at step" in text and socket.gethostname() in text for text in errors)
 
 
+@pytest.mark.slow
 def test_joined_hosts_carry_large_arrays_and_still_hear_sigterm():
     for host in start_hosts("tests.engine.two_hosts"):
         output, errors = host.communicate(timeout=200)
         assert "heard SIGTERM" in output, errors
 
 
+@pytest.mark.slow
 def test_a_refusal_on_process_0_ends_every_host():
     Path("out").write_text("A file.")
     for host in start_hosts("tests.toy", "--out=out"):

@@ -127,6 +127,7 @@ def first_steps(monkeypatch):
     return steps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "resumed_at"), [(None, 96), ("arrays", 64), ("index", 64), ("everything", 0)]
 )
@@ -213,6 +214,7 @@ def test_a_checkpoint_of_other_arrays_is_passed_over(monkeypatch, caplog):
     assert "holds other arrays" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("states", "saved_at"), [(0.9, []), (1.1, [96]), (2.1, [64, 128])])
 def test_a_budget_bounds_the_states_written_and_spreads_them(monkeypatch, states, saved_at):
     written, save = {}, checkpoints.Checkpoints.save_state

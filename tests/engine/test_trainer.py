@@ -101,6 +101,7 @@ def limit_width(monkeypatch, widest, kind=jax.errors.JaxRuntimeError):
     return widths
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [jax.errors.JaxRuntimeError, ValueError])
 def test_a_wave_that_does_not_fit_is_halved(monkeypatch, kind):
     expected = sgjax.sweep(TOY, out="a", seeds="0-15")

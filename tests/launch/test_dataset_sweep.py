@@ -32,6 +32,7 @@ NEAR = [
 FAR = [("a b c d a b c", "A B C D A B C", "long"), ("d d d d d", "D D D D D", "long")]
 
 
+@pytest.mark.slow
 def test_a_users_model_learns_a_users_files(monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path.cwd())
     Path("lookup.py").write_text(MODEL)
@@ -77,6 +78,7 @@ def test_a_users_model_learns_a_users_files(monkeypatch, capsys):
         sgjax.predict("out", "d a b", model="lookup:Lookup")
 
 
+@pytest.mark.slow
 def test_lexical_swaps_teach_a_word_that_was_seen_only_alone(monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path.cwd())
     # Each position has its own table, so nothing carries over from one to another.

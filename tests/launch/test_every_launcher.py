@@ -41,6 +41,7 @@ def test_the_list_names_every_launcher(capsys):
     assert [line.split()[0] for line in lines[2:] if line[2] != " "] == list(launchers())
 
 
+@pytest.mark.slow
 def test_a_reader_that_stops_early_gets_no_error():
     command = [sys.executable, "-m", "launch.entropy_sweep", "--dry_run"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -1,9 +1,11 @@
 import pandas as pd
+import pytest
 
 from launch import generalization_complexity
 from tests.helpers import run_with_a_stop
 
 
+@pytest.mark.slow
 def test_a_decoder_learns_from_scratch_and_is_scored(capsys):
     flags = ["--preset=smoke", "--tasks=find_min,lcs", "--steps=600", "--learning_rate=0.01"]
     run_with_a_stop(

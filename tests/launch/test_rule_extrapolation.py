@@ -11,6 +11,7 @@ from sgjax.families.rules import figures
 from tests.helpers import run_with_a_stop
 
 
+@pytest.mark.slow
 def test_a_sweep_learns_reports_and_grows(capsys):
     flags = ["--preset=smoke", "--steps=400", "--width=16", "--learning_rate=0.03", "--out=out"]
     run_with_a_stop(rule_extrapolation.main, [*flags, "--as_published"])

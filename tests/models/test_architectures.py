@@ -70,6 +70,7 @@ def built(name):
     return types.SimpleNamespace(task=task, params=params, apply=apply, logits=logits_by_example)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", VARIANTS)
 def test_nothing_leaks_and_cached_decoding_equals_the_full_pass(name):
     model, examples, other = built(name), random_examples(0), random_examples(1)
@@ -109,6 +110,7 @@ def test_nothing_leaks_and_cached_decoding_equals_the_full_pass(name):
     np.testing.assert_allclose(stepwise[read], np.asarray(full)[read], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", VARIANTS)
 def test_every_parameter_reaches_the_training_loss(name):
     model, batch = built(name), PACKING.pack(random_examples(0))

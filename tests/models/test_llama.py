@@ -50,6 +50,7 @@ def tiny(request):
     return reference
 
 
+@pytest.mark.slow
 def test_the_real_checkpoint_gives_the_reference_prompt_and_logits():
     try:
         folder = hub.folder("hf:HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -71,6 +72,7 @@ def test_the_real_checkpoint_gives_the_reference_prompt_and_logits():
     np.testing.assert_allclose(logits, wanted, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tiny", ["llama", "qwen2"], indirect=True)
 def test_refilled_batches_write_what_the_reference_writes_alone(tiny):
     """Prompts share prefixes, one outgrows a piece and the cache, and replies end at any time."""
@@ -91,8 +93,12 @@ def test_refilled_batches_write_what_the_reference_writes_alone(tiny):
 
 def test_a_started_reply_goes_on_from_its_start_until_a_letter(tiny):
     settings = ComplexitySettings(model="tiny").resolved()
-    ((_, reply),) = checkpoint.respond(settings, ComplexityOptions(), [Request("ab", 9, 0, "c")])
-    assert reply.sent["prompt"] == "abc" and re.fullmatch(r"c[? ]*[a-z]", reply.text)
+    ((_, reply),) = checkpoint.respond(settings, ComplexityOptions(), [Request("ab", 9, None, "c")])
+    assert (
+        reply.sent["prompt"] == "abc"
+        and re.fullmatch(r"c[? ]*[a-z]?", reply.text)
+        and not reply.truncated
+    )
 
 
 @pytest.mark.parametrize("tiny", ["qwen2"], indirect=True)

@@ -34,6 +34,7 @@ def tiny():
     return reference
 
 
+@pytest.mark.slow
 def test_the_real_checkpoint_gives_the_reference_logits():
     try:
         folder = hub.folder("hf:google-t5/t5-small")

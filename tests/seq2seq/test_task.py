@@ -25,6 +25,7 @@ def task_of(preset, **flags):
     return EntropyTask(grid.expand(FAMILY, preset, {"seeds": 0, "entropy": 3, **flags})[0].settings)
 
 
+@pytest.mark.slow
 def test_packed_and_padded_batches_give_the_same_loss_and_gradients():
     task = task_of("smoke", layers=2, heads=2)
     key = jax.random.key(0)

@@ -73,6 +73,7 @@ def rubber_cylinder():
     return {name: spelled(split) for name, split in draw("rubber_cylinder").items()}
 
 
+@pytest.mark.slow
 def test_the_nine_groups_have_the_official_templates():
     assert [len(own) for own in GROUPS.values()] == [9, 16, 6, 5, 28, 8, 6, 6, 6]
     assert len({template.program for template in TEMPLATES}) == 90

@@ -37,6 +37,7 @@ def test_padding_and_the_order_of_objects_change_no_answer(model):
     assert not np.allclose(answer(question, seen._replace(features=-seen.features)), expected)
 
 
+@pytest.mark.slow
 def test_pretraining_sees_neither_answers_nor_the_pair():
     given = {"model": "lxmert_pretrained", "encoding": "rendered", "pair": "large_rubber"}
     (run,) = grid.expand(FAMILY, "smoke", given | {"image_size": 48})

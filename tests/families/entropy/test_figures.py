@@ -88,7 +88,8 @@ def test_unlike_conditions_get_their_own_lines_and_horizontal_levels_one():
         ({"preset": "paper", "width": 64}, False),
         ({"preset": "paper", "train_size": 5000}, False),
         ({"preset": "quick"}, False),
-        ({"preset": "paper", "model": "rnn"}, False),
+        ({"preset": "paper", "model": "rnn"}, True),
+        ({"preset": "paper", "model": "rnn", "teacher_forcing": True}, False),
     ],
 )
 def test_published_values_appear_only_beside_the_papers_recipe(flags, drawn):

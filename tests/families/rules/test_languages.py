@@ -111,6 +111,7 @@ def test_prompts(language, sizes, familiar, unfamiliar):
     assert language != "L4" or all(cancels(text[2:], "()", "[]") for text in inside)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("language", "as_published", "expected"),
     [
