@@ -11,6 +11,7 @@ import statistics
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import sgjax
 from benchmarks.figures import publish
@@ -37,7 +38,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         files = {flag: Path(folder, f"{flag}.tsv") for flag in ("train", "dev", "test")}
         for path, pairs in zip(files.values(), generate(random.Random(0)).values(), strict=True):
             path.write_text("".join(f"{source}\t{target}\n" for source, target in pairs))
-        sources = {"files": files, "generator": {"generator": "benchmarks.generators:generate"}}
+        sources: dict[str, dict[str, Any]] = {
+            "files": files,
+            "generator": {"generator": "benchmarks.generators:generate"},
+        }
         seconds: dict[str, list[float]] = {name: [] for name in sources}
         for _ in range(options.rounds):
             for name, flags in sources.items():
