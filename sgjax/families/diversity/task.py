@@ -3,7 +3,7 @@
 import json
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +18,12 @@ from sgjax.engine.network import NetworkTask
 from sgjax.engine.task import EarlyStop, named_key
 from sgjax.families.diversity import encodings, regions, scoring, splits
 from sgjax.families.diversity.attributes import ANSWERS, VALUES, Pair
+from sgjax.families.diversity.data import Data, Shown
 from sgjax.families.diversity.forms import WORDS
 from sgjax.families.diversity.programs import ARITY
 from sgjax.families.diversity.questions import Questions
 from sgjax.families.diversity.scenes import Scene
 from sgjax.families.diversity.settings import DiversitySettings
-from sgjax.families.diversity.splits import Split
 from sgjax.hashing import cheap_key
 from sgjax.models import activations
 from sgjax.models.dropout import Noise
@@ -32,29 +32,10 @@ from sgjax.models.visual.cross_modal import CrossModal, QuestionOnly
 from sgjax.models.visual.module_network import ModuleNetwork
 from sgjax.models.visual.sight import Objects
 
-_MOST_PRETRAINING_QUESTIONS, _MASKED_WORDS = 200_000, 0.15
+_MASKED_WORDS = 0.15
 _EVALUATION_BATCH, _EXAMPLES = 128, 6
 _BRANCHING_GROUPS = {"compare_integer", "comparison", "single_and", "single_or"}
 _BASELINE = QuestionOnly(len(WORDS), len(ANSWERS))
-_SAME_SCENES = {"id": "train", "pretrain": "train", "minimal_ood": "minimal_id"}
-
-
-class Shown(NamedTuple):
-    questions: Questions
-    scenes: Scene  # One for each question.
-    regions: Objects | None
-
-
-class Data(NamedTuple):
-    splits: Mapping[str, Split]
-    acceptance_rate: jax.Array
-    mixer: Any
-    regions: Mapping[str, Objects]  # Encoded once, since the encoder is frozen.
-
-    def shown(self, split: str, asked: Questions) -> tuple[Scene, Objects | None]:
-        """The scene of each of a split's questions, and its regions if those are the encoding."""
-        both = self.splits[split].scenes, self.regions.get(_SAME_SCENES.get(split, split))
-        return jax.tree.map(lambda column: column[asked.scene], both)
 
 
 class DiversityTask(NetworkTask[DiversitySettings]):
@@ -86,19 +67,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return design._replace(encoder=self.shared(settings)) if settings.has_encoder else design
 
     def data(self, key: jax.Array) -> Data:
-        settings, keys = self.settings, jax.random.split(cheap_key(key), 4)
-        sizes = {"id": settings.test_size, "train": settings.train_size}
-        sizes |= {"pretrain": self._pretraining_size} if self._pretrains else {}
-        world = (self.prepared, settings.groups, settings.max_objects)
-        drawn, rate = splits.draw_familiar(keys[0], *world, sizes)
-        drawn["ood"] = splits.draw_unfamiliar(keys[1], *world, settings.test_size)
-        drawn |= splits.draw_minimal(keys[2], self.prepared)
-        encoded = {
-            name: regions.encoded(split.scenes, self.prepared.encoder, settings.picture_width)
-            for name, split in drawn.items()
-            if settings.has_encoder and name not in _SAME_SCENES
-        }
-        return Data(drawn, rate, encodings.mixer(keys[3]), encoded)
+        return Data.draw(key, self.settings, self.prepared)
 
     def init(self, key: jax.Array) -> Any:
         ones, key = jnp.ones((1, 1), jnp.int32), cheap_key(key)
@@ -230,12 +199,6 @@ class DiversityTask(NetworkTask[DiversitySettings]):
     @property
     def _pretrains(self) -> bool:
         return self.settings.model == "lxmert_pretrained"
-
-    @property
-    def _pretraining_size(self) -> int:
-        """It does not follow --train_size, so that sweeping that changes the fine-tuning alone."""
-        shown = (self.settings.pretrain_steps or 1) * self.settings.batch_size
-        return min(shown, _MOST_PRETRAINING_QUESTIONS)
 
     def _see(
         self, scenes: Scene, encoded: Objects | None, mixer: Any, key: jax.Array
