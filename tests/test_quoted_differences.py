@@ -1,5 +1,7 @@
 """Each difference that the manual quotes, worked out again from its record with pandas alone."""
 
+import re
+
 import pandas as pd
 import pytest
 from scipy import stats
@@ -31,11 +33,12 @@ def models(record, first, second, both="seed >= 0", metric="ood_accuracy"):
 
 
 VERTICAL, MODELS = "entropy/vertical", ("transformer", "cnn", "rnn", "equivariant")
+LANGUAGES, NETWORKS = "rules/languages", ("transformer", "lstm", "xlstm", "mamba")
 QUOTED = {
     "entropy": [
         *(of(VERTICAL, "entropy == 3", "entropy == 0", f"model == '{m}'") for m in MODELS[:3]),
-        *(models(VERTICAL, "transformer", m, MIDDLE) for m in ("cnn", "rnn")),
-        models("entropy/architectures", "transformer", "cnn", MIDDLE),
+        models(VERTICAL, "transformer", "cnn", MIDDLE),
+        of(VERTICAL, "model == 'transformer'", "model == 'rnn'", MIDDLE, other="entropy/rnn"),
         *(
             (
                 (VERTICAL, f"model == '{m}'", "ood_accuracy_test_selected"),
@@ -46,7 +49,7 @@ QUOTED = {
         models("entropy/positions", "transformer_rope", "transformer_rope_published"),
         *(
             models("entropy/positions", f"transformer_{kind}", "transformer")
-            for kind in ("learned", "relative", "rope", "rope_published")
+            for kind in ("learned", "relative", "rope_published")
         ),
         *(
             of("entropy/sample_size", f"train_size == {n}", "train_size == 6000")
@@ -70,9 +73,22 @@ QUOTED = {
     ],
     "rules": [
         of("rules/positions", "not as_published", "as_published", "language >= 'L3'", "ood_r1"),
-        models("rules/languages", "transformer", "xlstm", LEARNED, "ood_r1"),
+        *(models(LANGUAGES, "transformer", m, LEARNED, "ood_r1") for m in NETWORKS[1:]),
+        *(
+            tuple(
+                (LANGUAGES, f"model == '{m}' and {LEARNED}", x) for x in ("ood_r1", "ood_r1_chance")
+            )
+            for m in NETWORKS
+        ),
     ],
-    "diversity": [of("diversity/six_seeds", "diversity > 8", "diversity < 8", metric="gap")],
+    "diversity": [
+        *(
+            of(f"diversity/{record}", "diversity == 24", "diversity == 4", metric=metric)
+            for record in ("pairs", "combinations")
+            for metric in ("gap", "minimal_balanced_gap")
+        ),
+        of("diversity/more_data", "train_size == 100_000", "train_size == 25_000", metric="gap"),
+    ],
 }
 MANUAL = " ".join(word for page in ROOT.glob("docs/*.md") for word in page.read_text().split())
 
@@ -80,7 +96,8 @@ MANUAL = " ".join(word for page in ROOT.glob("docs/*.md") for word in page.read_
 @pytest.mark.parametrize(("family", "sides"), [(f, s) for f, each in QUOTED.items() for s in each])
 def test_the_manual_quotes_it(family, sides):
     (first, count), (second, other_count) = (means(*side) for side in sides)
-    assert count == other_count and first.index.equals(second.index)
+    assert first.index.equals(second.index)
+    assert count == other_count or sides[0][0] == "diversity/pairs"  # Five pairs against four.
     low, high = stats.ttest_rel(first, second).confidence_interval()
     scale, digits = (100, 1) if family == "diversity" else (1, 2)
     mean, half = (round(scale * x / 2, digits) + 0 for x in (high + low, high - low))
@@ -95,3 +112,9 @@ def test_the_median_advantages_of_masking(metric):
     twins = runs.pivot(index="seed", columns="arm", values=metric)
     row = f"| `{metric}` | {twins.restricted.median():.3f} | {twins['global'].median():.3f} |"
     assert f"{row} {(twins.restricted - twins['global']).median():.2f} (" in MANUAL
+
+
+def test_the_count_of_open_claims():
+    page = (ROOT / "docs/claims.md").read_text()
+    verdicts = re.findall(r"^\|[^|]+\| \**(Holds|Does not hold|Open)", page, re.MULTILINE)
+    assert f"Of the {len(verdicts)} claims that were run, {verdicts.count('Open')} are open" in page
