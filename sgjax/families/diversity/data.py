@@ -9,7 +9,7 @@ from sgjax.families.diversity import encodings, regions, splits
 from sgjax.families.diversity.questions import Questions
 from sgjax.families.diversity.scenes import Scene
 from sgjax.families.diversity.settings import DiversitySettings
-from sgjax.families.diversity.splits import Split
+from sgjax.families.diversity.splits import PairArrays, Split
 from sgjax.hashing import cheap_key
 from sgjax.models.visual.sight import Objects
 
@@ -30,7 +30,7 @@ class Data(NamedTuple):
     regions: Mapping[str, Objects]  # Encoded once, since the encoder is frozen.
 
     @classmethod
-    def draw(cls, key: jax.Array, settings: DiversitySettings, design: splits.PairArrays) -> "Data":
+    def draw(cls, key: jax.Array, settings: DiversitySettings, design: PairArrays) -> "Data":
         keys = jax.random.split(cheap_key(key), 4)
         sizes = {"id": settings.test_size, "train": settings.train_size}
         if settings.model == "lxmert_pretrained":
