@@ -84,6 +84,7 @@ def the_sweep_behind(directory):
         sgjax.sweep(family, out=directory, **files, **swept)
     elif directory == "runs/own-model":
         flags = {"entropy": 2, "seeds": 0, "steps": 2, "evaluations": 1, "num_verbs": 4}
+        flags |= {"width": 8, "layers": 1}
         sgjax.sweep(
             "entropy", out=directory, preset="smoke", model="examples.my_model:Translator", **flags
         )
