@@ -1,6 +1,8 @@
 """Each recorded study's flagfile still names the runs that its results hold."""
 
 import json
+import runpy
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from sgjax.request import Request
 from tests.helpers import ROOT, reference_file
 
 RECORDS = sorted(path.parent for path in ROOT.glob("experiments/*/*/study.flags"))
+SPLITS = ("train", "test")
 NAMES = [f"{record.parent.name}/{record.name}" for record in RECORDS]
 
 
@@ -18,7 +21,12 @@ def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
     text, family = (record / "study.flags").read_text(), families.load(record.parent.name)
     if "hf:" in text or "--find" in text:
         pytest.skip("its runs follow from a download or a search")
-    monkeypatch.chdir(reference_file("pairs") if "--train=" in text else ROOT)
+    Path("experiments").symlink_to(ROOT / "experiments")
+    for data in ("scan", "cogs") if "--train=" in text else ():
+        Path(data).symlink_to(reference_file(f"pairs/{data}"))
+    if "--train=cutoffs/" in text:
+        monkeypatch.setattr("sys.argv", ["", *(f"scan/tasks_{s}_length.txt" for s in SPLITS)])
+        runpy.run_path(str(ROOT / "examples/scan_cutoffs.py"), run_name="__main__")
     flags = cli.SweepLauncher(family, "").parse_flags([f"--flagfile={record}/study.flags"])
     runs = Request(family, None, flags.pop("preset", "quick"), flags).runs
     assert runs

@@ -38,6 +38,12 @@ def learn(train: Examples, vocabulary: int) -> Lexicon:
     return Lexicon(partners, [members for members in classes if len(members) > 1])
 
 
+def translations(train: Examples, vocabulary: int) -> list[tuple[int, int]]:
+    """Each input token that aligns with another token than itself, and that output token."""
+    partners = _align(_evidence(train), vocabulary)
+    return [(token, partner) for token, partner in partners.items() if token != partner]
+
+
 def recreated(lexicon: Lexicon, train: Examples, test: Examples) -> np.ndarray:
     """[test example]: whether some swap turns a training input into its input."""
     class_of = {token: n for n, members in enumerate(lexicon.classes) for token in members}

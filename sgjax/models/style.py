@@ -31,11 +31,13 @@ class Style:
     Attributes:
         shared_layers: Whether all layers of a stack have the weights of its first.
         copies: Whether the decoder may also point at a token of the source.
+        translations: Source tokens, and what pointing at each writes in its place.
     """
 
     positions: Positions = "sinusoid"
     shared_layers: bool = dataclasses.field(default=False, kw_only=True)
     copies: bool = dataclasses.field(default=False, kw_only=True)
+    translations: tuple[tuple[int, int], ...] = dataclasses.field(default=(), kw_only=True)
 
     gated = True  # Gated feed-forward layers, or else ReLU.
     post_norm = False  # Norms follow the residual sums, and none ends the stack.

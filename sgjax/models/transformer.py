@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import PAD
@@ -150,7 +151,12 @@ class Stack(nn.Module):
 
 
 class Pointer(nn.Module):
-    """Adds to each word's odds those of pointing at it in the source (Gu et al., 2016)."""
+    """Adds to each word's odds those of pointing at it in the source (Gu et al., 2016).
+
+    Given translations, pointing writes those (Akyürek and Andreas, 2021).
+    """
+
+    translations: tuple[tuple[int, int], ...] = ()
 
     @nn.compact
     def __call__(
@@ -163,7 +169,9 @@ class Pointer(nn.Module):
         scores = wide(contract("rtd,rsd->rts", *sides))
         scores = jnp.where(visibility(target, memory.tokens), scores, -jnp.inf)
         top = jax.lax.stop_gradient(jnp.maximum(logits.max(-1), scores.max(-1)))[..., None]
-        words = jax.nn.one_hot(memory.tokens.ids, logits.shape[-1])
+        written, changed = np.arange(logits.shape[-1]), dict(self.translations)
+        written[list(changed)] = list(changed.values())
+        words = jax.nn.one_hot(jnp.take(written, memory.tokens.ids), len(written))
         odds = jnp.exp(logits - top) + jnp.einsum("rts,rsv->rtv", jnp.exp(scores - top), words)
         return jnp.log(odds + _LEAST_ODDS) + top
 
@@ -182,7 +190,7 @@ class Transformer(EncoderDecoder):
         tied = self.style.tied or self.style.ties_target
         self.embedding = Embedding(self.vocabulary, self.width, init) if tied else None
         self.logits = Dense(self.vocabulary, init)
-        self.pointer = Pointer()
+        self.pointer = Pointer(self.style.translations)
 
     def encode(self, source: Tokens, noise: Noise | None = None) -> Any:
         return self.encoder(

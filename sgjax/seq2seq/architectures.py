@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 from sgjax.engine.network import NetworkSettings, tunable
@@ -74,9 +75,10 @@ def _style_settings(settings: Any) -> dict[str, Any]:
     return {name: as_declared(settings, name, StyleSettings) for name in names}
 
 
-def _style(style: Style, settings: Any) -> Style:
+def _style(style: Style, settings: Any, translations: Sequence[Sequence[int]]) -> Style:
     given = _style_settings(settings)
     changes = {"shared_layers": given["shared_layers"], "copies": given["copy_source"]}
+    changes["translations"] = tuple(map(tuple, translations))
     if isinstance(style, CsordasStyle):
         changes |= {"feed_forward": given["feed_forward"], "scale": given["embedding_scale"]}
     return dataclasses.replace(style, **changes)
@@ -90,13 +92,18 @@ def has_fixed_length(settings: Any) -> bool:
 
 
 def build_model(
-    settings: Any, vocabulary: int, longest: int, cycles: list[list[int]]
+    settings: Any,
+    vocabulary: int,
+    longest: int,
+    cycles: list[list[int]],
+    translations: Sequence[Sequence[int]] = (),
 ) -> EncoderDecoder:
     """The model of resolved Seq2SeqSettings.
 
     Args:
         longest: The most tokens in a source or a target.
         cycles: Tokens that the task treats alike. Only `equivariant` is told of them.
+        translations: Source tokens, and what a decoder that copies writes for each.
     """
     name, shape = settings.model, (vocabulary, settings.width, settings.layers)
     if user_models.is_named(name):
@@ -105,7 +112,9 @@ def build_model(
     name = "t5" if hub.is_named(name) else name
     if name in TRANSFORMERS:
         kind = DecoderOnly if name == "decoder_only" else Transformer
-        return kind(*shape, settings.heads, longest, _style(TRANSFORMERS[name], settings))
+        return kind(
+            *shape, settings.heads, longest, _style(TRANSFORMERS[name], settings, translations)
+        )
     if name == "cnn":
         return ConvSeq2Seq(*shape, settings.kernel_size)
     if name == "equivariant":

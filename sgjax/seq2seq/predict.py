@@ -14,6 +14,7 @@ from sgjax.data.pairs import MOST_WORDS
 from sgjax.data.vocabulary import BOS, EOS, PAD, Vocabulary
 from sgjax.errors import UsageError
 from sgjax.models import activations
+from sgjax.models.base import EncoderDecoder
 from sgjax.models.decoding import decode
 from sgjax.models.transformer import DecoderOnly
 from sgjax.seq2seq.architectures import build_model, has_fixed_length
@@ -27,7 +28,7 @@ def translate(
 ) -> list[str]:
     """One run's greedy outputs. `about` is what its task described, so no data file is needed."""
     vocabulary, longest = Vocabulary(about["words"]), about["longest"]
-    model = build_model(settings, len(vocabulary), longest, about["cycles"])
+    model = _described_model(settings, about)
     known = dict.fromkeys(about["words"])
     rows = [vocabulary.encode(settings.tokens_of_input(text, known)) for text in inputs]
     most = longest - 1 if has_fixed_length(settings) else MOST_WORDS
@@ -55,7 +56,7 @@ def teacher_forced(
     Both sides are texts, or ids as a run's data has them. The target is by default its own output.
     """
     vocabulary, known = Vocabulary(about["words"]), dict.fromkeys(about["words"])
-    model = build_model(settings, len(vocabulary), about["longest"], about["cycles"])
+    model = _described_model(settings, about)
 
     def ids(side: Any) -> jax.Array:
         side = [side] if isinstance(side, str) else side
@@ -98,3 +99,8 @@ def padded_rows(rows: Sequence[Sequence[int]]) -> np.ndarray:
     """[row, token]: each row's tokens, then EOS, then PAD."""
     width = max(map(len, rows))
     return np.array([[*row, EOS] + [PAD] * (width - len(row)) for row in rows], np.int32)
+
+
+def _described_model(settings: Seq2SeqSettings, about: Mapping[str, Any]) -> EncoderDecoder:
+    sizes = (len(Vocabulary(about["words"])), about["longest"])
+    return build_model(settings, *sizes, about["cycles"], about.get("translations", ()))

@@ -65,6 +65,10 @@ class Seq2SeqTask(NetworkTask[S]):
         """Equally long lists of tokens that can be rotated together without changing the task."""
         return []
 
+    def copied_translations(self) -> Sequence[tuple[int, int]]:
+        """Source tokens, and what a decoder that copies writes for each, if not the same."""
+        return []
+
     @functools.cached_property
     def longest(self) -> int:
         """The most tokens in any source or target."""
@@ -72,7 +76,8 @@ class Seq2SeqTask(NetworkTask[S]):
 
     @property
     def model(self) -> EncoderDecoder:
-        return build_model(self.settings, len(self.vocabulary), self.longest, self.cycles())
+        sizes = (len(self.vocabulary), self.longest)
+        return build_model(self.settings, *sizes, self.cycles(), self.copied_translations())
 
     @classmethod
     def check(cls, settings: S) -> None:
@@ -98,6 +103,8 @@ class Seq2SeqTask(NetworkTask[S]):
         words = task.vocabulary.words[UNKNOWN + 1 :]
         longest_source = max(bound.rooms(1)[0][0] for bound in task.length_bounds().values())
         about = {"words": words, "longest": task.longest, "cycles": task.cycles()}
+        if translations := task.copied_translations():
+            about["translations"] = translations
         return {**about, "longest_source": longest_source}
 
     @classmethod

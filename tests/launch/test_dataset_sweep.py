@@ -99,3 +99,19 @@ def test_lexical_swaps_teach_a_word_that_was_seen_only_alone(monkeypatch, capsys
     assert reweighted.effective_examples < 30
     page = Path("out/report.html").read_text()
     assert "a → A, b → B, c → C, d → D, e → E" in page and "can recreate 2 test inputs" in page
+
+
+@pytest.mark.slow
+def test_copying_through_a_lexicon_translates_words_that_were_seen_once_and_elsewhere():
+    def pair(*words):
+        return " ".join(words), " ".join(words).upper()
+
+    common, rare = [f"w{n}" for n in range(20)], ["p", "q", "r", "s"]
+    train = [pair(*words) for words in itertools.permutations(common, 2)]
+    write_pairs("train.tsv", train + [pair(word, "w0") for word in rare])
+    write_pairs("test.tsv", [pair(first, word) for first in common[1:] for word in rare])
+    flags = {"train": "train.tsv", "test": "test.tsv", "steps": 150, "width": 32, "seeds": 0}
+    sgjax.sweep("pairs", out="out", preset="smoke", copy_lexicon=True, dropout=0, **flags)
+    assert pd.read_csv("out/results.csv").ood_accuracy[0] > 0.9
+    Path("train.tsv").unlink()
+    assert sgjax.predict("out", "w3 q").output[0] == "W3 Q"

@@ -206,3 +206,5 @@ def test_shared_layers_have_one_layers_weights_and_copying_reaches_only_the_sour
     )
     odds = np.exp(Pointer().apply({"params": zeros}, *given))[0, 0]
     np.testing.assert_allclose(odds, 1 + np.bincount([7, 9, 7], minlength=30), rtol=1e-5)
+    odds = np.exp(Pointer(((7, 12), (12, 5))).apply({"params": zeros}, *given))[0, 0]
+    np.testing.assert_allclose(odds, 1 + np.bincount([12, 9, 12], minlength=30), rtol=1e-5)

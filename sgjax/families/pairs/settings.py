@@ -65,6 +65,9 @@ class PairsSettings(Seq2SeqSettings):
     )
     header: bool | None = _locating(None, "Whether tables have a header: true, false or auto.")
     characters: bool = setting(False, "Take characters for tokens, and not words.")
+    copy_lexicon: bool = setting(
+        False, "As --copy_source, through a lexicon that is learned from the training file."
+    )
     generator: str | None = setting(
         None, "In place of files: module:function, which makes each run's examples."
     )
@@ -140,7 +143,9 @@ class PairsSettings(Seq2SeqSettings):
                 "Give a --dev file without them."
             )
         found["metric_digest"] = digest = metrics.digest_of(self.metric)
-        done = dataclasses.replace(super().resolved(), **found)
+        copying = dataclasses.replace(self, copy_source=self.copy_source or self.copy_lexicon)
+        done = dataclasses.replace(super(PairsSettings, copying).resolved(), **found)
+        done = dataclasses.replace(done, copy_lexicon=self.copy_lexicon and done.copy_source)
         if digest:  # It should fail now, and not after training.
             test = done.examples.held_out["ood"][0]
             target = test.text(test.target, 0)
@@ -176,6 +181,10 @@ class PairsSettings(Seq2SeqSettings):
         for flag in (flag for flag in _OF_FILES if getattr(self, flag) not in (None, "", ())):
             raise UsageError(
                 f"--{flag} is for files, and --generator makes its own. Leave one out."
+            )
+        if self.copy_lexicon:
+            raise UsageError(
+                "--copy_lexicon needs one lexicon for all runs. Save the examples as files."
             )
         if hub.is_named(self.model) and self.pretrained is not False:
             raise UsageError(

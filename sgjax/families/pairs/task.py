@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from sgjax.data import lexicon
 from sgjax.data.examples import Examples
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import UNKNOWN, Vocabulary
@@ -33,6 +34,11 @@ def _remedy(augment: str, corpus: Corpus, words: int) -> remedies.Remedy | None:
     return remedies.prepare(augment, corpus.splits["train"], corpus.splits["ood"], words)
 
 
+@functools.lru_cache(4)
+def _translations(corpus: Corpus) -> Sequence[tuple[int, int]]:
+    return lexicon.translations(corpus.splits["train"], len(corpus.vocabulary))
+
+
 class PairsTask(Seq2SeqTask[PairsSettings]):
     """The examples of files are shared by a cohort. Generated ones are prepared for each run."""
 
@@ -51,6 +57,9 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
     def vocabulary_of_run(cls, settings: PairsSettings) -> Vocabulary:
         words = settings.examples.vocabulary.words[UNKNOWN + 1 :]
         return _filled(words, len(cls(settings).vocabulary))
+
+    def copied_translations(self) -> Sequence[tuple[int, int]]:
+        return _translations(self.settings.examples) if self.settings.copy_lexicon else []
 
     def length_bounds(self) -> Mapping[str, LengthBound]:
         settings = self.settings

@@ -157,3 +157,13 @@ def test_indices_and_parallel_files_give_the_runs_of_plain_files():
     Path("mcd.json").write_text('{"train": [0], "test": [36]}')
     with pytest.raises(sgjax.UsageError, match="has 36 in 'test', and the data have 36"):
         ids("all.tsv", indices="mcd.json", **flags)
+
+
+def test_a_lexicon_implies_copying_and_is_nothing_to_a_model_that_cannot_copy():
+    write_pairs("train.tsv", [(f"a{n % 9} b{n // 9}", f"A{n % 9} B{n // 9}") for n in range(81)])
+    write_pairs("test.tsv", [("b1 a1", "B1 A1")])
+    both = ids(copy_lexicon=True, copy_source=True)
+    assert ids(copy_lexicon=True) == both != ids(copy_source=True)
+    assert ids(model="lstm", copy_lexicon=True) == ids(model="lstm")
+    with pytest.raises(sgjax.UsageError, match="Save the examples as files"):
+        sgjax.plan("pairs", generator="examples.modular:generate", copy_lexicon=True)
