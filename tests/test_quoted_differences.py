@@ -105,13 +105,14 @@ def test_the_manual_quotes_it(family, sides):
 
 
 @pytest.mark.parametrize(
-    "metric", ["accuracy_depth2", "accuracy_depth3", "map_novel_accuracy_depth3"]
+    "metric",
+    ["accuracy_depth2", "accuracy_depth3", "train_accuracy_depth2", "train_accuracy_depth3"],
 )
-def test_the_median_advantages_of_masking(metric):
-    runs = pd.read_csv(ROOT / "experiments/masking/pairs/results.csv")
+def test_the_medians_of_masking(metric):
+    runs = pd.read_csv(ROOT / "experiments/masking/fair/results.csv")
     twins = runs.pivot(index="seed", columns="arm", values=metric)
     row = f"| `{metric}` | {twins.restricted.median():.3f} | {twins['global'].median():.3f} |"
-    assert f"{row} {(twins.restricted - twins['global']).median():.2f} (" in MANUAL
+    assert row in MANUAL
 
 
 def test_the_count_of_open_claims():

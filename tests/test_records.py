@@ -1,5 +1,6 @@
 """Each recorded study's flagfile still names the runs that its results hold."""
 
+import collections
 import json
 import runpy
 from pathlib import Path
@@ -42,3 +43,13 @@ def test_manifests_name_the_hardware_and_no_folder_of_ours():
     for command in (command for manifest in manifests for command in manifest["commands"]):
         assert command["hardware"]["device"] and command["versions"]["jax"]
         assert "=/" not in command["command"]
+
+
+def test_the_split_that_chose_the_cogs_recipe_tests_words_that_it_trains_once(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", str(reference_file("pairs/cogs/train.tsv"))])
+    runpy.run_path(str(ROOT / "examples/cogs_rare_words.py"), run_name="__main__")
+    train, held_out = (pd.read_csv(f"rare_words/{name}.csv") for name in ("train", "ood_dev"))
+    uses = collections.Counter(word for target in train.target for word in set(target.split()))
+    assert all(1 in {uses[word] for word in target.split()} for target in held_out.target)
+    assert not held_out.source.isin(train.source).any()
+    assert held_out.kind.value_counts()[["noun", "verb"]].min() > 300
