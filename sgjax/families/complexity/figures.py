@@ -32,6 +32,8 @@ def present(tables: Tables) -> list[Section]:
         return []
     runs = tables.results[tables.results.status == "done"]
     lines = split_lines(tables.only(runs))
+    if "parameters" in runs and runs.parameters.notna().all():  # Names would put 1.7B before 135M.
+        lines = sorted(lines, key=lambda line: line.runs.parameters.max())
     levels = {line.label: _levels(tables.rows_of("levels", line.runs, "status")) for line in lines}
     return [
         Section(
