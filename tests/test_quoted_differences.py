@@ -81,6 +81,10 @@ QUOTED = {
             for m in NETWORKS
         ),
     ],
+    "complexity": [
+        tuple(("complexity/rare_long", "width == 64", f"signed_gap_level{n}") for n in (2, other))
+        for other in (1, 3)
+    ],
     "diversity": [
         *(
             of(f"diversity/{record}", "diversity == 24", "diversity == 4", metric=metric)
