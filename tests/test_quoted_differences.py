@@ -119,6 +119,14 @@ def test_the_medians_of_masking(metric):
     assert row in MANUAL
 
 
+def test_the_median_advantages_of_masking():
+    runs = pd.read_csv(ROOT / "experiments/masking/fair/results.csv").set_index(["arm", "seed"])
+    metrics = ["accuracy_depth2", "accuracy_depth3"]
+    two, three = (runs.loc["restricted", metrics] - runs.loc["global", metrics]).median()
+    quoted = re.search(r"Median advantages [^:]+: (\S+) \([^)]+\) and (\S+) \(", MANUAL)
+    assert quoted.groups() == (f"{two:.2f}", f"{three:.2f}")
+
+
 def test_the_count_of_open_claims():
     page = (ROOT / "docs/claims.md").read_text()
     verdicts = re.findall(r"^\|[^|]+\| \**(Holds|Does not hold|Open)", page, re.MULTILINE)

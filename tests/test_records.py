@@ -13,8 +13,12 @@ from sgjax.request import Request
 from tests.helpers import ROOT, reference_file
 
 RECORDS = sorted(path.parent for path in ROOT.glob("experiments/*/*/study.flags"))
-SPLITS = ("train", "test")
 NAMES = [f"{record.parent.name}/{record.name}" for record in RECORDS]
+
+
+def run_example(monkeypatch, name, *arguments):
+    monkeypatch.setattr("sys.argv", [name, *map(str, arguments)])
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=NAMES)
@@ -26,8 +30,8 @@ def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
     for data in ("scan", "cogs") if "--train=" in text else ():
         Path(data).symlink_to(reference_file(f"pairs/{data}"))
     if "--train=cutoffs/" in text:
-        monkeypatch.setattr("sys.argv", ["", *(f"scan/tasks_{s}_length.txt" for s in SPLITS)])
-        runpy.run_path(str(ROOT / "examples/scan_cutoffs.py"), run_name="__main__")
+        files = ("scan/tasks_train_length.txt", "scan/tasks_test_length.txt")
+        run_example(monkeypatch, "scan_cutoffs.py", *files)
     flags = cli.SweepLauncher(family, "").parse_flags([f"--flagfile={record}/study.flags"])
     runs = Request(family, None, flags.pop("preset", "quick"), flags).runs
     assert runs
@@ -46,8 +50,7 @@ def test_manifests_name_the_hardware_and_no_folder_of_ours():
 
 
 def test_the_split_that_chose_the_cogs_recipe_tests_words_that_it_trains_once(monkeypatch):
-    monkeypatch.setattr("sys.argv", ["", str(reference_file("pairs/cogs/train.tsv"))])
-    runpy.run_path(str(ROOT / "examples/cogs_rare_words.py"), run_name="__main__")
+    run_example(monkeypatch, "cogs_rare_words.py", reference_file("pairs/cogs/train.tsv"))
     train, held_out = (pd.read_csv(f"rare_words/{name}.csv") for name in ("train", "ood_dev"))
     uses = collections.Counter(word for target in train.target for word in set(target.split()))
     assert all(1 in {uses[word] for word in target.split()} for target in held_out.target)

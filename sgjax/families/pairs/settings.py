@@ -131,6 +131,8 @@ class PairsSettings(Seq2SeqSettings):
         return generated(Generator(*named), seed_of_data(self))
 
     def resolved(self) -> Self:
+        if self.copy_lexicon and not self.copy_source:
+            return dataclasses.replace(self, copy_source=True).resolved()
         if self.model == "equivariant":
             raise UsageError(
                 "--model=equivariant must be told which words are alike, and files do not say. "
@@ -143,9 +145,9 @@ class PairsSettings(Seq2SeqSettings):
                 "Give a --dev file without them."
             )
         found["metric_digest"] = digest = metrics.digest_of(self.metric)
-        copying = dataclasses.replace(self, copy_source=self.copy_source or self.copy_lexicon)
-        done = dataclasses.replace(super(PairsSettings, copying).resolved(), **found)
-        done = dataclasses.replace(done, copy_lexicon=self.copy_lexicon and done.copy_source)
+        usual = super().resolved()
+        found["copy_lexicon"] = self.copy_lexicon and usual.copy_source  # Not every model copies.
+        done = dataclasses.replace(usual, **found)
         if digest:  # It should fail now, and not after training.
             test = done.examples.held_out["ood"][0]
             target = test.text(test.target, 0)
