@@ -13,6 +13,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import AutoLocator
 
 from sgjax.analysis.crossing import Crossing, NoCrossing
 from sgjax.analysis.lines import Line, show_value
@@ -141,6 +142,9 @@ def draw_published(axes: Axes, index: int, x: pd.Series, mean: pd.Series, std: p
     style = line_style(index)
     low, high = (mean - std).clip(0, 1), (mean + std).clip(0, 1)
     axes.fill_between(x, low, high, color=style["color"], alpha=0.1, linewidth=0)
+    ticks = axes.get_xticks()
+    if x.min() < ticks.min() or x.max() > ticks.max():  # They mark our own levels alone.
+        axes.xaxis.set(major_locator=AutoLocator(), major_formatter="{x:g}")
     return axes.plot(x, mean, "--", markerfacecolor="white", linewidth=1, markersize=5, **style)[0]
 
 
