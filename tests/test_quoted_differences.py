@@ -33,6 +33,7 @@ def models(record, first, second, both="seed >= 0", metric="ood_accuracy"):
 
 
 VERTICAL, MODELS = "entropy/vertical", ("transformer", "cnn", "rnn", "equivariant")
+POSITIONS = "entropy/positions_at_scale"
 LANGUAGES, NETWORKS = "rules/languages", ("transformer", "lstm", "xlstm", "mamba")
 QUOTED = {
     "entropy": [
@@ -47,10 +48,12 @@ QUOTED = {
             for m in MODELS
         ),
         models("entropy/positions", "transformer_rope", "transformer_rope_published"),
+        models("entropy/positions", "transformer_learned", "transformer"),
         *(
-            models("entropy/positions", f"transformer_{kind}", "transformer")
-            for kind in ("learned", "relative", "rope_published")
+            models(POSITIONS, f"transformer_{kind}", "transformer")
+            for kind in ("relative", "rope_published")
         ),
+        of(POSITIONS, "seed >= 0", "entropy in (1.5, 2)", "model == 'transformer'", other=VERTICAL),
         *(
             of("entropy/sample_size", f"train_size == {n}", "train_size == 6000")
             for n in (3000, 4000)
