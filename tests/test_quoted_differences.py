@@ -9,7 +9,6 @@ from scipy import stats
 from tests.helpers import ROOT
 
 MIDDLE = "entropy in (1, 2)"
-LEARNED = "language >= 'L3' and not as_published"
 
 
 def means(record, query, metric="ood_accuracy"):
@@ -34,7 +33,7 @@ def models(record, first, second, both="seed >= 0", metric="ood_accuracy"):
 
 VERTICAL, MODELS = "entropy/vertical", ("transformer", "cnn", "rnn", "equivariant")
 POSITIONS = "entropy/positions_at_scale"
-LANGUAGES, NETWORKS = "rules/languages", ("transformer", "lstm", "xlstm", "mamba")
+RANKING, NETWORKS = "rules/ranking", ("transformer", "lstm", "xlstm", "mamba")
 QUOTED = {
     "entropy": [
         *(of(VERTICAL, "entropy == 3", "entropy == 0", f"model == '{m}'") for m in MODELS[:3]),
@@ -75,14 +74,24 @@ QUOTED = {
         of("entropy/barred_slot", "barred_slot == 'second'", "barred_slot == 'first'", MIDDLE),
     ],
     "rules": [
-        of("rules/positions", "not as_published", "as_published", "language >= 'L3'", "ood_r1"),
-        *(models(LANGUAGES, "transformer", m, LEARNED, "ood_r1") for m in NETWORKS[1:]),
+        of(
+            RANKING,
+            "not as_published",
+            "as_published",
+            "model == 'transformer'",
+            "ood_r1",
+            other="rules/positions",
+        ),
         *(
-            tuple(
-                (LANGUAGES, f"model == '{m}' and {LEARNED}", x) for x in ("ood_r1", "ood_r1_chance")
-            )
+            models(RANKING, "transformer", m, metric=metric)
+            for m in NETWORKS[1:]
+            for metric in ("ood_r1", "ood_accuracy")
+        ),
+        *(
+            tuple((RANKING, f"model == '{m}'", x) for x in ("ood_r1", "ood_r1_chance"))
             for m in NETWORKS
         ),
+        models("rules/parity", "lstm", "xlstm", "language == 'L1'", "ood_r1"),
     ],
     "complexity": [
         tuple(("complexity/rare_long", "width == 64", f"signed_gap_level{n}") for n in (2, other))
@@ -128,6 +137,18 @@ def test_the_median_advantages_of_masking():
     two, three = (runs.loc["restricted", metrics] - runs.loc["global", metrics]).median()
     quoted = re.search(r"Median advantages [^:]+: (\S+) \([^)]+\) and (\S+) \(", MANUAL)
     assert quoted.groups() == (f"{two:.2f}", f"{three:.2f}")
+
+
+@pytest.mark.parametrize("language", ["L1", "L2", "L3", "L4", "L5", "L6"])
+def test_the_table_of_rules(language):
+    folders = [ROOT / "experiments/rules" / name for name in ("ranking", "parity", "baselines")]
+    runs = pd.concat(pd.read_csv(folder / "results.csv") for folder in folders)
+    fit = ["id_r1", "id_r2", "id_finished"]
+    scores = runs[runs.language == language].groupby("model")[[*fit, "ood_r1"]].mean()
+    scores = scores.loc[["lstm", "mamba", "transformer", "xlstm", "linear", "solomonoff"]]
+    cells = scores.ood_r1.map("{:.2f}".format).where(scores[fit].min(axis=1) >= 0.9, "–")
+    row = re.search(rf"^\| {language} \|.*", (ROOT / "docs/rules.md").read_text(), re.MULTILINE)
+    assert [cell.split()[0] for cell in row[0].split("|")[3:-1]] == list(cells)
 
 
 def test_the_count_of_open_claims():
