@@ -53,9 +53,12 @@ QUOTED = {
             for kind in ("relative", "rope_published")
         ),
         of(POSITIONS, "seed >= 0", "entropy in (1.5, 2)", "model == 'transformer'", other=VERTICAL),
-        *(
-            of("entropy/sample_size", f"train_size == {n}", "train_size == 6000")
-            for n in (3000, 4000)
+        of(
+            "entropy/sample_size_at_scale",
+            "seed >= 0",
+            "entropy in (1, 1.5)",
+            "model == 'transformer'",
+            other=VERTICAL,
         ),
         *(of("entropy/model_size", f"width == {n}", "width == 32") for n in (48, 64)),
         *(
