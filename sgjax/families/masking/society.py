@@ -50,6 +50,13 @@ class Transplant(NamedTuple):
     packet: jax.Array  # [episode, vector, D]
 
 
+class _Encoded(NamedTuple):
+    cache: Any
+    real: jax.Array  # [episode, column]
+    slot_of: np.ndarray  # [column]
+    end: int  # The position after the text.
+
+
 def normalised(x: jax.Array) -> jax.Array:
     return x * jax.lax.rsqrt(jnp.maximum((x * x).mean(-1, keepdims=True), _SMALLEST_SQUARE))
 
@@ -130,7 +137,7 @@ class Society:
         slots = jnp.where(rules.shuffled, episodes.slots, IN_ORDER)
         sentences = slot_sentences(self.text, episodes, slots)
 
-        def encode(own: jax.Array | None) -> Any:
+        def encode(own: jax.Array | None) -> _Encoded:
             """For the cell that owns the slots [episode], or for all cells at once."""
             headers, shown = jnp.full((count, CELLS), MINE * (self.headers == "own")), sentences
             if own is not None:
@@ -164,26 +171,31 @@ class Society:
     def _label_rows(self) -> jax.Array:
         return self.base.get("head", self.base["embedding"])["table"][self.text.labels]
 
-    def _encode(self, weights: Any, ids: jax.Array, slot_of: np.ndarray, restricted: Any) -> Any:
+    def _encode(
+        self, weights: Any, ids: jax.Array, slot_of: np.ndarray, restricted: Any
+    ) -> _Encoded:
         """Under the restriction each slot reads the question and itself, as in its own cell."""
-        real, columns = ids >= 0, np.arange(len(slot_of))
-        own = (slot_of[:, None] == slot_of) | (slot_of < 0)
+        # Most of slot 0 is always padding. Those columns go, and the others keep their positions.
+        filled = self.text.headers.shape[1] + (self.text.starts >= 0).sum(1).max()
+        columns = np.flatnonzero((slot_of != 0) | ((slot_of == 0).cumsum() <= filled))
+        end, ids, slot_of = len(slot_of), ids[:, columns], slot_of[columns]
+        real, own = ids >= 0, (slot_of[:, None] == slot_of) | (slot_of < 0)
         visible = real[:, None] & (columns[:, None] >= columns) & (own | ~restricted[..., None])
         visible = jnp.pad(visible, ((0, 0), (0, 0), (0, VECTORS)))
         tokens = Tokens.one_per_row(jnp.maximum(ids, 0))
-        return self._states(weights, {}, tokens, None, visible)[1], real, slot_of
+        tokens = tokens._replace(positions=jnp.broadcast_to(columns, ids.shape))
+        return _Encoded(self._states(weights, {}, tokens, None, visible)[1], real, slot_of, end)
 
     def _read(
-        self, weights: Any, encoded: Any, own: Any, rules: Rules, inputs: Any, deaf: Any
+        self, weights: Any, encoded: _Encoded, own: Any, rules: Rules, inputs: Any, deaf: Any
     ) -> jax.Array:
         """The final states [episode, vector, D] of the packet's columns."""
-        cache, real, slot_of = encoded
-        text = real & rules.readable(slot_of, own)
+        text = encoded.real & rules.readable(encoded.slot_of, own)
         packet = np.tri(VECTORS, dtype=bool) & ~deaf[..., None]
         visible = jnp.concatenate([text[:, None].repeat(VECTORS, 1), packet], -1)
         tokens = Tokens.one_per_row(jnp.ones(inputs.shape[:2], jnp.int32))
-        tokens = tokens._replace(positions=tokens.positions + len(slot_of))
-        return self._states(weights, cache, tokens, inputs, visible)[0]
+        tokens = tokens._replace(positions=tokens.positions + encoded.end)
+        return self._states(weights, encoded.cache, tokens, inputs, visible)[0]
 
     def _states(self, weights: Any, cache: Any, tokens: Tokens, inputs: Any, visible: Any) -> Any:
         given = (tokens, None, visible.shape[-1], inputs, visible)
