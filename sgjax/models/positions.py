@@ -16,7 +16,7 @@ _FARTHEST_OFFSET = 1023  # Where DeBERTa's logarithmic buckets end.
 def rotate(
     x: jax.Array, positions: jax.Array, frequencies: np.ndarray, as_published: bool = False
 ) -> jax.Array:
-    """Rotary positions (Su et al., 2021) on x [R, C, H, channel], with positions [R, C].
+    """Rotary positions (Su et al., 2021) on x [R, C, H, channel], with positions [R or 1, C].
 
     Channel c turns with channel c ± half. Wold et al. give the two different frequencies, so
     theirs is no rotation and its scores depend on more than the offset; `as_published` does too.
@@ -24,9 +24,11 @@ def rotate(
     channels = x.shape[-1]
     channel = np.arange(channels)
     pair = channel // 2 if as_published else channel % (channels // 2)
-    angles = positions[..., None, None] * frequencies[pair].astype(np.float32)
+    # On a CPU, XLA takes each cosine again for every head. NumPy positions make them constants.
+    xp = np if isinstance(positions, np.ndarray) else jnp
+    angles = positions[..., None, None].astype(np.float32) * frequencies[pair].astype(np.float32)
     first, second = jnp.split(x, 2, axis=-1)
-    return narrow(x * jnp.cos(angles) + jnp.concatenate([-second, first], -1) * jnp.sin(angles))
+    return narrow(x * xp.cos(angles) + jnp.concatenate([-second, first], -1) * xp.sin(angles))
 
 
 class RelativeTable(nn.Module):

@@ -83,6 +83,11 @@ def row(text: Text, headers: jax.Array, sentences: jax.Array) -> tuple[jax.Array
     return jnp.hstack([question, slots.reshape(len(slots), -1)]), slot_of
 
 
+def _at(positions: Any, ids: jax.Array) -> Tokens:
+    """All episodes share these NumPy positions [column], which makes their rotations constants."""
+    return Tokens.one_per_row(ids)._replace(positions=positions[None].astype(np.int32))
+
+
 @dataclasses.dataclass(frozen=True)
 class Society:
     """`headers` is "plain", or says which role markers a cell can read: its "own" or "all"."""
@@ -182,8 +187,7 @@ class Society:
         real, own = ids >= 0, (slot_of[:, None] == slot_of) | (slot_of < 0)
         visible = real[:, None] & (columns[:, None] >= columns) & (own | ~restricted[..., None])
         visible = jnp.pad(visible, ((0, 0), (0, 0), (0, VECTORS)))
-        tokens = Tokens.one_per_row(jnp.maximum(ids, 0))
-        tokens = tokens._replace(positions=jnp.broadcast_to(columns, ids.shape))
+        tokens = _at(columns, jnp.maximum(ids, 0))
         return _Encoded(self._states(weights, {}, tokens, None, visible)[1], real, slot_of, end)
 
     def _read(
@@ -193,8 +197,7 @@ class Society:
         text = encoded.real & rules.readable(encoded.slot_of, own)
         packet = np.tri(VECTORS, dtype=bool) & ~deaf[..., None]
         visible = jnp.concatenate([text[:, None].repeat(VECTORS, 1), packet], -1)
-        tokens = Tokens.one_per_row(jnp.ones(inputs.shape[:2], jnp.int32))
-        tokens = tokens._replace(positions=tokens.positions + encoded.end)
+        tokens = _at(encoded.end + np.arange(VECTORS), jnp.ones(inputs.shape[:2], jnp.int32))
         return self._states(weights, encoded.cache, tokens, inputs, visible)[0]
 
     def _states(self, weights: Any, cache: Any, tokens: Tokens, inputs: Any, visible: Any) -> Any:
