@@ -215,7 +215,7 @@ def compiler_options(
     if platform == "cpu":
         options["xla_cpu_prefer_vector_width"] = 512
         if "xla_backend_optimization_level" not in os.environ.get("XLA_FLAGS", ""):
-            # Levels above 1 only compile for longer.
+            # Higher levels compile for longer, which only some long runs repay.
             options["xla_backend_optimization_level"] = 0 if use == "brief" else 1
         if use != "repeated" and _has_older_emitters():
             options["xla_cpu_use_fusion_emitters"] = False
