@@ -134,6 +134,16 @@ def test_the_medians_of_masking(metric):
     assert row in MANUAL
 
 
+def test_the_controls_of_masking():
+    runs = pd.read_csv(ROOT / "experiments/masking/fair_controls/results.csv")
+    lowest = runs[["train_accuracy", "accuracy_depth2", "accuracy_depth3"]].min(axis=None)
+    assert f"scores {lowest:.3f} in training and at both test depths" in MANUAL
+    assert list(runs.groupby("arm").seed.nunique()) == [5] * 6
+    assert (runs.marker_followed_accuracy > 0.99).sum() == 10
+    plain = pd.read_csv(ROOT / "experiments/masking/fair/results.csv")
+    assert (pd.concat([runs, plain]).groupby("seed").stream_hash.nunique() == 1).all()
+
+
 def test_the_median_advantages_of_masking():
     runs = pd.read_csv(ROOT / "experiments/masking/fair/results.csv").set_index(["arm", "seed"])
     metrics = ["accuracy_depth2", "accuracy_depth3"]
