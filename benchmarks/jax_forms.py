@@ -8,9 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from sgjax.engine import grid, runtime
-from sgjax.engine.experiment import Run
-from sgjax.engine.options import Options
+from sgjax.config import grid
+from sgjax.config.options import Options
+from sgjax.config.runs import Run
+from sgjax.engine import runtime
 from sgjax.engine.task import data_key
 from sgjax.engine.wave import Wave
 from sgjax.engine.workshop import Workshop

@@ -22,18 +22,16 @@ import jax
 from benchmarks import h100, kernels
 from benchmarks.figures import publish
 from sgjax import cli, families
-from sgjax.engine import grid, runtime
-from sgjax.engine.experiment import Run
+from sgjax.config import grid
+from sgjax.config.identity import new_run
+from sgjax.config.runs import Run
+from sgjax.engine import runtime
 from sgjax.engine.layout import Machine
-from sgjax.engine.pretraining import untrained
+from sgjax.engine.pretraining import WithBase, untrained
 from sgjax.engine.program import Compiler
 from sgjax.engine.task import Task
 from sgjax.engine.workshop import Workshop
 from sgjax.errors import UsageError
-from sgjax.families import diversity, masking
-from sgjax.families.diversity.regions import EncoderTask
-from sgjax.families.masking.sentences import TINY
-from sgjax.families.masking.tiny_base import BaseTask
 from sgjax.families.rules.settings import NETWORKS
 
 _USABLE_MEMORY = 0.75 * h100.MEMORY  # What JAX reserves.
@@ -44,18 +42,15 @@ Training = tuple[type[Task], list[Run], Callable[[Any], Any] | None]
 def trainings(name: str, runs: list[Run]) -> list[Training]:
     """What a family hands to its Trainers: the task, the runs and the source of shared arrays."""
     settings: list[Any] = [run.settings for run in runs]
-    first: list[Training] = []
+    family, first = families.load(name), list[Training]()
     if name == "rules":
         runs = [run for run in runs if run.settings.model in NETWORKS]
     elif name == "complexity":
         runs = [run for run, own in zip(runs, settings, strict=True) if own.from_scratch]
-    elif name == "masking":
-        bases = (masking.base_run(own) for own in settings if own.base == TINY)
-        first = [(BaseTask, list(dict.fromkeys(bases)), None)]
-    elif name == "diversity":
-        encoders = (diversity.encoder_run(own) for own in settings if own.has_encoder)
-        first = [(EncoderTask, list(dict.fromkeys(encoders)), None)]
-    trainer = families.load(name).trainer_with(lambda run: untrained(first[0][0], [run])[run])
+    elif isinstance(family.execute, WithBase):
+        bases = dict.fromkeys(filter(None, map(family.execute.base_of, settings)))
+        first = [(family.execute.task, [new_run(family, base) for base in bases], None)]
+    trainer = family.trainer_with(untrained)
     return [*first, (trainer.task, runs, trainer.shared)]
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from sgjax import cli, files
 from sgjax.analysis.saving import save_figure
-from sgjax.engine.settings import specs
+from sgjax.config.settings import specs
 from sgjax.errors import UsageError
 from sgjax.families import pairs
 from sgjax.families.pairs import audit_figure

@@ -1,13 +1,14 @@
 """What a notebook calls. Each launcher is one of these functions behind flags."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 from etils import epath
 
-from sgjax import families, merging, publishing
+from sgjax import commands, families, merging, publishing
 from sgjax.families import Family
+from sgjax.remembering import ReportFlags
 from sgjax.request import Outcome, Request, spelling
 
 
@@ -71,17 +72,16 @@ def find(
 def _run(
     family: str | Family, out: epath.PathLike | None, preset: str, flags: Mapping[str, Any]
 ) -> Outcome | None:
-    request = Request(family, out, preset, flags)
-    arguments = ", ".join(
-        f"{name}={value!r}" for name, value in {"preset": preset, **flags}.items()
-    )
-    return request.run(f"sgjax.sweep({request.family.name!r}, {arguments})")
+    flags = {name: list(v) if isinstance(v, Iterator) else v for name, v in flags.items()}
+    request = Request(family, out, preset, flags, dry=False)
+    place = {} if out is None else {"out": out}
+    return request.run(commands.of_call(request.family, {**place, "preset": preset, **flags}))
 
 
 def plan(
     family: str | Family, *, out: epath.PathLike | None = None, preset: str = "quick", **flags: Any
 ) -> pd.DataFrame:
-    """The runs that `sweep` would cover, with their cohort and state. Trains and writes nothing."""
+    """The runs that `sweep` would cover, with their cohort and status. Writes nothing."""
     return Request(family, out, preset, flags).plan().runs
 
 
@@ -102,22 +102,25 @@ def report(
     family: Family | None = None,
     select_by: str | None = None,
     baseline: str | None = None,
-    tensorboard: bool = False,
+    tensorboard: bool | None = None,
     metric: str | None = None,
-    level: float = 0.5,
+    level: float | None = None,
     where: str | Mapping[str, Any] | None = None,
+    forget: str | Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """Redraws one sweep in place, or overlays several in `out` (by default runs/overlay).
 
     A sweep that is still running or was killed is drawn as far as it has got. Only a family that
     is not built in needs `family`. `where` keeps the runs with these values of some settings, and
-    draws them in `out`.
+    draws them in `out`. A sweep keeps the other arguments until `forget` names them.
 
     Returns:
         The rows of differences.csv if a `baseline` is given, or else those of selection.csv if
         `select_by` is, or else those of summary.csv.
     """
     given = {"select_by": select_by, "baseline": baseline, "tensorboard": tensorboard}
-    extras = publishing.parse_extras({**given, "metric": metric, "level": level})
-    drawn = publishing.redraw(directories, out, extras, family, where)
-    return [drawn.summary, *(made.table for made in drawn.comparisons.values())][-1]
+    flags = ReportFlags.parse({**given, "metric": metric, "level": level, "forget": forget})
+    drawn = publishing.redraw(directories, out, flags, family, where)
+    wanted = {"selection": select_by, "differences": baseline}
+    asked = (made.table for name, made in drawn.comparisons.items() if wanted[name])
+    return [drawn.summary, *asked][-1]

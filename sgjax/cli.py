@@ -16,13 +16,14 @@ from typing import Any
 import pandas as pd
 from absl import flags
 
-from sgjax.analysis.comparisons import FLAG_HELP
+from sgjax import commands
 from sgjax.analysis.lines import show_value
-from sgjax.engine.experiment import PRESETS
-from sgjax.engine.options import split_options
-from sgjax.engine.settings import Spec, specs
+from sgjax.config.options import split_options
+from sgjax.config.runs import PRESETS
+from sgjax.config.settings import Spec, specs
 from sgjax.errors import UsageError, did_you_mean
 from sgjax.families import Family
+from sgjax.remembering import FLAG_HELP
 from sgjax.request import Request, spelling
 from sgjax.search import goal
 
@@ -142,10 +143,10 @@ class SweepLauncher(Launcher):
             print(self._export(directory, **split_options(given)[1]).to_string(index=False))
             return
         preset = given.pop("preset", "quick")
-        request = Request(self._family, out, preset, given)
+        request = Request(self._family, out, preset, given, dry=dry_run)
         if dry_run:
             _print_plan(request)
-        elif outcome := request.run(shlex.join(["python", *_program(), *self.words])):
+        elif outcome := request.run(shlex.join(["python", *commands.program(), *self.words])):
             print(outcome.report)
 
 
@@ -195,20 +196,16 @@ def _warn_of_repeats(arguments: Sequence[str]) -> None:
             )
 
 
-def _program() -> list[str]:
-    module = getattr(sys.modules["__main__"], "__spec__", None)
-    return ["-m", module.name] if module else sys.argv[:1]
-
-
 def _print_plan(request: Request) -> None:
     plan, notes = request.plan()
     constant = [name for name in plan.columns[3:] if plan[name].nunique(dropna=False) == 1]
     print(plan.drop(columns=constant).map(show_value).to_string(index=False))
     common = " ".join(f"{name}={show_value(plan[name].iloc[0])}" for name in constant)
     print(textwrap.fill(f"All have: {common}", 100, subsequent_indent="  "))
-    to_do = (plan.status == "to do").sum()
+    to_do, to_score = ((plan.status == status).sum() for status in ("to do", "to score"))
+    scored = f", {to_score} to score" * bool(to_score)
     print(
-        f"Runs: {len(plan)} ({len(plan) - to_do} finished, {to_do} to do). "
+        f"Runs: {len(plan)} ({len(plan) - to_do - to_score} finished, {to_do} to do{scored}). "
         f"Cohorts: {plan.cohort.max()}. Directory: {request.store.directory}"
     )
     for line in (request.family.workload(request.runs, request.store.directory), *notes):

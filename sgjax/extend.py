@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from sgjax.analysis.section import Section
 from sgjax.cli import launch
+from sgjax.config.settings import setting
 from sgjax.data.examples import Examples
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import EOS, PAD, Vocabulary
-from sgjax.engine.settings import setting
 from sgjax.engine.task import Task, TrainingSettings
 from sgjax.engine.trainer import Trainer
 from sgjax.families import Family

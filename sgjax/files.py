@@ -1,7 +1,9 @@
 """Whole-or-nothing writes to a local disk or a bucket."""
 
+import gzip
 import json
 import os
+import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -79,6 +81,23 @@ def read_json(path: epath.Path, remedy: str, check: Callable[[Any], T]) -> T:
         raise
     except (ValueError, TypeError) as error:
         raise UsageError(f"{path} is damaged ({error}). {remedy}") from None
+
+
+def json_files(directory: epath.Path) -> list[epath.Path]:
+    return [path for path in visible_entries(directory) if path.suffix == ".json"]
+
+
+def write_packed(path: epath.Path, value: Any) -> None:
+    """JSON, compressed."""
+    write_atomically(path, gzip.compress(json.dumps(value).encode(), 6, mtime=0))
+
+
+def read_packed(path: epath.Path) -> Any:
+    """None if the file is missing or damaged."""
+    try:
+        return json.loads(gzip.decompress(path.read_bytes()))
+    except (FileNotFoundError, gzip.BadGzipFile, EOFError, ValueError, zlib.error):
+        return None
 
 
 def visible_entries(directory: epath.Path) -> list[epath.Path]:

@@ -1,35 +1,40 @@
 """Opens the finished runs of a sweep, with their weights, their data and their networks."""
 
+import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from etils import epath
 
-from sgjax import families, precision, user_code
+from sgjax import families, precision
 from sgjax.analysis.lines import naming
 from sgjax.analysis.narrowing import matching
+from sgjax.config import user_code
+from sgjax.config.inputs import FAMILY, Stored, same_source
+from sgjax.config.settings import from_record, specs
 from sgjax.data.vocabulary import Vocabulary
-from sgjax.engine import pretraining
-from sgjax.engine.checkpoints import Checkpoints
 from sgjax.engine.cohort import Cohort
-from sgjax.engine.records import Record
-from sgjax.engine.settings import from_record, specs
-from sgjax.engine.store import Store
-from sgjax.engine.tabulate import read_tables
+from sgjax.engine.users_code import libraries
 from sgjax.errors import UsageError
-from sgjax.models import hub
 from sgjax.publishing import family_of
-from sgjax.seq2seq import predict
+from sgjax.seq2seq import predict, scoring
 from sgjax.seq2seq.settings import Seq2SeqSettings
+from sgjax.store.checkpoints import Checkpoints
+from sgjax.store.directory import Store
+from sgjax.store.records import Record
+from sgjax.store.tabulate import read_tables
+from sgjax.tables import LATEST
 
 
 @dataclasses.dataclass(frozen=True)
 class _Sweep:
     family: families.Family
-    directory: epath.Path
+    store: Store
     checkpoints: Checkpoints
     trusted: Sequence[str]  # The settings that the user named.
 
@@ -40,7 +45,7 @@ class TrainedRun:
     Attributes:
         settings: Each setting as an attribute.
         conditions: The settings that tell it from the others that were loaded.
-        metrics: Its scores at the last step.
+        metrics: Its scores at `step`. They are empty for a kept step that was not evaluated.
         step: Of its `params`.
     """
 
@@ -49,13 +54,18 @@ class TrainedRun:
     ) -> None:
         self._sweep, self._record = sweep, record
         self.run_id, self.metrics, self.conditions = record["run_id"], record["metrics"], conditions
-        if unknown := record["settings"].keys() - specs(sweep.family.settings).keys():
+        declared = specs(sweep.family.settings).keys()
+        if FAMILY not in record["inputs"] and (unknown := record["settings"].keys() - declared):
             raise UsageError(f"{self.run_id} has the setting {min(unknown)}. Upgrade sgjax.")
         self.settings: Any = from_record(sweep.family.settings, record["settings"])
-        last: int = record["notes"].get("steps_taken", record["settings"]["steps"])
+        last: int = record["notes"]["steps_taken"]
         self.step, self._weights = last if step is None else step, record["notes"]
         if self.step != last:
-            self._weights = sweep.checkpoints.kept(self.run_id, self.step)
+            trained_as = record["notes"].get("trained_as", self.run_id)
+            self._weights = sweep.checkpoints.kept(trained_as, self.step)
+            rows = (row for row in record["tables"]["curves"] if row["step"] == self.step)
+            row = self.settings.curve_row(next(rows, {}))
+            self.metrics = {n: v for n, v in row.items() if n != "step" and v is not None}
 
     def __repr__(self) -> str:
         named = (f"{name}={value}" for name, value in self.conditions.items())
@@ -68,10 +78,22 @@ class TrainedRun:
         return jax.device_get(self._sweep.checkpoints.load_run(self._weights, remedy))
 
     @functools.cached_property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What its task evaluated that is no scalar, [evaluation, ...], with the `step` of each."""
+        return self._sweep.store.arrays(self.run_id)
+
+    @functools.cached_property
     def data(self) -> Any:
-        """What it was trained and tested on, drawn or read again."""
+        """What it was trained and tested on."""
+        sweep = self._sweep
+        saved = sweep.family.saved_data(
+            self.settings, self._record["inputs"], sweep.store.directory
+        )
+        return self._drawn_again() if saved is None else saved
+
+    def _drawn_again(self) -> Any:
         task, data = self._restored
-        return task.data_for_reading(data)
+        return task.dataset(data)
 
     def apply(self, *inputs: Any, intermediates: bool = False) -> Any:
         """The logits or, with `intermediates`, those and each layer's output by its name."""
@@ -89,26 +111,56 @@ class TrainedRun:
     @functools.cached_property
     def _restored(self) -> tuple[Any, Any]:
         """Its task, and the data as training had them."""
-        self._check_trusted("model", "generator")
-        sweep = self._sweep
-        base = functools.partial(pretraining.stored, sweep.directory, checkpoints=sweep.checkpoints)
-        trainer = sweep.family.trainer_with(base)
+        self._check_unchanged()
+        notes, remedy = self._record["notes"], "Restore them."
+        trainer = self._sweep.family.trainer_with(
+            lambda *_: self._sweep.checkpoints.load_run(notes["base"], remedy)
+        )
         cohort = Cohort(trainer.task, self.settings, trainer.shared)
-        starting = jax.tree.map(lambda rows: rows[0], cohort.starting([self.settings], False))
+        starting = jax.tree.map(lambda rows: rows[0], cohort.starting([self.settings]))
         with precision.policy("float32"):
             data = jax.device_get(jax.jit(cohort.draw)(starting, cohort.shared))
         return trainer.task(self.settings, cohort.shared), data
 
-    def _check_trusted(self, *settings: str) -> None:
+    def _check_unchanged(self) -> None:
+        """Its data are drawn by today's code, which must be the code that it ran."""
+        inputs, directory = self._record["inputs"], self._sweep.store.directory
+        for one in self._sweep.family.all_inputs():
+            if one.kind not in (FAMILY, "generator") or one.kind not in inputs:
+                continue
+            was = inputs[one.kind]
+            if one.kind == FAMILY:
+                trusted = all(map(self._is_trusted, self.settings.users_code()))
+            else:
+                self._check_trusted(one.kind)
+                trusted = True
+            stored = Stored(self.run_id, self.settings, was, True, directory)
+            if was["scoring"] is not None:
+                same = one.recheck(stored, [self.settings] * trusted) is not None
+            elif one.kind == FAMILY or user_code.was_passed(was["name"]):
+                same = True  # Nothing is recorded by which to tell.
+            else:
+                same = same_source(was, user_code.sources({one.kind: was["name"]}))
+            if not same:
+                raise self._changed(f"The {one.kind}")
+
+    def _changed(self, what: str) -> UsageError:
+        return UsageError(
+            f"{what} has changed since the run {self.run_id}. Restore it, or load a run of its "
+            "latest version. The sweep keeps the source of each in code/."
+        )
+
+    def _is_trusted(self, setting: str) -> bool:
+        return setting in self._sweep.trusted or user_code.was_used(getattr(self.settings, setting))
+
+    def _check_trusted(self, setting: str) -> None:
         """The directory may be someone else's, and importing runs code."""
-        for setting in settings:
-            name = str(getattr(self.settings, setting, ""))
-            is_code = ":" in name and not hub.is_named(name)
-            if is_code and setting not in self._sweep.trusted and not user_code.was_asked_for(name):
-                raise UsageError(
-                    f"This sweep used the {setting} {name}. If you trust that module, name it: "
-                    f'{setting}="{name}" in Python, or --where={setting}={name}.'
-                )
+        if not self._is_trusted(setting):
+            name = getattr(self.settings, setting)
+            raise UsageError(
+                f"This sweep used the {setting} {name}. If you trust that module, name it: "
+                f'{setting}="{name}" in Python, or --where={setting}={name}.'
+            )
 
 
 class TrainedTranslator(TrainedRun):
@@ -118,19 +170,47 @@ class TrainedTranslator(TrainedRun):
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self._about["words"])
 
+    @functools.cached_property
+    def has_its_model(self) -> bool:
+        """False if its model is the user's, and has been edited since."""
+        if not (name := self.settings.users_code().get("model")):
+            return True
+        self._check_trusted("model")
+        if (was := self._about.get("network")) and was["libraries"] == libraries():
+            with contextlib.suppress(Exception):  # It may no longer take the run's fields.
+                return predict.network_of(self.settings, self._about) == was
+            return False
+        inputs, sources = self._record["inputs"].values(), user_code.sources({"model": name})
+        return any(same_source(one, sources) for one in inputs)
+
     def translate(self, inputs: Sequence[str]) -> list[str]:
         """Its greedy outputs."""
-        self._check_trusted("model")
+        self._check_model()
         return predict.translate(self.settings, self._about, self.params, inputs)
 
     def _apply(self, *inputs: Any) -> tuple[Any, Any]:
-        self._check_trusted("model")
+        self._check_model()
         return predict.teacher_forced(self.settings, self._about, self.params, *inputs)
+
+    def _check_model(self) -> None:
+        if not self.has_its_model:
+            raise self._changed(self.settings.model)
+
+    def _drawn_again(self) -> Any:
+        """Where no digest vouches for a generator's examples, their loss must."""
+        data, was = super()._drawn_again(), self._record["inputs"].get("generator")
+        if was and was["scoring"] is None and self._weights is self._record["notes"]:
+            tolerance = 1e-3 if self.settings.precision == "float32" else 2e-2
+            for split in ("id", "ood"):
+                target, stored = data[split].target.astype(int), self.metrics[f"{split}_loss"]
+                loss = scoring.mean_token_loss(self.apply(*data[split]), target)
+                if not math.isclose(loss, stored or 0, rel_tol=tolerance, abs_tol=1e-5):
+                    raise self._changed("The generator")
+        return data
 
     @functools.cached_property
     def _about(self) -> Mapping[str, Any]:
-        about = self._sweep.checkpoints.load_description(self._record["notes"]["weights"])
-        about = about or type(self._restored[0]).describe(self.settings)
+        about = self._sweep.checkpoints.load_description(self._record["notes"])
         words = [row["word"] for row in self._record["tables"].get("words", ()) if "word" in row]
         is_own = words and getattr(self.settings, "generator", None)
         return {**about, "words": words + about["words"][len(words) :]} if is_own else about
@@ -160,16 +240,24 @@ def load(
     tables = read_tables(store, family.settings)
     records = {record["run_id"]: record for record in store.records()}
     runs = tables.results.assign(revision=[records[i]["revision"] for i in tables.results.run_id])
+    # A sweep that has only one version of something has no column for it.
+    absent = [name for name in where if name.endswith("_version") and name not in runs]
+    runs = runs.assign(**dict.fromkeys(absent, LATEST))
     if (runs := runs[runs.status == "done"]).empty:
         raise UsageError("Every run of this sweep diverged. Train with a lower --learning_rate.")
     where = {"seed" if name == "seeds" else name: value for name, value in where.items()}
+    user_code.begin_command()
+    as_text = [
+        value for value in where.values() if isinstance(value, str) and "__main__" not in value
+    ]
     where = {name: user_code.name_of(v) if callable(v) else v for name, v in where.items()}
-    runs = matching(runs, ["run_id", "seed", "revision", *tables.conditions], where)
+    user_code.reuse_passed(but=as_text)
+    runs = matching(runs, ["run_id", "seed", "revision", *absent, *tables.conditions], where)
     if "revision" not in where:
         runs = _current(runs, family.revision)
     if (runs := runs[["weights" in records[i]["notes"] for i in runs.run_id]]).empty:
         raise UsageError("None of these runs has weights. Choose runs of a model that was trained.")
-    sweep = _Sweep(family, store.directory, Checkpoints(store.directory / "checkpoints"), [*where])
+    sweep = _Sweep(family, store, Checkpoints(store.directory / "checkpoints"), [*where])
     kind = TrainedTranslator if issubclass(family.settings, Seq2SeqSettings) else TrainedRun
     named = runs[[*naming(tables.only(runs)), "seed"]].to_dict("records")
     return [kind(sweep, records[i], step, row) for i, row in zip(runs.run_id, named, strict=True)]

@@ -7,15 +7,18 @@ from typing import NamedTuple
 import pandas as pd
 
 from sgjax import families
-from sgjax.engine import grid, runtime, timing
-from sgjax.engine.checkpoints import Checkpoints
-from sgjax.engine.experiment import Cost, Job, Run
-from sgjax.engine.options import Options
-from sgjax.engine.settings import columns
-from sgjax.engine.store import Store
+from sgjax.config import grid
+from sgjax.config.options import Options
+from sgjax.config.runs import Run
+from sgjax.config.settings import columns
+from sgjax.engine import runtime, timing
+from sgjax.engine.experiment import Cost, Job
 from sgjax.engine.trainer import Trainer
 from sgjax.errors import UsageError
 from sgjax.families import Family
+from sgjax.store.catalog import work_for
+from sgjax.store.checkpoints import Checkpoints
+from sgjax.store.directory import Store
 
 
 class Plan(NamedTuple):
@@ -25,6 +28,8 @@ class Plan(NamedTuple):
 
 def plan_of(family: Family, runs: Sequence[Run], store: Store, timed_with: Options | None) -> Plan:
     status = {record["run_id"]: record["status"] for record in store.records()}
+    trained, waiting = work_for(family, store, [run for run in runs if run.id not in status])
+    status |= dict.fromkeys([*trained, *waiting], "to score")
     table = pd.DataFrame(
         {
             "run_id": run.id,

@@ -1,72 +1,73 @@
 """Writes the tables, figures and report of a sweep, of some of its runs, or of several sweeps."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from etils import epath
 
 from sgjax import families, files
-from sgjax.analysis.comparisons import Extras
 from sgjax.analysis.narrowing import narrowed
 from sgjax.analysis.report import Report, write_report
-from sgjax.analysis.section import Section
-from sgjax.engine.settings import Spec
-from sgjax.engine.store import Store
-from sgjax.engine.tabulate import read_tables
-from sgjax.engine.values import parse_value
 from sgjax.errors import UsageError
 from sgjax.families import Family
+from sgjax.remembering import Memory, ReportFlags
+from sgjax.store.directory import Store
+from sgjax.store.tabulate import read_tables
 from sgjax.tables import Tables, overlay
 
 _OVERLAY_MARK = ".sgjax-overlay"
-
-
-def parse_extras(given: Mapping[str, Any]) -> Extras:
-    extras = Extras(**{name: value for name, value in given.items() if value is not None})
-    return dataclasses.replace(
-        extras, level=parse_value(Spec("level", float, 0, "", "level"), extras.level)
-    )
 
 
 def publish(
     family: Family,
     tables: Tables,
     directory: epath.Path,
-    extras: Extras,
-    more: Sequence[Section] = (),
+    flags: ReportFlags,
+    searched: Memory | None = None,
 ) -> Report:
+    """A sweep's own report, which keeps what earlier commands asked for and found."""
+    searched = searched or Memory()
+    memory = Memory.read(directory).forgetting(flags.forget) | searched
     tables.write(directory)
-    sections = family.present(tables)
-    return write_report(directory, family.title, tables, family.headline, sections, extras, more)
+    report = _report(family, tables, directory, flags, memory, list(searched.search))
+    (memory | Memory(flags.options)).write(directory)
+    return report
+
+
+def _report(
+    family: Family,
+    tables: Tables,
+    directory: epath.Path,
+    flags: ReportFlags,
+    memory: Memory,
+    fresh: Sequence[str] = (),
+) -> Report:
+    extras, warnings = memory.extras(flags, tables, family.headline)
+    tables = dataclasses.replace(tables, warnings=[*tables.warnings, *warnings])
+    sections, last = family.present(tables), memory.sections(tables, fresh)
+    return write_report(directory, family.title, tables, family.headline, sections, extras, last)
 
 
 def family_of(stores: Sequence[Store], family: Family | None = None) -> Family:
     """The one family that all these sweeps are of."""
-
-    def candidates() -> Iterator[Family]:
-        yield from [family] if family else map(families.load, families.BUILT_IN)
-
     if not stores:
         raise UsageError("No sweep was given. Name its directory.")
-    names = {store.finished_family(candidates()) for store in stores}
-    if family and names != {family.name}:
-        other = next(
-            store for store in stores if store.finished_family(candidates()) != family.name
-        )
+    names = {store.finished_family(): store for store in stores}
+    for name in names.keys() - {family.name} if family else ():
         raise UsageError(
-            f"{other.directory} holds the family {other.finished_family()}, not {family.name}. "
+            f"{names[name].directory} holds the family {name}, not {family and family.name}. "
             "Pass that one."
         )
     if len(names) > 1:
         raise UsageError(f"The families {' and '.join(sorted(names))} differ. Give sweeps of one.")
-    return family or families.load(names.pop())
+    return family or families.load(next(iter(names)))
 
 
 def redraw(
     directories: Sequence[epath.PathLike],
     out: epath.PathLike | None,
-    extras: Extras,
+    flags: ReportFlags,
     family: Family | None = None,
     where: str | Mapping[str, Any] | None = None,
 ) -> Report:
@@ -75,12 +76,12 @@ def redraw(
     sweeps = {path: read_tables(store, family.settings) for path, store in stores.items()}
     if len(sweeps) == 1 and not where and (out is None or files.as_path(out) in sweeps):
         ((directory, tables),) = sweeps.items()
-        extras.check(tables)
-        return publish(family, tables, directory, extras)
+        flags.extras.check(tables)
+        return publish(family, tables, directory, flags)
     names_differ = len({path.name for path in sweeps}) == len(sweeps)
     tables = overlay({path.name if names_differ else str(path): t for path, t in sweeps.items()})
     tables = narrowed(tables, where) if where else tables
-    extras.check(tables)
+    flags.extras.check(tables)
     directory = files.as_path(out or "runs/overlay")
     taken = directory.exists() and (not directory.is_dir() or files.visible_entries(directory))
     if taken and not (directory / _OVERLAY_MARK).exists():
@@ -88,4 +89,8 @@ def redraw(
             f"--out={directory} holds something else. Choose a new or empty directory."
         )
     files.write_atomically(directory / _OVERLAY_MARK, "")
-    return publish(family, tables, directory, extras)
+    tables.write(directory)
+    # Some of the runs are drawn by their sweep's metric and level. The rest needs them all.
+    earlier = Memory.read(next(iter(sweeps))).forgetting(flags.forget).options
+    memory = Memory({name: earlier[name] for name in earlier.keys() & {"metric", "level"}})
+    return _report(family, tables, directory, flags, memory)

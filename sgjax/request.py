@@ -8,32 +8,32 @@ from typing import Any, NamedTuple
 import pandas as pd
 from etils import epath
 
-from sgjax import families
+from sgjax import families, remembering
 from sgjax.analysis import comparisons, tensorboard
-from sgjax.analysis.lines import show_value
 from sgjax.analysis.report import Report
-from sgjax.analysis.section import Section
-from sgjax.engine import grid, hosts, runtime
-from sgjax.engine.experiment import Run
-from sgjax.engine.options import split_options
-from sgjax.engine.points import read_points
-from sgjax.engine.settings import Spec, specs
-from sgjax.engine.store import Store
+from sgjax.config import grid, user_code
+from sgjax.config.options import split_options
+from sgjax.config.points import read_points
+from sgjax.config.runs import Run
+from sgjax.config.settings import Spec, specs
+from sgjax.config.values import parse_value
+from sgjax.engine import hosts, runtime
 from sgjax.engine.sweep import Sweep, open_sweep
-from sgjax.engine.tabulate import planned_tables
-from sgjax.engine.values import parse_value
 from sgjax.errors import UsageError
 from sgjax.families import Family
 from sgjax.models import hub
 from sgjax.planning import Plan, plan_of
-from sgjax.publishing import parse_extras, publish
+from sgjax.publishing import publish
+from sgjax.remembering import Memory, ReportFlags
 from sgjax.search import goal, rounds
 from sgjax.search.finding import Finding
 from sgjax.search.settling import Settling
 from sgjax.search.tuning import Tuning
-from sgjax.tables import write_csv
+from sgjax.store.catalog import Catalog, Share
+from sgjax.store.directory import Store
+from sgjax.store.merging import TRIALS
+from sgjax.store.tabulate import planned_tables
 
-TRIALS = "tuning"  # The sweep of the trials, inside the sweep's directory.
 _ESTIMATE = Spec("estimate", bool, False, "", "estimate")
 
 
@@ -64,15 +64,24 @@ class Request:
         out: epath.PathLike | None,
         preset: str,
         flags: Mapping[str, Any],
+        dry: bool = True,
     ) -> None:
+        """One that is `dry` joins no other host, and can only be planned."""
         self.family = family = families.load(family) if isinstance(family, str) else family
         self.options, given = split_options(flags, family.options)
+        if out == "":
+            raise UsageError("--out is empty. Name a directory, or leave the flag out.")
+        joins = self.options.several_hosts and not dry
+        if not dry:  # Before a user's code can start JAX.
+            (runtime.prepare if joins else runtime.configure)(self.options)
+        self._share: Share = hosts.decide if joins else lambda work: work()
+        user_code.begin_command()
 
         def take(names: Sequence[str]) -> dict[str, Any]:
             spelt = {name: spelling(family, name) for name in names}
             return {name: given.pop(flag) for name, flag in spelt.items() if flag in given}
 
-        self._extras = parse_extras(take(list(comparisons.FLAG_HELP)))
+        self._report_flags = ReportFlags.parse(take(list(remembering.FLAG_HELP)))
         self._goal = goal.Goal.parse(take(list(goal.FLAG_HELP)))
         self._estimates = parse_value(_ESTIMATE, take(["estimate"]).get("estimate", False))
         listed = take(["points"]).get("points")
@@ -80,51 +89,61 @@ class Request:
         self._preset, self._given = preset, given
         self._tuned: Mapping[str, grid.Point] | None = None
         self._tuning: Tuning | None = None
-        if out == "":
-            raise UsageError("--out is empty. Name a directory, or leave the flag out.")
+        self._found = Memory()
+        self.store = Store(out or f"runs/{family.name}-{preset}")
+        self._trials, self._inputs = Store(self.store.directory / TRIALS), family.all_inputs()
+        self._command = self._command_in(self.store)
         with hub.progress_bars(self.options.progress):
             if self._goal.tune:
                 # Without a search, --metric can only have been meant for the choice.
                 meant = "select_by" if self._extras.select_by or self._goal.within else "metric"
                 metric = getattr(self._extras, meant)
-                self._tuning = Tuning(self._command(), self._goal, metric)
+                self._tuning = Tuning(self._command_in(self._trials), self._goal, metric)
                 self._given = self._tuning.others
-                self._extras = dataclasses.replace(self._extras, **{meant: None})  # type: ignore[arg-type]
+                self._report_flags = self._report_flags.without(meant)
             self._design()
-        self.store = Store(out or f"runs/{family.name}-{preset}")
-        if self._extras != comparisons.Extras() and not self.options.several_hosts:
-            self._check_extras()
+        if self._report_flags.options:
+            self._share(self._check_extras)
 
-    def _command(self) -> rounds.Command:
-        return rounds.Command(self.family, self._given, self._grid, self._expand)
+    @property
+    def _extras(self) -> comparisons.Extras:
+        """What trains follows from this command's flags alone, and not from earlier reports."""
+        return self._report_flags.extras
 
-    def _grid(self, given: Mapping[str, Any]) -> list[Run]:
-        return grid.expand(self.family, self._preset, given, self._points, self._tuned)
+    def _command_in(self, store: Store) -> rounds.Command:
+        catalog = Catalog(self.family, store, self._inputs, self._share)
 
-    def _expand(self, points: Sequence[grid.Point]) -> list[Run]:
-        return grid.expand(self.family, self._preset, {}, points, self._tuned)
+        def runs(given: Mapping[str, Any], points: Sequence[grid.Point]) -> list[Run]:
+            tuned = self._tuned if store is self.store else None
+            return catalog.identify(grid.expand(self.family, self._preset, given, points, tuned))
+
+        return rounds.Command(
+            self.family,
+            self._given,
+            lambda given: runs(given, self._points),
+            lambda points: runs({}, points),
+        )
 
     def _design(self) -> None:
         self._search: rounds.Search | None = None
         if self._goal.find is not None:
-            finding = Finding(self._command(), self._goal, self._extras, self.family.headline)
+            command = self._command._replace(given=self._given)
+            finding = Finding(command, self._goal, self._extras, self.family.headline)
             self._search = finding
             self.runs = finding.first_runs
             return
-        self.runs = self._grid(self._given)
+        self.runs = self._command.grid(self._given)
         if self._goal.within:
             self._search = Settling(self.runs, self._goal, self._extras, self.family.headline)
 
     def _check_extras(self) -> None:
         """The report will cover the runs that the directory holds already, too."""
-        self.store.check_holds(self.family)
         self._extras.check(planned_tables(self.store, self.family, self.runs))
 
     def plan(self) -> Plan:
-        self.store.check_holds(self.family)
         store, runs, notes = self.store, self.runs, []
         if self._tuning:
-            store, runs = Store(store.directory / TRIALS), self._tuning.first_runs
+            store, runs = self._trials, self._tuning.first_runs
             notes.append("These are the first trials of --tune. The better half goes on.")
         if self._search:
             notes.append(f"The search adds runs as it goes, up to {self._goal.max_runs:,}.")
@@ -135,8 +154,6 @@ class Request:
         """Finishes the runs, and publishes once. Only process 0 gets the outcome."""
         if self._estimates:
             raise UsageError("--estimate goes with --dry_run, or with sgjax.plan. Add that.")
-        if not self.options.several_hosts:  # Or else process 0 checks, and tells the others.
-            self.store.check_holds(self.family)
         options, outcomes = self.options, []
         if self._search:
             runtime.prepare(options)
@@ -144,40 +161,32 @@ class Request:
         events = functools.partial(tensorboard.write_events, self.store.directory / "tensorboard")
         more = bool(self._search), events if self._extras.tensorboard else None
         with open_sweep(self.family, self.store, options, command, *more) as sweep:
-            if self.options.several_hosts and self._extras != comparisons.Extras():
-                hosts.decide(self._check_extras)
-            sections = [self._tune(self._tuning, command)] if self._tuning else []
+            if self._tuning:
+                self._tune(self._tuning, command)
             asked = [] if isinstance(self._search, Finding) else self.runs
             if asked:
                 sweep.finish(asked)
             if self._search:
-                asked = [*asked, *rounds.play(sweep, self._search, self._expand)]
-            hosts.decide(lambda: outcomes.append(self._publish(sweep, asked, sections)))
+                asked = [*asked, *rounds.play(sweep, self._search, self._command.expand)]
+            hosts.decide(lambda: outcomes.append(self._publish(sweep, asked)))
         return outcomes[0] if outcomes else None
 
-    def _tune(self, tuning: Tuning, command: str) -> Section:
-        self._tuned = None
-        store = Store(self.store.directory / TRIALS)
-        with open_sweep(self.family, store, self.options, command, rounds=True) as trials:
-            self._tuned, table = tuning.choose(trials)
+    def _tune(self, tuning: Tuning, command: str) -> None:
+        with open_sweep(self.family, self._trials, self.options, command, rounds=True) as trials:
+            self._tuned, rows = tuning.choose(trials)
         self._design()
-        hosts.decide(functools.partial(write_csv, self.store.directory / "tuning.csv", table))
-        text = (
-            f"Each model's trials, by their mean {tuning.metric} on seeds that no run above has. "
-            "Each rung keeps the better half, for twice the steps and one more seed."
-        )
-        said = [
-            f"Tuned, {model}: {', '.join(f'{n}={show_value(v)}' for n, v in values.items())}."
-            for model, values in self._tuned.items()
-        ]
-        brief = table.round({tuning.metric: 5}).map(show_value)
-        return Section("Tuning", text, said, table=brief, table_name="tuning")
+        directory = self.store.directory
+        hosts.decide(lambda: (Memory.read(directory) | Memory(tuning=rows)).write(directory))
+        self._found = Memory(tuning=rows)
 
-    def _publish(self, sweep: Sweep, asked: Sequence[Run], sections: list[Section]) -> Outcome:
-        tables = sweep.tables()
-        answer, said = self._search.answer(tables) if self._search else (pd.DataFrame(), [])
-        sections = [*sections, Section("The search", findings=said)]
-        report = publish(self.family, tables, self.store.directory, self._extras, sections)
+    def _publish(self, sweep: Sweep, asked: Sequence[Run]) -> Outcome:
+        tables, answer, found = sweep.tables(), pd.DataFrame(), self._found
+        ids = [run.id for run in asked]
+        if search := self._search:
+            answer, said = search.answer(tables)
+            name, question = search.question(tables)
+            found |= Memory(search={name: {"question": question, "verdict": said, "run_ids": ids}})
+        report = publish(self.family, tables, self.store.directory, self._report_flags, found)
         self.family.afterwards(asked, self.options, self.store.directory)
-        results = tables.results[tables.results.run_id.isin([run.id for run in asked])]
+        results = tables.results[tables.results.run_id.isin(ids)]
         return Outcome(report, results.reset_index(drop=True), answer)

@@ -11,9 +11,9 @@ from etils import epath
 
 from sgjax import files
 from sgjax.origins import Origin
-from sgjax.stamps import Tally
 
 SWEEP = "sweep"  # The condition that an overlay adds.
+LATEST = "latest"  # In a column of versions.
 LOST = "lost.csv"
 
 
@@ -29,8 +29,8 @@ class Tables:
         commands: The manifest's entry for each command that ran something.
         hyperparameters: The conditions that say how to train, and not what is studied.
         development: The metrics that see no test data.
-        stamps: Which stamps its runs have, and which they lack.
-        origins: By run id, each way in which the run was asked for. Older records have none.
+        versions: The conditions that tell edits of code or data apart. Every label names them.
+        origins: By run id, each way in which the run was asked for.
         derived: The conditions that have no flag, such as digests, each with those it comes from.
         whole: The conditions whose values are whole numbers.
         warnings: What is wrong with the directory that they were read from.
@@ -43,7 +43,7 @@ class Tables:
     commands: Sequence[Mapping[str, Any]]
     hyperparameters: Sequence[str] = ()
     development: Sequence[str] = ()
-    stamps: Tally = frozenset()
+    versions: Sequence[str] = ()
     origins: Mapping[str, Sequence[Origin]] = dataclasses.field(default_factory=dict)
     derived: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     whole: Sequence[str] = ()
@@ -116,8 +116,11 @@ def overlay(sweeps: Mapping[str, Tables]) -> Tables:
     origins: dict[str, list[Origin]] = {}
     for run_id, known in (item for tables in parts for item in tables.origins.items()):
         origins.setdefault(run_id, []).extend(known)
+    versions = list(dict.fromkeys(name for tables in parts for name in tables.versions))
+    results = join({name: tables.results for name, tables in sweeps.items()})
+    labels = results[versions].astype(object).fillna(LATEST).astype(str)
     return Tables(
-        results=join({name: tables.results for name, tables in sweeps.items()}),
+        results=results.assign(**labels),
         conditions=[*dict.fromkeys(name for t in parts for name in t.conditions), SWEEP],
         metrics=list(dict.fromkeys(name for tables in parts for name in tables.metrics)),
         details={
@@ -127,7 +130,7 @@ def overlay(sweeps: Mapping[str, Tables]) -> Tables:
         commands=[command for tables in parts for command in tables.commands],
         hyperparameters=list(dict.fromkeys(name for t in parts for name in t.hyperparameters)),
         development=sorted(set.intersection(*(set(tables.development) for tables in parts))),
-        stamps=frozenset(stamp for tables in parts for stamp in tables.stamps),
+        versions=versions,
         origins=origins,
         derived={name: sources for t in parts for name, sources in t.derived.items()},
         whole=sorted(set.intersection(*(set(tables.whole) for tables in parts))),

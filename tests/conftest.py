@@ -34,3 +34,13 @@ def no_pictures(monkeypatch):
     """Drawing takes most of a report's time."""
     monkeypatch.setattr("sgjax.analysis.saving.save_figure", lambda *_: b"")
     monkeypatch.setattr("sgjax.analysis.knob_figures._threshold_figure", lambda *_: None)
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """The name of each of the engine's functions, whenever it is compiled."""
+    from sgjax.engine import program
+
+    names, use = [], program._use
+    monkeypatch.setattr(program, "_use", lambda name, *rest: names.append(name) or use(name, *rest))
+    return names

@@ -1,23 +1,27 @@
 """The first losses of every model and family, and those of the format-1 wave when it resumes.
 
-`fixtures/losses.json` holds them as the first release (83aa06e) computes them, and is never
-written again.
+`fixtures/losses.json` holds them. After a change that raises a revision or a patch,
+`python -m tests.pins` writes it again.
 """
 
+import contextlib
+import json
 import shutil
 import tempfile
 from pathlib import Path
 
 from sgjax import families
-from sgjax.engine import grid
-from sgjax.engine.options import Options
-from sgjax.engine.store import Store
+from sgjax.config import grid
+from sgjax.config.options import Options
 from sgjax.engine.sweep import open_sweep
+from sgjax.store.catalog import Catalog
+from sgjax.store.directory import Store
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
 _SHORT = {"seeds": 1, "steps": 4, "evaluations": 2, "warmup": 0.25, "learning_rate": 3e-3}
 _ENTROPY = {"entropy": 1.5, "num_verbs": 4, "heads": 2}
+_OBJECTS = {"encoding": "entangled"}
 _ENCODER_DECODERS = (
     *("transformer_rope", "transformer_rope_published", "transformer_relative"),
     *("transformer_learned", "cogs_transformer", "t5", "decoder_only"),
@@ -33,7 +37,10 @@ CASES = {
         for name in ("linear", "lstm", "transformer", "mamba", "xlstm")
     },
     **{
-        f"diversity-{name}": ("diversity", {"model": name, "pair": "cyan_cylinder", **more})
+        f"diversity-{name}": (
+            "diversity",
+            {"model": name, "pair": "cyan_cylinder", **_OBJECTS, **more},
+        )
         for name, more in {
             "tensor_nmn": {},
             "lxmert": {},
@@ -41,7 +48,10 @@ CASES = {
         }.items()
     },
     "complexity": ("complexity", {}),
-    "masking": ("masking", {"arm": "restricted", "pretrain_steps": 4}),
+    "masking": (
+        "masking",
+        {"arm": "restricted", "pretrain_steps": 4, "pretrain_for": "restricted"},
+    ),
 }
 
 
@@ -67,8 +77,16 @@ def resumed_losses():
 
 
 def _curve(family, flags, out):
-    (run,), store = grid.expand(family, "smoke", flags), Store(out)
+    store = Store(out)
+    catalog = Catalog(family, store, family.inputs, lambda work: work())
+    (run,) = catalog.identify(grid.expand(family, "smoke", flags))
     with open_sweep(family, store, Options(progress=False), "") as sweep:
         sweep.finish([run])
     curve = store.record(run.id)["tables"]["curves"]
     return {name: [row[name] for row in curve] for name in curve[0] if name.endswith("_loss")}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        found = {**{case: losses(case) for case in CASES}, "format 1": resumed_losses()}
+    (FIXTURES / "losses.json").write_text(json.dumps(found, indent=1) + "\n")

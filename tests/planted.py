@@ -2,10 +2,9 @@
 
 import dataclasses
 import json
-import shutil
 from pathlib import Path
 
-from sgjax.engine.experiment import Result
+from sgjax.config.runs import Result
 from sgjax.families import entropy
 from tests.helpers import ROOT
 
@@ -23,15 +22,6 @@ def planted(scores, family=entropy.FAMILY, trained=None, **changes):
             yield Result(run, metrics or {}, curves, "done" if metrics else "diverged")
 
     return dataclasses.replace(family, **{"execute": execute, "present": lambda _: [], **changes})
-
-
-def forget_origins(directory):
-    """Leaves the records as the first release wrote them."""
-    shutil.rmtree(Path(directory, "origins"), ignore_errors=True)
-    for path in Path(directory, "records").iterdir():
-        record = json.loads(path.read_text())
-        record.pop("origins", None)
-        path.write_text(json.dumps(record))
 
 
 def faulty_sweep(name):

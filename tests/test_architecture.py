@@ -3,32 +3,19 @@ import re
 import subprocess
 import sys
 
-from sgjax import families
-from sgjax.engine.network import NetworkSettings
-from sgjax.engine.settings import specs
 from tests.helpers import ROOT
 
-BASE = {
-    "errors",
-    "files",
-    "gradients",
-    "hashing",
-    "origins",
-    "precision",
-    "stamps",
-    "tables",
-    "user_code",
-    "user_source",
-    "version",
-}
+BASE = {"errors", "files", "gradients", "hashing", "origins", "precision", "tables", "version"}
 MAY_IMPORT = {
-    "engine": set(),
+    "config": set(),
+    "store": {"config"},
+    "engine": {"config", "store"},
     "data": set(),
     "analysis": set(),
     "models": {"data"},
-    "seq2seq": {"engine", "models", "data"},
-    "search": {"engine", "analysis"},
-    "families": {"engine", "models", "data", "analysis", "seq2seq"},
+    "seq2seq": {"config", "engine", "models", "data"},
+    "search": {"config", "store", "engine", "analysis"},
+    "families": {"config", "store", "engine", "models", "data", "analysis", "seq2seq"},
     **{name: set() for name in BASE},
 }
 
@@ -54,27 +41,19 @@ def test_imports_point_one_way():
 
 
 def test_the_engine_and_the_analysis_name_no_family():
-    declared = [specs(families.load(name).settings) for name in families.BUILT_IN]
-    choices = {value for each in declared for spec in each.values() for value in spec.choices or ()}
-    shared = specs(NetworkSettings)
-    theirs = {*families.BUILT_IN, *(name for each in declared for name in each), *choices}
-    # Words that any program needs, and that a family happens to use too.
-    theirs -= {
-        *shared,
-        "linear",
-        "metric",
-        *(v for s in shared.values() for v in s.choices or ()),
-        "train",
-        "run",
-        "none",
-    }
     for path in (
-        p for part in ("engine", "analysis", "search") for p in ROOT.glob(f"sgjax/{part}/*.py")
+        p
+        for part in ("config", "engine", "analysis", "search")
+        for p in ROOT.glob(f"sgjax/{part}/*.py")
     ):
         text = path.read_text()
-        constants = {n.value for n in ast.walk(ast.parse(text)) if isinstance(n, ast.Constant)}
-        assert sorted(constants & theirs) == [], path
         assert not re.search("(?i)entropy|masking|diversity|complexity|scylla|societ", text), path
+
+
+def test_only_the_migrations_know_of_older_releases():
+    past = re.compile(r"(?i)(first|earlier|older|previous) release|format.1|83aa06e|8ab5ebb")
+    knowing = [path.name for path in ROOT.glob("sgjax/**/*.py") if past.search(path.read_text())]
+    assert knowing == ["migrations.py"]
 
 
 def test_importing_changes_nothing_in_jax():

@@ -166,8 +166,9 @@ BLOCKS = [
 
 
 @pytest.mark.parametrize("block", BLOCKS, ids=range(len(BLOCKS)))
-def test_a_python_example_runs_on_made_up_scores(block, monkeypatch, no_pictures):
+def test_a_python_example_runs_on_made_up_scores(block, monkeypatch, no_pictures, capsys):
     monkeypatch.setattr(Trainer, "__call__", lambda _, job: planted(made_up).execute(job))
     Path("example.py").write_text(block)
     shutil.copytree(ROOT / "tests/fixtures/format_1", "runs/entropy-quick")
     runpy.run_path("example.py", run_name="__main__")
+    assert capsys.readouterr().out or any(Path("runs").glob("*/report.html"))

@@ -1,4 +1,4 @@
-"""Faster code must still compute what the first release did."""
+"""Faster code must still compute the same, unless it renews the runs."""
 
 import json
 

@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sgjax.engine import grid
+from sgjax.config import grid
 from sgjax.engine.cohort import Cohort
 from sgjax.engine.pretraining import untrained
 from sgjax.engine.task import named_key
-from sgjax.families.masking.tiny_base import BaseTask
 from sgjax.models.mixed import under_policy
 from sgjax.precision import policy
 from tests import pins
@@ -39,7 +38,7 @@ def types_by_operation(function, *shapes):
 def cohort_of(case):
     family, flags = pins.flags_of(case)
     (run,) = grid.expand(family, "smoke", {**flags, "precision": "bfloat16"})
-    trainer = family.trainer_with(lambda base: untrained(BaseTask, [base])[base])
+    trainer = family.trainer_with(untrained)
     return Cohort(trainer.task, run.settings, trainer.shared)
 
 

@@ -8,8 +8,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from sgjax import cli, families
+from sgjax import UsageError, cli, families
+from sgjax.models import hub
 from sgjax.request import Request
+from sgjax.search import goal
+from sgjax.store import migrations
 from tests.helpers import ROOT, reference_file
 
 RECORDS = sorted(path.parent for path in ROOT.glob("experiments/*/*/study.flags"))
@@ -24,8 +27,11 @@ def run_example(monkeypatch, name, *arguments):
 @pytest.mark.parametrize("record", RECORDS, ids=NAMES)
 def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
     text, family = (record / "study.flags").read_text(), families.load(record.parent.name)
-    if "hf:" in text or "--find" in text:
-        pytest.skip("its runs follow from a download or a search")
+    results = pd.read_csv(path) if (path := record / "results.csv").exists() else None
+    if "hf:" in text:  # Gigabytes of weights, which the record has the digests of.
+        pytest.importorskip("safetensors", reason="needs the hf extra")
+        digests = results.set_index("model").filter(regex="identity|model_digest").iloc[:, 0]
+        monkeypatch.setattr(hub, "digest", digests.to_dict().__getitem__)
     Path("experiments").symlink_to(ROOT / "experiments")
     for data in ("scan", "cogs") if "--train=" in text else ():
         Path(data).symlink_to(reference_file(f"pairs/{data}"))
@@ -33,10 +39,21 @@ def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
         files = ("scan/tasks_train_length.txt", "scan/tasks_test_length.txt")
         run_example(monkeypatch, "scan_cutoffs.py", *files)
     flags = cli.SweepLauncher(family, "").parse_flags([f"--flagfile={record}/study.flags"])
-    runs = Request(family, None, flags.pop("preset", "quick"), flags).runs
+    if knob := flags.get("find"):  # Its values and seeds are those that the search chose.
+        flags = {
+            name: value for name, value in flags.items() if name not in (*goal.FLAG_HELP, "model")
+        }
+        flags["points"] = results[["model", knob, "seed"]]
+    try:
+        runs = Request(family, None, flags.pop("preset", "quick"), flags).runs
+    except UsageError as error:
+        if "Hub did not give it" not in str(error):
+            raise
+        pytest.skip("the Hugging Face Hub is out of reach")
     assert runs
-    if (record / "results.csv").exists():
-        assert {run.id for run in runs} == set(pd.read_csv(record / "results.csv").run_id)
+    if results is not None:  # A record has the ids of the format that it was written in.
+        in_format_1 = {migrations._id(family.name, family.revision, run) for run in runs}
+        assert set(results.run_id) in ({run.id for run in runs}, in_format_1)
 
 
 def test_manifests_name_the_hardware_and_no_folder_of_ours():

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax import cli
-from sgjax.engine.settings import setting
+from sgjax.config.settings import setting
 from sgjax.engine.task import Task, TrainingSettings
 from sgjax.engine.trainer import Trainer
 from sgjax.families import Family

@@ -9,7 +9,6 @@ import pandas as pd
 from sgjax.origins import Origin
 from sgjax.tables import SWEEP, Tables
 
-UNRECORDED = "Giving their sweep's command again records what was swept, and trains nothing."
 _ABSENT = object()
 
 
@@ -19,7 +18,7 @@ class Condition:
 
     Attributes:
         values: Of every setting. None stands for auto, or for one that does not apply.
-        origins: Of all its runs. Those that the first release stored have none.
+        origins: Of all its runs.
         rows: Their labels in the results.
     """
 
@@ -80,11 +79,6 @@ def with_recipe(tables: Tables, preset: str, but: Collection[str]) -> pd.Series:
     return pd.Series(tables.results.index.isin(rows), tables.results.index)
 
 
-def unrecorded(tables: Tables) -> int:
-    """How many runs are in a condition of which nobody knows how it was asked for."""
-    return sum(len(one.rows) for one in conditions_of(tables) if not one.origins)
-
-
 class Contrast:
     """Which conditions are alike in all that was chosen, but for the `compared` settings."""
 
@@ -128,25 +122,12 @@ class Contrast:
         return apart and name in self._hyperparameters and one.values[name] is None
 
     def alike(self, first: Condition, second: Condition) -> bool:
-        """Of a side without an origin, only the data are known to have been chosen."""
-        if first.origins and second.origins:
-            return any(self.asked_alike(first, origin, second) for origin in first.origins)
-        return all(
-            name in self.recipe
-            and (
-                all(not side.origins or side.follows(name) for side in (first, second))
-                or self.lacks(name, first, second)
-                or self.lacks(name, second, first)
-            )
-            for name in self.differing(first, second)
-        )
+        return any(self.asked_alike(first, origin, second) for origin in first.origins)
 
     def always_equal(self, conditions: Sequence[Condition]) -> list[str]:
         """Settings in which no two of these conditions can differ and be alike."""
 
         def binds(name: str, one: Condition) -> bool:
-            if not one.origins:
-                return name not in self.recipe
             value = one.values[name]
             return value is not None and all(o.chosen.get(name) == value for o in one.origins)
 

@@ -1,6 +1,6 @@
 """Names conditions, and splits runs into lines, so that unlike conditions are never averaged."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -10,28 +10,19 @@ from sgjax.tables import SWEEP, Tables
 
 _MODEL = ("model",)
 
-Following = Callable[[Mapping[str, Any]], Collection[str]]  # Of a condition's values.
-
-
-def _nothing(values: Mapping[str, Any]) -> Collection[str]:
-    return ()
-
 
 class Line(NamedTuple):
     label: str
     runs: pd.DataFrame
 
 
-def split_lines(
-    tables: Tables, *along: str, first: Sequence[str] = _MODEL, following: Following = _nothing
-) -> list[Line]:
+def split_lines(tables: Tables, *along: str, first: Sequence[str] = _MODEL) -> list[Line]:
     """A line for each combination of what was chosen, but for the settings that it runs `along`.
 
     Args:
         first: The settings that every label starts with, by their values alone.
-        following: For runs without an origin, the settings that may change along a line.
     """
-    named, groups = _grouped(tables, along, first, following)
+    named, groups = _grouped(tables, along, first)
     lines = []
     for values, members in sorted(groups.items(), key=lambda item: list(map(_rank, item[0]))):
         phrases = [
@@ -46,7 +37,7 @@ def split_lines(
 
 def naming(tables: Tables, *along: str, first: Sequence[str] = _MODEL) -> list[str]:
     """The settings that those lines are named by. Without `along`, they tell all rows apart."""
-    return _grouped(tables, along, first, _nothing)[0]
+    return _grouped(tables, along, first)[0]
 
 
 def show_value(value: Any) -> str:
@@ -56,7 +47,7 @@ def show_value(value: Any) -> str:
 
 
 def _grouped(
-    tables: Tables, along: Sequence[str], first: Sequence[str], following: Following
+    tables: Tables, along: Sequence[str], first: Sequence[str]
 ) -> tuple[list[str], dict[tuple, list[Condition]]]:
     """What was chosen names a line. So does all that differs where two would coincide."""
     conditions = conditions_of(tables)
@@ -64,13 +55,12 @@ def _grouped(
     chosen = [name for name in chosen_settings(tables) if name not in (*along, *first)]
     # How a model is trained says less than what it is trained on.
     chosen.sort(key=lambda name: name in tables.hyperparameters)
-    named, by_recipe = [*first, *chosen], set(chosen)
+    versions = [name for name in tables.versions if name in varying]
+    named, by_recipe = [*first, *chosen, *versions], set(chosen)
     while True:
         groups = _by_values(conditions, named, by_recipe)
         clashes = {
-            name
-            for one in groups.values()
-            for name in _clashes(tables, one, along, varying, following)
+            name for one in groups.values() for name in _clashes(tables, one, along, varying)
         }
         if SWEEP in clashes:
             clashes = {SWEEP}
@@ -102,17 +92,13 @@ def _clashes(
     members: Sequence[Condition],
     along: Sequence[str],
     varying: Sequence[str],
-    following: Following,
 ) -> set[str]:
     """The settings in which a line's conditions differ, and that `along` cannot account for."""
-    presets = [one.presets for one in members if one.origins]
-    if presets and not set.intersection(*presets):
+    presets = [one.presets for one in members]
+    if not set.intersection(*presets):
         return _unequal(members, varying)
     sources: Mapping[str, Sequence[str]] = {**tables.derived, SWEEP: ()}
     fixed = [name for name in varying if name in sources and not {*sources[name]} & {*along}]
-    if len(presets) < len(members):
-        allowed = {*sources, *following(members[0].values)}
-        fixed += [name for name in varying if name not in allowed]
     points: dict[tuple, list[Condition]] = {}
     for one in members:
         points.setdefault(tuple(one.values[name] for name in along), []).append(one)

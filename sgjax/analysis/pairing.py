@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
-from sgjax.analysis.conditions import UNRECORDED, Condition, Contrast, conditions_of
+from sgjax.analysis.conditions import Condition, Contrast, conditions_of
 from sgjax.analysis.lines import show_value
 from sgjax.analysis.narrowing import assignments, is_written
 from sgjax.errors import UsageError, did_you_mean, shown
@@ -71,11 +71,10 @@ def pair_up(tables: Tables, baseline: Baseline, selected: Collection[str] = ()) 
     try:
         pairing = _pair_up(tables, baseline, selected)
     except _Ambiguous as doubt:
-        advice = "" if all(c.origins for c in conditions_of(tables)) else f" {UNRECORDED}"
         raise UsageError(
             f"{baseline} is ambiguous: the runs also differ in {', '.join(doubt.names)}, and "
             "their records do not say which belong together. Name the baseline's values, as in "
-            f"{_narrowed(tables, baseline, selected, doubt)}.{advice}"
+            f"{_narrowed(tables, baseline, selected, doubt)}."
         ) from None
     if not pairing.pairs:
         raise UsageError(f"{baseline} pairs no run. {pairing.advice}")
@@ -118,7 +117,6 @@ def _pair_up(tables: Tables, baseline: Baseline, selected: Collection[str]) -> P
     for key, neighbours in others.items():
         for one in neighbours:
             partners = _by_origin(contrast, one, bases[key])
-            partners += _by_values(contrast, baseline, one, neighbours, bases[key])
             pairs += [(one, partner) for partner in dict.fromkeys(partners)]
             unpaired += [] if partners else [one]
     every_base = list(filter(baseline.holds, conditions))
@@ -135,45 +133,6 @@ def _by_origin(contrast: Contrast, one: Condition, bases: Sequence[Condition]) -
     return partners
 
 
-def _by_values(
-    contrast: Contrast,
-    baseline: Baseline,
-    one: Condition,
-    neighbours: Sequence[Condition],
-    bases: Sequence[Condition],
-) -> list[Condition]:
-    """For pairs of which a side has no origin. Recipes may differ only between models."""
-    if one.origins and all(base.origins for base in bases):
-        return []
-
-    def same_data(other: Condition) -> bool:
-        return contrast.recipe.issuperset(contrast.differing(one, other))
-
-    bases = _nearest(one, list(filter(same_data, bases)))
-    if not bases or (one.origins and all(base.origins for base in bases)):
-        return []
-    siblings = [
-        other
-        for other in _nearest(one, list(filter(same_data, neighbours)))
-        if all(other.values[name] == one.values[name] for name in baseline.values)
-    ]
-    doubtful, partners = [], bases
-    for name in contrast.varying:
-        ours, theirs = ({c.values[name] for c in side} for side in (siblings, bases))
-        if {None} in (ours, theirs) and (
-            contrast.lacks(name, one, bases[0]) or contrast.lacks(name, bases[0], one)
-        ):
-            continue
-        apart = any(one.values.get(n) != bases[0].values.get(n) for n in ("model", SWEEP))
-        if ours == theirs:
-            partners = [base for base in partners if base.values[name] == one.values[name]]
-        elif len(ours) > 1 or len(theirs) > 1 or not apart:
-            doubtful.append(name)
-    if doubtful:
-        raise _Ambiguous(doubtful, bases)
-    return _only(contrast, [base for base in partners if contrast.alike(one, base)])
-
-
 def _nearest(one: Condition, others: list[Condition]) -> list[Condition]:
     """In an overlay, those of its own sweep if there are any."""
     return [c for c in others if c.values.get(SWEEP) == one.values.get(SWEEP)] or others
@@ -182,7 +141,8 @@ def _nearest(one: Condition, others: list[Condition]) -> list[Condition]:
 def _only(contrast: Contrast, found: list[Condition]) -> list[Condition]:
     if found[1:]:
         names = dict.fromkeys(n for other in found for n in contrast.differing(found[0], other))
-        raise _Ambiguous(names or [SWEEP], found)
+        free = (n for n in found[0].values if len({other.values[n] for other in found}) > 1)
+        raise _Ambiguous(names or free, found)
     return found
 
 
@@ -192,8 +152,6 @@ def _why_unpaired(
     def obstacles(base: Condition) -> list[str]:
         differing = contrast.differing(one, base)
         chosen = one.chosen | base.chosen
-        if not (one.origins and base.origins):
-            chosen |= set(differing) - contrast.recipe
         return [name for name in differing if name in chosen] or differing
 
     nearest = min(bases, key=lambda base: len(obstacles(base)))

@@ -8,10 +8,9 @@ import jinja2
 import pandas as pd
 from etils import epath
 
-from sgjax import files, stamps
+from sgjax import files
 from sgjax.analysis import tensorboard
 from sgjax.analysis.comparisons import Comparison, Extras, compare
-from sgjax.analysis.conditions import UNRECORDED, unrecorded
 from sgjax.analysis.latex import to_latex
 from sgjax.analysis.lines import naming, show_value
 from sgjax.analysis.section import Crowded, Section
@@ -143,17 +142,12 @@ def _picture(directory: epath.Path, section: Section) -> str | None:
 
 
 def _warnings(tables: Tables, directory: epath.Path) -> list[str]:
-    warnings = [*tables.warnings, *stamps.warnings(tables.stamps)]
+    warnings = list(tables.warnings)
     if lost := lost_runs(directory):
         warnings.append(
             f"{len(lost)} runs that this sweep once had are not counted, as their records are "
             f"missing, records/{lost[0]}.json among them. Restore those, or the sweep's command "
             f"trains them again. {LOST} keeps their rows until you delete it."
-        )
-    if count := unrecorded(tables):
-        warnings.append(
-            f"{count} runs were stored without their preset and flags, so no published result is "
-            f"drawn beside them, and some comparisons are refused. {UNRECORDED}"
         )
     if diverged := (tables.results.status == "diverged").sum():
         warnings.append(

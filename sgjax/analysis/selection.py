@@ -49,7 +49,7 @@ def contests(tables: Tables) -> list[tuple[list[Condition], set[int]]]:
     """For each model and data condition, its candidates and the seeds that they all have."""
     conditions = conditions_of(tables)
     studied = [name for name in tables.conditions if name not in tables.hyperparameters]
-    if all(one.origins and "evaluations" not in one.chosen for one in conditions):
+    if all("evaluations" not in one.chosen for one in conditions):
         studied = [name for name in studied if name != "evaluations"]  # It follows the steps.
     groups: dict[tuple, list[Condition]] = {}
     for one in conditions:

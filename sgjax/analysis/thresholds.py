@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from sgjax.analysis import crossing
-from sgjax.analysis.conditions import Contrast, chosen_settings, conditions_of, unrecorded
+from sgjax.analysis.conditions import Contrast, chosen_settings, conditions_of
 from sgjax.analysis.crossing import Crossing, NoCrossing, Scale
 from sgjax.analysis.lines import Line, naming, split_lines
 from sgjax.analysis.smoothing import Curve
 from sgjax.tables import Tables
 
-_NAMES_NOT_AMOUNTS = ("data_seed", "revision")
+_NAMES_NOT_AMOUNTS = ("data_seed",)
 _ESTIMATE = ("value", "ci_low", "ci_high")
 
 
@@ -26,8 +26,7 @@ class Threshold(NamedTuple):
 
 def knobs(tables: Tables) -> list[str]:
     """The numeric settings that were swept."""
-    swept = tables.varying() if unrecorded(tables) else chosen_settings(tables)
-    numeric = [name for name in swept if tables.results[name].dtype.kind in "if"]
+    numeric = [name for name in chosen_settings(tables) if tables.results[name].dtype.kind in "if"]
     return [name for name in numeric if name not in (*_NAMES_NOT_AMOUNTS, *tables.derived)]
 
 

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from sgjax import precision
+from sgjax.config.settings import specs, static_part, traced_values
 from sgjax.engine import step
 from sgjax.engine.fusing import unfuse
-from sgjax.engine.settings import specs, static_part, traced_values
-from sgjax.engine.stand_ins import Unreadable, Withheld
+from sgjax.engine.stand_ins import Unreadable
 from sgjax.engine.step import RunState
 from sgjax.engine.task import Task, TrainingSettings, data_key, seed_of_data
 
@@ -70,21 +70,21 @@ class Cohort:
         """The traced settings and the steps of several runs, as arrays [run]."""
         return traced_arrays(runs) | {_STEPS: np.array([run.steps for run in runs], np.int32)}
 
-    def starting(self, runs: Sequence[Any], lengths: bool = True) -> Traced:
+    def starting(self, runs: Sequence[Any]) -> Traced:
         """What `start` and `draw` take: `traced`, and what each run prepares on the host."""
         with FAMILY_CODE:
             prepared = [
                 self._prepared if run == self.example else self.task(run, self.shared).prepare()
                 for run in runs
             ]
-        traced = self.traced(runs) if lengths else traced_arrays(runs)
+        traced = self.traced(runs)
         return {**traced, _PREPARED: jax.tree.map(lambda *leaves: np.stack(leaves), *prepared)}
 
     def start(self, traced: Traced, active: jax.Array, shared: Any) -> RunState:
-        return step.start(self._task(traced, shared), active)
+        return step.start(self.task_for(traced, shared), active)
 
     def draw(self, traced: Traced, shared: Any) -> Any:
-        task = self._task(traced, shared)
+        task = self.task_for(traced, shared)
         return task.data(data_key(task.settings))
 
     def train(
@@ -95,22 +95,22 @@ class Cohort:
         Whether the run goes on comes a second time, to be read after the state is donated.
         """
         steps = span[0] + np.arange(self.chunk, dtype=np.int32)
-        state = step.train(self._task(traced, shared), state, data, steps, span[1])
+        state = step.train(self.task_for(traced, shared), state, data, steps, span[1])
         return state, state.running
 
     def evaluate(self, traced: Traced, state: RunState, data: Any, shared: Any) -> Any:
-        return step.evaluate(self._task(traced, shared), state, data)
+        return step.evaluate(self.task_for(traced, shared), state, data)
 
     def inspect(self, traced: Traced, params: Any, data: Any, details: Any, shared: Any) -> Any:
         """`params` come by name. Cutting them from a vector would be half of its compilation."""
-        task = self._task(traced, shared)
-        task.evaluation_details = details
+        task = self.task_for(traced, shared)
+        task.details = details
         return task.inspect(params, data)
 
     def try_out(self, traced: Traced, shared: Any) -> Any:
         """The first loss and evaluation, without the rest of a step."""
         state, data = self.start(traced, jax.numpy.bool_(1), shared), self.draw(traced, shared)
-        task, key = self._task(traced, shared), jax.random.key(0, impl="threefry2x32")
+        task, key = self.task_for(traced, shared), jax.random.key(0, impl="threefry2x32")
         loss = task.loss(unfuse(state.params), data, state.steps_taken, key)
         return loss, step.evaluate(task, state, data)[1]
 
@@ -119,27 +119,22 @@ class Cohort:
 
         def held(traced: Traced, shared: Any) -> Any:
             state, data = self.start(traced, jax.numpy.bool_(1), shared), self.draw(traced, shared)
-            task, key = self._task(traced, shared), jax.random.key(0, impl="threefry2x32")
+            task, key = self.task_for(traced, shared), jax.random.key(0, impl="threefry2x32")
             _, backward = jax.vjp(
                 lambda p: task.loss(p, data, state.steps_taken, key), unfuse(state.params)
             )
             return data, state, state, backward
 
-        traced = jax.tree.map(
-            lambda values: values[0], self.starting([self.example], lengths=False)
-        )
+        traced = jax.tree.map(lambda values: values[0], self.starting([self.example]))
         with FAMILY_CODE, precision.policy(self.settings.precision):
             leaves = jax.tree.leaves(jax.eval_shape(held, traced, self.shared))
         return sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)
 
-    def _task(self, traced: Traced, shared: Any) -> Task:
+    def task_for(self, traced: Traced, shared: Any) -> Task:
         values = {**traced, **self.unreadable}
-        prepared, steps = values.pop(_PREPARED, None), values.pop(_STEPS, None)
-        if steps is not None:
-            values |= dict.fromkeys(LENGTHS, Withheld())
+        prepared, steps = values.pop(_PREPARED, None), values.pop(_STEPS)
         task = self.task(dataclasses.replace(self.settings, **values), shared, prepared)
-        if steps is not None:
-            task.steps_of_run = steps
+        task.steps_of_run = steps
         return task
 
 
@@ -152,8 +147,3 @@ def traced_arrays(runs: Sequence[TrainingSettings]) -> Traced:
         if spec.traced and (dtype := {float: np.float32, int: whole, bool: bool}.get(spec.kind)):
             arrays[name] = np.array([row[name] or 0 for row in rows], dtype)
     return arrays
-
-
-def without_lengths(traced: Traced) -> Traced:
-    """Given these, a cohort's functions can read its lengths, and serve no other cohort."""
-    return {name: values for name, values in traced.items() if name != _STEPS}

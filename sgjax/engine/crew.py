@@ -11,15 +11,15 @@ from typing import Any
 
 import jax
 
+from sgjax.config.runs import Run
 from sgjax.engine import hosts
-from sgjax.engine.checkpoints import SavedWave
 from sgjax.engine.cohort import FAMILY_CODE
-from sgjax.engine.experiment import Run
 from sgjax.engine.layout import Layout
 from sgjax.engine.messages import Kept, Notice, Order, Outcome, Report
 from sgjax.engine.program import Program
 from sgjax.engine.wave import Snapshot, Wave
 from sgjax.engine.workshop import Workshop
+from sgjax.store.checkpoints import SavedWave
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from flax import serialization
 
-from sgjax.engine.options import Options
+from sgjax.config.options import Options
 from sgjax.errors import Interrupted, UsageError
 
 T = TypeVar("T")

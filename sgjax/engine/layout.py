@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 _MEMORY_SHARE = 0.8
 _WIDEST_WAVE = 64  # Our guess at where small models fill an accelerator; --parallel overrides it.
@@ -20,14 +20,6 @@ class Layout:
     platform: str
     width: int
     threaded: bool
-
-    @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(stored["platform"], stored["width"], stored["threaded"])
-
-    def stored(self) -> dict[str, Any]:
-        """As a checkpoint has it. The format also allows waves that span several devices."""
-        return {**dataclasses.asdict(self), "hosts": 1, "devices": 1}
 
     def halved(self) -> Self:
         return dataclasses.replace(self, width=math.ceil(self.width / 2))

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from sgjax.config.settings import setting, specs
 from sgjax.engine import optimizers
 from sgjax.engine.fusing import Elementwise
 from sgjax.engine.optimizers import OPTIMIZERS, SCHEDULES
-from sgjax.engine.settings import as_declared, setting
 from sgjax.engine.task import EarlyStop, Task, TrainingSettings
 
 _FINAL_RATE = 0.1  # Of the peak.
@@ -39,12 +39,6 @@ class NetworkSettings(TrainingSettings):
     optimizer: str | None = tunable(
         None, f"{', '.join(OPTIMIZERS)}, or module:function. auto is the family's own AdamW."
     )
-    schedule_digest: str | None = tunable(
-        None, "Names your schedule's source.", derived=True, derived_from=["schedule"]
-    )
-    optimizer_digest: str | None = tunable(
-        None, "Names your optimiser's source.", derived=True, derived_from=["optimizer"]
-    )
     untraced_rates: tuple[float, ...] = setting(
         (),
         "The rate, warm-up and decay for a user's function, since optax rejects traced values.",
@@ -60,16 +54,16 @@ class NetworkSettings(TrainingSettings):
     def resolved(self) -> Self:
         changes: dict[str, Any] = {"evaluations": min(self.evaluations, self.steps)}
         for flag, known in {"schedule": SCHEDULES, "optimizer": OPTIMIZERS}.items():
-            if digest := optimizers.digest_of(flag, _declared(self, flag), known):
-                changes[f"{flag}_digest"] = digest
-                changes["untraced_rates"] = (self.learning_rate, self.warmup, self.weight_decay)
-        if _declared(self, "optimizer") == "adamw":
-            changes["optimizer"] = None
+            optimizers.check(flag, getattr(self, flag), known)
+        if NetworkSettings.users_code(self):
+            changes["untraced_rates"] = (self.learning_rate, self.warmup, self.weight_decay)
+        if self.optimizer in (None, "adamw"):  # Two names of one run.
+            changes["optimizer"] = specs(type(self))["optimizer"].default and "adamw"
         return dataclasses.replace(self, **changes)
 
-
-def _declared(settings: NetworkSettings, name: str) -> Any:
-    return as_declared(settings, name, NetworkSettings)
+    def users_code(self) -> dict[str, str]:
+        named = {"optimizer": self.optimizer, "schedule": self.schedule}
+        return {flag: str(name) for flag, name in named.items() if optimizers.is_users(name)}
 
 
 S = TypeVar("S", bound=NetworkSettings)
@@ -83,8 +77,8 @@ class NetworkTask(Task[S]):
     validation_loss = "id_loss"
 
     @property
-    def early_stopping_rule(self) -> EarlyStop | None:
-        patience = _declared(self.settings, "patience")
+    def early_stopping(self) -> EarlyStop | None:
+        patience = self.settings.patience
         return EarlyStop(self.validation_loss, patience) if patience else None
 
     def optimizer(self) -> optax.GradientTransformation:
@@ -96,30 +90,30 @@ class NetworkTask(Task[S]):
 
     @property
     def optimizes_elementwise(self) -> bool:
-        return not optimizers.is_users(_declared(self.settings, "optimizer"))
+        return not optimizers.is_users(self.settings.optimizer)
 
     def chosen_optimizer(
         self, rate: optax.Schedule, decay: Any, **of_adamw: Any
     ) -> optax.GradientTransformation:
-        settings, name = self.settings, _declared(self.settings, "optimizer")
-        if name is None:
+        settings, name = self.settings, self.settings.optimizer
+        if name in (None, "adamw"):
             return optax.adamw(rate, weight_decay=decay, **of_adamw)
         if name in OPTIMIZERS:
             return OPTIMIZERS[name](rate, weight_decay=decay)
         decay = decay if isinstance(decay, int) else settings.untraced_rates[2]
         offered = {"learning_rate": rate, "weight_decay": decay, "steps": settings.steps}
-        return optimizers.users_optimizer(name, settings.optimizer_digest, **offered)
+        return optimizers.users_optimizer(str(name), **offered)
 
     def learning_rate(self, step: Any) -> jax.Array:
         return self.settings.learning_rate * self.rate_factor(step)
 
     def rate_factor(self, step: Any) -> jax.Array:
         """Linear warm-up, then `--schedule`, or else a cosine to a tenth."""
-        settings, name = self.settings, _declared(self.settings, "schedule")
-        if optimizers.is_users(name):
+        settings, name = self.settings, self.settings.schedule
+        if name and optimizers.is_users(name):
             (peak, share, _), steps = settings.untraced_rates, settings.steps
             offered = {"learning_rate": peak, "steps": steps, "warmup_steps": int(share * steps)}
-            return optimizers.users_schedule(name, settings.schedule_digest, **offered)(step) / peak
+            return optimizers.users_schedule(name, **offered)(step) / peak
         steps = self.steps_of_run
         warmup: Any = jnp.floor(settings.warmup * steps)
         start = warmup if name else jnp.maximum(warmup, self.held_share * steps)

@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import optax
 
-from sgjax import user_code
+from sgjax.config import user_code
 from sgjax.errors import UsageError, did_you_mean, shown
 
 # Each maps the progress since the warm-up, and the step in warm-ups, to a share of the peak.
@@ -43,20 +43,19 @@ def is_users(name: str | None) -> bool:
     return name is not None and ":" in name
 
 
-def digest_of(flag: str, name: str | None, known: Collection[str]) -> str | None:
-    """Of a user's function, and None for one of ours."""
+def check(flag: str, name: str | None, known: Collection[str]) -> None:
     if name is None or name in known:
-        return None
+        return
     if not is_users(name):
         raise UsageError(
             f"--{flag}={shown(name)} is unknown.{did_you_mean(name, known)} Choose from: "
             f"{', '.join(known)}, or give module:function."
         )
-    return user_code.current_digest(flag, name)
+    user_code.load(flag, name)
 
 
-def users_schedule(name: str, digest: str | None, **offered: Any) -> optax.Schedule:
-    schedule = _call("schedule", name, digest, offered)
+def users_schedule(name: str, **offered: Any) -> optax.Schedule:
+    schedule = _call("schedule", name, offered)
     if not callable(schedule):
         raise UsageError(
             f"--schedule={name} returns a {type(schedule).__name__}. Return a function from the "
@@ -65,8 +64,8 @@ def users_schedule(name: str, digest: str | None, **offered: Any) -> optax.Sched
     return schedule
 
 
-def users_optimizer(name: str, digest: str | None, **offered: Any) -> optax.GradientTransformation:
-    optimizer = _call("optimizer", name, digest, offered)
+def users_optimizer(name: str, **offered: Any) -> optax.GradientTransformation:
+    optimizer = _call("optimizer", name, offered)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise UsageError(
             f"--optimizer={name} returns a {type(optimizer).__name__}. Return an optax "
@@ -75,9 +74,9 @@ def users_optimizer(name: str, digest: str | None, **offered: Any) -> optax.Grad
     return optimizer
 
 
-def _call(flag: str, name: str, digest: str | None, offered: dict[str, Any]) -> Any:
+def _call(flag: str, name: str, offered: dict[str, Any]) -> Any:
     """With the arguments that it names. If it names its first otherwise, that is the rate."""
-    function = user_code.load(flag, name, digest)
+    function = user_code.load(flag, name)
     with user_code.blaming(flag, name, f"is offered {', '.join(offered)}, and fails"):
         names = list(inspect.signature(function).parameters)
         if names and names[0] not in offered and "learning_rate" not in names:

@@ -1,73 +1,115 @@
-"""Runs whose weights other runs build on. Each trains once in a sweep's directory."""
+"""Frozen models that runs build on. Each is pretrained once in a sweep's directory."""
 
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
-from etils import epath
 
-from sgjax import files
+from sgjax.config.identity import key, new_run
+from sgjax.config.runs import FamilySpec, Result, Run
+from sgjax.config.settings import static_part
 from sgjax.engine import hosts
-from sgjax.engine.checkpoints import Checkpoints
-from sgjax.engine.experiment import Job, Row, Run
-from sgjax.engine.settings import static_part
+from sgjax.engine.experiment import Job
 from sgjax.engine.task import Task, named_key
 from sgjax.engine.trainer import Trainer
 from sgjax.errors import UsageError
+from sgjax.store import migrations
+from sgjax.store.records import entry_of
+
+BaseWeights = Callable[[type[Task], Any], Any]  # From the task and settings that pretrain them.
 
 _logger = logging.getLogger(__name__)
 
 
-class Pretrained(NamedTuple):
-    params: Any
-    metrics: Row
+@dataclasses.dataclass(frozen=True)
+class WithBase:
+    """An executor that pretrains, and then trains. A run's record names its base's weights.
+
+    Attributes:
+        base_of: The settings that pretrain a run's base, or None if it needs none.
+        trainer: That of the runs, given a way to the weights of their bases.
+        metric: The column that gets a base's id_accuracy.
+        shared: Whether all seeds have one base. Runs on two such are different conditions.
+    """
+
+    family: str
+    task: type[Task]
+    base_of: Callable[[Any], Any]
+    trainer: Callable[[BaseWeights], Trainer]
+    metric: str
+    shared: bool
+
+    def __call__(self, job: Job) -> Iterator[Result]:
+        needs = {run.id: base for run in job.pending if (base := self.base_of(run.settings))}
+        records = self._pretrained(list(dict.fromkeys(needs.values())), job) if needs else {}
+        if job.costs is not None:
+            yield from self.trainer(untrained)(job)
+            return
+        remedy = "Delete its file in checkpoints/pretraining, and it trains again."
+        weights = {
+            base: hosts.decide(functools.partial(job.checkpoints.load_run, record, remedy))
+            for base, record in records.items()
+        }
+        for result in self.trainer(lambda task, base: weights[base])(job):
+            if result.run.id in needs:
+                record = records[needs[result.run.id]]
+                place = {name: record[name] for name in ("run_id", "weights", "row")}
+                notes = {**result.notes, "base": {**place, "shared": self.shared}}
+                score = {self.metric: record["metrics"]["id_accuracy"]} if result.metrics else {}
+                result = dataclasses.replace(
+                    result, metrics={**result.metrics, **score}, notes=notes
+                )
+            yield result
+
+    def _pretrained(self, bases: Sequence[Any], job: Job) -> dict[Any, Any]:
+        """Their records are kept among the checkpoints, since they are no rows of the results."""
+        spec = FamilySpec(name=self.family, settings=type(bases[0]), preset=lambda *_: {})
+        runs, checkpoints = [new_run(spec, base) for base in bases], job.checkpoints
+
+        def stored() -> dict[str, Any]:
+            return {key(spec, record): record for record in checkpoints.bases()}
+
+        def ids() -> list[str]:
+            waves = checkpoints.waves()
+            known = {key(spec, entry): entry["run_id"] for wave in waves for entry in wave.runs}
+            known |= {name: record["run_id"] for name, record in stored().items()}
+            unnamed = {name for wave in waves if not wave.runs for name in wave.run_ids}
+            for run in runs:
+                if (name := migrations.unfinished_id(spec, run)) in unnamed:
+                    known.setdefault(run.id, name)
+            return [known.get(run.id, run.id) for run in runs]
+
+        finished = hosts.decide(stored)
+        named = [Run(name, run.settings) for name, run in zip(hosts.decide(ids), runs, strict=True)]
+        pending = [run for run, own in zip(named, runs, strict=True) if own.id not in finished]
+        if pending and job.costs is None:
+            _logger.info("Pretraining what the runs build on: %d to go.", len(pending))
+        checkpoints.expect(entry_of(spec, run) for run in pending)
+        options = dataclasses.replace(job.options, keep_steps=())
+        quiet = dataclasses.replace(job, runs=named, pending=pending, options=options, watch=None)
+        for result in Trainer(self.task)(quiet):
+            if result.status != "done":
+                raise UsageError(
+                    f"The pretraining run {result.run.id} diverged. Choose a smaller model."
+                )
+            record = {**entry_of(spec, result.run), "metrics": result.metrics, **result.notes}
+            hosts.decide(functools.partial(checkpoints.save_base, record))
+        if job.costs is not None:
+            return {}
+        for run in named:
+            checkpoints.release(run.id)
+        finished = hosts.decide(stored)
+        return {run.settings: finished[run.id] for run in runs}
 
 
-def pretrained(task: type[Task], runs: Iterable[Run], job: Job) -> dict[Run, Pretrained]:
-    """Their records are kept among the checkpoints, since they are no rows of the results."""
-    paths = {run: _record(job.directory, run) for run in runs}
-    missing = hosts.decide(lambda: [run.id for run, path in paths.items() if not path.exists()])
-    pending = [run for run in paths if run.id in missing]
-    if pending and job.costs is None:
-        _logger.info("Pretraining what the runs build on: %d to go.", len(pending))
-    options = dataclasses.replace(job.options, keep_steps=())
-    quiet = dataclasses.replace(job, runs=list(paths), pending=pending, options=options, watch=None)
-    for result in Trainer(task)(quiet):
-        run = result.run
-        if result.status != "done":
-            raise UsageError(f"The pretraining run {run.id} diverged. Choose a smaller model.")
-        record = {"settings": dataclasses.asdict(run.settings), "metrics": result.metrics}
-        hosts.decide(functools.partial(files.write_json, paths[run], {**record, **result.notes}))
-    if job.costs is not None:
-        return untrained(task, paths)
-
-    def load(run: Run) -> tuple[Any, ...]:
-        job.checkpoints.release(run.id)
-        return tuple(stored(job.directory, run, job.checkpoints))
-
-    return {run: Pretrained(*hosts.decide(functools.partial(load, run))) for run in paths}
+def untrained(task: type[Task], settings: Any) -> Any:
+    """Any weights will do for timing, tracing or compiling the runs that build on them."""
+    return _initial(task, static_part(settings))
 
 
-def stored(directory: epath.Path, run: Run, checkpoints: Checkpoints) -> Pretrained:
-    remedy = f"Delete {_record(directory, run)}, and it trains again."
-    record = files.read_json(_record(directory, run), remedy, _checked)
-    return Pretrained(checkpoints.load_run(record, remedy), record["metrics"])
-
-
-def untrained(task: type[Task], runs: Iterable[Run]) -> dict[Run, Pretrained]:
-    """Any weights will do for timing or compiling the runs that build on them."""
-    initial = functools.cache(lambda static: jax.jit(task(static).init)(named_key(0, "init")))
-    return {run: Pretrained(initial(static_part(run.settings)), {}) for run in runs}
-
-
-def _record(directory: epath.Path, run: Run) -> epath.Path:
-    return directory / "checkpoints" / "pretraining" / f"{run.id}.json"
-
-
-def _checked(record: Any) -> dict[str, Any]:
-    if not {"metrics", "weights", "row"} <= dict(record).keys():
-        raise ValueError("it names no weights")
-    return record
+@functools.lru_cache(4)
+def _initial(task: Any, static: Any) -> Any:
+    return jax.jit(task(static).init)(named_key(0, "init"))

@@ -12,8 +12,8 @@ import jax
 import numpy as np
 
 from sgjax import precision
-from sgjax.engine import randomness, runtime
-from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced, kin_of, without_lengths
+from sgjax.engine import jaxprs, randomness, runtime
+from sgjax.engine.cohort import FAMILY_CODE, Cohort, kin_of
 from sgjax.engine.fusing import unfuse
 from sgjax.engine.layout import Layout
 from sgjax.errors import UsageError
@@ -53,13 +53,11 @@ class Function:
     compiled: concurrent.futures.Future
     device: Any
     results: Any  # Their shapes.
-    takes_lengths: bool
     called: bool = False
 
-    def __call__(self, traced: Traced, *others: Any) -> Any:
+    def __call__(self, *arguments: Any) -> Any:
         self.called = True
-        traced = traced if self.takes_lengths else without_lengths(traced)
-        return self.compiled.result()(traced, *others)
+        return self.compiled.result()(*arguments)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +93,7 @@ class Compiler:
     def __init__(self, deterministic: bool = False) -> None:
         self._deterministic = deterministic
         self._workers = concurrent.futures.ThreadPoolExecutor(runtime.core_count(), "sgjax-compile")
-        self._traces: dict[Hashable, dict[Hashable, _Trace]] = {}  # By kin.
+        self._traces: dict[Hashable, dict[Hashable, dict[Any, _Trace]]] = {}  # By kin.
 
     def program(self, cohort: Cohort, layout: Layout, device: Any) -> Program:
         if kin_of(cohort.settings) in self._traces or not cohort.task.has_users_code(
@@ -136,40 +134,31 @@ class Compiler:
     def _function(
         self, cohort: Cohort, layout: Layout, name: str, device: Any, *arguments: Any
     ) -> Function:
-        """Other devices reuse its trace, and other lengths its compilation if they can."""
-        traces = self._traces.setdefault(kin_of(cohort.settings), {})
+        """Other devices reuse its trace, and other lengths its compilation if they trace alike."""
         leaves, structure = jax.tree.flatten(_shapes(arguments))
-        general = (name, layout, cohort.chunk, *cohort.unreadable, structure, *leaves)
-        specific = (cohort.settings, *general)
-        trace = traces.get(general) or traces.get(specific)
-        if trace is None:
-            try:
-                trace = traces[general] = _Trace(cohort, name, layout, arguments, True)
-            except Exception:  # The task needs plain lengths. Any other fault shows again below.
-                trace = None
-        if trace is None:
-            trace = traces[specific] = _Trace(cohort, name, layout, arguments, False)
+        signature = (name, layout, cohort.chunk, *cohort.unreadable, structure, *leaves)
+        traces = self._traces.setdefault(kin_of(cohort.settings), {}).setdefault(signature, {})
+        if cohort.settings not in traces:
+            new = _Trace(cohort, name, layout, arguments)
+            alike = (one for one in traces.values() if one.computation == new.computation)
+            traces[cohort.settings] = next(alike, new)
+        trace = traces[cohort.settings]
         if device not in trace.functions:
             lowered = trace.lower(device)
             options = compiler_options(
                 device.platform, layout.threaded, self._deterministic, _use(name, lowered.out_info)
             )
             compiled = self._workers.submit(lowered.compile, options)
-            function = Function(name, compiled, device, lowered.out_info, trace.takes_lengths)
-            trace.functions[device] = function
+            trace.functions[device] = Function(name, compiled, device, lowered.out_info)
         return trace.functions[device]
 
 
 class _Trace:
     """One function, traced once for any device."""
 
-    def __init__(
-        self, cohort: Cohort, name: str, layout: Layout, arguments: tuple, takes_lengths: bool
-    ) -> None:
-        self.takes_lengths = takes_lengths
+    def __init__(self, cohort: Cohort, name: str, layout: Layout, arguments: tuple) -> None:
         self.functions: dict[Any, Function] = {}  # By device.
-        traced, *others = _shapes(arguments)
-        self._arguments = (traced if takes_lengths else without_lengths(traced), *others)
+        self._arguments = _shapes(arguments)
         # Data and initial weights are the same in every precision.
         self._precision = "float32" if name in _STARTING else cohort.settings.precision
         self._jitted = jax.jit(
@@ -177,7 +166,14 @@ class _Trace:
             donate_argnums=(1,) if name in _REPEATED else (),
         )
         with FAMILY_CODE, precision.policy(self._precision):
-            self._jitted.trace(*self._arguments)
+            self._traced = self._jitted.trace(*self._arguments)
+
+    @functools.cached_property
+    def computation(self) -> Any:
+        """Equal for two traces that one program can serve."""
+        hasher = jaxprs.Hasher()
+        outputs = hasher.outputs(self._traced.jaxpr)
+        return self if hasher.calls_python else (outputs, jax.tree.structure(self._traced.out_info))
 
     def lower(self, device: Any) -> Any:
         # JAX 0.12 deprecates the class for the function.

@@ -73,7 +73,7 @@ def _names_in(method: Callable[..., Any]) -> tuple[str, ...]:
 
 
 def _one_run(cohort: Cohort) -> Any:
-    return jax.tree.map(lambda values: values[0], cohort.starting([cohort.example], lengths=False))
+    return jax.tree.map(lambda values: values[0], cohort.starting([cohort.example]))
 
 
 def _same_twice(what: str, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -14,9 +14,9 @@ from typing import Any
 
 import jax
 
+from sgjax.config.options import Options
 from sgjax.engine import hosts
 from sgjax.engine.layout import Machine
-from sgjax.engine.options import Options
 from sgjax.version import __version__
 
 _RECORDED_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -32,14 +32,22 @@ def core_count() -> int:
 
 
 def prepare(options: Options) -> None:
-    """Sets JAX up for a sweep. Whatever the user has already configured stands."""
+    configure(options)
+    hosts.join(options)
+
+
+def configure(options: Options) -> None:
+    """Sets JAX up for a sweep, and starts no device. Whatever the user has configured stands."""
+    use_every_core()
+    _set_cache(options.compilation_cache)
+
+
+def use_every_core() -> None:
     flags = os.environ.get("XLA_FLAGS", "")
     if jax.config.values["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in flags:
         # This fails once JAX has started, as in a notebook. Runs then share the cores in turn.
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", core_count())
-    _set_cache(options.compilation_cache)
-    hosts.join(options)
 
 
 def host_cpu() -> Any:

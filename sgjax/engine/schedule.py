@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from sgjax.engine.checkpoints import Checkpoints, SavedWave
 from sgjax.engine.layout import Layout
 from sgjax.engine.messages import Notice, Order, Outcome
 from sgjax.errors import UsageError
+from sgjax.store.checkpoints import Checkpoints, SavedWave
 
 Seat = tuple[int, int]  # A host, and one of its devices.
 
@@ -144,7 +144,7 @@ class Schedule:
         latest = self._checkpoints.latest(queue.run_ids)
         saved = next(iter(latest.values()), None)
         if saved:
-            earlier = Layout.from_stored(saved.layout)
+            earlier = Layout(**saved.layout)
             if earlier.platform == layout.platform and earlier.width <= self._parallel:
                 layout = earlier
         while layout.width > queue.widest:

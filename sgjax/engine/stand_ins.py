@@ -1,18 +1,8 @@
-"""Values that fail when used, for settings that a piece of code must not read."""
+"""A value that fails when used, for a setting that a piece of code must not read."""
 
 from typing import Any
 
 from sgjax.errors import UsageError
-
-
-class Withheld:
-    """Stands for a length in a trace that must hold for any. Whatever uses it fails."""
-
-    def _refuse(self, *_: Any) -> Any:
-        raise TypeError("This trace has no fixed length.")
-
-    __bool__ = __eq__ = __format__ = __hash__ = __repr__ = _refuse
-    __class__ = property(_refuse)  # For isinstance.
 
 
 class Unreadable:

@@ -29,7 +29,7 @@ class RunState(NamedTuple):
     steps_taken: jax.Array
     loss_sum: jax.Array  # Of the steps since the last evaluation.
     loss_count: jax.Array
-    trail: jax.Array | None = None  # [2]: a hash of the batches so far, and their number.
+    batch_hash: jax.Array | None = None  # [2]: a hash of the batches so far, and their number.
     waiting: Waiting | None = None
 
     @property
@@ -42,10 +42,10 @@ def start(task: Task, active: jax.Array) -> RunState:
     optimizer = task.optimizer()
     params = fuse(task.init(named_key(task.settings.seed, "init")), optimizer)
     counters = jnp.int32(0), jnp.float32(0), jnp.int32(0)
-    trail = jnp.zeros(2, jnp.uint32) if task.keeps_batch_trail else None
-    rule = task.early_stopping_rule
+    batch_hash = jnp.zeros(2, jnp.uint32) if task.hashes_batches else None
+    rule = task.early_stopping
     waiting = Waiting(jnp.float32(jnp.inf), jnp.int32(rule.patience)) if rule else None
-    return RunState(params, optimizer.init(params), active, *counters, trail, waiting)
+    return RunState(params, optimizer.init(params), active, *counters, batch_hash, waiting)
 
 
 def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Array) -> RunState:
@@ -55,7 +55,7 @@ def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Ar
     key = named_key(task.settings.seed, "steps")
 
     def loss_and_batch(*arguments: Any) -> tuple[jax.Array, Any]:
-        if state.trail is None:
+        if state.batch_hash is None:
             return task.loss(*arguments), None
         return task.loss_and_batch(*arguments)
 
@@ -77,7 +77,7 @@ def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Ar
                 steps_taken=state.steps_taken + 1,
                 loss_sum=state.loss_sum + loss,
                 loss_count=state.loss_count + 1,
-                trail=None if state.trail is None else _extended(state.trail, batch),
+                batch_hash=None if state.batch_hash is None else _extended(state.batch_hash, batch),
             )
 
         # Under vmap this becomes a mask. For a lone run it spares a copy of the state.
@@ -88,10 +88,10 @@ def train(task: Task, state: RunState, data: Any, steps: jax.Array, stop: jax.Ar
     return jax.lax.scan(take, state, (steps, step_keys))[0]
 
 
-def _extended(trail: jax.Array, batch: jax.Array) -> jax.Array:
+def _extended(batch_hash: jax.Array, batch: jax.Array) -> jax.Array:
     numbers = batch.ravel().astype(jnp.uint32)
-    digest = hash_bits(hash_bits(trail[0], numbers), jnp.arange(numbers.size)).sum()
-    return jnp.stack([digest, trail[1] + 1])
+    digest = hash_bits(hash_bits(batch_hash[0], numbers), jnp.arange(numbers.size)).sum()
+    return jnp.stack([digest, batch_hash[1] + 1])
 
 
 def _gathered(params: Any, gradient: Any) -> Any:
@@ -103,11 +103,11 @@ def _gathered(params: Any, gradient: Any) -> Any:
 
 def evaluate(task: Task, state: RunState, data: Any) -> tuple[RunState, dict[str, Any], Any]:
     """The state with its running loss cleared, one row of the curve, and its details."""
-    if state.trail is not None:
-        task.batch_trail = state.trail
+    if state.batch_hash is not None:
+        task.batch_hash = state.batch_hash
     metrics, details = task.evaluate_in_detail(unfuse(state.params, alike=True), data)
     row = {"train_loss": state.loss_sum / state.loss_count, **metrics}
-    if state.waiting is not None and (rule := task.early_stopping_rule):
+    if state.waiting is not None and (rule := task.early_stopping):
         lowest, left = state.waiting
         lower = (row[rule.metric] < lowest) & (left > 0)
         lowest = jnp.where(lower, row[rule.metric], lowest)

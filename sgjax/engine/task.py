@@ -9,9 +9,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import optax
 
-from sgjax.engine.experiment import Row
+from sgjax.config.runs import Row
+from sgjax.config.settings import MAX_SEED, Settings, setting
 from sgjax.engine.fusing import Elementwise
-from sgjax.engine.settings import MAX_SEED, Settings, setting
 from sgjax.errors import UsageError
 from sgjax.hashing import salt
 from sgjax.precision import PRECISIONS
@@ -52,6 +52,9 @@ class TrainingSettings(Settings):
         choices=PRECISIONS,
     )
 
+    def patch(self) -> int:
+        return int(self.precision == "bfloat16")  # It holds activations in 16 bits too.
+
 
 S = TypeVar("S", bound=TrainingSettings)
 
@@ -87,11 +90,11 @@ class Task(abc.ABC, Generic[S]):
 
     # The host's CPU draws the data, which spares an accelerator a slow compilation.
     draws_on_host = True
-    evaluation_details: Any = None  # In `inspect`: those of the last step.
-    # Whether to hash what `loss_and_batch` consumes. An evaluation then finds in `batch_trail`
+    details: Any = None  # In `inspect`: those of the last step.
+    # Whether to hash what `loss_and_batch` consumes. An evaluation then finds in `batch_hash`
     # that hash and the number of steps in it.
-    keeps_batch_trail = False
-    batch_trail: Any = None
+    hashes_batches = False
+    batch_hash: Any = None
 
     def __init__(self, settings: S, shared: Any = None, prepared: Any = None) -> None:
         self.settings = settings
@@ -104,7 +107,7 @@ class Task(abc.ABC, Generic[S]):
         return self.settings.steps
 
     @property
-    def early_stopping_rule(self) -> EarlyStop | None:
+    def early_stopping(self) -> EarlyStop | None:
         return None
 
     @classmethod
@@ -158,12 +161,12 @@ class Task(abc.ABC, Generic[S]):
     def loss_and_batch(
         self, params: Any, data: Any, step: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, Any]:
-        """For a task that keeps a trail: `loss`, and the whole numbers that it was computed on."""
+        """For a task that hashes its batches: `loss`, and the integers that it was computed on."""
         raise NotImplementedError
 
     @abc.abstractmethod
     def evaluate(self, params: Any, data: Any) -> Mapping[str, jax.Array]:
-        """Scalar metrics: one row of curves.csv. Small arrays go to `conclude` alone, as lists."""
+        """Scalar metrics: one row of curves.csv. Small arrays are saved in arrays/."""
 
     def evaluate_in_detail(self, params: Any, data: Any) -> tuple[Mapping[str, jax.Array], Any]:
         """`evaluate`'s row, and details of the same forward pass that spare `inspect` its own."""
@@ -173,7 +176,7 @@ class Task(abc.ABC, Generic[S]):
         """Any arrays that `conclude` needs. Computed once, after the last step."""
         return {}
 
-    def data_for_reading(self, data: Any) -> Any:
+    def dataset(self, data: Any) -> Any:
         """What `sgjax.load` gives as the run's data."""
         return data
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import jax
 
+from sgjax.config.runs import Run
+from sgjax.config.settings import Settings, specs
 from sgjax.engine import runtime
 from sgjax.engine.cohort import LENGTHS, Cohort, kin_of
-from sgjax.engine.experiment import Cost, Job, Run
+from sgjax.engine.experiment import Cost, Job
 from sgjax.engine.program import Compiler
-from sgjax.engine.settings import Settings, specs
 from sgjax.engine.task import Task
 from sgjax.engine.wave import Wave
 

@@ -11,11 +11,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from sgjax.engine import hosts, runtime, timing
-from sgjax.engine.checkpoints import SavedWave
+from sgjax.config.grid import cohorts
+from sgjax.config.runs import Result, Run
+from sgjax.engine import hosts, runtime, scoring, timing
 from sgjax.engine.crew import Crew
-from sgjax.engine.experiment import Job, Result, Run
-from sgjax.engine.grid import cohorts
+from sgjax.engine.experiment import Job
 from sgjax.engine.layout import Layout
 from sgjax.engine.messages import Notice, Order, Outcome, Plan, Report
 from sgjax.engine.program import Compiler
@@ -25,6 +25,7 @@ from sgjax.engine.signals import stop_requests
 from sgjax.engine.task import Task
 from sgjax.engine.workshop import Workshop
 from sgjax.errors import Interrupted
+from sgjax.store.checkpoints import SavedWave
 
 _logger = logging.getLogger(__name__)
 
@@ -41,9 +42,12 @@ class Trainer:
     shared: Callable[[Any], Any] | None = None
 
     def __call__(self, job: Job) -> Iterator[Result]:
-        pending = cohorts(job.pending)
-        for settings in pending:
+        for settings in cohorts(job.pending):
             self.task.check(settings)
+        to_score = [run for run in job.pending if run.id in job.trained]
+        yield from scoring.results(self.task, self.shared, job, to_score)
+        job = dataclasses.replace(job, pending=[r for r in job.pending if r.id not in job.trained])
+        pending = cohorts(job.pending)
         batches = {(one.batch_size, self.task.real_batch_size(one)) for one in pending}  # type: ignore[attr-defined]
         for asked, real in sorted(batches):
             if real != asked and not job.kept:  # A later round has said so already.

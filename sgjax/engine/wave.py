@@ -1,19 +1,20 @@
 """A wave: runs of one cohort that take their steps together, on one device."""
 
 import collections
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from sgjax.engine.checkpoints import SavedWave
-from sgjax.engine.cohort import FAMILY_CODE
-from sgjax.engine.experiment import Result, Run
+from sgjax.config.runs import Result, Run
 from sgjax.engine.fusing import fuse_like, unfuse
 from sgjax.engine.messages import Kept
 from sgjax.engine.program import Program
+from sgjax.engine.results import diverged, plain, result_of
 from sgjax.engine.task import scalars
+from sgjax.store.checkpoints import SavedWave
 
 # Chunks that the device may hold unfinished. It never runs dry, and a stop need not wait long.
 _CHUNKS_AHEAD = 2
@@ -85,7 +86,7 @@ class Wave:
             self._active, rows = self._fetch((chunk.active, chunk.row))
             self.step_done = chunk.step
             for index in np.flatnonzero(self._active) if rows else ():
-                row = {name: _shortest(values[index]) for name, values in rows.items()}
+                row = {name: plain(values[index]) for name, values in rows.items()}
                 self._curves[index].append({"step": chunk.step, **row})
             self.evaluations += bool(rows)
 
@@ -111,7 +112,7 @@ class Wave:
         """
         self.settle()
         ids, curves = [run.id for run in self.runs], list(map(list, self._curves))
-        saved = SavedWave(ids, self.step, self._program.layout.stored(), curves)
+        saved = SavedWave(ids, self.step, dataclasses.asdict(self._program.layout), curves)
         memory = self._program.train.device.memory_stats() or {}
         room = memory.get("bytes_limit", np.inf) - memory.get("peak_bytes_in_use", 0)
         if room < 2 * self.state_bytes * len(self._is_run):
@@ -122,8 +123,6 @@ class Wave:
         """Takes over a checkpoint's arrays [run, ...], unless they have other names or shapes."""
         blank = jax.eval_shape(unfuse, self._state)
         shapes = {name: leaf.shape[1:] for name, leaf in _by_name(blank).items()}
-        if "trail" in shapes:  # The first release kept none, so it counts too few steps from here.
-            arrays = {"trail": np.zeros((len(self.runs), 2), np.uint32), **arrays}
         if shapes != {name: array.shape[1:] for name, array in arrays.items()}:
             return False
         named = jax.tree.unflatten(jax.tree.structure(blank), [arrays[name] for name in shapes])
@@ -151,19 +150,15 @@ class Wave:
         results = []
         for index, run in enumerate(self.runs):
             curve = self._curves[index]
-            curves = {"curves": list(map(scalars, curve))}
             notes = {"steps_taken": int(steps_taken[index])}
             # The last update can overflow with no later loss to show it.
             finite = all(np.isfinite(leaf[index]).all() for leaf in jax.tree.leaves(params))
             if not (sound[index] and finite):
-                results.append(Result(run, {}, curves, "diverged", notes))
+                results.append(diverged(run, curve, notes))
                 continue
             found = jax.tree.map(lambda leaf, index=index: leaf[index], findings)
-            with FAMILY_CODE:
-                metrics, tables = program.cohort.task.conclude(run.settings, curve, found)
-            if state.waiting is not None:
-                metrics = {**metrics, **notes}
-            results.append(Result(run, metrics, {**curves, **tables}, "done", notes))
+            stops_early = state.waiting is not None
+            results.append(result_of(program.cohort.task, run, curve, found, notes, stops_early))
         return results, weights
 
     def rehearsals(self) -> tuple[Callable[[], None], Callable[[], None]]:
@@ -211,8 +206,3 @@ def _first_rows(tree: Any, count: int) -> Any:
 def _by_name(tree: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
-
-
-def _shortest(value: np.ndarray) -> Any:
-    """Each float32 as the shortest decimal that names it: 0.1, not 0.10000000149."""
-    return list(map(_shortest, value)) if value.ndim else float(str(np.float32(value)))

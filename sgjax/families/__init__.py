@@ -2,15 +2,18 @@
 
 import dataclasses
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from etils import epath
 
 from sgjax.analysis.section import Section
-from sgjax.engine.experiment import Experiment, Run
-from sgjax.engine.pretraining import Pretrained
+from sgjax.config.inputs import Fingerprint, Input
+from sgjax.config.runs import Run
+from sgjax.engine.experiment import Experiment
+from sgjax.engine.pretraining import BaseWeights, untrained
 from sgjax.engine.trainer import Trainer
+from sgjax.engine.users_code import UsersCode
 from sgjax.errors import UsageError, did_you_mean
 from sgjax.tables import Tables
 
@@ -29,16 +32,24 @@ class Family(Experiment):
         trainer: For `sgjax.load`, where `execute` is no Trainer: the one that it calls, given a
             way to the weights that runs build on.
         afterwards: Writes more, once the runs that a command asked for are finished.
+        saved_data: For `sgjax.load`: a run's data, if its inputs have kept them in the directory.
     """
 
     title: str
     headline: Sequence[str]
     present: Callable[[Tables], Sequence[Section]]
     workload: Callable[[Sequence[Run], epath.Path], str] = lambda runs, directory: ""
-    trainer: Callable[[Callable[[Run], Pretrained]], Trainer] | None = None
+    trainer: Callable[[BaseWeights], Trainer] | None = None
     afterwards: Callable[[Sequence[Run], Any, epath.Path], None] = lambda runs, options, out: None
+    saved_data: Callable[[Any, Mapping[str, Fingerprint], epath.Path], Any] = lambda *_: None
 
-    def trainer_with(self, base: Callable[[Run], Pretrained]) -> Trainer:
+    def all_inputs(self) -> list[Input]:
+        """Its own and, last since it is traced on their data, the user's code."""
+        if self.trainer is None and not isinstance(self.execute, Trainer):
+            return list(self.inputs)
+        return [*self.inputs, UsersCode(self.trainer_with(untrained), self.settings)]
+
+    def trainer_with(self, base: BaseWeights) -> Trainer:
         found = self.trainer(base) if self.trainer else self.execute
         if not isinstance(found, Trainer):
             raise UsageError(f"The {self.name} family has no Trainer. Give its Family a `trainer`.")

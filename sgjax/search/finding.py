@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import json
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from sgjax.analysis.comparisons import Extras
 from sgjax.analysis.crossing import Crossing, NoCrossing, locate
 from sgjax.analysis.lines import show_value
 from sgjax.analysis.smoothing import Curve
-from sgjax.engine.experiment import Run
-from sgjax.engine.grid import Point, axes
-from sgjax.engine.settings import Settings, Spec, columns, spec_of_column, specs
+from sgjax.config.grid import Point, axes
+from sgjax.config.inputs import digest
+from sgjax.config.runs import Run
+from sgjax.config.settings import Settings, Spec, columns, spec_of_column, specs
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.search.goal import Goal
 from sgjax.search.placement import FIRST_LEVELS, Question
@@ -39,6 +40,10 @@ class _Subject:
 
     def at(self, value: float, seed: int) -> Point:
         return {**self.point, self.knob: int(value) if self.question.whole else value, "seed": seed}
+
+    @property
+    def lowest_run(self) -> Run:
+        return self.expand([self.at(self.question.low, 0)])[0]
 
     def run_id(self, value: float, seed: int) -> str | None:
         """None where the family has no such run."""
@@ -138,9 +143,14 @@ class Finding:
         low, high = (self._cells(run)[self.name] for run in ends)
         return _Subject(point, self.name, dataclasses.replace(question, low=low, high=high), expand)
 
-    def identity(self) -> Any:
-        ends = [[s.run_id(s.question.low, 0), s.question.high] for s in self._subjects]
+    def identity(self, id_of: Callable[[Run], str]) -> Any:
+        ends = [[id_of(one.lowest_run), one.question.high] for one in self._subjects]
         return ["find", self.name, self._extras.metric, self._extras.level, sorted(ends)]
+
+    def question(self, tables: Tables) -> tuple[str, str]:
+        metric = self._extras.metric_in(tables, self._headline)
+        words = f"for the {self.name} at which {metric} crosses {self._extras.level:g}"
+        return digest([words, sorted(one.lowest_run.id for one in self._subjects)]), words
 
     def next_points(self, tables: Tables, room: Room) -> list[Point]:
         found = [(subject, subject.runs(tables)) for subject in self._subjects]
@@ -161,9 +171,7 @@ class Finding:
         return [point for turn in itertools.zip_longest(*queues) for point in turn if point]
 
     def answer(self, tables: Tables) -> tuple[pd.DataFrame, list[str]]:
-        cells = [
-            self._cells(one.expand([one.at(one.question.low, 0)])[0]) for one in self._subjects
-        ]
+        cells = [self._cells(one.lowest_run) for one in self._subjects]
         chosen = dict.fromkeys(["model", *(name for one in self._subjects for name in one.point)])
         rows, said = [], []
         for subject, settings in zip(self._subjects, cells, strict=True):

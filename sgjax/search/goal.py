@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
-from sgjax.engine.settings import Spec
-from sgjax.engine.values import MAX_RUNS, parse_value, parse_values
+from sgjax.config.settings import Spec
+from sgjax.config.values import MAX_RUNS, parse_value, parse_values
 from sgjax.errors import UsageError, shown
 from sgjax.search.placement import Width
 

@@ -1,19 +1,20 @@
 """Runs a search round by round. Each is written down before it trains, so a kill changes none."""
 
 import dataclasses
-import hashlib
 import itertools
-import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import pandas as pd
 
 from sgjax import files
+from sgjax.config.grid import Point
+from sgjax.config.inputs import digest
+from sgjax.config.runs import Run
 from sgjax.engine import hosts, runtime
-from sgjax.engine.experiment import Experiment, Run
-from sgjax.engine.grid import Point
+from sgjax.engine.experiment import Experiment
 from sgjax.engine.sweep import Sweep
+from sgjax.store import migrations
 from sgjax.tables import Tables
 
 Expand = Callable[[Sequence[Point]], list[Run]]  # Under the sweep's preset, with no other flags.
@@ -50,8 +51,11 @@ class Search(Protocol):
     name: str  # Of the setting that it varies.
     max_runs: int
 
-    def identity(self) -> Any:
+    def identity(self, id_of: Callable[[Run], str]) -> Any:
         """Plain JSON. Searches with the same share their rounds and their budget."""
+
+    def question(self, tables: Tables) -> tuple[str, str]:
+        """The name under which a report keeps its verdict, and what it searched for, in words."""
 
     def next_points(self, tables: Tables, room: Room) -> list[Point]:
         """A point for each run of the next round, or none to stop."""
@@ -67,19 +71,21 @@ def wave_width(parallel: int | None) -> int:
 
 def play(sweep: Sweep, search: Search, expand: Expand) -> list[Run]:
     """Returns the runs of all its rounds, those of earlier commands included."""
-    digest = hashlib.sha256(json.dumps(search.identity()).encode()).hexdigest()[:15]
-    path = sweep.store.directory / "searches" / f"s{digest}.json"
+    family, folder = sweep.experiment, sweep.store.directory / "searches"
+    identity = search.identity(lambda run: run.id)
+    path = folder / f"{digest(identity, 's')}.json"
     remedy = "Restore it from a copy, or move it away: the search keeps its runs, and counts anew."
 
     def read() -> list[list[Point]]:
-        return files.read_json(path, remedy, _checked) if path.exists() else []
+        found = path if path.exists() else folder / migrations.journal(family, search.identity)
+        return files.read_json(found, remedy, _checked) if found.exists() else []
 
     def decide() -> list[Point]:
         left = max(search.max_runs - sum(map(len, rounds)), 0)
         room = Room(left, sweep.options.parallel or 1, runtime.machine().devices)
         if points := search.next_points(sweep.tables(), room)[:left]:
             expand(points)  # A round that the family refuses must not be kept.
-            files.write_json(path, {"search": search.identity(), "rounds": [*rounds, points]})
+            files.write_json(path, {"search": identity, "rounds": [*rounds, points]})
         return points
 
     def finish(points: Sequence[Point]) -> list[Run]:

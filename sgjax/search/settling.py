@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,8 @@ from sgjax.analysis import differences
 from sgjax.analysis.comparisons import Extras
 from sgjax.analysis.conditions import Condition, conditions_of
 from sgjax.analysis.pairing import Baseline, pair_up
-from sgjax.engine.experiment import Run
-from sgjax.engine.grid import Point
+from sgjax.config.grid import Point
+from sgjax.config.runs import Run
 from sgjax.errors import UsageError
 from sgjax.search.goal import Goal
 from sgjax.search.placement import Width
@@ -60,10 +60,17 @@ class Settling:
         assert goal.within
         self.max_runs, self._within = goal.max_runs, goal.within
         self._extras, self._headline = extras, headline
+        self._runs = runs
         self._points = {run.id: run.origins[0].chosen for run in runs}
 
-    def identity(self) -> Any:
-        return ["within", self._extras.metric, self._extras.baseline, sorted(self._points)]
+    def identity(self, id_of: Callable[[Run], str]) -> Any:
+        ids = sorted(map(id_of, self._runs))
+        return ["within", self._extras.metric, self._extras.baseline, ids]
+
+    def question(self, tables: Tables) -> tuple[str, str]:
+        metric, baseline = self._extras.metric_in(tables, self._headline), self._extras.baseline
+        words = f"for enough seeds to settle {metric}" + f" against {baseline}" * bool(baseline)
+        return words, words
 
     def next_points(self, tables: Tables, room: Room) -> list[Point]:
         queues = []

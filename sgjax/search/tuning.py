@@ -6,18 +6,17 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import pandas as pd
-
 from sgjax.analysis import selection
+from sgjax.config.grid import Point, axes
+from sgjax.config.runs import Run
+from sgjax.config.settings import columns, spec_of_column, specs
 from sgjax.engine import hosts
-from sgjax.engine.experiment import Experiment, Run
-from sgjax.engine.grid import Point, axes
-from sgjax.engine.settings import columns, spec_of_column, specs
+from sgjax.engine.experiment import Experiment
 from sgjax.engine.sweep import Sweep
-from sgjax.engine.tabulate import development_metrics
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.search.goal import Goal
 from sgjax.search.rounds import Command, fresh_seeds
+from sgjax.store.tabulate import development_metrics
 
 _FIRST_SEED = 1_000_000
 _MOST_RUNGS = 3
@@ -43,7 +42,7 @@ class Tuning:
         flags = dict(_hyperparameter(family, flag) for flag in goal.tune)
         self.others = {flag: value for flag, value in given.items() if flag not in flags.values()}
         runs = grid(self.others)
-        development = development_metrics(family.settings, [vars(run.settings) for run in runs])
+        development = development_metrics([run.settings for run in runs])
         # An accuracy often ties.
         usual = sorted(development, key=lambda name: not name.endswith("loss"))
         self.metric = metric or next(iter(usual), "id_loss")
@@ -108,9 +107,9 @@ class Tuning:
             points.append(point)
         return self._expand(points)
 
-    def choose(self, sweep: Sweep) -> tuple[dict[str, Point], pd.DataFrame]:
+    def choose(self, sweep: Sweep) -> tuple[dict[str, Point], list[Point]]:
         """Each model's values, and the rows of tuning.csv."""
-        alive, rows = dict(self._trials), []
+        alive, rows = dict(self._trials), list[Point]()
         for rung in range(self._rungs):
             trials = [trial for each in alive.values() if each[1:] for trial in each]
             runs = [self._runs(trial, rung) for trial in trials]
@@ -126,7 +125,7 @@ class Tuning:
                     outcome = "dropped" if place >= kept else "chosen" if last else "kept"
                     row = {"model": model, **trial.values, "rung": rung + 1, "runs": len(each)}
                     rows.append({**row, self.metric: mean, "outcome": outcome})
-        return {model: trials[0].values for model, trials in alive.items()}, pd.DataFrame(rows)
+        return {model: trials[0].values for model, trials in alive.items()}, rows
 
     def _costs(self, sweep: Sweep, trials: Sequence[Sequence[Run]]) -> list[list[Any]]:
         results = sweep.tables().results.set_index("run_id")

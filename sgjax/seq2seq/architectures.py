@@ -1,12 +1,11 @@
 """The values of `--model`, what varies them, and the module that each one builds."""
 
 import dataclasses
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
+from sgjax.config.settings import setting
 from sgjax.engine.network import NetworkSettings, tunable
-from sgjax.engine.settings import as_declared, setting
 from sgjax.models import hub
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.cnn import ConvSeq2Seq
@@ -55,40 +54,33 @@ class StyleSettings(NetworkSettings):
 
     def style_changes(self) -> dict[str, Any]:
         """Fills in the model's own, and resets those that it lacks."""
-        given, style = _style_settings(self), TRANSFORMERS.get(self.model)
-        is_theirs = isinstance(style, CsordasStyle)
-        values = {
-            "shared_layers": given["shared_layers"] and style is not None,
-            "copy_source": given["copy_source"]
-            and style is not None
-            and self.model != "decoder_only",
-            "feed_forward": given["feed_forward"] or 2 * self.width if is_theirs else None,
-            "embedding_scale": given["embedding_scale"] or "down",
+        style = TRANSFORMERS.get(self.model)
+        is_theirs, is_absolute = isinstance(style, CsordasStyle), self.model == "csordas_absolute"
+        return {
+            "shared_layers": self.shared_layers and style is not None,
+            "copy_source": self.copy_source and style is not None and self.model != "decoder_only",
+            "feed_forward": self.feed_forward or 2 * self.width if is_theirs else None,
+            "embedding_scale": self.embedding_scale or "down" if is_absolute else None,
         }
-        if self.model != "csordas_absolute":
-            values["embedding_scale"] = None
-        return {name: value for name, value in values.items() if value != given[name]}
-
-
-def _style_settings(settings: Any) -> dict[str, Any]:
-    names = inspect.get_annotations(StyleSettings)
-    return {name: as_declared(settings, name, StyleSettings) for name in names}
 
 
 def _style(style: Style, settings: Any, translations: Sequence[Sequence[int]]) -> Style:
-    given = _style_settings(settings)
-    changes = {"shared_layers": given["shared_layers"], "copies": given["copy_source"]}
+    changes = {"shared_layers": settings.shared_layers, "copies": settings.copy_source}
     changes["translations"] = tuple(map(tuple, translations))
     if isinstance(style, CsordasStyle):
-        changes |= {"feed_forward": given["feed_forward"], "scale": given["embedding_scale"]}
+        changes |= {"feed_forward": settings.feed_forward, "scale": settings.embedding_scale}
     return dataclasses.replace(style, **changes)
+
+
+def learns_positions(model: str) -> bool:
+    return model in TRANSFORMERS and TRANSFORMERS[model].positions == "learned"
 
 
 def has_fixed_length(settings: Any) -> bool:
     """Whether the model has weights for each position, and so none for later ones."""
     if user_models.is_named(settings.model):
-        return user_models.is_told_the_length(settings.model, settings.model_digest)
-    return settings.model in TRANSFORMERS and TRANSFORMERS[settings.model].positions == "learned"
+        return user_models.is_told_the_length(settings.model)
+    return learns_positions(settings.model)
 
 
 def build_model(
@@ -108,7 +100,7 @@ def build_model(
     name, shape = settings.model, (vocabulary, settings.width, settings.layers)
     if user_models.is_named(name):
         fields = settings.model_fields
-        return user_models.build(name, settings.model_digest, fields, vocabulary, longest)
+        return user_models.build(name, fields, vocabulary, longest)
     name = "t5" if hub.is_named(name) else name
     if name in TRANSFORMERS:
         kind = DecoderOnly if name == "decoder_only" else Transformer

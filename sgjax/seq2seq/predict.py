@@ -12,6 +12,8 @@ from sgjax import precision
 from sgjax.data.examples import Tokens
 from sgjax.data.pairs import MOST_WORDS
 from sgjax.data.vocabulary import BOS, EOS, PAD, Vocabulary
+from sgjax.engine import jaxprs
+from sgjax.engine.users_code import libraries
 from sgjax.errors import UsageError
 from sgjax.models import activations
 from sgjax.models.base import EncoderDecoder
@@ -86,7 +88,7 @@ def _captured(model: Any, params: Any, source: jax.Array, target: jax.Array) -> 
 
 def _horizon(about: Mapping[str, Any], words: int, most: int) -> int:
     """The longest output. It grows for an input that is longer than any in the run's data."""
-    usual = about.get("longest_source", about["longest"]) - 1
+    usual = about["longest_source"] - 1
     return min(most, about["longest"] * (1 if words <= usual else 2 * -(-words // usual)))
 
 
@@ -99,6 +101,25 @@ def padded_rows(rows: Sequence[Sequence[int]]) -> np.ndarray:
     """[row, token]: each row's tokens, then EOS, then PAD."""
     width = max(map(len, rows))
     return np.array([[*row, EOS] + [PAD] * (width - len(row)) for row in rows], np.int32)
+
+
+def network_of(settings: Seq2SeqSettings, about: Mapping[str, Any]) -> dict[str, str]:
+    """What a user's model computes from its weights, to tell later whether it is still the same."""
+    model = _described_model(settings, about)
+
+    def logits(params: Any, ids: jax.Array) -> Any:
+        return model.apply({"params": params}, *[Tokens.one_per_row(ids)] * 2)
+
+    def initial(ids: jax.Array) -> Any:
+        key = jax.random.key(0, impl="threefry2x32")
+        return model.init(key, *[Tokens.one_per_row(ids)] * 2)["params"]
+
+    ids = jax.ShapeDtypeStruct((2, about["longest"]), jnp.int32)
+    with precision.policy("float32"):
+        arguments = jax.eval_shape(initial, ids), ids
+        names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(arguments)]
+        (found,) = jaxprs.Hasher().outputs(jax.make_jaxpr(logits)(*arguments), names)
+    return {"digest": found, "libraries": libraries()}
 
 
 def _described_model(settings: Seq2SeqSettings, about: Mapping[str, Any]) -> EncoderDecoder:

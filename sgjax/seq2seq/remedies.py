@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sgjax.config.runs import Row
 from sgjax.data import lexicon
 from sgjax.data.augment import Swaps, balancing_weights
 from sgjax.data.examples import Examples
 from sgjax.data.vocabulary import Vocabulary
-from sgjax.engine.experiment import Row
 
 AUGMENTS = ("none", "lexical", "rebalance")
 

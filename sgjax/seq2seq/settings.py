@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
-from sgjax.engine import knobs
+from sgjax.config import knobs
+from sgjax.config.settings import setting
 from sgjax.engine.network import tunable
-from sgjax.engine.settings import setting
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.models import hub, t5_checkpoint
 from sgjax.models.attention import head_count
@@ -31,10 +31,7 @@ class Seq2SeqSettings(StyleSettings):
         (), "Sets a field of your own model.", prefix="model."
     )
     model_digest: str | None = setting(
-        None,
-        "Names your own model's source, or a checkpoint.",
-        derived=True,
-        derived_from=["model"],
+        None, "Names a checkpoint's weights.", derived=True, derived_from=["model"]
     )
     pretrained: bool | None = setting(
         None, "Whether an hf: model starts from its checkpoint. By default true."
@@ -60,6 +57,10 @@ class Seq2SeqSettings(StyleSettings):
         else:
             changes = {**self._of_our_model(), "pretrained": None}
         return dataclasses.replace(super().resolved(), **changes, **self.style_changes())
+
+    def users_code(self) -> dict[str, str]:
+        own = {"model": self.model} if user_models.is_named(self.model) else {}
+        return own | super().users_code()
 
     def tokens_of_input(self, text: str, known: Collection[str]) -> list[str]:
         """For `predict`. In a generated language an unknown word can only be a slip."""
@@ -106,9 +107,8 @@ class Seq2SeqSettings(StyleSettings):
 
     def _of_users_model(self) -> dict[str, Any]:
         """Its fields hold all that applies to it. Our settings of the same names mirror them."""
-        digest = user_models.current_digest(self.model)
         shared = {name: getattr(self, name) for name in user_models.FOLLOWS_FLAG}
-        fields = user_models.resolve_fields(self.model, digest, self.model_fields, shared)
+        fields = user_models.resolve_fields(self.model, self.model_fields, shared)
         mirrored = {name: dict(fields).get(name) for name in shared}
         mirrored["dropout"] = mirrored["dropout"] or 0.0
-        return {**mirrored, "model_fields": fields, "model_digest": digest}
+        return {**mirrored, "model_fields": fields}

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from sgjax import user_code
+from sgjax.config import user_code
+from sgjax.config.runs import Row
+from sgjax.config.settings import static_part, traced_values
 from sgjax.data.examples import Examples, Tokens, concatenate
 from sgjax.data.packing import Packing, Rooms, packed, padded
 from sgjax.data.strata import LengthBound, Strata, stratify
 from sgjax.data.vocabulary import EOS, PAD, UNKNOWN, Vocabulary
 from sgjax.engine import runtime
 from sgjax.engine.cohort import traced_arrays
-from sgjax.engine.experiment import Row
 from sgjax.engine.network import NetworkTask
-from sgjax.engine.settings import as_declared, static_part, traced_values
 from sgjax.engine.task import data_key, named_key
 from sgjax.errors import UsageError
 from sgjax.hashing import cheap_key, salt
@@ -27,7 +27,7 @@ from sgjax.models import hub, t5_checkpoint
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.decoding import decode, decode_strata
 from sgjax.models.dropout import Noise
-from sgjax.seq2seq import remedies, scoring, user_models
+from sgjax.seq2seq import predict, remedies, scoring, user_models
 from sgjax.seq2seq.architectures import build_model
 from sgjax.seq2seq.leaks import LEAKS, find_leaks
 from sgjax.seq2seq.settings import Seq2SeqSettings
@@ -105,6 +105,8 @@ class Seq2SeqTask(NetworkTask[S]):
         about = {"words": words, "longest": task.longest, "cycles": task.cycles()}
         if translations := task.copied_translations():
             about["translations"] = translations
+        if user_models.is_named(settings.model):
+            about["network"] = predict.network_of(settings, about)
         return {**about, "longest_source": longest_source}
 
     @classmethod
@@ -125,7 +127,8 @@ class Seq2SeqTask(NetworkTask[S]):
         text = {n: v for n, v in traced_values(self.settings).items() if n not in traced}
         static = dataclasses.replace(static_part(self.settings), **text)
         with jax.default_device(runtime.host_cpu() if self.draws_on_host else None):
-            return jax.device_get(_draw(type(self), static, traced, data_key(self.settings)))
+            draw = _drawing(type(self), static, user_code.command())
+            return jax.device_get(draw(traced, data_key(self.settings)))
 
     def prepare(self) -> remedies.Remedy | None:
         if self.settings.augment == "none":
@@ -158,7 +161,7 @@ class Seq2SeqTask(NetworkTask[S]):
         examples, weights = self.training_batch(data, step, key)
         batch = self.training_packing.pack(examples)
         inputs, counted = batch.target, None
-        if not as_declared(self.settings, "teacher_forcing", Seq2SeqSettings):
+        if not self.settings.teacher_forcing:
             inputs, counted = self._free_running(params, examples)
         noise = Noise.draw(self.settings.dropout, key)
         logits: Any = self.model.apply({"params": params}, batch.source, inputs, noise)
@@ -227,7 +230,7 @@ class Seq2SeqTask(NetworkTask[S]):
         overflow += self._evaluation_packing.overflow(data.held_out.examples)
         return {"facts": data.facts, "overflow": overflow, "remedy": data.remedy}
 
-    def data_for_reading(self, data: Seq2SeqData) -> dict[str, Examples]:
+    def dataset(self, data: Seq2SeqData) -> dict[str, Examples]:
         """Each split in its own order, without blanks."""
 
         def in_order(strata: Strata) -> Examples:
@@ -247,7 +250,7 @@ class Seq2SeqTask(NetworkTask[S]):
                 f"so the run with seed {settings.seed} is not recorded."
             )
         last = curve[-1]
-        best_on_test = min(curve, key=lambda row: row["ood_loss"])
+        best_on_test = min(curve, key=lambda row: row["ood_loss"])  # A blank first row wins.
         metrics = {
             **{name: round(float(value), 6) for name, value in findings["facts"].items()},
             **{name: value for name, value in last.items() if "_accuracy" in name},
@@ -292,6 +295,7 @@ def split_metrics(by_split: Mapping[str, scoring.Scores], data: Seq2SeqData) -> 
     return metrics
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _draw(task: type[Seq2SeqTask], static: Any, traced: dict[str, Any], key: jax.Array) -> Any:
-    return task(dataclasses.replace(static, **traced)).draw(key)
+@functools.lru_cache(16)
+def _drawing(task: Any, static: Any, command: user_code.Command) -> Any:
+    """Compiled once for each command, since a user's code may have changed between two."""
+    return jax.jit(lambda traced, key: task(dataclasses.replace(static, **traced)).draw(key))

@@ -5,8 +5,7 @@ from typing import Any
 
 import flax.linen as nn
 
-from sgjax import user_code
-from sgjax.engine import knobs
+from sgjax.config import knobs, user_code
 from sgjax.errors import UsageError
 from sgjax.models import frameworks, hub
 from sgjax.models.plain import Plain
@@ -20,12 +19,8 @@ def is_named(model: str) -> bool:
     return ":" in model and not hub.is_named(model)
 
 
-def current_digest(model: str) -> str:
-    return user_code.current_digest("model", model)
-
-
-def load(model: str, digest: str | None) -> type:
-    found = user_code.load("model", model, digest)
+def load(model: str) -> type:
+    found = user_code.load("model", model)
     if frameworks.adapter_of(found) is None:
         raise UsageError(
             f"--model={model} is no flax.linen.Module, flax.nnx.Module or equinox.Module. "
@@ -36,30 +31,26 @@ def load(model: str, digest: str | None) -> type:
 
 def defaults(model: str) -> dict[str, Any]:
     """The class's own defaults for the settings that it shares with sgjax."""
-    declared = _fields(load(model, current_digest(model)))
+    declared = _fields(load(model))
     own = {name: declared[name].default for name in FOLLOWS_FLAG if name in declared}
     return {name: value for name, value in own.items() if isinstance(value, int | float)}
 
 
-def resolve_fields(
-    model: str, digest: str, given: knobs.Values, shared: Mapping[str, Any]
-) -> knobs.Values:
+def resolve_fields(model: str, given: knobs.Values, shared: Mapping[str, Any]) -> knobs.Values:
     """A value for each field that a flag can set. `shared` holds those of FOLLOWS_FLAG."""
-    return knobs.resolve("model", model, _fields(load(model, digest)), given, shared)
+    return knobs.resolve("model", model, _fields(load(model)), given, shared)
 
 
 def field_names(model: str) -> list[str]:
-    return list(_fields(load(model, current_digest(model))))
+    return list(_fields(load(model)))
 
 
-def is_told_the_length(model: str, digest: str | None) -> bool:
-    return bool(_arguments(load(model, digest)).keys() & _LENGTH_FIELDS)
+def is_told_the_length(model: str) -> bool:
+    return bool(_arguments(load(model)).keys() & _LENGTH_FIELDS)
 
 
-def build(
-    model: str, digest: str | None, fields: knobs.Values, vocabulary: int, longest: int
-) -> Plain:
-    kind = load(model, digest)
+def build(model: str, fields: knobs.Values, vocabulary: int, longest: int) -> Plain:
+    kind = load(model)
     supplied = dict.fromkeys(_VOCABULARY_FIELDS, vocabulary) | dict.fromkeys(
         _LENGTH_FIELDS, longest
     )

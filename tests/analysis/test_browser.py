@@ -12,7 +12,7 @@ import pytest
 import sgjax
 from sgjax.analysis import overview
 from sgjax.analysis.section import Section
-from sgjax.engine.experiment import Result
+from sgjax.config.runs import Result
 from tests.toy import toy_family
 
 USERS_TEXT = "<img src=x onerror=\"document.title='ran'\"> & $5"
@@ -24,7 +24,7 @@ OFFLINE = [
 ]
 PROBE = """<script>addEventListener("load", () => { document.body.textContent = [
   document.title,
-  [...document.images].map(image => image.naturalWidth > 0),
+  document.images.length > 0 && [...document.images].every(image => image.naturalWidth > 0),
   document.querySelectorAll("[href], [src]:not([src^='data:'])").length,
   document.documentElement.scrollWidth <= innerWidth,
   document.querySelector("li").textContent,

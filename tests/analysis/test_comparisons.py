@@ -104,7 +104,7 @@ def test_with_a_selection_the_chosen_runs_are_compared(scores):
     for row in rows.itertuples():
         rates = {model: best_rate(scores, model, row.entropy, "id_loss", min) for model in MODELS}
         check_pairs(row, *([scores[m, row.entropy, rates[m], s] for s in SEEDS] for m in MODELS))
-    drawn()
+    drawn(forget="baseline")
     assert not Path("sweep/differences.csv").exists()
 
 

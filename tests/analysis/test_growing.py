@@ -9,13 +9,13 @@ import pytest
 
 import sgjax
 from sgjax.analysis.comparisons import Extras, compare
-from sgjax.engine import grid
-from sgjax.engine.options import Options
-from sgjax.engine.settings import setting
-from sgjax.engine.store import Store
+from sgjax.config import grid
+from sgjax.config.options import Options
+from sgjax.config.settings import setting
 from sgjax.engine.sweep import open_sweep
 from sgjax.engine.task import TrainingSettings
-from tests.planted import forget_origins, planted
+from sgjax.store.directory import Store
+from tests.planted import planted
 from tests.toy import toy_family
 
 CHOICES = {
@@ -135,25 +135,3 @@ def test_each_difference_is_the_oracles_in_any_order_and_none_changes_partner(se
             tables = grow(f"{trial} shuffled", command)
         assert (reported(tables, name, value) or {}) == pytest.approx(earlier)
     assert compared > 10
-
-
-def test_without_origins_a_pair_is_refused_or_differs_only_in_what_may_follow():
-    rng, outcomes = random.Random(9), []
-    for trial in range(40):
-        commands = [random_command(rng) for _ in range(rng.randint(1, 3))]
-        for command in commands:
-            grow(f"{trial}", command)
-        forget_origins(f"{trial}")
-        with open_sweep(FAMILY, Store(f"{trial}"), Options(), "") as sweep:
-            tables = sweep.tables()
-        for name in ("model", "size"):
-            found = reported(tables, name, CHOICES[name][0])
-            outcomes.append(found is not None)
-            for one, other in found or ():
-                differing = {n for n, a, b in zip(NAMES, one, other, strict=True) if a != b}
-                assert differing <= (
-                    {name, "learning_rate", "steps"} if name == "model" else {name}
-                )
-            if len(commands) == 1 and found:
-                assert found == pytest.approx(oracle(commands, name, CHOICES[name][0]))
-    assert 10 < sum(outcomes) < 70

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 import sgjax
 from sgjax import extend, files
 from sgjax.analysis import knob_figures, saving
-from sgjax.engine.store import Store
-from sgjax.engine.tabulate import read_tables
+from sgjax.store.directory import Store
+from sgjax.store.tabulate import read_tables
 from tests.planted import planted
 
 FAMILY = planted(

@@ -10,11 +10,11 @@ import pytest
 
 import sgjax
 from sgjax.analysis.lines import split_lines
-from sgjax.engine.store import Store
-from sgjax.engine.tabulate import read_tables
-from sgjax.families import entropy, rules
-from tests.helpers import snapshot
-from tests.planted import faulty_sweep, forget_origins, planted
+from sgjax.families import rules
+from sgjax.store.directory import Store
+from sgjax.store.tabulate import read_tables
+from tests.helpers import ROOT, snapshot
+from tests.planted import faulty_sweep, planted
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 PLAIN = planted(lambda settings: settings.seed / 10)
@@ -116,34 +116,24 @@ def test_a_missing_record_is_named_and_its_row_kept():
     assert not Path("out/lost.csv").exists()
 
 
-def test_an_older_sweep_of_two_models_is_paired_but_not_across_data():
-    family = planted(lambda s: s.entropy / 10 + (s.model == "cnn") / 4)
-    sgjax.sweep(family, out="out", model="transformer", entropy="0,1")
-    sgjax.sweep(family, out="out", model="cnn", entropy="1,2")
-    forget_origins("out")
-    (row,) = sgjax.report("out", family=family, baseline="model=transformer").itertuples()
-    assert (row.entropy, row.ood_accuracy_mean) == (1, pytest.approx(0.25))
-
-
-def test_an_older_split_whose_loss_is_the_tests_may_not_choose():
-    def copied(settings):
-        loss = settings.seed + settings.learning_rate
-        return {"id_loss": loss, "id_accuracy": 1.0, "ood_loss": loss, "train_loss": 0.1}
-
-    family = planted(copied, entropy.FAMILY)
-    sgjax.sweep(family, out="out", entropy=1, learning_rate="0.1,0.2")
-    forget_origins("out")
-    sgjax.sweep(family, out="out", entropy=1, learning_rate="0.1,0.2")
-    with pytest.raises(sgjax.UsageError, match="test scores must not choose"):
-        sgjax.report("out", family=family, select_by="id_accuracy")
-
-
-def test_unlike_older_runs_are_never_one_line_or_a_pair():
-    sgjax.sweep(PLAIN, out="out", entropy="0,1")
-    sgjax.sweep(PLAIN, out="out", entropy="2,3", width=64)
-    forget_origins("out")
+def test_a_command_says_what_was_chosen_where_a_record_does_not():
+    shutil.copytree(ROOT / "tests/fixtures/format_1", "out")  # A transformer at an entropy of 3.
+    sgjax.sweep(PLAIN, out="out", preset="smoke", model="cnn", entropy="1,3", seeds=0)
+    sgjax.sweep(PLAIN, out="out", preset="smoke", entropy=0, seeds=0)
+    sgjax.sweep(PLAIN, out="out", preset="smoke", entropy=1, seeds=0, width=64)
+    (row,) = sgjax.report("out", family=PLAIN, baseline="model=transformer").itertuples()
+    assert (row.model, row.entropy) == ("cnn", 3)
     lines = split_lines(read_tables(Store("out"), PLAIN.settings), "entropy")
-    assert [line.label for line in lines] == ["transformer, width=32", "transformer, width=64"]
-    sgjax.sweep(PLAIN, out="out", entropy=0, model="cnn", learning_rate=0.5)
-    with pytest.raises(sgjax.UsageError, match=r"pairs no run.* learning_rate"):
-        sgjax.report("out", family=PLAIN, baseline="model=transformer")
+    found = {line.label: line.runs.entropy.tolist() for line in lines}
+    assert found["transformer, width=16"] == [0, 3] and len(found) == 3
+
+
+def test_a_split_whose_loss_is_the_tests_may_not_choose():
+    shutil.copytree(ROOT / "tests/fixtures/first_release/pairs", "out")
+    assert len(sgjax.report("out", select_by="id_accuracy")) == 1
+    (path,) = Path("out/records").iterdir()
+    record = json.loads(path.read_text())
+    record["metrics"]["id_loss"] = record["metrics"]["ood_loss"]
+    path.write_text(json.dumps(record))
+    with pytest.raises(sgjax.UsageError, match="test scores must not choose"):
+        sgjax.report("out", select_by="id_accuracy")

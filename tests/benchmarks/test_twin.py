@@ -7,8 +7,8 @@ import jax
 import numpy as np
 import pytest
 
+from sgjax.config import grid
 from sgjax.data.packing import padded
-from sgjax.engine import grid
 from sgjax.families.entropy import FAMILY
 from sgjax.families.entropy.task import EntropyTask
 

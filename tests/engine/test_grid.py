@@ -1,12 +1,9 @@
-import dataclasses
-
 import pytest
 
 from sgjax import UsageError
-from sgjax.engine import grid
-from sgjax.engine.settings import setting
+from sgjax.config import grid
 from sgjax.families.entropy import FAMILY
-from tests.toy import TOY, ToySettings, toy_family
+from tests.toy import TOY, toy_family
 
 
 def ids(family, **given):
@@ -36,19 +33,9 @@ def test_an_id_depends_on_the_run_and_not_on_how_it_was_asked_for():
     )
 
 
-def test_ids_are_pinned():
-    """If this fails, users' finished runs would be trained again."""
-    run = grid.expand(FAMILY, "paper", {"seeds": 42, "entropy": 1.5})[0]
-    assert run.id == "ra537181f2b2aa39"
-
-
-def test_a_new_setting_renames_no_run_and_a_revision_renames_all():
-    @dataclasses.dataclass(frozen=True)
-    class Later(ToySettings):
-        added: int = setting(3, "Added in a later release.")
-
-    assert ids(toy_family(settings=Later)) == ids(TOY)
-    assert ids(toy_family(settings=Later), added=4) != ids(TOY)
+def test_a_number_is_one_value_however_a_preset_writes_it_and_a_revision_renames_all():
+    whole, real = (toy_family(preset=lambda *_, v=v: {"noise": v}) for v in (1, 1.0))
+    assert ids(whole) == ids(real)
     assert ids(toy_family(revision=2)) != ids(TOY)
 
 

@@ -5,7 +5,7 @@ import optax
 import pytest
 
 import sgjax
-from sgjax.engine import grid
+from sgjax.config import grid
 from sgjax.engine.cohort import Cohort
 from sgjax.engine.network import NetworkSettings, NetworkTask
 from tests.toy import toy_family
@@ -33,7 +33,7 @@ FAMILY = toy_family(Bowl, settings=NetworkSettings)
 def trained(**flags):
     (run,) = grid.expand(FAMILY, "quick", FLAGS | flags)
     cohort = Cohort(Bowl, run.settings, chunk=16)
-    traced = jax.tree.map(lambda rows: rows[0], cohort.starting([run.settings], False))
+    traced = jax.tree.map(lambda rows: rows[0], cohort.starting([run.settings]))
     state = cohort.start(traced, jnp.bool_(True), None)
     state, _ = jax.jit(cohort.train)(traced, state, None, None, np.array([0, 16]))
     return np.hstack(jax.tree.leaves(state.params))

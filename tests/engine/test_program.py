@@ -1,5 +1,3 @@
-import dataclasses
-
 import jax
 import jax.export
 import numpy as np
@@ -7,7 +5,7 @@ import optax
 import pytest
 
 import sgjax
-from sgjax.engine import grid
+from sgjax.config import grid
 from sgjax.engine.cohort import Cohort
 from sgjax.engine.layout import Layout
 from sgjax.engine.program import Compiler, compiler_options, over_runs
@@ -53,19 +51,13 @@ def test_relative_positions_gather_nothing_on_a_tpu():
     assert not gathers("tpu")
 
 
-def test_sweeping_the_steps_traces_one_program_that_follows_each_schedule():
-    traces = []
-
+def test_sweeping_the_steps_compiles_one_program_that_follows_each_schedule(compiled):
     class Decaying(ToyTask):
         def optimizer(self):
             return optax.sgd(lambda step: 0.1 * (1 - step / self.steps_of_run))
 
-        def loss(self, *arguments):
-            traces.append(self.settings)
-            return super().loss(*arguments)
-
     together = sgjax.sweep(toy_family(Decaying), out="all", steps=[7, 20, 45])
-    assert len(traces) == 1
+    assert compiled.count("train") == 1
     alone = sgjax.sweep(toy_family(Decaying), out="alone", steps=20)
     assert together.error[1] == alone.error[0]
     assert together.error.nunique() == 3
@@ -138,17 +130,9 @@ def test_bfloat16_is_close_to_float32_but_is_another_condition():
 
 
 @pytest.mark.slow
-def test_sweeping_the_traced_settings_traces_the_loss_once():
-    traces = []
-
-    class Counted(EntropyTask):
-        def loss(self, *arguments):
-            traces.append(self.settings)
-            return super().loss(*arguments)
-
-    family = dataclasses.replace(FAMILY, execute=dataclasses.replace(FAMILY.execute, task=Counted))
+def test_sweeping_the_traced_settings_compiles_the_step_once(compiled):
     swept = {"learning_rate": [1e-3, 1e-2], "weight_decay": [0, 1], "dropout": [0, 0.2]}
     small = {"num_verbs": 4, "width": 8, "steps": [4, 6], "evaluations": 1}
-    results = sgjax.sweep(family, preset="smoke", parallel=1, **small, **swept)
-    assert len(traces) == 1
+    results = sgjax.sweep(FAMILY, preset="smoke", parallel=1, **small, **swept)
+    assert compiled.count("train") == 1
     assert results.train_loss.nunique() == 64  # And each of the six does reach the program.

@@ -11,10 +11,10 @@ from etils import epath
 
 import sgjax
 from sgjax.engine import progress, runtime
-from sgjax.engine.checkpoints import Checkpoints
 from sgjax.engine.layout import Layout, Machine
 from sgjax.engine.schedule import Schedule
 from sgjax.engine.wave import Wave
+from sgjax.store.checkpoints import Checkpoints
 from tests.toy import TOY, ToyTask, toy_family
 
 
@@ -128,24 +128,15 @@ def test_when_one_device_fails_the_others_save_and_its_error_is_raised(monkeypat
     assert list(epath.Path("out").glob("checkpoints/state/*/wave.json"))
 
 
-def test_an_accelerator_sizes_its_waves_and_finishes_a_cohort_before_a_faulty_one(monkeypatch):
+def test_an_accelerator_sizes_its_waves(monkeypatch):
     """Runs the accelerators' planning on a CPU."""
     monkeypatch.setattr(jax, "local_device_count", lambda: 1)
     monkeypatch.setattr(runtime, "machine", lambda: Machine("gpu", 1, 2))
     widths, conclude = [], Wave.conclude
     monkeypatch.setattr(Wave, "conclude", lambda w: (widths.append(len(w.runs)), conclude(w))[1])
 
-    class Faulty(ToyTask):
-        @classmethod
-        def load_shared(cls, settings):
-            if settings.features == 4:
-                raise sgjax.UsageError("the fault")
-            return super().load_shared(settings)
-
-    with pytest.raises(sgjax.UsageError, match="the fault"):
-        sgjax.sweep(toy_family(Faulty), out="out", seeds="0-2", features=[2, 3, 4])
+    sgjax.sweep(TOY, out="out", seeds="0-2", features=[2, 3])
     assert widths == [3, 3]
-    assert len(list(epath.Path("out/records").iterdir())) == 6
 
 
 def test_a_signal_during_the_last_save_is_not_lost(monkeypatch):

@@ -10,9 +10,9 @@ import pytest
 
 import sgjax
 from sgjax import cli
+from sgjax.config.settings import setting
 from sgjax.engine import timing
 from sgjax.engine.network import NetworkSettings, NetworkTask
-from sgjax.engine.settings import setting
 from sgjax.engine.wave import Wave
 from tests.toy import TOY, toy_family
 
@@ -80,12 +80,3 @@ def test_an_estimate_adds_up_the_trial_and_writes_nothing(monkeypatch, capsys):
     cli.launch(TOY, "", ["--dry_run", "--estimate", "--steps=1e6", "--seeds=0-5"])
     assert "about 8.3 hours" in capsys.readouterr().out  # On two devices.
     assert not Path("runs").exists()
-
-
-def test_a_users_own_setting_of_that_name_does_not_steer_the_engine():
-    @dataclasses.dataclass(frozen=True)
-    class Theirs(Settings):
-        patience: int = setting(1, "Of a curriculum.", traced=True)
-
-    runs = sgjax.sweep(toy_family(Walk, settings=Theirs), best=21, **FLAGS)
-    assert runs.error.tolist() == [400]

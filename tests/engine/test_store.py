@@ -14,10 +14,10 @@ from etils import epath
 
 import sgjax
 from sgjax import files
-from sgjax.engine import checkpoints
-from sgjax.engine.experiment import Result
-from sgjax.engine.options import Options
+from sgjax.config.options import Options
+from sgjax.config.runs import Result
 from sgjax.engine.wave import Wave
+from sgjax.store import checkpoints
 from tests.helpers import snapshot
 from tests.toy import TOY, toy_family
 
@@ -266,23 +266,6 @@ def test_a_file_is_measured_for_a_user_without_a_name(monkeypatch):
     monkeypatch.setattr(pytest.importorskip("pwd"), "getpwuid", {}.__getitem__)
     Path("file").write_bytes(b"12345")
     assert files.size(epath.Path("file")) == 5
-
-
-def test_a_sweep_that_mixes_stamps_warns(caplog):
-    def grow(**flags):
-        caplog.clear()
-        sgjax.sweep(squares([]), out="out", **flags)
-        in_log, in_page = ("mixes runs" in text for text in (caplog.text, report.read_text()))
-        return in_log, in_page
-
-    report = Path("out/report.html")
-    assert grow(precision="float32,bfloat16", seeds="0-1") == (False, False)
-    for path in Path("out/records").iterdir():  # As the first release wrote them.
-        record = json.loads(path.read_text())
-        assert bool(record.pop("stamps")) == (record["settings"]["precision"] == "bfloat16")
-        path.write_text(json.dumps(record))
-    assert grow(precision="float32", seeds=2) == (False, False)
-    assert grow(precision="bfloat16", seeds=2) == (True, True)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 from pathlib import Path
 
-import chex
 import jax
 import numpy as np
 import optax
@@ -9,13 +8,13 @@ import pytest
 
 import sgjax
 from sgjax.engine import step
-from sgjax.engine.checkpoints import Checkpoints
 from sgjax.engine.cohort import Cohort
 from sgjax.engine.layout import Machine, balanced_width
-from sgjax.engine.store import Store
 from sgjax.engine.task import data_key, named_key
 from sgjax.engine.wave import Wave
-from tests.toy import TOY, ToySettings, ToyTask, toy_family
+from sgjax.store.checkpoints import Checkpoints
+from sgjax.store.directory import Store
+from tests.toy import TOY, ToySettings, ToyTask
 
 
 def test_the_trainer_equals_a_plain_loop():
@@ -47,18 +46,11 @@ def test_the_trainer_equals_a_plain_loop():
     np.testing.assert_allclose(saved["weights"], params["weights"], 1e-4)
 
 
-def test_a_cohort_is_traced_once_for_all_its_waves():
-    chex.clear_trace_counter()
-
-    class Counted(ToyTask):
-        @chex.assert_max_traces(n=1)
-        def evaluate(self, params, data):
-            return super().evaluate(params, data)
-
-    results = sgjax.sweep(toy_family(Counted), seeds="0-4", noise=[0, 1], weight_decay=[0, 0.1])
-    assert results.error.nunique() == 20
-    with pytest.raises(AssertionError, match="traced > 1 times"):  # The check can fail.
-        sgjax.sweep(toy_family(Counted), features=5)
+def test_a_cohort_is_compiled_once_for_all_its_waves(compiled):
+    results = sgjax.sweep(TOY, seeds="0-4", noise=[0, 1], weight_decay=[0, 0.1])
+    assert results.error.nunique() == 20 and compiled.count("train") == 1
+    sgjax.sweep(TOY, features=[5, 6])
+    assert compiled.count("train") == 3
 
 
 @pytest.mark.parametrize("parallel", [1, 3])

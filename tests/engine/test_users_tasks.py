@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import sgjax
-from sgjax.engine.settings import setting
+from sgjax.config.settings import setting
 from tests.toy import ToySettings, ToyTask, toy_family
 
 GENERATOR = np.random.default_rng(0)

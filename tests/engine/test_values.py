@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sgjax import UsageError
-from sgjax.engine.settings import specs
-from sgjax.engine.values import parse_values
+from sgjax.config.settings import specs
+from sgjax.config.values import parse_values
 from sgjax.families.entropy.settings import EntropySettings
 
 SPECS = specs(EntropySettings)

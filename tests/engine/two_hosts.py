@@ -6,8 +6,8 @@ import sys
 import jax
 import numpy as np
 
+from sgjax.config.options import split_options
 from sgjax.engine import hosts
-from sgjax.engine.options import split_options
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: print("heard SIGTERM"))

@@ -70,10 +70,11 @@ def test_a_users_model_learns_a_users_files(monkeypatch, capsys):
 
     # Opening a directory never imports what only its files name.
     Path("lookup.py").write_text("raise SystemExit('imported')")
+    monkeypatch.setattr("sgjax.config.user_code._used", {})
     assert len(sgjax.report("out")) == 2
     with pytest.raises(sgjax.UsageError, match="If you trust that module"):
         sgjax.predict("out", "d a b")
-    Path("lookup.py").write_text(MODEL + "EDITED = True")
+    Path("lookup.py").write_text(MODEL.replace("return nn", "return -nn"))
     with pytest.raises(sgjax.UsageError, match="has changed since these runs"):
         sgjax.predict("out", "d a b", model="lookup:Lookup")
 

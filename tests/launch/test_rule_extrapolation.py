@@ -5,7 +5,7 @@ import pytest
 
 import sgjax
 from launch import rule_extrapolation
-from sgjax.engine import grid
+from sgjax.config import grid
 from sgjax.families import rules
 from sgjax.families.rules import figures
 from tests.helpers import run_with_a_stop

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from jax.interpreters import partial_eval
 
+from sgjax.config import grid
 from sgjax.data.examples import Examples, Tokens
 from sgjax.data.packing import in_rows, padded
 from sgjax.data.vocabulary import BOS, EOS, PAD
-from sgjax.engine import grid
 from sgjax.families.entropy import FAMILY, grammar
 from sgjax.families.entropy.task import EntropyTask
 from sgjax.models.attention import View, _by_sinusoid_offset

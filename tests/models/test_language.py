@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from sgjax.config import grid
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import EOS, PAD
-from sgjax.engine import grid
 from sgjax.families import rules
 from sgjax.families.rules.settings import NETWORKS
 from sgjax.families.rules.task import build_model

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import sgjax
+from sgjax.config import grid
 from sgjax.data.examples import Tokens
-from sgjax.engine import grid
 from sgjax.families.entropy import FAMILY
 from sgjax.families.entropy.task import EntropyTask
 from sgjax.models import hub, t5_checkpoint

@@ -11,10 +11,10 @@ import sgjax
 from sgjax import cli
 from sgjax.analysis.crossing import locate
 from sgjax.analysis.smoothing import Curve
-from sgjax.engine.settings import setting
+from sgjax.config.settings import setting
 from sgjax.search.placement import Question, Width
 from tests.planted import planted
-from tests.toy import ToySettings, ToyTask, toy_family
+from tests.toy import ToySettings, toy_family
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 TRUTH = {"transformer": 1.8, "cnn": 1.4}
@@ -122,23 +122,16 @@ def test_a_mistake_is_refused_before_anything_is_written(changes, message):
     assert not Path("out").exists()
 
 
-def test_all_rounds_of_a_users_family_share_one_trace():
+def test_all_rounds_of_a_users_family_share_one_program(compiled):
     @dataclasses.dataclass(frozen=True)
     class Settings(ToySettings):
         level: float = setting(1.0, "A name that the search has too.")
 
-    traces = []
-
-    class Counted(ToyTask):
-        def loss(self, *arguments):
-            traces.append(self.settings)
-            return super().loss(*arguments)
-
-    family = toy_family(Counted, settings=Settings)
+    family = toy_family(settings=Settings)
     asked = {"between": (0, 2), "within": 0.1, "metric": "error", "level": 1, "out": "out"}
     (row,) = sgjax.find(family, "noise", steps=160, max_runs=60, **asked).itertuples()
     assert row.runs > 12 and row.ci_low < 1.02 < row.ci_high  # The error is the noise's variance.
-    assert len(traces) == 1
+    assert compiled.count("train") == 1
 
 
 @pytest.mark.parametrize("slope", [3, 30, 1e6])

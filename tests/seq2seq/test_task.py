@@ -8,17 +8,17 @@ import optax
 import pytest
 
 import sgjax
+from sgjax.config import grid
 from sgjax.data.examples import Tokens
 from sgjax.data.packing import padded
 from sgjax.data.vocabulary import BOS, EOS, PAD
-from sgjax.engine import grid
-from sgjax.engine.checkpoints import Checkpoints
-from sgjax.engine.store import Store
 from sgjax.engine.task import data_key
 from sgjax.families.entropy import FAMILY
 from sgjax.families.entropy.task import EntropyTask
 from sgjax.seq2seq import scoring
 from sgjax.seq2seq.task import Seq2SeqTask
+from sgjax.store.checkpoints import Checkpoints
+from sgjax.store.directory import Store
 
 
 def task_of(preset, **flags):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import sgjax
-from sgjax.engine.grid import expand
+from sgjax.config.grid import expand
 from sgjax.families import entropy
 from sgjax.families.entropy.task import EntropyTask
 from sgjax.seq2seq.leaks import find_leaks
@@ -24,6 +24,10 @@ class Net(nn.Module):
     shape: tuple = (1, 2)
     layers: tuple[int, ...] = (8, 8)
     gain: int | float = 0.5
+
+    @nn.compact
+    def __call__(self, source, target):
+        return nn.Dense(self.vocabulary)(nn.Embed(self.vocabulary, self.hidden)(target))
 """
 
 
@@ -96,16 +100,14 @@ def test_fields_are_typed_swept_and_follow_the_flags_of_their_name(package):
     assert same.run_id.equals(plan(package).run_id)
 
 
-def test_editing_anything_that_the_model_imports_renames_its_runs(package):
-    importlib.import_module(f"{package.name}.net")  # As a notebook may have.
-    seen = [plan(package).run_id[0]]
+def test_a_named_model_follows_its_files_and_leaves_the_imported_one_alone(package):
+    imported = importlib.import_module(f"{package.name}.net")  # As a notebook may have.
+    before = plan(package).run_id[0]
+    (package / "__init__.py").write_text("EDITED = True")
+    assert plan(package).run_id[0] == before
     (package / "sizes.py").write_text("HIDDEN = 16")
     assert plan(package)["model.hidden"][0] == 16
-    for name in ("sizes.py", "net.py", "__init__.py"):
-        (package / name).write_text((package / name).read_text() + "\nEDITED = True")
-        seen.append(plan(package).run_id[0])
-    (package / "unrelated.py").write_text("x = 1")
-    assert len(set(seen)) == 4 and plan(package).run_id[0] == seen[-1]
+    assert sys.modules[imported.__name__] is imported and imported.HIDDEN == 8
 
 
 @pytest.mark.parametrize(
@@ -140,4 +142,4 @@ def test_an_edit_reaches_a_helper_however_it_is_imported(package, imports, monke
     (package / "sizes.py").write_text("HIDDEN = 9")
     after = plan(package).iloc[0]
     assert (before["model.hidden"], after["model.hidden"]) == (8, 9)
-    assert before.model_digest != after.model_digest
+    assert before.run_id != after.run_id

@@ -90,11 +90,6 @@ def _caveats(runs: pd.DataFrame) -> list[str]:
         notes.append("Scaled down: fewer tasks, instances, probes or new tokens than the paper's.")
     if (asked.familiar == "uniform").any():
         notes.append("Unprobed: with familiar=uniform, ID inputs are draws from 0 to 99.")
-    if (asked.reader == 1).any():
-        notes.append(
-            "Runs with reader=1 misread grouped digits, which can make a gap. Give their command "
-            "again."
-        )
     if "adapted_rate" in asked and (asked.adapted_rate > 0).any():
         notes.append(
             "A server took its requests only in another form, and without a temperature it may "

@@ -10,11 +10,10 @@ import pandas as pd
 from etils import epath
 from tqdm.auto import tqdm
 
-from sgjax import families
-from sgjax.engine.experiment import Job, Result, Run
-from sgjax.engine.settings import from_record
+from sgjax.config.runs import Result, Run
+from sgjax.config.settings import from_record
+from sgjax.engine.experiment import Job
 from sgjax.engine.signals import stop_at_once
-from sgjax.engine.store import Store
 from sgjax.engine.task import seed_of_data
 from sgjax.errors import UsageError
 from sgjax.families.complexity import checkpoint, endpoint, familiarity, prompts, replies, scoring
@@ -26,6 +25,7 @@ from sgjax.families.complexity.responses import Reply, Request, Responses
 from sgjax.families.complexity.settings import ComplexitySettings
 from sgjax.models import hub
 from sgjax.models.language import llama_checkpoint
+from sgjax.store.directory import Store
 
 Tests = dict[Problem, list[Twins]]
 
@@ -74,7 +74,7 @@ def rescore(
         A row for each instance, with its `reply`, the `answer` read and whether it is `correct`.
     """
     store, rows = Store(directory), []
-    store.finished_family([families.load("complexity")])
+    store.finished_family()
     for record in store.records():
         settings: Any = from_record(ComplexitySettings, record["settings"])
         for row in record["tables"].get("answers", []):

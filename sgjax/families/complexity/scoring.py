@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from sgjax.engine.experiment import Row
+from sgjax.config.runs import Row
 from sgjax.families.complexity import answers
 from sgjax.families.complexity.answers import Instance
 from sgjax.families.complexity.problems import PROBLEMS, Problem

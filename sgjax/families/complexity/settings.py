@@ -5,9 +5,9 @@ import urllib.parse
 from collections.abc import Sequence
 from typing import Any, Self
 
+from sgjax.config.options import Options
+from sgjax.config.settings import setting, specs
 from sgjax.engine.network import NetworkSettings
-from sgjax.engine.options import Options
-from sgjax.engine.settings import setting, specs
 from sgjax.errors import UsageError, shown
 from sgjax.families.complexity import problems
 from sgjax.families.complexity.familiarity import UNFAMILIAR
@@ -18,7 +18,6 @@ from sgjax.models.language import llama_checkpoint
 
 SCRATCH = "decoder"
 KEY_VARIABLE = "OPENAI_API_KEY"
-_READER = 2  # Version 1 misread grouped digits, which made a gap of its own.
 _PROBING = ("probes", "probe_tokens")
 _PROMPTING = ("familiar", "new_tokens", *_PROBING)
 
@@ -75,11 +74,6 @@ class ComplexitySettings(NetworkSettings):
     probes: int = setting(6400, "Probing requests for each task.", minimum=1, maximum=100_000)
     probe_tokens: int = setting(1024, "Most tokens of a probing reply.", minimum=1, maximum=32_768)
     new_tokens: int = setting(2048, "Most tokens of an answer.", minimum=1, maximum=131_072)
-    reader: int = setting(
-        1,
-        "The version of the probes and of how replies are read. Runs of two never pool.",
-        derived=True,
-    )
 
     @property
     def from_scratch(self) -> bool:
@@ -102,10 +96,13 @@ class ComplexitySettings(NetworkSettings):
             used = ("model", "seed", "data_seed", *["precision"] * (self.endpoint is None))
             idle = ["train_size", *(name for name in specs(NetworkSettings) if name not in used)]
             idle = [*idle, *_PROBING * (self.familiar == "uniform")]
-            changes |= {"reader": _READER, "long_share": 0.0, "list_length": None}
+            changes |= {"long_share": 0.0, "list_length": None}
             changes |= self._checkpoint() if self.endpoint is None else self._server()
         changes |= dict.fromkeys(name for name in idle if name != "untraced_rates")
         return dataclasses.replace(super().resolved(), **changes)
+
+    def patch(self) -> int:
+        return super().patch() + (not self.from_scratch)  # Replies may group their digits.
 
     def development_metrics(self) -> Sequence[str]:
         return ("id_accuracy", "id_loss") if self.from_scratch else ()

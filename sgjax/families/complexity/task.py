@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.config.runs import Row
 from sgjax.data.batches import batch_rows
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import PAD
-from sgjax.engine.experiment import Row
 from sgjax.engine.network import NetworkTask
 from sgjax.engine.task import named_key
 from sgjax.families.complexity import digits, scoring

@@ -12,7 +12,7 @@ from etils import epath
 from tqdm import tqdm
 
 from sgjax import files
-from sgjax.engine import grid
+from sgjax.config import grid
 from sgjax.engine.task import data_key, seed_of_data
 from sgjax.families import load
 from sgjax.families.diversity import records, rendering

@@ -12,6 +12,7 @@ _SCALES: dict[str, dict[str, Any]] = {
         "seed": [0],
         "groups": ("zero_hop",),
         "max_objects": 3,
+        "encoder_steps": 8,
         "train_size": 512,
         "test_size": 64,
         "width": 16,
@@ -21,7 +22,6 @@ _SCALES: dict[str, dict[str, Any]] = {
     },
     "quick": {
         "model": ["tensor_nmn"],
-        "encoding": "regions",
         "pair": _ONE_OF_EACH_DIVERSITY,
         "seed": [0, 1, 2],
         "groups": ("one_hop", "zero_hop"),
@@ -37,7 +37,6 @@ _SCALES: dict[str, dict[str, Any]] = {
         "evaluations": 4,
     },
     "paper": {
-        "encoding": "regions",
         "pair": list(PAIRS),
         "seed": [0, 1, 2],
         "width": 128,

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.config.settings import setting
 from sgjax.data.batches import batch_rows
 from sgjax.engine.network import NetworkSettings, NetworkTask
-from sgjax.engine.settings import setting
 from sgjax.engine.task import named_key, seed_of_data
 from sgjax.families.diversity import rendering, splits
 from sgjax.families.diversity.attributes import TYPE_OF, TYPES, VALUES, Pair

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
+from sgjax.config.settings import setting
 from sgjax.engine.network import NetworkSettings, tunable
-from sgjax.engine.settings import setting
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.families.diversity.attributes import COLOR, CONTROLS, SHAPE, Pair
 from sgjax.families.diversity.encodings import ENCODINGS
@@ -21,7 +21,7 @@ _ENCODER_STEPS = 1500
 @dataclasses.dataclass(frozen=True)
 class DiversitySettings(NetworkSettings):
     model: str = setting("lxmert", "Architectures.", choices=MODELS)
-    encoding: str = setting("entangled", "What the model sees of a scene.", choices=ENCODINGS)
+    encoding: str = setting("regions", "What the model sees of a scene.", choices=ENCODINGS)
     pair: str = setting(
         "rubber_cylinder",
         "The held-out values, such as rubber_cylinder, or the paper's index from 0 to 28.",

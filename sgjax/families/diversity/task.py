@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from sgjax.config.runs import Row
 from sgjax.data.batches import batch_rows
 from sgjax.data.vocabulary import UNKNOWN
-from sgjax.engine.experiment import Row
 from sgjax.engine.fusing import ElementwiseInParts
 from sgjax.engine.network import NetworkTask
 from sgjax.engine.task import EarlyStop, named_key
@@ -57,8 +57,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return min(settings.batch_size, settings.train_size)
 
     @property
-    def early_stopping_rule(self) -> EarlyStop | None:
-        rule = super().early_stopping_rule  # Pretraining does not lower the loss of the answers.
+    def early_stopping(self) -> EarlyStop | None:
+        rule = super().early_stopping  # Pretraining does not lower the loss of the answers.
         return rule and rule._replace(after=self.settings.pretrain_steps or 0)
 
     def prepare(self) -> splits.PairArrays:
@@ -139,7 +139,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return row | last, logits
 
     def inspect(self, params: Any, data: Data) -> dict[str, Any]:
-        logits = self.evaluation_details | self._logits(params, data, ("minimal_id", "minimal_ood"))
+        logits = self.details | self._logits(params, data, ("minimal_id", "minimal_ood"))
         answers = {}
         for name, scores in logits.items():
             asked = data.splits[name].questions
@@ -156,7 +156,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             "scenes": jax.tree.map(lambda column: column[asked.scene[:_EXAMPLES]], scenes),
         }
 
-    def data_for_reading(self, data: Data) -> dict[str, Shown]:
+    def dataset(self, data: Data) -> dict[str, Shown]:
         """Each split's real questions, with what each is asked of."""
         found = {}
         for name, (_, questions) in data.splits.items():

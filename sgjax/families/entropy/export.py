@@ -6,7 +6,7 @@ import pandas as pd
 from etils import epath
 
 from sgjax import files
-from sgjax.engine import grid
+from sgjax.config import grid
 from sgjax.engine.task import seed_of_data
 from sgjax.families import load
 from sgjax.families.entropy.settings import EntropySettings

@@ -1,7 +1,6 @@
 """The entropy family's figures and findings."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import pandas as pd
 from matplotlib.artist import Artist
@@ -21,7 +20,7 @@ _ENTROPY_LABEL = "Entropy of the free slot (bits)"
 
 
 def present(tables: Tables) -> list[Section]:
-    lines = split_lines(tables, "entropy", following=_set_by_the_level)
+    lines = split_lines(tables, "entropy")
     return [
         Section(
             "At the last step",
@@ -59,10 +58,6 @@ def present(tables: Tables) -> list[Section]:
         ),
         *_mistakes(tables, lines),
     ]
-
-
-def _set_by_the_level(values: Mapping[str, Any]) -> tuple[str, ...]:
-    return ("train_size", "steps", "evaluations") if values["scaling"] == "horizontal" else ()
 
 
 def _other_axes(tables: Tables, lines: list[Line]) -> list[Section]:

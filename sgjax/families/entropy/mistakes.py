@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from sgjax.config.runs import Row
 from sgjax.data.vocabulary import PAD
-from sgjax.engine.experiment import Row
 from sgjax.families.entropy.grammar import Language
 
 SAMPLE_SIZE = 512

@@ -20,7 +20,8 @@ def published_curve(line: Tables) -> pd.DataFrame | None:
     """The entropy, accuracy and std that the paper gives for one line of runs, if it has any."""
     first = line.results.iloc[0]
     free = (*_FREE, "train_size") if first.scaling == "vertical" else _FREE
-    if _has_our_recipe(first) or not with_recipe(line, "paper", but=free).all():
+    # The equivariant model's recipe is unpublished, so ours is our own.
+    if first.model == "equivariant" or not with_recipe(line, "paper", but=free).all():
         return None
     table = read_published(__package__)
     models = table.model.replace("transformer_rope", "transformer_rope_published")
@@ -28,9 +29,3 @@ def published_curve(line: Tables) -> pd.DataFrame | None:
     if first.scaling == "vertical":
         table = table[table.train_size == _AUTHORS_SIZES.get(first.train_size)]
     return None if table.empty else table
-
-
-def _has_our_recipe(run: pd.Series) -> bool:
-    """The equivariant model's is unpublished. Stored `paper` RNNs may be teacher-forced."""
-    forced = run.get("teacher_forcing", True)
-    return run.model == "equivariant" or (run.model == "rnn" and bool(forced))

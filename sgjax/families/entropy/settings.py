@@ -2,10 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
-from sgjax.engine.settings import setting
+from sgjax.config.settings import setting
 from sgjax.errors import UsageError
 from sgjax.families.entropy.grammar import VERBS, Language
 from sgjax.families.entropy.scalings import SCALINGS
@@ -14,10 +13,6 @@ from sgjax.seq2seq.settings import Seq2SeqSettings
 
 _ROUNDING = 0.0075  # 1.585 may stand for 1.58, but not 1.59.
 _design, _language = functools.cache(Design), functools.cache(Language)
-
-
-def _papers_slot(values: Mapping[str, Any]) -> str:
-    return "second" if values["scaling"] == "horizontal" else "first"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +35,6 @@ class EntropySettings(Seq2SeqSettings):
         None,
         "By order of execution. auto is the paper's: second if horizontal, or else first.",
         choices=("first", "second"),
-        implied=_papers_slot,
     )
     num_verbs: int = setting(len(VERBS), "Verbs in the language.", minimum=4, maximum=64)
     constituent: str = setting(
@@ -51,7 +45,7 @@ class EntropySettings(Seq2SeqSettings):
 
     @property
     def design(self) -> Design:
-        slot = self.barred_slot or _papers_slot(vars(self))
+        slot = self.barred_slot or ("second" if self.scaling == "horizontal" else "first")
         language = _language(self.num_verbs)
         return _design(language, self.scaling, slot, self.constituent, self.held_out_verb)
 

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from sgjax.config.runs import Row
 from sgjax.data.examples import Examples
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import Vocabulary
-from sgjax.engine.experiment import Row
 from sgjax.families.entropy import mistakes
 from sgjax.families.entropy.settings import EntropySettings
 from sgjax.models.decoding import decode

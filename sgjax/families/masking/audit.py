@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sgjax.engine.experiment import Row
+from sgjax.config.runs import Row
 from sgjax.families.masking import gates
 from sgjax.families.masking.episodes import IDLE, STEPS, Episodes, running_values
 from sgjax.families.masking.society import Transplant

@@ -13,7 +13,6 @@ import numpy as np
 
 from sgjax.families.masking import gates
 from sgjax.families.masking.sentences import PHRASINGS, TEMPLATES
-from sgjax.families.masking.stream import Stream
 from sgjax.families.masking.world import MODULUS, OPERATIONS, Program, World, world
 
 IDLE, STEPS = OPERATIONS, 3
@@ -61,14 +60,14 @@ def draw(key: jax.Array, setup: World, count: int, phrasings: range, deepest: in
 @functools.cache
 def banks(world_number: int, most: int | None = None) -> dict[str, Episodes]:
     """Each is cut to `most` episodes. Blocks of 17 differ in the start value alone."""
-    setup, random = world(world_number), Stream(world_number)
+    setup, random = world(world_number), np.random.default_rng(world_number)
 
     def bank(programs: Sequence[Program], split: str, blocks: int | None = None) -> Episodes:
         """Every program in four rotations of the phrasings, or so many blocks of those."""
         placed, known = _placed(programs), np.array(PHRASINGS[split])
         row, turn = np.divmod(random.permutation(4 * len(placed))[:blocks], 4)
         phrasings = known[(placed[row] + turn[:, None] * len(known) // 4) % len(known)]
-        columns = (placed[row], phrasings, _ORDERS[random.integers(len(_ORDERS), len(row))])
+        columns = (placed[row], phrasings, _ORDERS[random.integers(len(_ORDERS), size=len(row))])
         return Episodes(np.tile(range(MODULUS), len(row)), *(c.repeat(MODULUS, 0) for c in columns))
 
     found = {"depth1": bank(setup.train[1], "test", 48)}
@@ -80,7 +79,7 @@ def banks(world_number: int, most: int | None = None) -> dict[str, Episodes]:
             setup.novel[depth], "test", len(setup.novel[depth])
         )
     tested = found["depth3"]
-    found["audit"] = take(tested, random.distinct(len(tested.value), _AUDITED))
+    found["audit"] = take(tested, random.choice(len(tested.value), _AUDITED, replace=False))
     found["marker"] = bank(setup.novel[3], "test", _MARKER_PROGRAMS)
     return take(found, slice(most))
 
@@ -101,7 +100,7 @@ def reassigned(episodes: Episodes) -> Episodes:
 
 @functools.cache
 def seal(world_number: int, most: int | None) -> str:
-    """A digest of the world, its sentences, the banks and the gates. It enters each run's id."""
+    """A digest of the world, its sentences, the gates, and the banks, which NumPy draws."""
     listed = jax.tree.map(np.ndarray.tolist, banks(world_number, most))
     content = json.dumps([world(world_number), TEMPLATES, listed, gates.SEALED], sort_keys=True)
     return "s" + hashlib.sha256(content.encode()).hexdigest()[:15]

@@ -22,7 +22,6 @@ _SMOKE_RECIPE = {
 _TINY_RECIPE = _SMOKE_RECIPE | {
     "width": 64,
     "layers": 2,
-    "pretrain_for": "every_arm",
     "pretrain_steps": 3000,
     "rank": 32,
     "adapt_feed_forward": True,

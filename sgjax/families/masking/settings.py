@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
+from sgjax.config.settings import setting
 from sgjax.engine.network import NetworkSettings, tunable
-from sgjax.engine.settings import setting
 from sgjax.errors import UsageError
 from sgjax.families.masking import episodes
 from sgjax.families.masking.sentences import TINY, text
@@ -59,8 +59,8 @@ class MaskingSettings(NetworkSettings):
         derived_from=["world", "test_size"],
     )
     pretrain_steps: int | None = tunable(1000, "Steps of the tiny base.", minimum=1, maximum=10**7)
-    pretrain_for: str = setting(
-        "restricted",
+    pretrain_for: str | None = setting(
+        "every_arm",
         "Whose job the tiny base learns: a cell's in every arm alike, or a restricted cell's.",
         choices=("every_arm", "restricted"),
     )
@@ -81,8 +81,7 @@ class MaskingSettings(NetworkSettings):
             base = hub.canonical(self.base, "base", f"Give {TINY}, or hf:NAME.")
             llama_checkpoint.network(hub.outline(base))
             text(base, self.world)
-            changes |= dict.fromkeys(("width", "layers", "heads", "pretrain_steps"))
-            changes["pretrain_for"] = "restricted"  # The default, which run ids leave out.
+            changes |= dict.fromkeys(("width", "layers", "heads", "pretrain_steps", "pretrain_for"))
             changes |= {"base": base, "base_digest": hub.digest(base)}
         return dataclasses.replace(super().resolved(), **changes)
 

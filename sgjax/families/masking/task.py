@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sgjax.engine.experiment import Row
+from sgjax.config.runs import Row
 from sgjax.engine.fusing import ElementwiseInParts
 from sgjax.engine.network import NetworkTask
 from sgjax.engine.task import named_key
+from sgjax.errors import UsageError
 from sgjax.families.masking import audit, episodes, scoring, tiny_base
 from sgjax.families.masking.episodes import Episodes, running_values
 from sgjax.families.masking.scoring import Trial
@@ -32,7 +33,7 @@ _EVALUATION_BATCH = 4 * MODULUS
 class MaskingTask(NetworkTask[MaskingSettings]):
     """`shared` is the base's parameters."""
 
-    keeps_batch_trail = True
+    hashes_batches = True
     held_share = 0.25
 
     @property
@@ -102,7 +103,7 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         return {name: marks.mean() for name, marks in right.items()}
 
     def evaluate_in_detail(self, params: Any, data: Any) -> tuple[dict[str, jax.Array], jax.Array]:
-        return self.evaluate(params, data), self.batch_trail
+        return self.evaluate(params, data), self.batch_hash
 
     def inspect(self, params: Any, data: Any) -> dict[str, Any]:
         settings, society, rules = self.settings, self.society, data[1]
@@ -136,11 +137,17 @@ class MaskingTask(NetworkTask[MaskingSettings]):
             "right": self._play(crossable, params, rules, trials),
             "marker_answers": marked and running_values(self.world, marked.episodes)[:, -1],
             "audit": {**found, "packets": packets, "values": values},
-            "trail": self.evaluation_details,
+            "batch_hash": self.details,
         }
 
-    def data_for_reading(self, data: Any) -> dict[str, Episodes]:
-        return episodes.banks(self.settings.world, self.settings.test_size)
+    def dataset(self, data: Any) -> dict[str, Episodes]:
+        settings = self.settings
+        if episodes.seal(settings.world, settings.test_size) != settings.seal:
+            raise UsageError(
+                "This NumPy draws other test banks than the run had. Install the version that "
+                "its manifest.json names."
+            )
+        return episodes.banks(settings.world, settings.test_size)
 
     def apply_trained(self, params: Any, data: Any, *inputs: Any) -> tuple[Any, Any]:
         """On one of its banks."""
@@ -153,7 +160,10 @@ class MaskingTask(NetworkTask[MaskingSettings]):
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         metrics = scoring.summary(settings, findings["right"], findings["marker_answers"])
         audited, tables = audit.summary(findings["audit"])
-        last, (digest, hashed_steps) = {"train_loss": curve[-1]["train_loss"]}, findings["trail"]
+        last, (digest, hashed_steps) = (
+            {"train_loss": curve[-1]["train_loss"]},
+            findings["batch_hash"],
+        )
         if hashed_steps == settings.steps:
             last["stream_hash"] = int(digest)
         return metrics | audited | last, tables

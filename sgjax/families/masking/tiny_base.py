@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.config.settings import setting
 from sgjax.data.examples import Tokens
 from sgjax.engine.network import NetworkSettings, NetworkTask
-from sgjax.engine.settings import setting
 from sgjax.families.masking import episodes, society
 from sgjax.families.masking.sentences import HEADERS, PHRASINGS, TINY, WORDS, Text, text
 from sgjax.families.masking.settings import ARMS
@@ -29,7 +29,7 @@ _IDLE_SHARE = 0.25
 @dataclasses.dataclass(frozen=True)
 class BaseSettings(NetworkSettings):
     world: int = setting(0, "Whose operations it learns.")
-    pretrain_for: str = setting("restricted", "Whose job it learns.")
+    pretrain_for: str = setting("every_arm", "Whose job it learns.")
 
 
 class Lessons(NamedTuple):

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sgjax.config.settings import specs
+from sgjax.config.values import parse_values
 from sgjax.data.lines import quoted
 from sgjax.data.pairs import Pairs, read_pairs
-from sgjax.engine.settings import specs
-from sgjax.engine.values import parse_values
 from sgjax.errors import UsageError
 from sgjax.families.pairs import contexts
 from sgjax.families.pairs.reading import columns_of

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sgjax.config.user_code import Command
 from sgjax.data.columns import Columns
 from sgjax.data.examples import Examples
 from sgjax.data.formats import files_behind
@@ -23,6 +24,7 @@ from sgjax.families.pairs.indices import split_by
 MOST_PADDED_TOKENS = 2**28
 _KEPT_IN_MEMORY = 4
 _ODD_DUPLICATES = 0.01
+_FIRST_TARGETS = 32
 
 
 class Files(NamedTuple):
@@ -39,7 +41,7 @@ class Corpus:
     """The splits "train", "id", "ood" (all test files in turn) and perhaps "ood_dev" or others.
 
     Attributes:
-        held_out: The pairs of each split but "train".
+        parts: The pairs of each split.
         test_names: A short name for each test file.
         test_file: [test example]: its index into `test_names`.
         unanswerable: [test example]: whether it needs an output word that training never had.
@@ -49,7 +51,7 @@ class Corpus:
     vocabulary: Vocabulary
     splits: Mapping[str, Examples]
     bounds: Mapping[str, LengthBound]
-    held_out: Mapping[str, Sequence[Pairs]]
+    parts: Mapping[str, Sequence[Pairs]]
     test_names: Sequence[str]
     test_file: np.ndarray
     unanswerable: np.ndarray
@@ -65,7 +67,7 @@ class Corpus:
             vocabulary=vocabulary,
             splits=_encode(parts, vocabulary, outputs),
             bounds={name: _bound(group) for name, group in parts.items()},
-            held_out={name: group for name, group in parts.items() if name != "train"},
+            parts=parts,
             test_names=names,
             test_file=np.repeat(np.arange(len(tests)), list(map(len, tests))),
             unanswerable=np.concatenate([test.outside(test.target, outputs) for test in tests]),
@@ -77,7 +79,37 @@ class Corpus:
 
     def texts(self, split: str, side: str) -> list[str]:
         """The "source" or "target" of each example, as it was given."""
-        return [text for part in self.held_out[split] for text in part.texts(getattr(part, side))]
+        return [text for part in self.parts[split] for text in part.texts(getattr(part, side))]
+
+    @functools.cached_property
+    def summary(self) -> "Summary":
+        splits = {name: _digest({"": group}, []) for name, group in self.parts.items()}
+        tests = self.parts["ood"][0]
+        first = tests.at(np.arange(min(len(tests), _FIRST_TARGETS)))
+        about = len(self.vocabulary), first.texts(first.target), self.shared_with_test
+        return Summary(self.digest, splits, self.bounds, *about)
+
+
+class Summary(NamedTuple):
+    """What planning needs of a Corpus. It is small enough to keep for every run.
+
+    Attributes:
+        splits: The digest of each.
+        first_targets: Of the test.
+    """
+
+    digest: str
+    splits: dict[str, str]
+    bounds: Mapping[str, LengthBound]
+    words: int
+    first_targets: list[str]
+    shared_with_test: tuple[str, ...]
+
+
+@functools.lru_cache(4096)
+def summary(files: Files, command: Command) -> Summary:
+    """The files as they were when this command first read them."""
+    return current(files).summary
 
 
 def current(files: Files) -> Corpus:
@@ -90,12 +122,12 @@ def current(files: Files) -> Corpus:
 
 @functools.lru_cache(_KEPT_IN_MEMORY)
 def pinned(files: Files, digest: str | None) -> Corpus:
-    """The files as a run's id names them. Once this has returned, editing them does no harm."""
+    """The files as a run had them. Once this has returned, editing them does no harm."""
     corpus = current(files)
     if corpus.digest != digest:
         raise UsageError(
-            f"{files.train} or a file that goes with it changed while the sweep ran. "
-            "Run the command again to train on what they hold now."
+            f"{files.train} or a file that goes with it has changed since its runs were planned. "
+            "Restore it, or run the sweep again to train on what they hold now."
         )
     return corpus
 

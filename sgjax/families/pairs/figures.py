@@ -32,10 +32,10 @@ def present(tables: Tables) -> list[Section]:
     ]
     if "categories" in tables.details:
         sections.append(_categories(_by_line(tables, "categories", lines)))
-    sections.append(overview.during_training(tables, [m for m in accuracies if "[" not in m]))
-    if (tables.results.metric != EXACT).any():
-        note = " Those of the last step are by --metric, and these are exact match."
-        sections[-1] = dataclasses.replace(sections[-1], text=sections[-1].text + note)
+    # Under another metric, the curves are of exact match.
+    curves = tables.details.get("curves", pd.DataFrame())
+    drawn = [name for name in curves if "_accuracy" in name or name.endswith(EXACT)]
+    sections.append(overview.during_training(tables, drawn or accuracies))
     errors = _by_line(tables, "errors", lines)
     if not errors.empty:
         examples = errors.groupby("line", sort=False).head(3).rename(columns={"line": "model"})
@@ -78,7 +78,11 @@ def _onsets(tables: Tables) -> list[Section]:
         plots.style_axes(axes)
         plots.add_legend(axes, keys)
         late = runs.ood_onset.isna().sum()
-        said = [f"{late} runs never got there, so the mean onsets are too early."] if late else []
+        said = (
+            [f"{late} runs never got there, or have no curve, so the means may be too early."]
+            if late
+            else []
+        )
         text = "When the test accuracy first reaches that level, and the in-distribution one."
         sections.append(Section("Late generalization", text, said, f"onset_vs_{knob}", figure))
     return sections
@@ -97,13 +101,6 @@ def _cautions(tables: Tables, lines: list[Line]) -> list[str]:
         for row in done[done.ood_unseen_word_examples > 0]
         .drop_duplicates("data_digest")
         .itertuples()
-    ]
-    by_files = tables.results.fillna({"split": ""}).groupby(["train", "test", "split"])
-    versions = by_files.data_digest.nunique()
-    cautions += [
-        f"{train} and {test} gave {count} different sets of examples, after an edit or with other "
-        "flags. data_digest keeps their runs apart."
-        for (train, test, _), count in versions[versions > 1].items()
     ]
     return cautions + [
         f"{line.label}: id_accuracy is only {mean:.2f}. Raise --steps or --width."

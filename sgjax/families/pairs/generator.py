@@ -7,41 +7,49 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgjax import user_code
+from sgjax.config import knobs, user_code
 from sgjax.data.lines import is_text, quoted
 from sgjax.data.pairs import Pairs, as_characters, collect
-from sgjax.engine import knobs
 from sgjax.errors import UsageError
-from sgjax.families.pairs.corpus import Corpus, hold_out
+from sgjax.families.pairs.corpus import Corpus, Summary, hold_out
 
 _FLAG = "generator"
 _FORM = 'Return {"train": [(input, output), ...], "ood": [...]}, with strings in each pair.'
 
 
 class Generator(NamedTuple):
-    """A function, as one version of its source has it, with a value for each of its knobs."""
+    """A function, as one command finds it, with a value for each of its knobs."""
 
     name: str
-    digest: str | None
     values: knobs.Values
     characters: bool
-
-    @classmethod
-    def named(cls, name: str, given: knobs.Values, characters: bool) -> "Generator":
-        digest = user_code.current_digest(_FLAG, name)
-        values = knobs.resolve(_FLAG, name, knobs_of(name), given, {})
-        return cls(name, digest, values, characters)
+    command: user_code.Command
 
 
 def knobs_of(name: str) -> dict[str, knobs.Knob]:
-    function = user_code.load(_FLAG, name, user_code.current_digest(_FLAG, name))
-    return dict(list(knobs.of_signature(function).items())[1:])
+    return dict(list(knobs.of_signature(user_code.load(_FLAG, name)).items())[1:])
 
 
-@functools.lru_cache(16)
+@functools.lru_cache(2**15)
+def summary_of(generator: Generator, seed: int) -> Summary:
+    """Of the command's first draw with this seed."""
+    return _drawn(generator, seed).summary
+
+
 def generated(generator: Generator, seed: int) -> Corpus:
+    planned, corpus = summary_of(generator, seed), _drawn(generator, seed)
+    if corpus.digest != planned.digest:
+        raise UsageError(
+            f"--generator={generator.name} now draws other examples than when the sweep began. "
+            "If a file that it reads was edited, run the command again."
+        )
+    return corpus
+
+
+@functools.lru_cache(32)
+def _drawn(generator: Generator, seed: int) -> Corpus:
     """A split "id" is held out of "train" unless there is one."""
-    function = user_code.load(_FLAG, generator.name, generator.digest)
+    function = user_code.load(_FLAG, generator.name)
     given = ", ".join(f"{name}={value!r}" for name, value in (("seed", seed), *generator.values))
     with user_code.blaming(_FLAG, generator.name, f"fails with {given}"):
         splits = function(random.Random(seed), **dict(generator.values))
@@ -55,7 +63,7 @@ def generated(generator: Generator, seed: int) -> Corpus:
 
 @functools.lru_cache(256)
 def check_repeats(generator: Generator) -> None:
-    if generated(generator, 0).digest != generated.__wrapped__(generator, 0).digest:
+    if summary_of(generator, 0).digest != _drawn.__wrapped__(generator, 0).digest:
         raise UsageError(
             f"--generator={generator.name} gives other examples each time for one seed, so its "
             "runs could not be repeated. Draw only from its first argument, or from a generator "

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from sgjax import user_code
+from sgjax.config import user_code
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.families.pairs.logical_forms import same_logical_form
 
 EXACT = "exact_match"
+OUTPUTS = "outputs"  # The table of all that a user's metric has scored. It stays out of the record.
 
 
 def token_accuracy(output: str, target: str) -> float:
@@ -25,23 +26,21 @@ BUILT_IN: dict[str, Callable[[str, str], float]] = {
 }
 
 
-def digest_of(metric: str) -> str | None:
-    """Of a user's function, and None for one of ours."""
-    if ":" in metric:
-        return user_code.current_digest("metric", metric)
-    if metric not in BUILT_IN:
+def is_users(metric: str) -> bool:
+    return ":" in metric
+
+
+def check(metric: str) -> None:
+    if not is_users(metric) and metric not in BUILT_IN:
         raise UsageError(
             f"--metric={shown(metric)} is unknown.{did_you_mean(metric, BUILT_IN)} Choose from: "
             f"{', '.join(BUILT_IN)}, or give module:function. A column of the results is named "
             "by --sweep_metric."
         )
-    return None
 
 
-def scores(
-    metric: str, digest: str | None, outputs: Iterable[str], targets: Iterable[str]
-) -> np.ndarray:
-    score = BUILT_IN.get(metric) or user_code.load("metric", metric, digest)
+def scores(metric: str, outputs: Iterable[str], targets: Iterable[str]) -> np.ndarray:
+    score = BUILT_IN.get(metric) or user_code.load("metric", metric)
     found = []
     with user_code.blaming("metric", metric, "fails"):
         for output, target in zip(outputs, targets, strict=True):

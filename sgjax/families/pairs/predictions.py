@@ -10,14 +10,14 @@ import pandas as pd
 from etils import epath
 
 from sgjax import precision
+from sgjax.config.runs import Run
 from sgjax.data.strata import stratify
-from sgjax.engine.checkpoints import Checkpoints
-from sgjax.engine.experiment import Run
-from sgjax.engine.store import Store
 from sgjax.families.pairs import metrics
 from sgjax.families.pairs.settings import PairsOptions
 from sgjax.families.pairs.task import PairsTask
 from sgjax.models.decoding import decode_strata
+from sgjax.store.checkpoints import Checkpoints
+from sgjax.store.directory import Store
 from sgjax.tables import write_csv
 
 _STRATA = 64
@@ -46,9 +46,9 @@ def _table(settings: Any, params: Any) -> pd.DataFrame:
     rows = np.argsort(strata.origin.ravel())[: len(corpus.test_file)]
     decode = task.vocabulary_of_run(settings).decode
     outputs = [decode(row.tolist()) for row in np.asarray(decoded).reshape(-1, task.longest)[rows]]
-    targets, tests = corpus.texts("ood", "target"), corpus.held_out["ood"]
+    targets, tests = corpus.texts("ood", "target"), corpus.parts["ood"]
     table = {"input": corpus.texts("ood", "source"), "expected": targets, "output": outputs}
-    table["score"] = metrics.scores(settings.metric, settings.metric_digest, outputs, targets)
+    table["score"] = metrics.scores(settings.metric, outputs, targets)
     if tests[1:]:
         table["test"] = np.array(corpus.test_names)[corpus.test_file]
     if settings.category_column:

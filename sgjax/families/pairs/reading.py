@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from sgjax.config.settings import specs
+from sgjax.config.values import parse_values
 from sgjax.data import pairs
 from sgjax.data.columns import Columns
-from sgjax.engine.settings import specs
-from sgjax.engine.values import parse_values
 from sgjax.families.pairs.settings import PairsSettings
 
 

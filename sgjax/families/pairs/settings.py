@@ -2,25 +2,26 @@
 
 import dataclasses
 import logging
+import re
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Self
 
+from sgjax.config import knobs, user_code
+from sgjax.config.options import Options
+from sgjax.config.settings import setting
 from sgjax.data.columns import Columns
 from sgjax.data.pairs import BETWEEN_COLUMNS, as_characters
-from sgjax.engine import knobs
-from sgjax.engine.options import Options
-from sgjax.engine.settings import setting
 from sgjax.engine.task import seed_of_data
 from sgjax.errors import UsageError
 from sgjax.families.pairs import corpus, metrics
-from sgjax.families.pairs.generator import Generator, check_repeats, generated, knobs_of
+from sgjax.families.pairs.generator import Generator, check_repeats, generated, knobs_of, summary_of
 from sgjax.families.pairs.shapes import shape_of
 from sgjax.models import hub
 from sgjax.seq2seq.architectures import MODELS
 from sgjax.seq2seq.settings import Seq2SeqSettings, model_help
 
 _PLACEHOLDER = "{split}"
+_ACCURACY = re.compile("_accuracy(?=$|_not_recreated$)")
 _PATHS = ("train", "test", "dev", "ood_dev", "indices")
 _OF_FILES = (*_PATHS, "split", "source_column", "target_column", "category_column", "header")
 
@@ -35,7 +36,7 @@ class PairsOptions(Options):
 
 
 def _locating(default: Any, help: str) -> Any:
-    """A setting that only says where the examples are. Their digest enters the run's id."""
+    """A setting that only says where the examples are. Their digest tells runs apart."""
     return setting(default, help, hashed_as="data_digest")
 
 
@@ -69,13 +70,10 @@ class PairsSettings(Seq2SeqSettings):
         False, "As --copy_source, through a lexicon that is learned from the training file."
     )
     generator: str | None = setting(
-        None, "In place of files: module:function, which makes each run's examples."
+        None, "In place of files: module:function, which makes each run's examples.", scoring=True
     )
     generator_knobs: tuple[tuple[str, Any], ...] = setting(
-        (), "Sets an argument of your generator.", prefix="generator.", traced=True
-    )
-    generator_digest: str | None = setting(
-        None, "Names the generator's source.", derived=True, derived_from=["generator"]
+        (), "Sets an argument of your generator.", prefix="generator.", traced=True, scoring=True
     )
     shape: tuple[Any, ...] = setting(
         (), "The padded sizes of the generated examples.", derived=True, incidental=True
@@ -83,16 +81,16 @@ class PairsSettings(Seq2SeqSettings):
     metric: str = setting(
         metrics.EXACT,
         f"How outputs are scored: {', '.join(metrics.BUILT_IN)}, or module:function.",
+        scoring=True,
     )
-    metric_digest: str | None = setting(
-        None, "Names your metric's source.", derived=True, derived_from=["metric"]
+    data_digest: str | None = setting(
+        None, "Names the examples that were read.", derived=True, scoring=True
     )
-    data_digest: str | None = setting(None, "Names the examples that were read.", derived=True)
     indices_have_dev: bool = setting(
         False, "Whether they list a development split.", derived=True, incidental=True
     )
-    shared_with_test: tuple[str, ...] | None = setting(
-        None,
+    shared_with_test: tuple[str, ...] = setting(
+        (),
         "The development splits that hold test examples.",
         derived=True,
         incidental=True,
@@ -127,8 +125,12 @@ class PairsSettings(Seq2SeqSettings):
         """Of resolved settings with plain values."""
         if self.generator is None:
             return corpus.pinned(self.files, self.data_digest)
-        named = (self.generator, self.generator_digest, self.generator_knobs, self.characters)
-        return generated(Generator(*named), seed_of_data(self))
+        return generated(self.generator_with_knobs, seed_of_data(self))
+
+    @property
+    def generator_with_knobs(self) -> Generator:
+        named = (str(self.generator), self.generator_knobs, self.characters)
+        return Generator(*named, user_code.command())
 
     def resolved(self) -> Self:
         if self.copy_lexicon and not self.copy_source:
@@ -138,21 +140,22 @@ class PairsSettings(Seq2SeqSettings):
                 "--model=equivariant must be told which words are alike, and files do not say. "
                 "Use --model=lstm."
             )
-        found = self._of_files() if self.generator is None else self._of_generator(self.generator)
+        found = self._of_files() if self.generator is None else self.of_generator()
         if self.patience and "id" in found["shared_with_test"]:
             raise UsageError(
                 "--patience would stop on test examples, which the development split shares. "
                 "Give a --dev file without them."
             )
-        found["metric_digest"] = digest = metrics.digest_of(self.metric)
+        metrics.check(self.metric)
         usual = super().resolved()
         found["copy_lexicon"] = self.copy_lexicon and usual.copy_source  # Not every model copies.
-        done = dataclasses.replace(usual, **found)
-        if digest:  # It should fail now, and not after training.
-            test = done.examples.held_out["ood"][0]
-            target = test.text(test.target, 0)
-            metrics.scores(self.metric, digest, [target, ""], [target, target])
-        return done
+        return dataclasses.replace(usual, **found)
+
+    def curve_row(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Only the last step's outputs are decoded, so under another metric no curve is of it."""
+        if self.metric == metrics.EXACT:
+            return row
+        return {_ACCURACY.sub(f"_{metrics.EXACT}", name): value for name, value in row.items()}
 
     @classmethod
     def check_command(cls, given: Mapping[str, Any], runs: Sequence[Any]) -> None:
@@ -174,12 +177,13 @@ class PairsSettings(Seq2SeqSettings):
     def _of_files(self) -> dict[str, Any]:
         if self.data_seed is not None:
             raise UsageError("--data_seed does nothing here: every seed reads the same examples.")
-        read = corpus.current(self.files)
+        read = corpus.summary(self.files, user_code.command())
         found = {"data_digest": read.digest, "shared_with_test": read.shared_with_test}
         listed = bool(self.indices) and "ood_dev" in read.splits
         return {**found, "generator_knobs": (), "indices_have_dev": listed}
 
-    def _of_generator(self, name: str) -> dict[str, Any]:
+    def of_generator(self) -> dict[str, Any]:
+        """The settings that follow from what it draws."""
         for flag in (flag for flag in _OF_FILES if getattr(self, flag) not in (None, "", ())):
             raise UsageError(
                 f"--{flag} is for files, and --generator makes its own. Leave one out."
@@ -192,20 +196,17 @@ class PairsSettings(Seq2SeqSettings):
             raise UsageError(
                 "A pretrained model needs one vocabulary for all runs. Save the examples as files."
             )
-        generator = Generator.named(name, self.generator_knobs, self.characters)
+        declared = knobs_of(name := str(self.generator))
+        values = knobs.resolve("generator", name, declared, self.generator_knobs, {})
+        generator = self.generator_with_knobs._replace(values=values)
         check_repeats(generator)
-        shape, shared = shape_of(generator, seed_of_data(self))
         return {
-            "generator_knobs": generator.values,
-            "generator_digest": generator.digest,
-            "shape": tuple(shape),
-            "shared_with_test": shared,
+            "generator_knobs": values,
+            "shape": tuple(shape_of(generator, seed_of_data(self))),
+            "shared_with_test": summary_of(generator, 0).shared_with_test,
         }
 
     def development_metrics(self) -> Sequence[str]:
-        paths, barred = {"id": self.dev, "ood_dev": self.ood_dev}, self.shared_with_test
-        if barred is None:  # The first release recorded only the paths.
-            tested = set(map(Path, self.test))
-            barred = tuple(name for name, path in paths.items() if path and Path(path) in tested)
-        splits = [name for name in ("id", "ood_dev")[: 1 + self.has_ood_dev] if name not in barred]
+        offered = ("id", "ood_dev")[: 1 + self.has_ood_dev]
+        splits = [name for name in offered if name not in self.shared_with_test]
         return [*(f"{s}_{kind}" for s in splits for kind in ("accuracy", "loss")), "train_loss"]

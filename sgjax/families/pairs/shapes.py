@@ -4,7 +4,6 @@ A shape is that of a few fixed draws with the run's knobs, with room for chance,
 have the same one. It never follows from the other runs of a sweep.
 """
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +11,9 @@ import numpy as np
 
 from sgjax.data.examples import Examples
 from sgjax.data.strata import LengthBound
-from sgjax.families.pairs.corpus import Corpus
-from sgjax.families.pairs.generator import Generator, generated
+from sgjax.families.pairs.generator import Generator, summary_of
 
-_FIXED_SEEDS = (0, 1)
+FIXED_SEEDS = (0, 1)
 _STRATA, _WORDS = 32, 8  # Sizes and vocabularies are multiples of these.
 _DEVIATIONS = 4  # Of room for chance.
 _RARE = 16  # With fewer examples of the longest length, another seed may have longer ones.
@@ -35,12 +33,6 @@ class Shape(NamedTuple):
     def bounds(self) -> dict[str, LengthBound]:
         return {name: LengthBound(size, *map(np.array, rest)) for name, size, *rest in self.splits}
 
-    def holds(self, corpus: Corpus) -> bool:
-        bounds = self.bounds
-        return len(corpus.vocabulary) <= self.words and all(
-            _within(bound, bounds[name]) for name, bound in corpus.bounds.items()
-        )
-
     def padded(self, splits: Mapping[str, Examples]) -> dict[str, Examples]:
         """With blanks. The evaluated splits get equal widths, since they are evaluated as one."""
         bounds, found = self.bounds, {}
@@ -55,22 +47,23 @@ class Shape(NamedTuple):
         return found
 
 
-@functools.lru_cache(4096)
-def shape_of(generator: Generator, seed: int) -> tuple[Shape, tuple[str, ...]]:
-    """And the development splits that hold test examples in the fixed draws."""
-    fixed, corpus = [generated(generator, s) for s in _FIXED_SEEDS], generated(generator, seed)
-    if any(one.bounds.keys() != corpus.bounds.keys() for one in fixed):
-        fixed = [corpus]
-    shape = _roomy(fixed)
-    return shape if shape.holds(corpus) else _roomy([*fixed, corpus]), fixed[0].shared_with_test
+def shape_of(generator: Generator, seed: int) -> Shape:
+    """Each split's room follows from that split alone, so another test changes no training."""
+    fixed, own = [summary_of(generator, s) for s in FIXED_SEEDS], summary_of(generator, seed)
+    counts = [draw.words for draw in fixed]
+    if _roomy_words(counts) < own.words:
+        counts.append(own.words)
+    splits = []
+    for name, bound in own.bounds.items():
+        usual = [draw.bounds[name] for draw in fixed if name in draw.bounds] or [bound]
+        size, *lengths = room = _roomy_bound(usual)
+        fits = _within(bound, LengthBound(size, *map(np.array, lengths)))
+        splits.append((name, *(room if fits else _roomy_bound([*usual, bound]))))
+    return Shape(_roomy_words(counts), tuple(splits))
 
 
-def _roomy(draws: Sequence[Corpus]) -> Shape:
-    words = [len(draw.vocabulary) for draw in draws]
-    splits = (
-        (name, *_roomy_bound([draw.bounds[name] for draw in draws])) for name in draws[0].bounds
-    )
-    return Shape(_rounded(2 * max(words) - min(words), _WORDS), tuple(splits))
+def _roomy_words(counts: Sequence[int]) -> int:
+    return _rounded(2 * max(counts) - min(counts), _WORDS)
 
 
 def _roomy_bound(bounds: Sequence[LengthBound]) -> tuple[int, tuple[int, ...], tuple[int, ...]]:

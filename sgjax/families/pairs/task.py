@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from sgjax.config.runs import Row
 from sgjax.data import lexicon
 from sgjax.data.examples import Examples
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import UNKNOWN, Vocabulary
-from sgjax.engine.experiment import Row
 from sgjax.families.pairs import metrics
 from sgjax.families.pairs.corpus import Corpus
 from sgjax.families.pairs.settings import PairsSettings
@@ -90,7 +90,7 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
         return split_metrics(scores, data), scores["ood"].correct
 
     def inspect(self, params: Any, data: Seq2SeqData) -> dict[str, Any]:
-        found, correct = super().inspect(params, data), self.evaluation_details
+        found, correct = super().inspect(params, data), self.details
         if self.settings.metric != metrics.EXACT:
             return {**found, "decoded": self.greedy_outputs(params, data)}
         rows, strata = _evenly_among(~correct, jnp), data.held_out
@@ -110,7 +110,9 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
             marks = findings["correct"][:count]
             shown = dict(zip(findings["rows"].tolist(), findings["outputs"], strict=True))
         else:
-            marks = _rescore(settings, vocabulary, findings, row)
+            marks, scored = _rescore(settings, vocabulary, findings, row)
+            if metrics.is_users(settings.metric):
+                tables[metrics.OUTPUTS] = scored
             shown = {int(at): findings["decoded"]["ood"][at] for at in _evenly_among(marks < 1, np)}
         if corpus.test_names[1:]:
             for index, name in enumerate(corpus.test_names):
@@ -121,7 +123,8 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
         row |= {"ood_examples": count, "ood_unseen_word_examples": int(corpus.unanswerable.sum())}
         for split in ("id", "ood"):
             reached = (at["step"] for at in curve if at[f"{split}_accuracy"] >= ONSET_LEVEL)
-            row[f"{split}_onset"] = next(reached, np.nan)
+            known = not np.isnan(curve[0][f"{split}_accuracy"])  # Training may have had another.
+            row[f"{split}_onset"] = next(reached, np.nan) if known else np.nan
         wrong = (at for at in shown if at < count and marks[at] < 1)
         tables["errors"] = _errors(corpus, {at: vocabulary.decode(shown[at]) for at in wrong})
         if settings.generator:
@@ -144,25 +147,29 @@ def _evenly_among(marked: Any, library: Any) -> Any:
 
 def _rescore(
     settings: PairsSettings, vocabulary: Vocabulary, findings: Any, row: dict[str, Any]
-) -> np.ndarray:
-    """Puts the metric in the place of exact match in `row`, and returns the test's scores."""
-    found = {}
+) -> tuple[np.ndarray, list[Row]]:
+    """Puts the metric in the place of exact match in `row`.
+
+    Returns the test's scores, and a row for each distinct output and target of any split.
+    """
+    found, scored = {}, dict[tuple[str, str], float]()
     for split, decoded in findings["decoded"].items():
         targets = settings.examples.texts(split, "target")
-        outputs = (vocabulary.decode(tokens.tolist()) for tokens in decoded[: len(targets)])
-        found[split] = metrics.scores(settings.metric, settings.metric_digest, outputs, targets)
+        outputs = [vocabulary.decode(tokens.tolist()) for tokens in decoded[: len(targets)]]
+        found[split] = metrics.scores(settings.metric, outputs, targets)
+        scored |= zip(zip(outputs, targets, strict=True), found[split].tolist(), strict=True)
         row[f"{split}_exact_match"] = row[f"{split}_accuracy"]
         row[f"{split}_accuracy"] = float(found[split].mean())
     del row["ood_accuracy_test_selected"]  # Only the last step's outputs are decoded.
     if NOT_RECREATED in row:
         new = ~findings["remedy"].recreated[: len(found["ood"])]
         row[NOT_RECREATED] = float(found["ood"][new].mean()) if new.any() else np.nan
-    return found["ood"]
+    return found["ood"], [{"output": o, "target": t, "score": s} for (o, t), s in scored.items()]
 
 
 def _by_category(corpus: Corpus, marks: np.ndarray) -> tuple[list[Row], dict[str, float]]:
     """The table and, for COGS's generalization set, its two kinds."""
-    categories = np.concatenate([test.categories for test in corpus.held_out["ood"]])
+    categories = np.concatenate([test.categories for test in corpus.parts["ood"]])
     groups = pd.Series(marks).groupby(categories)
     table: list[Row] = [
         {"category": name, "examples": len(part), "accuracy": float(part.mean())}
@@ -179,7 +186,7 @@ def _errors(corpus: Corpus, outputs: Mapping[int, str]) -> list[Row]:
     errors: list[Row] = []
     for row, output in outputs.items():
         file = corpus.test_file[row]
-        test, example = corpus.held_out["ood"][file], row - np.searchsorted(corpus.test_file, file)
+        test, example = corpus.parts["ood"][file], row - np.searchsorted(corpus.test_file, file)
         texts = (test.text(side, example) for side in (test.source, test.target))
         errors.append(dict(zip(("input", "expected", "output"), (*texts, output), strict=True)))
     return errors

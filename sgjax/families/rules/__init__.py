@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from sgjax.engine.experiment import Job, Result
+from sgjax.config.runs import Result
+from sgjax.engine.experiment import Job
 from sgjax.engine.trainer import Trainer
 from sgjax.families import Family, presenter
 from sgjax.families.rules import presets, solomonoff

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from sgjax.engine.experiment import Row
+from sgjax.config.runs import Row
 from sgjax.families.rules.languages import A, B
 from sgjax.families.rules.words import all_strings
 

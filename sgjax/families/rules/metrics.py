@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.config.runs import Row
 from sgjax.data.vocabulary import EOS, PAD
-from sgjax.engine.experiment import Row
 from sgjax.families.rules import languages
 from sgjax.families.rules.languages import BRACKETS, FIRST_SYMBOL, LANGUAGES
 

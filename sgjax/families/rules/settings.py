@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
+from sgjax.config.settings import setting, specs
 from sgjax.engine.network import NetworkSettings, tunable
-from sgjax.engine.settings import setting, specs
 from sgjax.errors import UsageError
 from sgjax.families.rules.languages import LANGUAGES
 from sgjax.families.rules.words import BLOCKS

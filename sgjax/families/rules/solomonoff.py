@@ -14,8 +14,8 @@ import jax
 import numpy as np
 from scipy import special
 
+from sgjax.config.runs import Result, Run
 from sgjax.data.vocabulary import EOS, PAD
-from sgjax.engine.experiment import Result, Run
 from sgjax.engine.task import data_key
 from sgjax.families.rules import metrics
 from sgjax.families.rules.languages import BRACKETS, FIRST_SYMBOL, LANGUAGES

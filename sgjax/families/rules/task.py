@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from sgjax.config.runs import Row
 from sgjax.data.batches import batch_rows
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import BOS, PAD
-from sgjax.engine.experiment import Row
 from sgjax.engine.network import NetworkTask
 from sgjax.engine.task import named_key
 from sgjax.families.rules import dynamics, metrics, words

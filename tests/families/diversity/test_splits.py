@@ -20,7 +20,7 @@ from sgjax.families.diversity.templates import GROUPS, TEMPLATES
 from tests.families.diversity import oracle
 from tests.helpers import reference_file
 
-SETTINGS = DiversitySettings(train_size=1800, test_size=90).resolved()
+SETTINGS = DiversitySettings(encoding="entangled", train_size=1800, test_size=90).resolved()
 SPELLINGS = {"big": "large", "tiny": "small", "matte": "rubber", "metallic": "metal"}
 SPELLINGS |= {"shiny": "metal", "block": "cube", "ball": "sphere"}
 

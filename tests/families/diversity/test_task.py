@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sgjax.engine import grid
-from sgjax.engine.settings import specs
-from sgjax.families.diversity import FAMILY, encoder_run, figures, rendering, scoring, splits
+from sgjax.config import grid
+from sgjax.config.settings import specs
+from sgjax.families.diversity import FAMILY, encoder_of, figures, rendering, scoring, splits
 from sgjax.families.diversity.attributes import Pair
 from sgjax.families.diversity.programs import ARITY, TOKEN_OF
 from sgjax.families.diversity.regions import EncoderTask
@@ -118,7 +118,7 @@ def test_a_crop_is_its_box_of_the_image_and_holds_the_whole_object():
 def test_the_encoder_of_regions_pretrains_without_the_pair(hold_out):
     given = {"encoding": "regions", "pair": "large_rubber", "encoder_steps": 4}
     (run,) = grid.expand(FAMILY, "smoke", given | {"hold_out": hold_out})
-    settings = encoder_run(run.settings).settings
+    settings = encoder_of(run.settings)
     familiar = EncoderTask(settings).prepare()
     draw = jax.jit(lambda key, kinds: EncoderTask(settings, None, kinds).data(key))
     for regions in draw(jax.random.key(0), familiar).values():

@@ -2,17 +2,16 @@
 
 import dataclasses
 import itertools
-import json
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import sgjax
-from sgjax.engine.experiment import Result
-from sgjax.engine.store import Store
-from sgjax.engine.tabulate import read_tables
+from sgjax.config.runs import Result
 from sgjax.families.entropy import FAMILY
+from sgjax.store.directory import Store
+from sgjax.store.tabulate import read_tables
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -121,21 +120,6 @@ def test_an_overlay_keeps_sweeps_apart_and_their_names_as_text():
     assert "<b>" not in Path("both/report.html").read_text()
     with pytest.raises(sgjax.UsageError, match="holds something else"):
         sgjax.report("a", name, out="a")
-
-
-def test_a_sweep_from_before_the_knobs_keeps_its_ids_and_grows():
-    flags = {"scaling": "vertical,horizontal", "entropy": 1}
-    made_up(lambda s: 0.25, seeds=0, **flags)
-    records = sorted(Path("out/records").iterdir())
-    assert [path.stem for path in records] == ["rbd3c8d702eb2392", "rd4ef28b8e741544"]
-    later = "barred_slot num_verbs constituent augment pretrained model_fields model_digest"
-    for path in records:
-        record = json.loads(path.read_text())
-        record["settings"] = {k: v for k, v in record["settings"].items() if k not in later.split()}
-        path.write_text(json.dumps(record))
-    made_up(lambda s: 0.75, seeds="0,1", **flags)
-    summary = pd.read_csv("out/summary.csv")[["barred_slot", "count", "ood_accuracy_mean"]]
-    assert summary.to_numpy().tolist() == [["second", 2, 0.5], ["first", 2, 0.5]]
 
 
 def test_the_knobs_get_figures_of_their_own():

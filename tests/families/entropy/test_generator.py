@@ -11,7 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import sgjax
-from sgjax.engine.settings import setting
+from sgjax.config.settings import setting
 from sgjax.families.entropy import export_data, grammar
 from sgjax.families.entropy.scalings import SCALINGS, Scaling
 from sgjax.families.entropy.settings import EntropySettings

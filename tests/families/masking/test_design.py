@@ -108,24 +108,22 @@ def test_the_audit_tells_a_relay_of_values_from_a_society_that_ignores_packets(r
     assert len(tables["interventions"]) == 3 * 6
 
 
-def test_the_seal_in_stored_ids_does_not_rest_on_numpys_generator(monkeypatch):
-    monkeypatch.delattr(np.random, "default_rng")
-    episodes.banks.cache_clear()
-    assert episodes.seal.__wrapped__(0, None) == "s56d20fb7eabb9b0"
+def test_numpy_still_draws_the_banks_of_stored_runs():
+    assert episodes.seal(0, None) == "s56d20fb7eabb9b0"
 
 
 def test_the_stream_hash_is_of_the_batches_that_training_took():
     """The engine's part: a twin that skips ahead at one step must not pass as a twin."""
 
     class Task(ToyTask):
-        keeps_batch_trail = True
+        hashes_batches = True
 
         def loss_and_batch(self, params, data, step, key):
             skips = (self.settings.noise > 1) & (step == 5)
             return self.loss(params, data, step, key), jnp.arange(3) + step + skips
 
         def evaluate(self, params, data):
-            return {"error": self.batch_trail[0] % 2**20, "steps_hashed": self.batch_trail[1]}
+            return {"error": self.batch_hash[0] % 2**20, "steps_hashed": self.batch_hash[1]}
 
     runs = sgjax.sweep(toy_family(Task), noise=[0, 0.5, 2], steps=11)
     assert runs.error[0] == runs.error[1] != runs.error[2] and set(runs.steps_hashed) == {11}

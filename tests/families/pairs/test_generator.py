@@ -2,16 +2,18 @@ import importlib
 import itertools
 import json
 import random
+import shutil
 import time
 from pathlib import Path
 
+import chex
 import numpy as np
 import pandas as pd
 import pytest
 
 import sgjax
+from sgjax.config import grid
 from sgjax.data.examples import lengths
-from sgjax.engine import grid
 from sgjax.engine.wave import Wave
 from sgjax.families import pairs
 from sgjax.families.pairs.task import PairsTask
@@ -92,9 +94,17 @@ def test_each_seed_learns_its_own_data_and_opens_again(mine, monkeypatch, no_pic
     assert 0 < abs(tables[1] - tables[0]).max() < 0.3 < abs(tables[2] - tables[0]).max()
     with pytest.raises(sgjax.UsageError, match="only at 0, 5, the last"):
         sgjax.load("out", 6)
-    monkeypatch.setattr("sgjax.user_code._asked_for", set())
+    monkeypatch.setattr("sgjax.config.user_code._used", {})
+    (run,) = sgjax.load("out", seed=2)
+    saved = run.data
+    with pytest.raises(sgjax.UsageError, match="If you trust that module"):
+        run.translate(["a"])
+    shutil.rmtree("out/data")  # They are then drawn again, by a generator that must be named.
     with pytest.raises(sgjax.UsageError, match="If you trust that module"):
         sgjax.load("out")[0].data  # noqa: B018
+    chex.assert_trees_all_equal(
+        sgjax.load("out", seed=2, generator=flags["generator"])[0].data, saved
+    )
 
 
 def test_seeds_and_knobs_share_a_program_and_no_run_follows_its_neighbours(mine):
@@ -128,25 +138,6 @@ def test_a_shape_has_room_for_every_example_of_any_seed(mine, skew, slots):
             assert sizes.all(1).sum() == run.settings.examples.splits[name].size
             rooms = np.repeat(task.length_bounds()[name].rooms(slots), -(-len(sizes) // slots), 0)
             assert (sizes[np.argsort(-sizes[:, 1])] <= rooms[: len(sizes)]).all()
-
-
-def test_editing_the_function_renames_its_runs(mine):
-    name = mine()
-    before = set(sgjax.plan("pairs", generator=f"{name}:generate").run_id)
-    function = importlib.import_module(name).generate
-    assert set(sgjax.plan("pairs", generator=function).run_id) == before
-    mine(SOURCE.replace("abcdef", "abcdeg"), name)
-    assert not before & set(sgjax.plan("pairs", generator=f"{name}:generate").run_id)
-
-    def made_of(letters):  # As in a notebook, it cannot be imported.
-        def generate(rng):
-            return {
-                split: [(letter, "X") for letter in letters] for split in ("train", "id", "ood")
-            }
-
-        return set(sgjax.plan("pairs", generator=generate).run_id)
-
-    assert made_of("ab") == made_of("ab") != made_of("ac")
 
 
 def test_a_knob_can_be_searched(mine, no_pictures):

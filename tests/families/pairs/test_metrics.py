@@ -82,5 +82,5 @@ def test_the_real_forms_equal_themselves_renamed_and_shuffled_and_not_their_neig
 
 def test_token_accuracy_counts_missing_and_extra_tokens_as_wrong():
     outputs = ["a b c d", "a", "a x c d e f g h", ""]
-    found = metrics.scores("token_accuracy", None, outputs, ["a b c d"] * 4)
+    found = metrics.scores("token_accuracy", outputs, ["a b c d"] * 4)
     assert found.tolist() == [1, 0.25, 0.375, 0]

@@ -1,0 +1,157 @@
+"""From swept values and a preset to runs and their cohorts."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from sgjax.config.identity import new_run
+from sgjax.config.runs import PRESETS, FamilySpec, Run
+from sgjax.config.settings import Settings, Spec, spec_of_column, specs, static_part
+from sgjax.config.values import MAX_RUNS, parse_values
+from sgjax.errors import UsageError, did_you_mean, shown
+from sgjax.origins import Origin
+
+Point = Mapping[str, Any]  # One value for each of some settings, by the names of their columns.
+
+
+def expand(
+    family: FamilySpec,
+    preset: str,
+    given: Mapping[str, Any],
+    points: Sequence[Point] = ({},),
+    tuned: Mapping[str, Point] | None = None,
+) -> list[Run]:
+    """Every distinct run: each of the `points` times the product of the `given` flags.
+
+    Args:
+        tuned: By model, values that take the place of the preset's.
+    """
+    if preset not in PRESETS:
+        raise UsageError(
+            f"--preset={preset} is unknown.{did_you_mean(str(preset), PRESETS)} "
+            f"Choose from: {', '.join(PRESETS)}."
+        )
+    shared = axes(family, given)
+    grids = [_beside(shared, _point_axes(family, point)) for point in points]
+    _check_size(sum(math.prod(map(len, grid.values())) for grid in grids))
+    runs: dict[str, Run] = {}
+    for grid in grids:
+        for values in itertools.product(*grid.values()):
+            point = dict(zip(grid, values, strict=True))
+            for settings, origin in _complete(family, preset, point, {}, tuned):
+                name = new_run(family, settings).id
+                known = runs[name].origins if name in runs else ()
+                if origin not in known:
+                    first = runs[name].settings if known else settings
+                    runs[name] = Run(name, first, (*known, origin))
+                _check_size(len(runs))
+    asked = {name: value for point in (*points, given) for name, value in point.items()}
+    family.settings.check_command(asked, [run.settings for run in runs.values()])
+    return list(runs.values())
+
+
+def axes(family: FamilySpec, given: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The values of each flag, by the name of its column, in the order of the declarations."""
+    declared = [spec for spec in specs(family.settings).values() if not spec.derived]
+    found, unknown = {}, set(given)
+    for spec in declared:
+        if spec.prefix:
+            for flag in sorted(flag for flag in given if flag.startswith(spec.prefix)):
+                text = Spec(flag, str, "", "", flag)  # `resolved` knows its real type.
+                found[flag] = parse_values(text, given[flag])
+                unknown.remove(flag)
+        elif spec.flag in given:
+            found[spec.name] = parse_values(spec, given[spec.flag])
+            unknown.remove(spec.flag)
+    if unknown:
+        hint = did_you_mean(min(unknown), [spec.flag for spec in declared if not spec.prefix])
+        raise UsageError(
+            f"{shown(min(unknown))} is not a setting of the {family.name} family."
+            f"{hint or ' Its launcher lists them as Settings under --help.'}"
+        )
+    return found
+
+
+def _point_axes(family: FamilySpec, point: Point) -> dict[str, list[Any]]:
+    flags = {name: spec.flag for name, spec in specs(family.settings).items()}
+    found = axes(family, {flags.get(name, name): value for name, value in point.items()})
+    for name, values in found.items():
+        if values[1:] and name != "seed":  # A spreadsheet may have written 0.5 as 0,5.
+            raise UsageError(
+                f"A point has several values of {name}: {', '.join(map(str, values[:3]))}. Write "
+                "decimals with a full stop, and give each value a point of its own."
+            )
+    return found
+
+
+def _beside(shared: Mapping[str, list], listed: Mapping[str, list]) -> dict[str, list[Any]]:
+    if both := shared.keys() & listed.keys():
+        raise UsageError(f"{min(both)} is both a flag and in --points. Give it in one place.")
+    return {**listed, **shared}
+
+
+def _complete(
+    family: FamilySpec,
+    preset: str,
+    given: Point,
+    swept: Point,
+    tuned: Mapping[str, Point] | None,
+) -> Iterator[tuple[Settings, Origin]]:
+    """Fills a point in from the preset, one axis at a time, since values depend on earlier ones."""
+    kind, chosen = family.settings, {**given, **swept}
+    fields = _fields(kind, chosen)
+    proposed = family.preset(preset, partial := kind(**fields))
+    missing = {name: value for name, value in proposed.items() if name not in fields}
+    axis = next((name for name, value in missing.items() if isinstance(value, list)), None)
+    if axis is not None:
+        for value in missing[axis]:
+            yield from _complete(family, preset, given, {**swept, axis: value}, tuned)
+        return
+    if replaced := (tuned or {}).get(missing.get("model", partial.model)):
+        fields = _fields(kind, {**chosen, **replaced})
+        proposed = family.preset(preset, kind(**fields))
+    recipe = {**{name: spec.default for name, spec in specs(kind).items()}, **proposed}
+    usual = sorted(name for name in given.keys() & recipe.keys() if given[name] == recipe[name])
+    origin = Origin(
+        f"{preset}, tuned" if tuned else preset,
+        _stored(given),
+        _stored(swept),
+        [name for name in usual if name != "seed"],
+    )
+    yield kind(**{**proposed, **fields}).resolved(), origin
+
+
+def _fields(kind: type[Settings], point: Point) -> dict[str, Any]:
+    """The columns of one prefix become the pairs of its setting."""
+    fields: dict[str, Any] = {}
+    for column, value in point.items():
+        spec = spec_of_column(kind, column)
+        if spec and spec.prefix and column != spec.name:
+            pair = (column.removeprefix(spec.prefix) or column, value)
+            fields[spec.name] = (*fields.get(spec.name, ()), pair)
+        else:
+            fields[column] = value
+    return fields
+
+
+def _stored(point: Point) -> dict[str, Any]:
+    """As it will be when a record is read again."""
+    return json.loads(json.dumps({name: point[name] for name in sorted(point.keys() - {"seed"})}))
+
+
+def _check_size(count: int) -> None:
+    if count > MAX_RUNS:
+        raise UsageError(
+            f"The grid has {count:,} runs or more, and one command takes at most {MAX_RUNS:,}. "
+            "Sweep fewer values: every comma-separated list multiplies the grid."
+        )
+
+
+def cohorts(runs: Iterable[Run]) -> dict[Settings, list[Run]]:
+    """Groups the runs that one compiled program can train, by their static settings."""
+    groups: dict[Settings, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(static_part(run.settings), []).append(run)
+    return groups

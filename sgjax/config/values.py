@@ -1,0 +1,125 @@
+"""Reads the values of one setting, from flag text or from Python objects."""
+
+import decimal
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from sgjax.config import user_code
+from sgjax.config.settings import Spec
+from sgjax.errors import UsageError, did_you_mean, shown
+
+MAX_RUNS = 10_000
+_LARGEST_NUMBER = 10**38  # Traced settings travel as float32.
+_RANGE = re.compile(r"(\d{1,18})\s*[-–]\s*(\d{1,18})")
+_MOST_FILES, _MOST_COMMAS = 1000, 8
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+
+
+def parse_values(spec: Spec, given: Any) -> list[Any]:
+    """The distinct values, in order, of "1,2", "0-4", a scalar or an iterable."""
+    if isinstance(given, str):
+        items: Iterable[Any] = filter(str.strip, _pieces(given, names_files=bool(spec.hashed_as)))
+    else:
+        items = given if isinstance(given, Iterable) else [given]
+    if spec.kind is tuple:
+        return [tuple(dict.fromkeys(str(item).strip() for item in items))]
+    values: list[Any] = []
+    for item in items:
+        for value in _parse_item(spec, item):
+            values.append(value)
+            if len(values) > MAX_RUNS:
+                raise UsageError(
+                    f"--{spec.flag} has more than {MAX_RUNS:,} values, the limit on runs in one "
+                    "command. Give fewer."
+                )
+    if not values:
+        raise UsageError(f"--{spec.flag} is empty. Give a value, or leave the flag out.")
+    return list(dict.fromkeys(values))
+
+
+def parse_value(spec: Spec, given: Any) -> Any:
+    """For a flag that takes one value."""
+    first, *others = parse_values(spec, [given] if spec.kind is str else given)
+    if others:
+        raise UsageError(f"--{spec.flag}={given} cannot be swept. Give one value.")
+    return first
+
+
+def _pieces(text: str, names_files: bool) -> list[str]:
+    """Cuts at the commas, but for those inside the name of a file."""
+    pieces = text.split(",")
+    start = 0
+    while names_files and start < min(len(pieces), _MOST_FILES):
+        joined = (",".join(pieces[start : start + count]) for count in range(1, _MOST_COMMAS + 2))
+        for count, name in enumerate(joined, 1):
+            if os.path.exists(os.path.expanduser(name.strip())):  # noqa: PTH110, PTH111
+                pieces[start : start + count] = [name]
+                break
+        start += 1
+    return pieces
+
+
+def _parse_item(spec: Spec, item: Any) -> Iterator[Any]:
+    text = user_code.name_of(item) if callable(item) else str(item).strip()
+    if spec.default is None and (item is None or text == "auto"):
+        yield None
+    elif spec.kind is str:
+        yield _choice(spec, text)
+    elif spec.kind is bool:
+        if text.lower() not in _TRUTH:
+            raise _refusal(spec, text, "is not a truth value. Use true or false.")
+        yield _TRUTH[text.lower()]
+    elif spec.kind is int and (ends := _RANGE.fullmatch(text)):
+        first, last = (_number(spec, end) for end in ends.groups())
+        if first > last:
+            raise _refusal(spec, text, f"is a reversed range. Write {last}-{first}.")
+        yield from range(first, last + 1)
+    else:
+        yield _number(spec, text)
+
+
+def _choice(spec: Spec, text: str) -> str:
+    if spec.choices is not None and text not in spec.choices:
+        hint = did_you_mean(text, spec.choices)
+        raise _refusal(spec, text, f"is unknown.{hint} Choose from: {', '.join(spec.choices)}.")
+    return text
+
+
+def _number(spec: Spec, text: str) -> Any:
+    wanted = "a whole number" if spec.kind is int else "a number"
+    try:
+        exact = decimal.Decimal(text)
+    except decimal.InvalidOperation:
+        raise _refusal(spec, text, f"is not {wanted}. Separate several by commas.") from None
+    if not exact.is_finite() or exact.copy_abs() > _LARGEST_NUMBER:
+        raise _refusal(spec, text, f"is not finite in float32. Give {wanted}{_bounds(spec)}.")
+    if spec.kind is int and exact != exact.to_integral_value():
+        raise _refusal(spec, text, f"has a fraction. Give {wanted}{_bounds(spec)}.")
+    value = spec.kind(exact) + 0  # Adding zero turns -0.0 into 0.0, which would be another run.
+    if not spec.allows(value):
+        raise _refusal(spec, text, f"is out of range. Give {wanted}{_bounds(spec)}.")
+    if spec.traced and spec.kind is int and not spec.unsigned and not -(2**31) <= value < 2**31:
+        raise _refusal(
+            spec,
+            text,
+            "does not fit the int32 of a traced setting. Declare it with minimum=0 and "
+            "maximum=2**32 - 1, or without traced=True.",
+        )
+    return value
+
+
+def _bounds(spec: Spec) -> str:
+    limits = {
+        "at least": spec.minimum,
+        "above": spec.above,
+        "at most": spec.maximum,
+        "below": spec.below,
+    }
+    phrases = [f"{words} {limit}" for words, limit in limits.items() if limit is not None]
+    return f" that is {' and '.join(phrases)}" if phrases else ""
+
+
+def _refusal(spec: Spec, text: str, complaint: str) -> UsageError:
+    return UsageError(f"--{spec.flag}={shown(text)} {complaint}")

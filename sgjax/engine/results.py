@@ -1,0 +1,37 @@
+"""Makes a finished run's result from its curve and from what its task found."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sgjax.config.runs import Result, Row, Run
+from sgjax.engine.cohort import FAMILY_CODE
+from sgjax.engine.task import Task, scalars
+
+
+def result_of(
+    task: type[Task], run: Run, curve: Sequence[Row], findings: Any, notes: Row, stops_early: bool
+) -> Result:
+    with FAMILY_CODE:
+        metrics, tables = task.conclude(run.settings, curve, findings)
+    if stops_early:
+        metrics = {**metrics, "steps_taken": notes["steps_taken"]}
+    curves = {"curves": list(map(scalars, curve))}
+    return Result(run, metrics, {**curves, **tables}, "done", notes, _arrays(curve))
+
+
+def diverged(run: Run, curve: Sequence[Row], notes: Row) -> Result:
+    return Result(run, {}, {"curves": list(map(scalars, curve))}, "diverged", notes, _arrays(curve))
+
+
+def _arrays(curve: Sequence[Row]) -> Row:
+    """What was evaluated and is no scalar, [evaluation, ...], with the `step` of each."""
+    rows = [row for row in curve if len(scalars(row)) < len(row)]
+    names = ["step", *sorted(rows[0].keys() - scalars(rows[0]).keys())] if rows else []
+    return {name: [row[name] for row in rows] for name in names}
+
+
+def plain(value: np.ndarray) -> Any:
+    """Each float32 as the shortest decimal that names it: 0.1, not 0.10000000149."""
+    return list(map(plain, value)) if value.ndim else float(str(np.float32(value)))

@@ -1,0 +1,99 @@
+"""Scores runs from the weights that another run has trained. No step is taken."""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from sgjax import precision
+from sgjax.config.grid import cohorts
+from sgjax.config.inputs import CODE
+from sgjax.config.runs import Result, Row, Run
+from sgjax.engine import hosts
+from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced
+from sgjax.engine.experiment import Job
+from sgjax.engine.program import compiler_options
+from sgjax.engine.results import plain, result_of
+from sgjax.engine.task import Task
+from sgjax.store.records import Record
+
+
+def results(
+    task: type[Task], shared: Callable[[Any], Any] | None, job: Job, runs: Sequence[Run]
+) -> Iterator[Result]:
+    """Process 0 does the work, since it has the weights."""
+    for members in cohorts(runs).values():
+        scorer = _Scorer(task, shared, job, members)
+        for run in members:
+            yield Result(run, **hosts.decide(functools.partial(scorer.fields, run)))
+
+
+class _Scorer:
+    def __init__(
+        self, task: type[Task], shared: Callable[[Any], Any] | None, job: Job, runs: Sequence[Run]
+    ) -> None:
+        settings: list[Any] = [run.settings for run in runs]
+        self._job, self._cohort = job, Cohort(task, settings[0], shared, relatives=settings)
+        platform, deterministic = jax.default_backend(), job.options.deterministic
+        options = compiler_options(platform, True, deterministic, "once")
+        self._draw = jax.jit(self._cohort.draw, compiler_options=options)
+        self._score = jax.jit(self._scores, compiler_options=options)
+
+    def fields(self, run: Run) -> dict[str, Any]:
+        """Those of its Result, but the run."""
+        record, cohort = self._job.trained[run.id], self._cohort
+        notes = {"trained_as": record["run_id"], **record["notes"]}
+        if record["status"] != "done":
+            curves = _carried(record, run, ["step", "train_loss"])
+            return {
+                "metrics": {},
+                "tables": {"curves": curves},
+                "status": "diverged",
+                "notes": notes,
+            }
+        remedy = "Restore them, or delete that folder to train again."
+        params = self._job.checkpoints.load_run(notes, remedy)
+        traced = jax.tree.map(lambda rows: rows[0], cohort.starting([run.settings]))
+        with FAMILY_CODE:
+            with precision.policy("float32"):
+                data = self._draw(traced, cohort.shared)
+            with precision.policy(cohort.settings.precision):
+                row, findings = jax.device_get(self._score(traced, params, data, cohort.shared))
+            if (about := cohort.task.describe(cohort.settings)) is not None:
+                notes["description"] = self._job.checkpoints.save_description(about)
+        last = {name: plain(value) for name, value in row.items()}
+        numbers = [name for name, value in last.items() if not isinstance(value, list)]
+        *earlier, trained = _carried(record, run, ["step", *sorted({*numbers, "train_loss"})])
+        stops_early = "steps_taken" in record["metrics"]
+        result = result_of(
+            cohort.task, run, [*earlier, trained | last], findings, notes, stops_early
+        )
+        return {name: value for name, value in vars(result).items() if name != "run"}
+
+    def _scores(self, traced: Traced, params: Any, data: Any, shared: Any) -> tuple[Row, Any]:
+        row, details = self._cohort.task_for(traced, shared).evaluate_in_detail(params, data)
+        return row, self._cohort.inspect(traced, params, data, details, shared)
+
+
+def _carried(record: Record, run: Run, columns: Sequence[str]) -> list[dict[str, Any]]:
+    """The trained run's curve, blank but for training and the splits that have not changed."""
+
+    def splits(inputs: Mapping[str, Any]) -> set[tuple]:
+        code = inputs.get(CODE, {}).get("version")  # Another model may score them otherwise.
+        return {(*one, code) for each in inputs.values() for one in each.get("splits", {}).items()}
+
+    same = [
+        f"{re.escape(name)}_(accuracy|loss)"
+        for name, *_ in splits(record["inputs"]) & splits(run.inputs)
+    ]
+    known = re.compile("|".join(["step$", "train_loss$", *same]))
+    return [
+        {
+            name: row[name] if known.match(name) and row.get(name) is not None else math.nan
+            for name in columns
+        }
+        for row in record["tables"]["curves"]
+    ]

@@ -1,0 +1,179 @@
+"""Knows a user's family, model, optimiser or schedule by the programs that it traces to."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.metadata
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sgjax import precision
+from sgjax.config import user_code
+from sgjax.config.inputs import CODE, FAMILY, Fingerprint, Input, Stored, digest, same_source
+from sgjax.config.settings import Settings, static_part
+from sgjax.engine import jaxprs, runtime
+from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced
+from sgjax.engine.task import Task, data_key, named_key
+from sgjax.engine.trainer import Trainer
+from sgjax.version import __version__
+
+_TRACED_THROUGH = ("jax", "flax", "optax", "equinox")
+
+
+class _Digests(NamedTuple):
+    training: str
+    scoring: str
+
+
+class UsersCode(Input):
+    """A trace changes with the libraries' versions, so across those the source text must do."""
+
+    def __init__(self, trainer: Trainer, settings: type[Settings]) -> None:
+        self._trainer = trainer
+        self._own = next((kind for kind in (trainer.task, settings) if _is_users(kind)), None)
+        self.kind = FAMILY if self._own else CODE
+        self._traced: dict[Any, _Digests] = {}
+        # It may be a large model.
+        self._shared = functools.lru_cache(1)(trainer.shared or trainer.task.load_shared)
+
+    def fingerprint(self, settings: Settings) -> Fingerprint | None:
+        if not (names := self._names(settings)):
+            return None
+        runtime.use_every_core()  # A trace starts JAX.
+        with FAMILY_CODE:
+            training, scoring = self._digests(settings)
+            prepared = [self._prepared(settings, seed) for seed in (settings.seed, 0)]
+        return Fingerprint(
+            name=FAMILY if self._own else next(iter(names.values())),
+            scoring=digest([training, scoring, prepared[0]]),
+            training=digest([training, prepared[0]]),
+            condition=digest([training, scoring, prepared[1]]),
+            sources=user_code.sources(names),
+            libraries=libraries(),
+        )
+
+    def recheck(self, stored: Stored, asked: Sequence[Any]) -> tuple[Settings, Fingerprint] | None:
+        settings, was = stored.settings, stored.fingerprint
+        named = {text for one in asked for text in vars(one).values() if isinstance(text, str)}
+        used = (text for text in vars(settings).values() if isinstance(text, str) and ":" in text)
+        now = None
+        if named.issuperset(used):  # Any other may be a module or a download.
+            with contextlib.suppress(Exception):  # Its files may be gone, or the code unfit for it.
+                now = self.fingerprint(settings)
+        if now and now["scoring"] == was["scoring"]:
+            return settings, now
+        if now and now["libraries"] == was.get("libraries"):
+            return None
+        names = {f: n for f, n in self._names(settings).items() if n in named or f == FAMILY}
+        plain = all(map(user_code.follows_source, names.values()))
+        same = plain and same_source(was, user_code.sources(names))
+        return (settings, now or was) if same else None
+
+    def describe_change(self, was: Fingerprint, now: Fingerprint) -> str:
+        name = "The family" if self._own else now["name"]
+        if was.get("libraries") != now["libraries"]:
+            return f"{name} ran with other versions of sgjax or JAX, and may have changed since."
+        if was["sources"] == now["sources"]:
+            return (
+                f"{name} computes something else from the same source. If no value or file that "
+                "it reads has changed, it may walk a set of strings, whose order follows "
+                "PYTHONHASHSEED: sort that."
+            )
+        return f"{name} computes something else than it did."
+
+    def _names(self, settings: Settings) -> dict[str, str]:
+        own = {FAMILY: user_code.name_of(self._own)} if self._own else {}
+        return settings.users_code() | own
+
+    def _digests(self, settings: Any) -> _Digests:
+        static = static_part(settings)
+        if static not in self._traced:
+            with _blaming(settings):
+                self._traced[static] = self._trace(
+                    Cohort(self._trainer.task, settings, self._trainer.shared)
+                )
+        return self._traced[static]
+
+    def _prepared(self, settings: Any, seed: int) -> str:
+        """What our own tasks prepare follows from their settings and their other inputs."""
+        if not self._overrides("prepare"):
+            return ""
+        shared = self._shared(static_part(settings))
+        task = self._trainer.task(dataclasses.replace(settings, seed=seed), shared)
+        return jaxprs.of_tree(task.prepare())
+
+    def _trace(self, cohort: Cohort) -> _Digests:
+        traced = jax.tree.map(lambda rows: rows[0], cohort.starting([cohort.example]))
+        arguments = traced, cohort.shared, np.int32(0)
+        function = functools.partial(_computed, cohort, bool(self._own))
+        with precision.policy(cohort.settings.precision):
+            jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        inputs = [
+            jax.tree_util.keystr(path)
+            + (jaxprs.of_array(leaf) if self._own and path[0].idx else "")
+            for path, leaf in jax.tree.leaves_with_path(arguments)
+        ]
+        hasher = jaxprs.Hasher()
+        outputs = jax.tree.unflatten(jax.tree.structure(shapes), hasher.outputs(jaxpr, inputs))
+        training, scoring = (
+            [(jax.tree_util.keystr(path), one) for path, one in jax.tree.leaves_with_path(part)]
+            for part in outputs
+        )
+        rule = cohort.task(cohort.example, cohort.shared).early_stopping
+        extra: list[Any] = [rule]
+        if hasher.calls_python or self._overrides("conclude"):  # No trace shows that Python.
+            extra.append(user_code.sources(self._names(cohort.example)))
+        if rule or self._overrides("conclude") or cohort.task.hashes_batches:
+            # Then the weights alone do not give the scores.
+            extra.append(scoring)
+        return _Digests(digest([training, extra]), digest(scoring))
+
+    def _overrides(self, method: str) -> bool:
+        return _is_users(next(kind for kind in self._trainer.task.__mro__ if method in vars(kind)))
+
+
+def _computed(
+    cohort: Cohort, inspects: bool, traced: Traced, shared: Any, step: jax.Array
+) -> tuple[Any, Any]:
+    """One step and one evaluation. None of the engine is in it, so that may change."""
+    task: Task = cohort.task_for(traced, shared)
+    key, optimizer = named_key(task.settings.seed, "init"), task.optimizer()
+    data, params = task.data(data_key(task.settings)), task.init(key)
+
+    def loss_of(params: Any) -> jax.Array:
+        arguments = params, data, step, key
+        return task.loss_and_batch(*arguments)[0] if task.hashes_batches else task.loss(*arguments)
+
+    loss, gradient = jax.value_and_grad(loss_of)(params)
+    state = optimizer.init(params)
+    moved = optimizer.update(gradient, jax.lax.optimization_barrier(state), params)
+    task.batch_hash = jnp.zeros(2, jnp.uint32) + step.astype(jnp.uint32)
+    row, task.details = task.evaluate_in_detail(params, data)
+    findings = task.inspect(params, data) if inspects else None
+    return (params, loss, jax.tree.leaves(moved)), (row, findings)
+
+
+def _blaming(settings: Settings) -> contextlib.AbstractContextManager:
+    """A family's own errors keep their traceback."""
+    if not (names := settings.users_code()):
+        return contextlib.nullcontext()
+    (flag, name), *others = names.items()
+    beside = "".join(f"with --{other}={text} " for other, text in others)
+    return user_code.blaming(flag, name, f"{beside}fails on a training step")
+
+
+def _is_users(kind: type) -> bool:
+    return not kind.__module__.startswith("sgjax.")
+
+
+@functools.cache
+def libraries() -> str:
+    found = {"sgjax": __version__}
+    for name in _TRACED_THROUGH:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return " ".join(f"{name}=={version}" for name, version in found.items())

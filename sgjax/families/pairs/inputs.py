@@ -1,0 +1,202 @@
+"""What a run on pairs is computed from: its files or its generator, and a user's metric."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from etils import epath
+
+from sgjax import files
+from sgjax.config import user_code
+from sgjax.config.inputs import Fingerprint, Input, Stored, digest, same_source
+from sgjax.config.settings import Settings
+from sgjax.data.examples import Examples
+from sgjax.data.pairs import collect
+from sgjax.data.strata import LengthBound
+from sgjax.engine.task import seed_of_data
+from sgjax.errors import UsageError
+from sgjax.families.pairs import corpus, metrics
+from sgjax.families.pairs.corpus import Corpus
+from sgjax.families.pairs.generator import knobs_of, summary_of
+from sgjax.families.pairs.settings import PairsSettings
+from sgjax.families.pairs.shapes import FIXED_SEEDS, Shape
+from sgjax.seq2seq.architectures import learns_positions
+
+Today = tuple[Settings, Fingerprint] | None
+
+
+def _training(
+    settings: PairsSettings, splits: Mapping[str, str], bounds: Mapping[str, LengthBound]
+) -> list[Any]:
+    """All of the data that decides the weights. A user's model says in its trace what it reads."""
+    longest = max(max(bound.rooms(1)[0]) for bound in bounds.values())
+    return [
+        splits["train"],
+        splits["id"] if settings.patience else None,
+        longest if learns_positions(settings.model) else None,
+    ]
+
+
+class Files(Input):
+    kind = "data"
+
+    def fingerprint(self, settings: PairsSettings) -> Fingerprint | None:
+        if settings.generator:
+            return None
+        read = corpus.summary(settings.files, user_code.command())
+        return Fingerprint(
+            name=settings.files.train,
+            scoring=read.digest,
+            training=digest(_training(settings, read.splits, read.bounds)),
+            condition=read.digest,
+            sources={},
+            splits=read.splits,
+        )
+
+    def recheck(self, stored: Stored, asked: Sequence[Any]) -> Today:
+        try:
+            now = self.fingerprint(stored.settings)
+        except UsageError:  # A file of its own is gone. data_digest still keeps it apart.
+            return stored.settings, stored.fingerprint
+        same = now is not None and now["scoring"] == stored.fingerprint["scoring"]
+        return (stored.settings, now) if now and same else None
+
+    def describe_change(self, was: Fingerprint, now: Fingerprint) -> str:
+        return f"{now['name']} or a file that goes with it holds other examples than it did."
+
+
+class Generated(Input):
+    kind = "generator"
+    survives_renaming = True
+
+    def fingerprint(self, settings: PairsSettings) -> Fingerprint | None:
+        if not settings.generator:
+            return None
+        generator, shape = settings.generator_with_knobs, Shape(*settings.shape)
+        own = summary_of(generator, seed_of_data(settings))
+        padded = [shape.words, next(split for split in shape.splits if split[0] == "train")]
+        return Fingerprint(
+            name=settings.generator,
+            scoring=digest([own.digest, shape]),
+            training=digest([_training(settings, own.splits, shape.bounds), padded]),
+            condition=digest([summary_of(generator, seed).digest for seed in FIXED_SEEDS]),
+            sources=user_code.sources({"generator": settings.generator}),
+            splits=own.splits,
+        )
+
+    def recheck(self, stored: Stored, asked: Sequence[Any]) -> Today:
+        """With its own knobs or, since they may have been renamed, with those that are asked."""
+        name, was = asked[0].generator, stored.fingerprint
+        if was["scoring"] is None:
+            return None
+        knobs = stored.settings.generator_knobs
+        own = tuple(knob for knob in knobs if knob[0] in knobs_of(name))
+        for values in dict.fromkeys([own, *(s.generator_knobs for s in asked if own != knobs)]):
+            with contextlib.suppress(UsageError):  # It may no longer take these values.
+                settings = dataclasses.replace(
+                    stored.settings, generator=name, generator_knobs=values
+                )
+                settings = dataclasses.replace(settings, **settings.of_generator())
+                if (now := self.fingerprint(settings)) and now["scoring"] == was["scoring"]:
+                    return settings, now
+        return None
+
+    def describe_change(self, was: Fingerprint, now: Fingerprint) -> str:
+        if was["scoring"] is None:
+            return f"It is not recorded which examples {now['name']} drew before."
+        unedited = ", though its source is the same" * (was["sources"] == now["sources"])
+        return (
+            f"{now['name']} draws other examples than it did{unedited}. If you meant no change, "
+            "it may walk a set of strings, whose order follows PYTHONHASHSEED: sort that."
+        )
+
+    def save(
+        self,
+        settings: Any,
+        fingerprint: Fingerprint,
+        directory: epath.Path,
+        run_id: str,
+        tables: dict[str, Any],
+    ) -> None:
+        if not (path := _examples_path(directory, fingerprint)).exists():
+            drawn = settings.examples
+            sides = {s: [drawn.texts(s, "source"), drawn.texts(s, "target")] for s in drawn.parts}
+            files.write_packed(path, sides)
+
+
+def _examples_path(directory: epath.Path, fingerprint: Fingerprint) -> epath.Path:
+    return directory / "data" / f"{digest(fingerprint.get('splits'), 'd')}.json.gz"
+
+
+def saved_examples(
+    settings: PairsSettings, inputs: Mapping[str, Fingerprint], directory: epath.Path
+) -> dict[str, Examples] | None:
+    """A generated run's data, without its generator."""
+    if "generator" not in inputs:
+        return None
+    if (sides := files.read_packed(_examples_path(directory, inputs["generator"]))) is None:
+        return None
+
+    def fault(number: int, complaint: str) -> UsageError:
+        return UsageError(f"An example in {directory / 'data'} is damaged: {complaint}")
+
+    parts = {s: [collect(enumerate(zip(*texts, strict=True)), fault)] for s, texts in sides.items()}
+    padded = Shape(*settings.shape).padded(Corpus.of(parts, ["ood"]).splits)
+    return {name: split.take(slice(len(parts[name][0]))) for name, split in padded.items()}  # type: ignore[arg-type]
+
+
+class Metric(Input):
+    """It is known by the scores that it gives a run's outputs, which are kept for that."""
+
+    kind = "metric"
+
+    def fingerprint(self, settings: PairsSettings) -> Fingerprint | None:
+        if not metrics.is_users(settings.metric):
+            return None
+        if settings.generator:
+            targets = summary_of(settings.generator_with_knobs, 0).first_targets
+        else:
+            targets = corpus.summary(settings.files, user_code.command()).first_targets
+        shorter = [text.rpartition(" ")[0] for text in targets]
+        outputs = [*targets, *shorter, "", *targets[1:]]
+        # A metric that fails should do so now, and not after training.
+        probed = metrics.scores(
+            settings.metric, outputs, [*targets, *targets, targets[0], *targets[:-1]]
+        )
+        return Fingerprint(
+            name=settings.metric,
+            scoring="",
+            training="",
+            condition=digest(probed.tolist()),
+            sources=user_code.sources({"metric": settings.metric}),
+        )
+
+    def recheck(self, stored: Stored, asked: Sequence[Any]) -> Today:
+        name, was = stored.settings.metric, stored.fingerprint
+        sources = user_code.sources({"metric": name})
+        if kept := files.read_packed(_outputs_path(stored.directory, stored.run_id)):
+            outputs, targets, scores = zip(*kept, strict=True)
+            same = metrics.scores(name, outputs, targets).tolist() == list(scores)
+        else:
+            by_source = user_code.follows_source(name) and same_source(was, sources)
+            same = by_source or not stored.scored
+        return (stored.settings, was | {"scoring": "", "sources": sources}) if same else None
+
+    def describe_change(self, was: Fingerprint, now: Fingerprint) -> str:
+        return f"{now['name']} no longer gives the scores that it gave."
+
+    def save(
+        self,
+        settings: Any,
+        fingerprint: Fingerprint,
+        directory: epath.Path,
+        run_id: str,
+        tables: dict[str, Any],
+    ) -> None:
+        if rows := tables.pop(metrics.OUTPUTS, None):
+            files.write_packed(_outputs_path(directory, run_id), [list(r.values()) for r in rows])
+
+
+def _outputs_path(directory: epath.Path, run_id: str) -> epath.Path:
+    return directory / "outputs" / f"{run_id}.json.gz"

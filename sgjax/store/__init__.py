@@ -1,0 +1,1 @@
+"""The sweep directory: records, checkpoints and the tables that derive from them."""

@@ -1,0 +1,209 @@
+"""Finds a command's runs among those that a directory holds, by what they are."""
+
+import collections
+import dataclasses
+import itertools
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
+
+from sgjax.config.identity import identity_of, key, training_key
+from sgjax.config.inputs import Fingerprint, Input, Stored, digest
+from sgjax.config.runs import FamilySpec, Run
+from sgjax.config.settings import Settings, from_record
+from sgjax.store import migrations
+from sgjax.store.checkpoints import Checkpoints
+from sgjax.store.directory import Store
+from sgjax.store.records import Entry, Record
+
+Share = Callable[[Callable[[], Any]], Any]  # Calls a function where the directory is.
+
+_logger = logging.getLogger(__name__)
+
+
+class _Index(TypedDict):
+    """All that a host without the directory must know to name runs."""
+
+    ids: dict[str, str]  # By key.
+    taken: dict[str, bool]  # Each id, and whether it is known only as that of an unfinished run.
+    versions: dict[str, dict[str, int]]  # The latest, by kind and name.
+
+
+class Catalog:
+    """Before an input is first used, each stored run that has it is computed from it again.
+
+    Those that come out the same belong to its latest version, with this command's runs. The
+    others stay behind as an earlier one. The store holds these changes until a sweep saves them.
+    """
+
+    def __init__(
+        self, family: FamilySpec, store: Store, inputs: Sequence[Input], share: Share
+    ) -> None:
+        self._family, self._store, self._inputs, self._share = family, store, inputs, share
+        self._index: _Index | None = None
+        self._checked: set[str] = set()
+        self._entries: dict[str, Entry] | None = None
+        self._finished: dict[str, bool] = {}  # Whether each has scores.
+        self._changed: set[tuple[str, str]] = set()  # Run ids, with the kind that has changed.
+        self._versions: dict[str, dict[str, int]] = {one.kind: {} for one in inputs}
+
+    def identify(self, runs: Sequence[Run]) -> list[Run]:
+        """The runs with their inputs, and each with its stored id if it has one."""
+        runs = [dataclasses.replace(run, inputs=self._fingerprints(run.settings)) for run in runs]
+        used = {
+            repr((kind, one["name"], one["sources"]))
+            for run in runs
+            for kind, one in run.inputs.items()
+        }
+        if self._index is None or not used <= self._checked:
+            self._index = self._share(lambda: self._recheck(runs))
+            self._checked |= used
+        return [self._named(run, self._index) for run in runs]
+
+    def _fingerprints(self, settings: Settings) -> dict[str, Fingerprint]:
+        return {one.kind: found for one in self._inputs if (found := one.fingerprint(settings))}
+
+    def _named(self, run: Run, index: _Index) -> Run:
+        inputs = {
+            kind: one | {"version": index["versions"][kind][one["name"]]}
+            for kind, one in run.inputs.items()
+        }
+        identity = identity_of(self._family, run.settings, inputs)
+        own, taken = key(self._family, identity), index["taken"]
+        name = index["ids"].get(own)
+        if name is None and any(taken.values()):
+            name = migrations.unfinished_id(self._family, run)
+            name = name if taken.get(name or "") else None
+        return dataclasses.replace(run, id=name or free_id(own, taken), inputs=inputs)
+
+    def _recheck(self, runs: Sequence[Run]) -> _Index:
+        self._store.check_holds(self._family)
+        waves = Checkpoints(self._store.directory / "checkpoints").waves()
+        if self._entries is None:
+            records = self._store.records()
+            self._finished = {record["run_id"]: record["status"] == "done" for record in records}
+            unfinished = (entry for wave in waves for entry in wave.runs)
+            self._entries = {entry["run_id"]: entry for entry in (*unfinished, *records)}
+        for one in self._inputs:
+            asked: dict[str, list[Run]] = collections.defaultdict(list)
+            for run in (run for run in runs if one.kind in run.inputs):
+                asked[run.inputs[one.kind]["name"]].append(run)
+            self._recheck_input(one, asked, self._entries)
+        changed = {run_id for run_id, _ in self._changed}
+        usable = (entry for entry in self._entries.values() if entry["run_id"] not in changed)
+        ordered = sorted(usable, key=lambda e: (e["run_id"] in self._finished, _versions(e)))
+        taken = {run_id: not wave.runs for wave in waves for run_id in wave.run_ids}
+        return _Index(
+            ids={key(self._family, entry): entry["run_id"] for entry in ordered},
+            taken=taken | dict.fromkeys(self._entries, False),
+            versions=self._versions,
+        )
+
+    def _recheck_input(
+        self, one: Input, asked: Mapping[str, Sequence[Run]], entries: dict[str, Entry]
+    ) -> None:
+        groups: dict[tuple[str, int], list[Entry]] = collections.defaultdict(list)
+        for entry in entries.values():
+            if was := entry["inputs"].get(one.kind):
+                groups[was["name"], was["version"]].append(entry)
+        settings = {name: [run.settings for run in runs] for name, runs in asked.items()}
+        same: dict[str, list[Entry]] = collections.defaultdict(list)  # By today's name.
+        for (name, _), members in sorted(groups.items(), reverse=True):
+            found = []
+            if name in asked:
+                found = [self._as_of_today(one, entry, settings[name]) for entry in members]
+            if one.survives_renaming and not (found and all(found)):
+                # Two functions may agree on some runs, so all of them must.
+                for other in (other for other in asked if other != name):
+                    again = (self._as_of_today(one, entry, settings[other]) for entry in members)
+                    if len(agreed := list(itertools.takewhile(bool, again))) == len(members):
+                        name, found = other, agreed
+                        break
+            same[name] += filter(None, found)
+        kept = {entry["run_id"] for found in same.values() for entry in found}
+        for name, runs in asked.items():
+            today = _distinct(self._family, same[name], one.kind)
+            version = max((number for known, number in groups if known == name), default=1)
+            moved = kept - {entry["run_id"] for entry in same[name]}
+            lost = [e for e in groups.get((name, version), ()) if e["run_id"] not in today]
+            if left := [entry for entry in lost if entry["run_id"] not in moved]:
+                version += 1
+                _logger.warning(
+                    "%s %d stored runs stay as an earlier %s_version.",
+                    one.describe_change(left[0]["inputs"][one.kind], runs[0].inputs[one.kind]),
+                    *(len(left), one.kind),
+                )
+            self._versions[one.kind][name] = version
+            for entry in (e for (known, _), each in groups.items() if known == name for e in each):
+                if entry["run_id"] not in moved:
+                    self._changed.add((entry["run_id"], one.kind))
+            for run_id, entry in today.items():
+                entry["inputs"][one.kind]["version"] = version
+                self._changed.discard((run_id, one.kind))
+                entries[run_id] = entry
+                if run_id in self._finished:
+                    self._store.amend(run_id, entry["settings"], entry["inputs"])
+
+    def _as_of_today(self, one: Input, entry: Entry, asked: Sequence[Settings]) -> Entry | None:
+        run_id, settings = entry["run_id"], from_record(self._family.settings, entry["settings"])
+        scored = self._finished.get(run_id, False)
+        stored = Stored(run_id, settings, entry["inputs"][one.kind], scored, self._store.directory)
+        if (found := one.recheck(stored, asked)) is None:
+            return None
+        values = identity_of(self._family, found[0])["settings"]
+        inputs = {**entry["inputs"], one.kind: found[1].copy()}
+        return {**entry, "settings": values, "inputs": inputs}
+
+
+def _versions(entry: Entry, but: str = "") -> list[int]:
+    return [one["version"] for kind, one in sorted(entry["inputs"].items()) if kind != but]
+
+
+def _distinct(family: FamilySpec, entries: Sequence[Entry], kind: str) -> dict[str, Entry]:
+    """By id. Where an edit has made two runs one, a seed must not count twice."""
+    first: dict[tuple, Entry] = {}
+    for entry in entries:
+        first.setdefault((key(family, entry), *_versions(entry, kind)), entry)
+    return {entry["run_id"]: entry for entry in first.values()}
+
+
+def free_id(wanted: str, taken: Mapping[str, Any]) -> str:
+    """A run of another version, or one that was renamed, may have the id that a key gives."""
+    while wanted in taken:
+        wanted = digest(wanted, "r")
+    return wanted
+
+
+class Work(NamedTuple):
+    """What the unfinished runs need.
+
+    Attributes:
+        trained: By run id, the record of a finished run that has its weights.
+        waiting: The ids of those whose weights another unfinished run will train.
+    """
+
+    trained: dict[str, Record]
+    waiting: list[str]
+
+
+def work_for(family: FamilySpec, store: Store, pending: Sequence[Run]) -> Work:
+    work = Work({}, [])
+    if not any(run.inputs for run in pending):  # Then all that differs decides the weights.
+        return work
+    checkpoints = Checkpoints(store.directory / "checkpoints")
+    # The run that trained comes last, and so wins: it has the fullest curves.
+    records = sorted(store.records(), key=lambda record: "trained_as" not in record["notes"])
+    stored = {
+        training_key(family, record): record
+        for record in records
+        if "weights" in record["notes"] and "base" not in record["notes"]
+    }
+    coming = set()
+    for run in pending:
+        own = training_key(family, identity_of(family, run.settings, run.inputs))
+        if own in stored and checkpoints.has_weights(stored[own]["notes"]):
+            work.trained[run.id] = stored[own]
+        elif own in coming:
+            work.waiting.append(run.id)
+        coming.add(own)
+    return work

@@ -1,0 +1,265 @@
+"""Orbax checkpoints of whole waves, without padding: training state, and finished weights.
+
+Only process 0 uses this. A state checkpoint counts once its `wave.json`, written last, exists.
+"""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import json
+import logging
+import os
+import re
+import sys
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+
+from sgjax import files
+from sgjax.config.inputs import digest
+from sgjax.errors import UsageError
+from sgjax.store import migrations
+from sgjax.store.records import Entry
+
+_INDEX = "wave.json"
+_KEPT_PER_RUN = 2  # The older one stands in when the newer is damaged.
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedWave:
+    """What is known of a state checkpoint without reading its arrays. All of it is plain JSON.
+
+    Attributes:
+        runs: What each run is, so that a command finds it as it would a finished one.
+    """
+
+    run_ids: list[str]
+    step: int
+    layout: dict[str, Any]
+    curves: list[list[dict[str, Any]]]
+    runs: list[Entry] = dataclasses.field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return f"{_wave_name(self.run_ids)}-{self.step}"
+
+
+class Checkpoints:
+    def __init__(self, directory: epath.Path) -> None:
+        self._directory = directory
+        self._states = directory / "state"
+        self._saved: list[SavedWave] = []
+        self._unusable: set[str] = set()  # Not deleted, since the fault may be a passing one.
+        self._finished: set[str] = set()
+        self._expected: dict[str, Entry] = {}
+        self._last_loaded: tuple[Any, Any] = None, None  # A wave's runs share one checkpoint.
+
+    def open(self, finished: Collection[str]) -> None:
+        """Finds what can be resumed, and clears away what a killed process left half done."""
+        self._finished = set(finished)
+        for path in files.visible_entries(self._states):
+            if wave := _index(path):
+                self._saved.append(wave)
+            elif path.is_dir():
+                path.rmtree()
+        for path in files.visible_entries(self._directory / "weights"):
+            if ".orbax-checkpoint-tmp" in path.name:
+                path.rmtree()
+        self._prune()
+
+    def waves(self) -> list[SavedWave]:
+        """Those on the disk now. It changes nothing."""
+        return list(filter(None, map(_index, files.visible_entries(self._states))))
+
+    def expect(self, runs: Iterable[Entry]) -> None:
+        """Describes the runs whose states may be saved."""
+        self._expected |= {run["run_id"]: run for run in runs}
+
+    def latest(self, run_ids: Container[str]) -> dict[str, SavedWave]:
+        """The newest usable checkpoint of each of these runs that has one."""
+        usable = (wave for wave in self._saved if wave.name not in self._unusable)
+        by_age = sorted(usable, key=lambda wave: (wave.step, wave.name))
+        return {run_id: wave for wave in by_age for run_id in wave.run_ids if run_id in run_ids}
+
+    def save_state(self, wave: SavedWave, arrays: dict[str, Any]) -> None:
+        """Saves named arrays whose first axis follows `wave.run_ids`."""
+        described = [self._expected[name] for name in wave.run_ids if name in self._expected]
+        wave = dataclasses.replace(wave, runs=described)
+        for same in [saved for saved in self._saved if saved.name == wave.name]:
+            self._delete(same)
+        _save(self._states / wave.name / "arrays", arrays)
+        files.write_json(self._states / wave.name / _INDEX, dataclasses.asdict(wave))
+        self._saved.append(wave)
+        self._prune()
+
+    def load_state(self, wave: SavedWave) -> dict[str, Any] | None:
+        """The saved arrays, or None if they cannot be read."""
+        try:
+            return migrations.state(jax.device_get(_load(self._states / wave.name / "arrays")))
+        except (ImportError, MemoryError):
+            raise
+        except Exception as error:  # Orbax and TensorStore raise many kinds, some bare.
+            self.reject(wave, " ".join(str(error).split()))
+            return None
+
+    def reject(self, wave: SavedWave, reason: str) -> None:
+        if wave.name not in self._unusable:
+            _logger.warning(
+                "Checkpoint %s cannot be used (%.120s). Its runs go back to the one before, "
+                "or start again.",
+                *(self._states / wave.name, reason),
+            )
+        self._unusable.add(wave.name)
+
+    def save_weights(self, run_ids: Sequence[str], params: Any, about: Any = None) -> str:
+        """Saves parameters whose first axis follows `run_ids`, and returns the name to load.
+
+        The name follows from the weights, so that no others can ever take their place.
+        """
+        name = _wave_name([*run_ids, weights_digest(params)])
+        _save(self._directory / "weights" / name, params)
+        if about is not None:
+            files.write_json(self._directory / "weights" / f"{name}.json", about)
+        return name
+
+    def keep(self, run_ids: Sequence[str], step: int, params: Any) -> None:
+        """Saves weights from along the way. Each run's note, written last, says where they lie."""
+        name = self.save_weights(run_ids, params)
+        for row, run_id in enumerate(run_ids):
+            notes = {"weights": name, "row": row}
+            files.write_json(self._directory / "kept" / run_id / f"{step}.json", notes)
+
+    def kept(self, run_id: str, step: int) -> dict[str, Any]:
+        """What `load_run` takes."""
+        paths = {
+            path.stem: path for path in files.visible_entries(self._directory / "kept" / run_id)
+        }
+        if str(step) not in paths:
+            steps = ", ".join([*sorted(paths, key=lambda name: (len(name), name)), "the last"])
+            raise UsageError(
+                f"{run_id} kept no weights at step {step}, only at {steps}. Train it in a new "
+                f"directory with --keep_steps={step}."
+            )
+        return files.read_json(paths[str(step)], "Restore it from a copy.", dict)
+
+    def save_description(self, about: Any) -> str:
+        """For a run that has another's weights, and data of its own."""
+        name = digest(about, "w")
+        files.write_json(self._directory / "weights" / f"{name}.json", about)
+        return name
+
+    def load_description(self, notes: Mapping[str, Any]) -> Any:
+        path = self._directory / "weights" / f"{notes.get('description', notes['weights'])}.json"
+        if not path.exists():
+            raise UsageError(f"{path} is missing, and has the run's vocabulary. Restore it.")
+        return files.read_json(path, "Restore it from a copy.", migrations.description)
+
+    def save_base(self, record: Mapping[str, Any]) -> None:
+        path = self._directory / "pretraining" / f"{record['run_id']}.json"
+        files.write_json(path, {"format": migrations.FORMAT, **record})
+
+    def bases(self) -> list[Any]:
+        """The records of the pretraining runs."""
+        return list(map(migrations.base, files.json_files(self._directory / "pretraining")))
+
+    def has_weights(self, notes: Mapping[str, Any]) -> bool:
+        """False too for a copy that a merge did not finish."""
+        path = self._directory / "weights" / notes["weights"]
+        return path.exists() and not path.with_name(f".{path.name}").exists()
+
+    def load_run(self, notes: Mapping[str, Any], remedy: str) -> Any:
+        """The weights of the finished run whose record has these notes."""
+        path = self._directory / "weights" / notes["weights"]
+        try:
+            if self._last_loaded[0] != path:
+                self._last_loaded = path, _load(path)
+        except (ImportError, MemoryError):
+            raise
+        except Exception as error:  # As in load_state.
+            cause = type(error).__name__
+            raise UsageError(f"The weights in {path} cannot be read ({cause}). {remedy}") from error
+        return jax.tree.map(lambda leaf: leaf[notes["row"]], self._last_loaded[1])
+
+    def release(self, run_id: str) -> None:
+        """Notes that a run is finished, so its optimiser state may go."""
+        self._finished.add(run_id)
+        self._prune()
+
+    def _prune(self) -> None:
+        newer: collections.Counter[str] = collections.Counter()
+        for wave in sorted(self._saved, key=lambda wave: wave.step, reverse=True):
+            unfinished = [run_id for run_id in wave.run_ids if run_id not in self._finished]
+            if all(newer[run_id] >= _KEPT_PER_RUN for run_id in unfinished):
+                self._delete(wave)
+            elif wave.name not in self._unusable:
+                newer.update(unfinished)
+
+    def _delete(self, wave: SavedWave) -> None:
+        self._saved.remove(wave)
+        self._unusable.discard(wave.name)
+        (self._states / wave.name / _INDEX).unlink(missing_ok=True)
+        (self._states / wave.name).rmtree(missing_ok=True)
+
+
+def weights_digest(params: Any) -> str:
+    hashed = hashlib.sha256()
+    for leaf in jax.tree.leaves(params):
+        hashed.update(np.asarray(leaf).tobytes())
+    return hashed.hexdigest()
+
+
+def _index(path: epath.Path) -> SavedWave | None:
+    try:
+        return SavedWave(**migrations.wave(json.loads((path / _INDEX).read_bytes())))
+    except (FileNotFoundError, NotADirectoryError, KeyError, TypeError, ValueError):
+        return None
+
+
+def _wave_name(run_ids: Sequence[str]) -> str:
+    return "w" + hashlib.sha256(" ".join(run_ids).encode()).hexdigest()[:15]
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # Slow to import, and of no use to a dry run or a refusal.
+
+    # Naming process 0 as the only member keeps orbax from waiting for the other hosts.
+    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _save(path: epath.Path, tree: Any) -> None:
+    try:
+        with _checkpointer() as checkpointer:
+            checkpointer.save(path, tree, force=True)
+    except ValueError as error:  # TensorStore's kind for a failed write.
+        code = re.search(r"os_error_code='(\d+)'", str(error))
+        cause = os.strerror(int(code[1])) if code else " ".join(str(error).split())[:200]
+        raise OSError(f"{path} could not be saved ({cause})") from error
+
+
+def _load(path: epath.Path) -> Any:
+    try:
+        with _checkpointer() as checkpointer:
+            return checkpointer.restore(path)
+    except Exception:
+        _silence_late_reads()
+        raise
+
+
+@functools.cache
+def _silence_late_reads() -> None:
+    """When one read fails, orbax closes its loop, and each read still under way complains."""
+    earlier = sys.unraisablehook
+
+    def hook(fault: Any) -> None:
+        if str(fault.exc_value) != "Event loop is closed":
+            earlier(fault)
+
+    sys.unraisablehook = hook

@@ -1,0 +1,321 @@
+"""Turns what older releases stored into today's form as it is read. Nothing is rewritten.
+
+Format 1 was written by sgjax 0.1, at the commits 83aa06e and 8ab5ebb. The second added settings,
+and `origins` and `stamps` to a record. No other module knows that there was an older format.
+"""
+
+import dataclasses
+import io
+import json
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from etils import epath
+
+from sgjax import files
+from sgjax.config.inputs import CODE, FAMILY, Fingerprint, digest
+from sgjax.config.runs import FamilySpec, Run
+from sgjax.origins import Origin
+
+FORMAT = 2
+
+# The defaults of format 1. An id left them out, and a record lacks those that came after it.
+# fmt: off
+_NETWORK: dict[str, Any] = {
+    "model": "", "seed": 0, "data_seed": None, "steps": 1000, "batch_size": 32,
+    "learning_rate": 0.001, "weight_decay": 0.01, "evaluations": 1, "precision": "float32",
+    "width": 128, "layers": 3, "heads": None, "dropout": 0.1, "warmup": 0.06, "clip_norm": 5.0,
+    "schedule": None, "optimizer": None, "schedule_digest": None, "optimizer_digest": None,
+    "untraced_rates": [], "patience": None,
+}
+_SEQ2SEQ: dict[str, Any] = _NETWORK | {
+    "model": "transformer", "shared_layers": False, "copy_source": False, "embedding_scale": None,
+    "feed_forward": None, "model_fields": [], "model_digest": None, "pretrained": None,
+    "augment": "none", "kernel_size": None, "label_smoothing": 0.0, "teacher_forcing": True,
+}
+_PATHS: dict[str, Any] = {
+    "train": "", "test": [], "dev": None, "ood_dev": None, "indices": None, "split": None,
+    "source_column": None, "target_column": None, "category_column": None, "header": None,
+}
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "entropy": _SEQ2SEQ | {
+        "scaling": "vertical", "entropy": 3.0, "train_size": 6000, "held_out_verb": "jump",
+        "barred_slot": "first", "num_verbs": 8, "constituent": "verb",
+    },
+    "pairs": _SEQ2SEQ | _PATHS | {
+        "characters": False, "copy_lexicon": False, "generator": None, "generator_knobs": [],
+        "generator_digest": None, "shape": [], "metric": "exact_match", "metric_digest": None,
+        "data_digest": None, "indices_have_dev": False, "shared_with_test": None,
+    },
+    "rules": _NETWORK | {
+        "model": "transformer", "language": "L3", "max_length": 256, "train_size": 512,
+        "decoding": "greedy", "as_published": False, "feed_forward": None,
+    },
+    "diversity": _NETWORK | {
+        "model": "lxmert", "encoding": "entangled", "pair": "rubber_cylinder", "diversity": None,
+        "hold_out": True, "train_size": 560_000, "test_size": 15_000, "max_objects": 10,
+        "groups": [], "image_size": None, "encoder_steps": None, "pretrain_steps": None,
+    },
+    "complexity": _NETWORK | {
+        "model": "decoder", "identity": "decoder", "endpoint": None, "tasks": [], "test_size": 256,
+        "unfamiliar": "four_digit", "train_size": 200_000, "long_share": 0.0, "list_length": None,
+        "familiar": "probed", "probes": 6400, "probe_tokens": 1024, "new_tokens": 2048, "reader": 1,
+    },
+    "masking": _NETWORK | {
+        "model": "society", "arm": "restricted", "headers": "plain", "base": "tiny",
+        "base_digest": "tiny", "world": 0, "test_size": None, "seal": "", "pretrain_steps": 1000,
+        "pretrain_for": "restricted", "rank": 8, "adapt_feed_forward": False,
+        "adapter_rate": 0.0001, "write_scale": 0.05, "readout_scale": 0.003,
+    },
+}
+_PRETRAINING = {  # By model.
+    "base": _NETWORK | {"world": 0, "pretrain_for": "restricted"},
+    "encoder": _NETWORK | {
+        "pair": "", "diversity": 0, "hold_out": True, "max_objects": 10, "image_size": 144,
+    },
+}
+_NOT_IN_AN_ID = {
+    *_PATHS, "untraced_rates", "shape", "indices_have_dev", "shared_with_test", "base",
+}
+# What each preset of 83aa06e swept, and a setting that only that family has.
+_SWEPT = {
+    "entropy": ["entropy"], "pairs": [], "rules": ["model", "language"],
+    "diversity": ["model", "pair"], "complexity": ["width"], "masking": ["arm"],
+}
+_TYPICAL = {
+    "entropy": "scaling", "pairs": "data_digest", "rules": "language", "diversity": "encoding",
+    "complexity": "unfamiliar", "masking": "seal",
+}
+# fmt: on
+_CODE_FLAGS = ("model", "optimizer", "schedule")
+
+
+def records(
+    stored: Sequence[dict[str, Any]], manifest: Mapping[str, Any] | None, directory: epath.Path
+) -> list[Any]:
+    """All of a directory's older records must come at once, since their versions are counted."""
+    older = [record for record in stored if "format" not in record]
+    bases = (
+        [base(path) for path in files.json_files(directory / "checkpoints/pretraining")]
+        if older
+        else []
+    )
+    upgraded = {id(record): _record(record, manifest or {}, bases) for record in older}
+    latest: dict[str, int] = {}  # The last command that trained with each source.
+    for record in sorted(upgraded.values(), key=lambda record: record["command"]):
+        for one in record["inputs"].values():
+            latest[repr(one["sources"])] = record["command"]
+    for record in upgraded.values():
+        for kind, one in record["inputs"].items():
+            one["version"] = 1 + (latest[repr(one["sources"])] if kind != "data" else 0)
+    return [upgraded.get(id(record), record) for record in stored]
+
+
+def origins(record: Mapping[str, Any], later: Sequence[Origin]) -> Sequence[Any]:
+    """The record's own. One that was inferred gives way once a command asks for the run again."""
+    return [] if later and record.get("inferred_origin") else record["origins"]
+
+
+def base(path: epath.Path) -> dict[str, Any]:
+    """The record of a pretraining run."""
+
+    def checked(record: Any) -> dict[str, Any]:
+        if not {"settings", "metrics", "weights", "row"} <= dict(record).keys():
+            raise ValueError("it names no weights")
+        return record
+
+    record = files.read_json(path, "Delete it, and that model is pretrained again.", checked)
+    if "format" in record:
+        return record
+    values = _PRETRAINING[record["settings"]["model"]] | record["settings"]
+    identity = {"revision": 1, "patch": 0, "settings": _without_sources(values), "inputs": {}}
+    return {**record, **identity, "format": FORMAT, "run_id": path.stem}
+
+
+def wave(index: dict[str, Any]) -> dict[str, Any]:
+    """A `wave.json`. It named its runs by id alone, so `unfinished_id` must find them."""
+    layout = {name: index["layout"][name] for name in ("platform", "width", "threaded")}
+    return {"runs": [], **index, "layout": layout}
+
+
+def state(arrays: dict[str, Any]) -> dict[str, Any]:
+    """A wave's arrays. 83aa06e hashed no batches, so its societies end without a stream_hash."""
+    if "trail" in arrays:
+        arrays["batch_hash"] = arrays.pop("trail")
+    if any(name.startswith("params.relay.") for name in arrays):
+        arrays.setdefault("batch_hash", np.zeros((len(arrays["active"]), 2), np.uint32))
+    return arrays
+
+
+def description(about: dict[str, Any]) -> dict[str, Any]:
+    """What an encoder-decoder keeps beside its weights."""
+    return {"longest_source": about["longest"], **about} if "longest" in about else about
+
+
+def report(directory: epath.Path) -> dict[str, Any]:
+    """What a directory without a `report.json` remembers: the trials of its tuning."""
+    if not (path := directory / "tuning.csv").exists():
+        return {}
+    return {"tuning": pd.read_csv(io.BytesIO(path.read_bytes())).to_dict("records")}
+
+
+def unfinished_id(family: FamilySpec, run: Run) -> str | None:
+    """The id under which a wave may hold this run. None if it cannot be shown to be the same."""
+    return (
+        None
+        if {"generator", FAMILY} & run.inputs.keys()
+        else _id(family.name, family.revision, run)
+    )
+
+
+def journal(family: FamilySpec, search: Callable[[Callable[[Run], str]], Any]) -> str:
+    """The file of a search, which is described by way of its runs' ids."""
+    return digest(search(lambda run: _id(family.name, family.revision, run) or ""), "s") + ".json"
+
+
+def _id(family: str, revision: int, run: Run) -> str | None:
+    values = json.loads(json.dumps(dataclasses.asdict(run.settings)))
+    defaults = _PRETRAINING.get(values["model"]) if family in ("masking", "diversity") else None
+    if not (defaults := defaults or _DEFAULTS.get(family)):
+        return None
+    for one in run.inputs.values():
+        values |= {f"{flag}_digest": source for flag, source in one["sources"].items()}
+    left_out = _NOT_IN_AN_ID | ({"model"} if family == "complexity" else set())
+    if family == "complexity" and _is_prompted(values):
+        values["reader"] = 2
+    if family == "masking":
+        values["pretrain_for"] = values["pretrain_for"] or "restricted"
+    changed = {
+        name: float(value) if type(default) is float and value is not None else value
+        for name, default in _defaults_among(defaults, values).items()
+        if name not in left_out and (value := values.get(name, default)) != default
+    }
+    return digest([family, revision, changed], "r")
+
+
+def _defaults_among(defaults: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    horizontal = "barred_slot" in defaults and values["scaling"] == "horizontal"
+    return defaults | ({"barred_slot": "second"} if horizontal else {})
+
+
+def _is_prompted(values: Mapping[str, Any]) -> bool:
+    return values["model"] != "decoder" or values["endpoint"] is not None
+
+
+def _record(
+    record: dict[str, Any], manifest: Mapping[str, Any], bases: Sequence[Mapping[str, Any]]
+) -> dict[str, Any]:
+    values, notes = record["settings"], dict(record["notes"])
+    family = manifest.get("family") or _family_of(values)
+    if family in _DEFAULTS:
+        values = _defaults_among(_DEFAULTS[family], values) | values
+    inputs, values = _inputs(family, values), _without_sources(values)
+    patch = len(record.get("stamps", ()))  # Activations in bfloat16 were the only one.
+    if family == "complexity":
+        patch += values.pop("reader") - 1
+    if family == "pairs" and values["shared_with_test"] is None:
+        values["shared_with_test"] = _shared_with_test(values, record["metrics"])
+    if family == "masking" and values["base"] != "tiny":
+        values["pretrain_for"] = None
+    if family in ("masking", "diversity"):
+        notes.pop("base", None)
+        for one in (one for one in bases if _builds_on(record, one)):
+            place = {name: one[name] for name in ("run_id", "weights", "row")}
+            notes["base"] = {**place, "shared": family == "masking"}
+    upgraded = {"format": FORMAT, "family": family, "patch": patch, "inputs": inputs}
+    upgraded |= {"settings": values, "notes": notes}
+    if "origins" not in record:
+        number = record["command"] - manifest.get("lost_commands", 0)
+        commands = manifest.get("commands", [])
+        command = commands[number]["command"] if 0 <= number < len(commands) else None
+        upgraded["origins"] = [_origin(family, values, command)]
+        upgraded["inferred_origin"] = True
+    return {name: value for name, value in record.items() if name != "stamps"} | upgraded
+
+
+def _family_of(values: Mapping[str, Any]) -> str | None:
+    """Without a manifest. None stands for a user's."""
+    fitting = (name for name, known in _DEFAULTS.items() if values.keys() <= known.keys())
+    return next((name for name in fitting if _TYPICAL[name] in values), None)
+
+
+def _inputs(family: str | None, values: Mapping[str, Any]) -> dict[str, Fingerprint]:
+    """Code was known by its source alone, and a user's family not at all."""
+
+    def known_by(name: str, flags: Sequence[str], training: str | None = None) -> Fingerprint:
+        sources = {flag: values[f"{flag}_digest"] for flag in flags}
+        return Fingerprint(
+            name=name, scoring=None, training=training, condition=None, sources=sources
+        )
+
+    code = [f for f in _CODE_FLAGS if values.get(f"{f}_digest") and not _is_checkpoint(values, f)]
+    if family not in _DEFAULTS:
+        return {FAMILY: known_by(FAMILY, code)}
+    inputs = {CODE: known_by(values[code[0]], code)} if code else {}
+    if family == "pairs" and values["generator"]:
+        inputs["generator"] = known_by(values["generator"], ["generator"])
+    elif family == "pairs":
+        inputs["data"] = known_by(values["train"].replace("{split}", values["split"] or ""), [])
+        inputs["data"]["scoring"] = inputs["data"]["condition"] = values["data_digest"]
+    if family == "pairs" and values["metric_digest"]:
+        inputs["metric"] = known_by(values["metric"], ["metric"], training="")
+    return inputs
+
+
+def _is_checkpoint(values: Mapping[str, Any], flag: str) -> bool:
+    return flag == "model" and values["model"].startswith("hf:")
+
+
+def _without_sources(values: Mapping[str, Any]) -> dict[str, Any]:
+    gone = {f"{flag}_digest" for flag in ("optimizer", "schedule", "generator", "metric")}
+    kept = {name: value for name, value in values.items() if name not in gone}
+    if kept.get("model_digest") and not _is_checkpoint(kept, "model"):
+        kept["model_digest"] = None
+    return kept
+
+
+def _shared_with_test(values: Mapping[str, Any], metrics: Mapping[str, Any]) -> list[str]:
+    """83aa06e did not note a split that held the test examples, but its path or loss tells."""
+    tested, loss = set(map(epath.Path, values["test"])), metrics.get("ood_loss")
+    return [
+        split
+        for split, path in {"id": values["dev"], "ood_dev": values["ood_dev"]}.items()
+        if (path and epath.Path(path) in tested)
+        or (loss and math.isclose(metrics.get(f"{split}_loss") or 0, loss, rel_tol=1e-5))
+    ]
+
+
+def _builds_on(record: Mapping[str, Any], base: Mapping[str, Any]) -> bool:
+    """A society named its base. A run on regions did not name its encoder."""
+    ours, theirs = record["settings"], base["settings"]
+    if ours.get("encoding") != "regions":
+        return record["notes"].get("base") == base["run_id"]
+    seed = ours["seed"] if ours["data_seed"] is None else ours["data_seed"]
+    world = ("pair", "diversity", "hold_out", "max_objects", "image_size")
+    return (seed, ours["encoder_steps"]) == (theirs["seed"], theirs["steps"]) and all(
+        ours[name] == theirs[name] for name in world
+    )
+
+
+def _origin(family: str | None, values: Mapping[str, Any], command: str | None) -> dict[str, Any]:
+    """83aa06e recorded the command alone. Without that, every setting counts as chosen."""
+    cells = {name: value for name, value in values.items() if name not in ("seed", "model_fields")}
+    cells |= {f"model.{name}": str(value) for name, value in values.get("model_fields", ())}
+    if command is None:
+        given = {name: value for name, value in cells.items() if not name.endswith("_digest")}
+        return {"preset": "", "given": given, "swept": {}, "usual": []}
+    flags = set(re.findall(r"(?:--|, )([\w.]+)", command))
+    preset = re.findall(r"preset[= ]'?(\w+)", command)[-1:] or ["quick"]
+    if (family, preset[0], values["model"]) == ("entropy", "paper", "rnn"):
+        flags.add("teacher_forcing")  # Today's recipe, like the paper's, goes without.
+    swept = _SWEPT.get(family or "", cells.keys() - _SEQ2SEQ.keys() | {"model"})
+    return {
+        "preset": preset[0],
+        "given": {name: cells[name] for name in sorted(cells.keys() & flags)},
+        "swept": {name: cells[name] for name in sorted(set(swept) - flags)},
+        "usual": [],
+    }

@@ -1,0 +1,178 @@
+"""Derives every table of a sweep from its records."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from sgjax.config.inputs import CODE, FAMILY
+from sgjax.config.runs import FamilySpec, Result, Run
+from sgjax.config.settings import Settings, columns, from_record, spec_of_column, specs
+from sgjax.origins import Origin
+from sgjax.store.directory import Store
+from sgjax.store.records import Record, record_of
+from sgjax.tables import LATEST, Tables
+
+_ONE_IN_FLOAT32 = 1.3e-7  # XLA divides by a constant by multiplying, so n / n can miss 1.
+_BEFORE_A_FIX = (
+    "{} runs were made before a fix that changes their results, which sgjax's changelog "
+    "describes. Their command makes them anew."
+)
+
+
+def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
+    """The finished runs, sorted by condition and seed."""
+    tables = _tabulate(store.records(), store.origins(), settings)
+    if manifest := store.manifest():
+        return dataclasses.replace(tables, commands=manifest["commands"])
+    warning = (
+        f"{store.directory / 'manifest.json'} is missing, so the hardware and versions are "
+        "unknown. The records are whole, and the sweep's command writes a new one."
+    )
+    return dataclasses.replace(tables, warnings=[*tables.warnings, warning])
+
+
+def planned_tables(store: Store, family: FamilySpec, runs: Sequence[Run]) -> Tables:
+    """The tables as they will be once `runs` have finished, but without their metrics."""
+    origins = store.origins()
+    last = max((record["command"] for record in store.records()), default=0)
+    coming = [record_of(family, Result(r, {}), last + 1) for r in runs if r.id not in origins]
+    origins |= {run.id: (*origins.get(run.id, ()), *run.origins) for run in runs}
+    return _tabulate([*store.records(), *coming], origins, family.settings)
+
+
+def _tabulate(
+    records: Sequence[Record], origins: Mapping[str, Sequence[Origin]], settings: type[Settings]
+) -> Tables:
+    records = sorted(records, key=lambda record: record["command"])
+    rows = _settings_rows(records, settings)
+    runs = [from_record(settings, record["settings"]) for record in records]
+    versions = _versions(records, runs)
+    unfixed = sum(record["patch"] < run.patch() for record, run in zip(records, runs, strict=True))
+    defaults = {name: spec.default for name, spec in specs(settings).items()}
+    named = _names([columns(settings, defaults), *rows])
+    conditions = list(dict.fromkeys(["model", *versions, *(n for n in named if n != "seed")]))
+    rows = [row | {n: each[at] for n, each in versions.items()} for at, row in enumerate(rows)]
+    metrics = _names([record["metrics"] for record in records])
+    results = pd.DataFrame(
+        [
+            {"run_id": record["run_id"], "status": record["status"], **row, **record["metrics"]}
+            for row, record in zip(rows, records, strict=True)
+        ],
+        columns=list(dict.fromkeys(["run_id", "model", "seed", "status", *conditions, *metrics])),
+    )
+    results = _with_exact_ones(results.astype(dict.fromkeys(metrics, float)), metrics)
+    for name in conditions:  # Two models may have a field of one name, and of different types.
+        if len({isinstance(cell, str) for cell in results[name].dropna()}) > 1:
+            results[name] = results[name].map(str, na_action="ignore")
+    results = results.sort_values([*conditions, "seed"], ignore_index=True)
+    by_id = {record["run_id"]: dict(record["tables"]) for record in records}
+    for tables, run in zip(by_id.values(), runs, strict=True):
+        if "curves" in tables:
+            tables["curves"] = [dict(run.curve_row(row)) for row in tables["curves"]]
+    details = {}
+    for name in _names(list(by_id.values())):
+        lines = [{"run_id": i, **row} for i in results.run_id for row in by_id[i].get(name, [])]
+        table = pd.DataFrame(lines, columns=_names(lines) or ["run_id"])
+        details[name] = _with_exact_ones(table, list(table.select_dtypes(float)))
+    declared = {name: spec for name in conditions if (spec := spec_of_column(settings, name))}
+    return Tables(
+        *(results, conditions, metrics, details, []),
+        hyperparameters=[name for name, spec in declared.items() if spec.hyperparameter],
+        development=development_metrics(runs),
+        versions=list(versions),
+        origins=origins,
+        warnings=[_BEFORE_A_FIX.format(unfixed)] * bool(unfixed),
+        derived=_sources(settings, versions),
+        whole=[
+            name
+            for name, spec in declared.items()
+            if spec.kind is not float and all(_is_whole(row.get(name)) for row in rows)
+        ],
+    )
+
+
+def _settings_rows(records: Sequence[Record], settings: type[Settings]) -> list[dict[str, Any]]:
+    rows = [columns(settings, record["settings"]) for record in records]
+    for spec in (spec for spec in specs(settings).values() if spec.hashed_as):
+        first: dict[Any, Any] = {}  # A file that has moved is still one condition.
+        for row in rows:
+            if row.get(str(spec.hashed_as)) is not None:
+                row[spec.name] = first.setdefault(row[str(spec.hashed_as)], row[spec.name])
+    return rows
+
+
+def _versions(records: Sequence[Record], runs: Sequence[Settings]) -> dict[str, list[Any]]:
+    """The columns that keep runs of equal settings apart, where the sweep needs them."""
+    kinds = dict.fromkeys(kind for record in records for kind in record["inputs"])
+    found: dict[str, list[Any]] = {
+        f"{kind}_version": _version_labels(records, kind) for kind in kinds
+    }
+    found["base_version"] = _base_labels(records)
+    found = {name: labels for name, labels in found.items() if set(labels) - {LATEST}}
+    fixes = {record["patch"] - run.patch() for record, run in zip(records, runs, strict=True)}
+    if len(fixes) > 1:
+        found["revision"] = [f"{record['revision']}.{record['patch']}" for record in records]
+    elif len({record["revision"] for record in records}) > 1:
+        found["revision"] = [record["revision"] for record in records]
+    return found
+
+
+def _version_labels(records: Sequence[Record], kind: str) -> list[str]:
+    """ "latest" or, counted from the oldest, "v1"."""
+    used = [record["inputs"].get(kind) for record in records]
+    known = {(one["name"], one["version"]) for one in used if one}
+    labels = {}
+    for name, version in known:
+        others = [number for other, number in known if other == name]
+        rank = sum(number <= version for number in others)
+        labels[name, version] = LATEST if rank == len(others) else f"v{rank}"
+    without = "built-in" if kind == FAMILY else LATEST  # No setting names a user's family.
+    return [labels[one["name"], one["version"]] if one else without for one in used]
+
+
+def _base_labels(records: Sequence[Record]) -> list[str]:
+    """Two machines may have pretrained one frozen base, each to other weights."""
+    seen: dict[str, list[tuple[str, int]]] = {}
+    ranks = []
+    for base in (record["notes"].get("base", {}) for record in records):
+        places = seen.setdefault(base.get("run_id", ""), [])
+        place = (base["weights"], base["row"]) if base.get("shared") else ("", 0)
+        places += [place] * (place not in places)
+        ranks.append((places, places.index(place) + 1))
+    return [LATEST if rank == len(places) else f"v{rank}" for places, rank in ranks]
+
+
+def _sources(settings: type[Settings], versions: Collection[str]) -> dict[str, Sequence[str]]:
+    declared = specs(settings).values()
+    sources: dict[str, Sequence[str]] = dict.fromkeys(versions, ())
+    if f"{CODE}_version" in versions:
+        sources[f"{CODE}_version"] = ("model", "optimizer", "schedule")
+    for spec in (spec for spec in declared if spec.derived):
+        hashed = [other.name for other in declared if other.hashed_as == spec.name]
+        edited = [name for name in versions if hashed and name == "data_version"]
+        sources[spec.name] = (
+            sources.get(str(spec.hashed_as)) or spec.derived_from or hashed + edited
+        )
+    return sources
+
+
+def _is_whole(value: Any) -> bool:
+    return value is None or type(value) is int
+
+
+def _with_exact_ones(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    numbers = table[list(names)]
+    return table.assign(**numbers.mask((numbers - 1).abs() < _ONE_IN_FLOAT32, 1.0))
+
+
+def development_metrics(runs: Sequence[Settings]) -> list[str]:
+    """Those that every one of the runs has, since a choice must compare like with like."""
+    offered = [run.development_metrics() for run in runs]
+    return [name for name in next(iter(offered), ()) if all(name in names for names in offered)]
+
+
+def _names(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Every key, in the order of the fullest row, so that a diverged run reorders no column."""
+    return list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))
