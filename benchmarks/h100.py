@@ -28,11 +28,13 @@ _FIGURES = {
 NAME = "NVIDIA H100 80GB HBM3"
 
 
-def device() -> Any:
+def devices(count: int = 1) -> list[Any]:
     """Needs JAX's CUDA plugin, but neither a card nor a driver."""
     from jax.experimental import topologies
 
     figures = " ".join(f"{name}: {value}" for name, value in _FIGURES.items())
     card = f'gpu_device_info {{ {figures} }} platform_name: "CUDA" device_description_str: "{NAME}"'
-    topology = topologies.get_topology_desc("h100", "cuda", target_config=card, topology="1x1x1")
-    return topology.devices[0]
+    topology = topologies.get_topology_desc(
+        "h100", "cuda", target_config=card, topology=f"1x1x{count}"
+    )
+    return list(topology.devices)

@@ -12,9 +12,11 @@ from sgjax.config import grid
 from sgjax.config.options import Options
 from sgjax.config.runs import Run
 from sgjax.engine import runtime
+from sgjax.engine.cohort import Cohort
+from sgjax.engine.compile import Compiler
+from sgjax.engine.runner import worker_meshes
 from sgjax.engine.task import data_key
 from sgjax.engine.wave import Wave
-from sgjax.engine.workshop import Workshop
 from sgjax.families.entropy import FAMILY
 from sgjax.families.entropy.task import EntropyTask
 from sgjax.precision import policy
@@ -36,23 +38,26 @@ def describe(preset: str, flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def wave(preset: str, flags: dict[str, Any]) -> Callable[[], int]:
-    """The study's first wave on each device under `--parallel=auto`, compiled without the cache."""
+    """The study's first wave of each worker under `--parallel=auto`, compiled without the cache."""
     runtime.prepare(Options(compilation_cache="off"))
     # So many steps that no evaluation falls within the benchmark.
     runs = _runs(preset, {**flags, "steps": 2**24, "evaluations": 1})
-    workshop = Workshop(EntropyTask, [runs[0].settings])
-    layout = runtime.machine().layout(len(runs), len(runs), None, workshop.cohort(0).bytes_per_run)
-    starts = range(0, len(runs), layout.width)[: jax.local_device_count()]
-    programs = [workshop.program(0, layout, device).result() for device in range(len(starts))]
-    for function in (own for program in programs for own in program.functions.values()):
-        function.compiled.result()  # None may still be compiling when the clock starts.
-    waves = [Wave(p, runs[i : i + layout.width]) for p, i in zip(programs, starts, strict=True)]
+    machine, options, compiler = runtime.machine(), Options(), Compiler()
+    cohort = Cohort(EntropyTask, runs[0].settings)  # type: ignore[arg-type]
+    layout = machine.layout(options, len(runs), len(runs), cohort.bytes_per_run)
+    waves = []
+    meshes, starts = worker_meshes(machine, options), range(0, len(runs), layout.rows)
+    for mesh, start in zip(meshes, starts, strict=False):
+        program = compiler.program(cohort, layout, mesh)
+        for function in program.functions.values():
+            function.compiled.result()  # None may still be compiling when the clock starts.
+        waves.append(Wave(program, runs[start : start + layout.rows]))
     threads = concurrent.futures.ThreadPoolExecutor(len(waves))
 
     def take_steps(training: Wave) -> int:
         before = training.step
         training.advance()
-        training.settle()
+        training.wait()
         assert not training.finished, "The runs diverged, and a frozen run is cheaper."
         return (training.step - before) * len(training.runs)
 

@@ -28,7 +28,7 @@ def measure(flags: Sequence[str]) -> dict[str, Any]:
 
     from launch import entropy_sweep
     from sgjax.engine import runtime
-    from sgjax.engine.program import Function
+    from sgjax.engine.compile import Function
 
     gc.freeze()  # As the launcher does in a process of its own.
     # By function, and by the thread that drives a device.

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from sgjax import cli, files
-from sgjax.analysis.saving import save_figure
+from sgjax.analysis.export.figures import save_figure
 from sgjax.config.settings import specs
 from sgjax.errors import UsageError
 from sgjax.families import pairs

@@ -7,7 +7,8 @@ Their seeds pool, and a run that several have counts once. Only --out changes.
 
 from collections.abc import Sequence
 
-from sgjax import cli, merging
+from sgjax import cli
+from sgjax.commands import merging
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -7,8 +7,9 @@ python -m launch.report runs/mine --select_by=id_loss --baseline=model=transform
 
 from collections.abc import Sequence
 
-from sgjax import cli, publishing
-from sgjax.remembering import ReportFlags
+from sgjax import cli
+from sgjax.commands import reporting
+from sgjax.commands.report_state import ReportFlags
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -21,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with cli.reporting_errors():
         given, directories = launcher.parse(arguments)
         out, where = given.pop("out", None), given.pop("where", None)
-        print(publishing.redraw(directories, out, ReportFlags.parse(given), where=where))
+        print(reporting.redraw(directories, out, ReportFlags.parse(given), where=where))
 
 
 if __name__ == "__main__":

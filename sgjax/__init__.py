@@ -4,10 +4,10 @@ The names below are public, with those that docs/python.md lists. All else may c
 """
 
 from sgjax.api import find, merge, plan, report, sweep
+from sgjax.commands.loading import load
+from sgjax.commands.prediction import predict
 from sgjax.errors import UsageError
 from sgjax.families.pairs.reading import read_pairs
-from sgjax.loading import load
-from sgjax.prediction import predict
 from sgjax.version import __version__
 
 __all__ = [

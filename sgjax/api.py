@@ -6,10 +6,11 @@ from typing import Any
 import pandas as pd
 from etils import epath
 
-from sgjax import commands, families, merging, publishing
+from sgjax import families
+from sgjax.commands import call_text, merging, planning, reporting, sweeping
+from sgjax.commands.report_state import ReportFlags
+from sgjax.commands.request import Request, spelling
 from sgjax.families import Family
-from sgjax.remembering import ReportFlags
-from sgjax.request import Outcome, Request, spelling
 
 
 def sweep(
@@ -71,18 +72,20 @@ def find(
 
 def _run(
     family: str | Family, out: epath.PathLike | None, preset: str, flags: Mapping[str, Any]
-) -> Outcome | None:
+) -> sweeping.Outcome | None:
     flags = {name: list(v) if isinstance(v, Iterator) else v for name, v in flags.items()}
-    request = Request(family, out, preset, flags, dry=False)
+    request = Request.parse(family, out, preset, flags)
     place = {} if out is None else {"out": out}
-    return request.run(commands.of_call(request.family, {**place, "preset": preset, **flags}))
+    return sweeping.run(
+        request, call_text.of_call(request.family, {**place, "preset": preset, **flags})
+    )
 
 
 def plan(
     family: str | Family, *, out: epath.PathLike | None = None, preset: str = "quick", **flags: Any
 ) -> pd.DataFrame:
     """The runs that `sweep` would cover, with their cohort and status. Writes nothing."""
-    return Request(family, out, preset, flags).plan().runs
+    return planning.plan(Request.parse(family, out, preset, flags)).runs
 
 
 def merge(
@@ -120,7 +123,7 @@ def report(
     """
     given = {"select_by": select_by, "baseline": baseline, "tensorboard": tensorboard}
     flags = ReportFlags.parse({**given, "metric": metric, "level": level, "forget": forget})
-    drawn = publishing.redraw(directories, out, flags, family, where)
+    drawn = reporting.redraw(directories, out, flags, family, where)
     wanted = {"selection": select_by, "differences": baseline}
     asked = (made.table for name, made in drawn.comparisons.items() if wanted[name])
     return [drawn.summary, *asked][-1]

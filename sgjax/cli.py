@@ -2,12 +2,14 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import gc
 import inspect
 import logging
 import os
 import shlex
+import signal
 import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
@@ -16,15 +18,15 @@ from typing import Any
 import pandas as pd
 from absl import flags
 
-from sgjax import commands
 from sgjax.analysis.lines import show_value
+from sgjax.commands import call_text, planning, sweeping
+from sgjax.commands.report_state import FLAG_HELP
+from sgjax.commands.request import Request, spelling
 from sgjax.config.options import split_options
 from sgjax.config.runs import PRESETS
 from sgjax.config.settings import Spec, specs
 from sgjax.errors import UsageError, did_you_mean
 from sgjax.families import Family
-from sgjax.remembering import FLAG_HELP
-from sgjax.request import Request, spelling
 from sgjax.search import goal
 
 
@@ -37,7 +39,7 @@ class Launcher:
         self._values.set_gnu_getopt()
         self._help: dict[str, list[str]] = {}
         self._prefixes: tuple[str, ...] = ()  # Any flag that starts with one of these is known.
-        self._bare: dict[str, str] = {}  # A truth that can be swept also works as a switch.
+        self._bare: dict[str, str] = {}  # A bool setting is also a bare flag.
         self.words: list[str] = []
 
     def add(self, name: str, help: str, group: str = "Flags", switch: bool = False) -> None:
@@ -64,6 +66,10 @@ class Launcher:
         """The flags that were given, and the other arguments. Flagfiles are read in place."""
         if arguments is None:  # The process is ours.
             arguments = sys.argv[1:]
+            # Python drops a KeyboardInterrupt that falls into a callback, as JAX's for the garbage
+            # collector. Training has its own handler, and all else survives being killed.
+            if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                signal.signal(signal.SIGINT, signal.SIG_DFL)
             gc.freeze()  # Tracing makes much garbage, and each collection would walk the imports.
         if {"--help", "-h", "--helpfull"} & set(arguments):
             groups = (f"{group}:\n" + "\n".join(lines) for group, lines in self._help.items())
@@ -130,7 +136,7 @@ class SweepLauncher(Launcher):
             self.add(spelt(name), help, "Searching")
         self.add_report_flags(spelt)
         for spec in specs(family.options).values():
-            self.add_spec(spec, "Execution")
+            self.add_spec(dataclasses.replace(spec, flag=spelt(spec.flag)), "Execution")
 
     def add_export(self, export: Callable[..., pd.DataFrame]) -> None:
         """Offers --export_data, which calls `export` with the directory, preset and settings."""
@@ -143,10 +149,12 @@ class SweepLauncher(Launcher):
             print(self._export(directory, **split_options(given)[1]).to_string(index=False))
             return
         preset = given.pop("preset", "quick")
-        request = Request(self._family, out, preset, given, dry=dry_run)
+        request = Request.parse(self._family, out, preset, given)
         if dry_run:
             _print_plan(request)
-        elif outcome := request.run(shlex.join(["python", *commands.program(), *self.words])):
+        elif outcome := sweeping.run(
+            request, shlex.join(["python", *call_text.program(), *self.words])
+        ):
             print(outcome.report)
 
 
@@ -176,7 +184,7 @@ def reporting_errors() -> Iterator[None]:
         print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(2) from None
     except OSError as error:
-        print(f"Error: {error}. Mend that and run the same command again.", file=sys.stderr)
+        print(f"Error: {error}. Fix that and run the same command again.", file=sys.stderr)
         raise SystemExit(1) from None
     except KeyboardInterrupt as error:
         print(f"{str(error) or 'Stopped.'} Run the same command to go on.", file=sys.stderr)
@@ -197,7 +205,7 @@ def _warn_of_repeats(arguments: Sequence[str]) -> None:
 
 
 def _print_plan(request: Request) -> None:
-    plan, notes = request.plan()
+    plan, notes = planning.plan(request)
     constant = [name for name in plan.columns[3:] if plan[name].nunique(dropna=False) == 1]
     print(plan.drop(columns=constant).map(show_value).to_string(index=False))
     common = " ".join(f"{name}={show_value(plan[name].iloc[0])}" for name in constant)
@@ -208,6 +216,5 @@ def _print_plan(request: Request) -> None:
         f"Runs: {len(plan)} ({len(plan) - to_do - to_score} finished, {to_do} to do{scored}). "
         f"Cohorts: {plan.cohort.max()}. Directory: {request.store.directory}"
     )
-    for line in (request.family.workload(request.runs, request.store.directory), *notes):
-        if line:
-            print(line)
+    for note in notes:
+        print(note)

@@ -5,7 +5,11 @@ from collections.abc import Iterable
 
 
 class UsageError(ValueError):
-    """A mistake that the user can mend. The message names the value and the remedy."""
+    """A mistake that the user can fix. The message names the value and the remedy."""
+
+
+class OutOfMemory(MemoryError):
+    """A wave does not fit on its devices."""
 
 
 class Interrupted(KeyboardInterrupt):

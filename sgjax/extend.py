@@ -14,7 +14,7 @@ from sgjax.families import Family
 from sgjax.seq2seq.recipes import recipe
 from sgjax.seq2seq.settings import Seq2SeqSettings
 from sgjax.seq2seq.task import Seq2SeqTask
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 __all__ = [
     "EOS",

@@ -62,6 +62,12 @@ def write_unless_different(path: epath.Path, content: str | bytes) -> None:
         raise UsageError(f"{path} exists and holds other data. Export to another directory.")
 
 
+def remove_tree(path: epath.Path) -> None:
+    """On Google Cloud Storage, one pass can leave files behind."""
+    for _ in range(2):
+        path.rmtree(missing_ok=True)
+
+
 def size(path: epath.Path) -> int:
     """In bytes. etils' `stat` looks up the owner, and fails for a user who has no name."""
     with path.open("rb") as file:

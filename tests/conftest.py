@@ -32,15 +32,15 @@ def _work_in_a_scratch_directory(tmp_path, monkeypatch):
 @pytest.fixture
 def no_pictures(monkeypatch):
     """Drawing takes most of a report's time."""
-    monkeypatch.setattr("sgjax.analysis.saving.save_figure", lambda *_: b"")
+    monkeypatch.setattr("sgjax.analysis.export.figures.save_figure", lambda *_: b"")
     monkeypatch.setattr("sgjax.analysis.knob_figures._threshold_figure", lambda *_: None)
 
 
 @pytest.fixture
 def compiled(monkeypatch):
     """The name of each of the engine's functions, whenever it is compiled."""
-    from sgjax.engine import program
+    from sgjax.engine import compile
 
-    names, use = [], program._use
-    monkeypatch.setattr(program, "_use", lambda name, *rest: names.append(name) or use(name, *rest))
+    names, use = [], compile._use
+    monkeypatch.setattr(compile, "_use", lambda name, *rest: names.append(name) or use(name, *rest))
     return names

@@ -2,18 +2,21 @@
 
   python -m tests.faults 30
 
-Further arguments replace the sweep: its launcher's module, then its flags.
+Further arguments are added to the sweep's flags, as --layout=mesh is.
 """
 
+import functools
 import random
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from tests.helpers import finish, start
+from tests import helpers
+from tests.helpers import finish
 
 SWEEP = ("launch.entropy_sweep", "--preset=smoke", "--steps=160", "--evaluations=2")
+start = functools.partial(helpers.start, XLA_FLAGS="")  # Compiles as users do, unlike the tests.
 
 
 def _stored(out):
@@ -61,7 +64,7 @@ def survive(kills, directory, sweep=SWEEP, seed=0):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        while_saving = survive(int(sys.argv[1]), scratch, sys.argv[2:] or SWEEP)
+        while_saving = survive(int(sys.argv[1]), scratch, (*SWEEP, *sys.argv[2:]))
     print(
         f"After {sys.argv[1]} kills, {while_saving} in mid-save, every table is the unbroken one."
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from sgjax.engine.crew import Crew
+from sgjax.engine.runner import Runner
 from sgjax.engine.wave import Wave
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -25,9 +25,9 @@ def reference_file(name):
     return path
 
 
-def start(module, *arguments, devices=2):
+def start(module, *arguments, devices=2, **variables):
     """Starts a launcher in a process of its own, on simulated CPU devices."""
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "JAX_PLATFORMS": "cpu"}
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "JAX_PLATFORMS": "cpu", **variables}
     environment["JAX_NUM_CPU_DEVICES"] = str(devices)
     if devices is None:
         del environment["JAX_NUM_CPU_DEVICES"]
@@ -71,15 +71,17 @@ def launchers():
 
 def run_with_a_stop(main, flags):
     """Sends the sweep SIGTERM in its first wave, and checks that it goes on from there."""
-    stopped, restored, first, heard = [], [], threading.Lock(), threading.Event()
-    advance, restore, stop = Wave.advance, Wave.restore, Crew.stop
+    stopped, restored, first = [], [], threading.Lock()
+    take_steps, restore = Runner._take_steps, Wave.restore
 
-    def signalling(wave):
+    def signalling(runner, wave):
         if first.acquire(blocking=False):
             os.kill(os.getpid(), signal.SIGTERM)
-        assert heard.wait(60)
-        advance(wave)
-        stopped.append(wave.step)
+        assert runner._stop.wait(60)
+        try:
+            take_steps(runner, wave)
+        finally:
+            stopped.append(wave.step)
 
     def restoring(wave, *checkpoint):
         accepted = restore(wave, *checkpoint)
@@ -87,8 +89,7 @@ def run_with_a_stop(main, flags):
         return accepted
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="130"):
-        patch.setattr(Wave, "advance", signalling)
-        patch.setattr(Crew, "stop", lambda crew: (stop(crew), heard.set()))
+        patch.setattr(Runner, "_take_steps", signalling)
         main(flags)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Wave, "restore", restoring)

@@ -13,7 +13,7 @@ from pathlib import Path
 from sgjax import families
 from sgjax.config import grid
 from sgjax.config.options import Options
-from sgjax.engine.sweep import open_sweep
+from sgjax.engine.sweep import Sweep
 from sgjax.store.catalog import Catalog
 from sgjax.store.directory import Store
 
@@ -80,7 +80,7 @@ def _curve(family, flags, out):
     store = Store(out)
     catalog = Catalog(family, store, family.inputs, lambda work: work())
     (run,) = catalog.identify(grid.expand(family, "smoke", flags))
-    with open_sweep(family, store, Options(progress=False), "") as sweep:
+    with Sweep.open(family, store, Options(progress=False), "") as sweep:
         sweep.finish([run])
     curve = store.record(run.id)["tables"]["curves"]
     return {name: [row[name] for row in curve] for name in curve[0] if name.endswith("_loss")}

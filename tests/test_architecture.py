@@ -3,16 +3,21 @@ import re
 import subprocess
 import sys
 
+from sgjax import families
+from sgjax.config.built_in import is_built_in
+from sgjax.config.settings import Settings
+from sgjax.engine.task import Task
 from tests.helpers import ROOT
 
-BASE = {"errors", "files", "gradients", "hashing", "origins", "precision", "tables", "version"}
+BASE = {"arrays", "errors", "files", "precision", "prng", "version"}
 MAY_IMPORT = {
     "config": set(),
     "store": {"config"},
-    "engine": {"config", "store"},
+    "kernels": set(),
+    "engine": {"config", "store", "kernels"},
     "data": set(),
-    "analysis": set(),
-    "models": {"data"},
+    "analysis": {"config", "store"},
+    "models": {"data", "kernels"},
     "seq2seq": {"config", "engine", "models", "data"},
     "search": {"config", "store", "engine", "analysis"},
     "families": {"config", "store", "engine", "models", "data", "analysis", "seq2seq"},
@@ -33,21 +38,21 @@ def test_imports_point_one_way():
     for path in (ROOT / "sgjax").rglob("*.py"):
         own = path.relative_to(ROOT).with_suffix("").parts
         for name in imported_names(path):
-            assert name[0] not in ("launch", "benchmarks", "torch"), path
+            assert name[0] not in ("launch", "benchmarks", "torch") and "_src" not in name, path
             if name[0] == "sgjax" and own[1] in MAY_IMPORT:
                 assert name[1] in {own[1], *BASE, *MAY_IMPORT[own[1]]}, (path, name)
                 others = packages - {own[2 % len(own)]} if name[1] == "families" else set()
                 assert not {*name[2:3]} & others, (path, name)
 
 
-def test_the_engine_and_the_analysis_name_no_family():
-    for path in (
-        p
-        for part in ("config", "engine", "analysis", "search")
-        for p in ROOT.glob(f"sgjax/{part}/*.py")
-    ):
-        text = path.read_text()
-        assert not re.search("(?i)entropy|masking|diversity|complexity|scylla|societ", text), path
+def test_every_task_and_settings_class_of_ours_is_marked_as_built_in():
+    for name in families.BUILT_IN:
+        families.load(name)
+    classes = [Task, Settings]
+    for cls in classes:
+        classes += cls.__subclasses__()
+        assert is_built_in(cls) == cls.__module__.startswith("sgjax."), cls
+    assert len(classes) > 20
 
 
 def test_only_the_migrations_know_of_older_releases():

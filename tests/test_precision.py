@@ -12,7 +12,7 @@ import pytest
 from sgjax.config import grid
 from sgjax.engine.cohort import Cohort
 from sgjax.engine.pretraining import untrained
-from sgjax.engine.task import named_key
+from sgjax.engine.task import named_key, with_extra
 from sgjax.models.mixed import under_policy
 from sgjax.precision import policy
 from tests import pins
@@ -38,7 +38,7 @@ def types_by_operation(function, *shapes):
 def cohort_of(case):
     family, flags = pins.flags_of(case)
     (run,) = grid.expand(family, "smoke", {**flags, "precision": "bfloat16"})
-    trainer = family.trainer_with(untrained)
+    trainer = family.execute.trainer_with(untrained)
     return Cohort(trainer.task, run.settings, trainer.shared)
 
 
@@ -50,12 +50,11 @@ def key():
 @pytest.mark.parametrize("case", [case for case in pins.CASES if "rebalance" not in case])
 def test_products_are_narrow_and_sums_weights_and_the_loss_are_wide(case):
     cohort = cohort_of(case)
-    traced = jax.tree.map(lambda values: values[0], cohort.starting([cohort.example]))
-    task = cohort._task(traced, jax.device_put(cohort.shared))
+    task = cohort.task_for(cohort.arguments_of(), jax.device_put(cohort.shared))
     params, data = jax.eval_shape(lambda: (task.init(key()), task.data(key())))
 
     def loss(params, data):
-        return task.loss(params, data, jnp.int32(0), key())
+        return with_extra(task.loss(params, data, jnp.int32(0), key()))[0]
 
     with policy("bfloat16"):
         found = types_by_operation(loss, params, data)

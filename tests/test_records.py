@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 
 from sgjax import UsageError, cli, families
+from sgjax.commands.design import Design
+from sgjax.commands.request import Request
 from sgjax.models import hub
-from sgjax.request import Request
 from sgjax.search import goal
 from sgjax.store import migrations
 from tests.helpers import ROOT, reference_file
@@ -45,7 +46,7 @@ def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
         }
         flags["points"] = results[["model", knob, "seed"]]
     try:
-        runs = Request(family, None, flags.pop("preset", "quick"), flags).runs
+        runs = Design(Request.parse(family, None, flags.pop("preset", "quick"), flags)).runs
     except UsageError as error:
         if "Hub did not give it" not in str(error):
             raise

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from sgjax.origins import Origin
-from sgjax.tables import SWEEP, Tables
+from sgjax.config.provenance import Provenance
+from sgjax.store.tables import SWEEP, Tables
 
 _ABSENT = object()
 
@@ -23,31 +23,31 @@ class Condition:
     """
 
     values: Mapping[str, Any]
-    origins: Sequence[Origin]
+    provenance: Sequence[Provenance]
     rows: Sequence[int]
 
     @property
     def chosen(self) -> set[str]:
-        return {name for origin in self.origins for name in origin.chosen}
+        return {name for origin in self.provenance for name in origin.chosen}
 
     @property
     def presets(self) -> set[str]:
-        return {origin.preset for origin in self.origins}
+        return {origin.preset for origin in self.provenance}
 
     @property
     def searched(self) -> set[str]:
         """The settings whose values a search picked, once it had seen other runs."""
-        return {origin.search for origin in self.origins if origin.search}
+        return {origin.search for origin in self.provenance if origin.search}
 
     def follows(self, name: str) -> bool:
         """Whether it has a preset's own value of this setting."""
-        return any(name not in origin.departures for origin in self.origins)
+        return any(name not in origin.overrides for origin in self.provenance)
 
     def has_recipe(self, preset: str, but: Collection[str]) -> bool:
         """Whether it is as the preset has it, in all but these settings."""
         return any(
-            origin.preset == preset and origin.departures - origin.swept.keys() <= set(but)
-            for origin in self.origins
+            origin.preset == preset and origin.overrides - origin.swept.keys() <= set(but)
+            for origin in self.provenance
         )
 
 
@@ -60,16 +60,16 @@ def conditions_of(tables: Tables) -> list[Condition]:
         rows.setdefault(tuple(values), []).append(row)
     ids, found = results.run_id.to_dict(), []
     for key, labels in rows.items():
-        every = (origin for row in labels for origin in tables.origins.get(ids[row], ()))
-        origins = list({repr(origin): origin for origin in every}.values())
-        found.append(Condition(dict(zip(names, key, strict=True)), origins, labels))
+        every = (origin for row in labels for origin in tables.provenance.get(ids[row], ()))
+        provenance = list({repr(origin): origin for origin in every}.values())
+        found.append(Condition(dict(zip(names, key, strict=True)), provenance, labels))
     return found
 
 
 def chosen_settings(tables: Tables) -> list[str]:
     """Those that vary, and that the user or a preset's list chose for some run."""
-    origins = (one for run in tables.results.run_id for one in tables.origins.get(run, ()))
-    chosen = {name for origin in origins for name in origin.chosen}
+    provenance = (one for run in tables.results.run_id for one in tables.provenance.get(run, ()))
+    chosen = {name for origin in provenance for name in origin.chosen}
     return [name for name in tables.varying() if name in chosen]
 
 
@@ -94,20 +94,20 @@ class Contrast:
     def differing(self, first: Condition, second: Condition) -> list[str]:
         return [name for name in self.varying if first.values[name] != second.values[name]]
 
-    def asked_alike(self, first: Condition, origin: Origin, second: Condition) -> bool:
+    def asked_alike(self, first: Condition, origin: Provenance, second: Condition) -> bool:
         """Whether the command of `origin` gives `second` when only the compared flags change."""
         if self._fixed.intersection(differing := self.differing(first, second)):
             return False
-        for other in second.origins:
+        for other in second.provenance:
             unequal = (
                 name
                 for name in differing
-                if (name in origin.chosen or name in other.departures)
+                if (name in origin.chosen or name in other.overrides)
                 and origin.chosen.get(name, _ABSENT) != other.chosen.get(name, _ABSENT)
                 and not self.lacks(name, second, first)
             )
             # Both may have one value, and yet only one of them the recipe that the command asks.
-            overridden = other.departures - self.free - origin.chosen.keys()
+            overridden = other.overrides - self.free - origin.chosen.keys()
             if (
                 (other.preset == origin.preset or self._across_presets)
                 and not any(unequal)
@@ -122,13 +122,13 @@ class Contrast:
         return apart and name in self._hyperparameters and one.values[name] is None
 
     def alike(self, first: Condition, second: Condition) -> bool:
-        return any(self.asked_alike(first, origin, second) for origin in first.origins)
+        return any(self.asked_alike(first, origin, second) for origin in first.provenance)
 
     def always_equal(self, conditions: Sequence[Condition]) -> list[str]:
         """Settings in which no two of these conditions can differ and be alike."""
 
         def binds(name: str, one: Condition) -> bool:
             value = one.values[name]
-            return value is not None and all(o.chosen.get(name) == value for o in one.origins)
+            return value is not None and all(o.chosen.get(name) == value for o in one.provenance)
 
         return [name for name in self.varying if all(binds(name, one) for one in conditions)]

@@ -6,8 +6,8 @@ import pandas as pd
 
 from sgjax.analysis.conditions import Condition
 from sgjax.analysis.lines import show_value
-from sgjax.analysis.statistics import summarise
-from sgjax.tables import Tables
+from sgjax.analysis.stats import summarise
+from sgjax.store.tables import Tables
 
 Pairs = Sequence[tuple[Condition, Condition]]
 

@@ -14,7 +14,7 @@ from sgjax.analysis.crossing import Crossing
 from sgjax.analysis.lines import show_value, split_lines
 from sgjax.analysis.section import Crowded, Section
 from sgjax.analysis.thresholds import Threshold
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 _MOST_PANELS, _MOST_FINDINGS = 24, 12
 _MOST_CELLS_A_SIDE, _MOST_WRITTEN_CELLS = 40, 100

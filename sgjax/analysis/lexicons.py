@@ -6,7 +6,7 @@ import pandas as pd
 
 from sgjax.analysis.lines import Line
 from sgjax.analysis.section import Section
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 _MOST_WORDS = 40
 _MOST_ROWS = 60

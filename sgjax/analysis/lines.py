@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from sgjax.analysis.conditions import Condition, chosen_settings, conditions_of
-from sgjax.tables import SWEEP, Tables
+from sgjax.store.tables import SWEEP, Tables
 
 _MODEL = ("model",)
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from sgjax.analysis.lines import show_value
 from sgjax.errors import UsageError, did_you_mean, shown
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 
 def assignments(text: str, flag: str, example: str) -> dict[str, str]:

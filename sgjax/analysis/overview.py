@@ -13,8 +13,8 @@ from sgjax.analysis import plots, thresholds
 from sgjax.analysis.conditions import conditions_of
 from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.section import Crowded, Section
-from sgjax.analysis.statistics import summarise
-from sgjax.tables import Tables
+from sgjax.analysis.stats import summarise
+from sgjax.store.tables import Tables
 
 MOST_ROWS, _MOST_SERIES = 80, 14
 _WIDEST_LINEAR = 30  # A knob whose values span a larger ratio gets a logarithmic axis.

@@ -9,7 +9,7 @@ from sgjax.analysis.conditions import Condition, Contrast, conditions_of
 from sgjax.analysis.lines import show_value
 from sgjax.analysis.narrowing import assignments, is_written
 from sgjax.errors import UsageError, did_you_mean, shown
-from sgjax.tables import SWEEP, Tables
+from sgjax.store.tables import SWEEP, Tables
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _pair_up(tables: Tables, baseline: Baseline, selected: Collection[str]) -> P
 def _by_origin(contrast: Contrast, one: Condition, bases: Sequence[Condition]) -> list[Condition]:
     """A partner for each way in which it was asked for, and any that is its exact twin."""
     partners = _nearest(one, [base for base in bases if not contrast.differing(one, base)])
-    for origin in one.origins:
+    for origin in one.provenance:
         found = _nearest(one, [base for base in bases if contrast.asked_alike(one, origin, base)])
         partners += _only(contrast, found)
     return partners

@@ -18,8 +18,8 @@ from matplotlib.ticker import AutoLocator
 from sgjax.analysis.crossing import Crossing, NoCrossing
 from sgjax.analysis.lines import Line, show_value
 from sgjax.analysis.section import Crowded
-from sgjax.analysis.statistics import summarise
-from sgjax.tables import Tables
+from sgjax.analysis.stats import summarise
+from sgjax.store.tables import Tables
 
 # Okabe and Ito's palette for colour-blind readers. Markers tell the lines apart in grey.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

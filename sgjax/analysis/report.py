@@ -9,13 +9,13 @@ import pandas as pd
 from etils import epath
 
 from sgjax import files
-from sgjax.analysis import tensorboard
-from sgjax.analysis.comparisons import Comparison, Extras, compare
-from sgjax.analysis.latex import to_latex
+from sgjax.analysis.compare import Comparison, Extras, compare
+from sgjax.analysis.export import tensorboard
+from sgjax.analysis.export.latex import to_latex
 from sgjax.analysis.lines import naming, show_value
 from sgjax.analysis.section import Crowded, Section
-from sgjax.analysis.statistics import estimates, summarise
-from sgjax.tables import LOST, Tables, lost_runs, write_csv
+from sgjax.analysis.stats import estimates, summarise
+from sgjax.store.tables import LOST, Tables, lost_runs, write_csv
 from sgjax.version import __version__
 
 _ON_REQUEST = ("selection", "differences", "thresholds", "threshold_differences")
@@ -131,13 +131,13 @@ def _explained(section: Section, shown: Sequence[str]) -> Section:
 
 def _picture(directory: epath.Path, section: Section) -> str | None:
     """Saves the section's figure, and returns it in base64 for the page."""
-    from sgjax.analysis import saving
+    from sgjax.analysis.export import figures
 
     if section.figure is None or isinstance(section.figure, Crowded):
-        for kind in saving.KINDS:  # A sweep may have outgrown a figure that it once had.
+        for kind in figures.KINDS:  # A sweep may have outgrown a figure that it once had.
             (directory / f"{section.figure_name}.{kind}").unlink(missing_ok=True)
         return None
-    picture = saving.save_figure(section.figure, directory, section.figure_name)
+    picture = figures.save_figure(section.figure, directory, section.figure_name)
     return base64.b64encode(picture).decode()
 
 

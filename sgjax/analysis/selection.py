@@ -8,9 +8,9 @@ import pandas as pd
 
 from sgjax.analysis.conditions import Condition, conditions_of
 from sgjax.analysis.lines import show_value
-from sgjax.analysis.statistics import summarise
+from sgjax.analysis.stats import summarise
 from sgjax.errors import UsageError, did_you_mean, shown
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 
 class Selection(NamedTuple):

@@ -12,7 +12,7 @@ from sgjax.analysis.conditions import Contrast, chosen_settings, conditions_of
 from sgjax.analysis.crossing import Crossing, NoCrossing, Scale
 from sgjax.analysis.lines import Line, naming, split_lines
 from sgjax.analysis.smoothing import Curve
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 _NAMES_NOT_AMOUNTS = ("data_seed",)
 _ESTIMATE = ("value", "ci_low", "ci_high")

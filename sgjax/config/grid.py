@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from sgjax.config.identity import new_run
+from sgjax.config.provenance import Provenance
 from sgjax.config.runs import PRESETS, FamilySpec, Run
-from sgjax.config.settings import Settings, Spec, spec_of_column, specs, static_part
-from sgjax.config.values import MAX_RUNS, parse_values
+from sgjax.config.settings import Settings, spec_of_column, specs, static_part
+from sgjax.config.values import MAX_RUNS, parse_list, parse_values
 from sgjax.errors import UsageError, did_you_mean, shown
-from sgjax.origins import Origin
 
 Point = Mapping[str, Any]  # One value for each of some settings, by the names of their columns.
 
@@ -42,7 +42,7 @@ def expand(
             point = dict(zip(grid, values, strict=True))
             for settings, origin in _complete(family, preset, point, {}, tuned):
                 name = new_run(family, settings).id
-                known = runs[name].origins if name in runs else ()
+                known = runs[name].provenance if name in runs else ()
                 if origin not in known:
                     first = runs[name].settings if known else settings
                     runs[name] = Run(name, first, (*known, origin))
@@ -59,8 +59,7 @@ def axes(family: FamilySpec, given: Mapping[str, Any]) -> dict[str, list[Any]]:
     for spec in declared:
         if spec.prefix:
             for flag in sorted(flag for flag in given if flag.startswith(spec.prefix)):
-                text = Spec(flag, str, "", "", flag)  # `resolved` knows its real type.
-                found[flag] = parse_values(text, given[flag])
+                found[flag] = parse_list(flag, str, given[flag])  # `resolved` knows its real type.
                 unknown.remove(flag)
         elif spec.flag in given:
             found[spec.name] = parse_values(spec, given[spec.flag])
@@ -98,7 +97,7 @@ def _complete(
     given: Point,
     swept: Point,
     tuned: Mapping[str, Point] | None,
-) -> Iterator[tuple[Settings, Origin]]:
+) -> Iterator[tuple[Settings, Provenance]]:
     """Fills a point in from the preset, one axis at a time, since values depend on earlier ones."""
     kind, chosen = family.settings, {**given, **swept}
     fields = _fields(kind, chosen)
@@ -114,7 +113,7 @@ def _complete(
         proposed = family.preset(preset, kind(**fields))
     recipe = {**{name: spec.default for name, spec in specs(kind).items()}, **proposed}
     usual = sorted(name for name in given.keys() & recipe.keys() if given[name] == recipe[name])
-    origin = Origin(
+    origin = Provenance(
         f"{preset}, tuned" if tuned else preset,
         _stored(given),
         _stored(swept),

@@ -6,8 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from sgjax.config.settings import Spec
-from sgjax.config.values import parse_values
+from sgjax.config.values import parse_list
 from sgjax.errors import UsageError, did_you_mean
 
 Values = tuple[tuple[str, Any], ...]
@@ -84,12 +83,12 @@ def _parse(flag: str, knob: Knob, text: str) -> Any:
     if knob.default is None and text.lower() == "none":
         return None
     refusal = UsageError(
-        f"--{flag} cannot be set from a flag, which gives a number, a truth value "
+        f"--{flag} cannot be set from a flag, which gives a number, a boolean "
         "or text. Set it in your code."
     )
     for kind in knob.kinds:
         try:
-            return parse_values(Spec(flag, kind, "", "", flag), [text])[0]
+            return parse_list(flag, kind, [text])[0]
         except UsageError as error:
             refusal = error
     raise refusal

@@ -2,19 +2,27 @@
 
 import dataclasses
 import math
+import operator
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from sgjax.config.settings import setting, specs
-from sgjax.config.values import parse_value, parse_values
-from sgjax.errors import UsageError
+from sgjax.config.values import parse_list, parse_value
+from sgjax.errors import UsageError, shown
 
 _DRIVE_MOUNTS = ("/content/drive/", "/content/gdrive/")
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
+    layout: str = setting(
+        "auto",
+        "mesh trains one program over all devices, and cores a run on each core of a CPU. auto is "
+        "cores on one CPU, and otherwise mesh.",
+        choices=("auto", "mesh", "cores"),
+    )
     parallel: int | None = setting(
         None, "Runs trained side by side on each device, or auto.", minimum=1, maximum=4096
     )
@@ -37,6 +45,26 @@ class Options:
     coordinator: str | None = setting(None, "HOST:PORT of process 0, to join hosts by hand.")
     num_processes: int | None = setting(None, "Number of hosts, with --coordinator.", minimum=1)
     process_id: int | None = setting(None, "This host's number, with --coordinator.", minimum=0)
+    cluster: str | None = setting(
+        None, "Cut the sweep into jobs, submit them, and wait.", choices=("slurm", "local")
+    )
+    jobs: int | None = setting(None, "How many jobs, by default 1.", minimum=1, maximum=1000)
+    partition: str | None = setting(None, "SLURM's partition for the jobs.")
+    time: str | None = setting(
+        None, "A job's time limit as sbatch takes it, on SLURM by default 60 minutes."
+    )
+    gpus: int | None = setting(None, "GPUs of each job.", minimum=0)
+    cpus: int | None = setting(None, "CPU cores of each job.", minimum=1)
+
+    @property
+    def minutes(self) -> int | None:
+        """`time` in whole minutes."""
+        if self.time is None:
+            return None
+        days, _, clock = self.time.rpartition("-")
+        parts = list(map(int, clock.split(":")))
+        units = (60, 1, 1 / 60) if days or len(parts) == 3 else (1, 1 / 60)
+        return math.ceil(1440 * int(days or 0) + sum(map(operator.mul, parts, units)))
 
     @property
     def several_hosts(self) -> bool:
@@ -58,11 +86,30 @@ def split_options(
         name: parse_value(declared[name], arguments[name]) for name in arguments if name in declared
     }
     if listed := chosen.get("keep_steps"):
-        step = dataclasses.replace(declared["keep_steps"], kind=int)
-        chosen["keep_steps"] = tuple(sorted(parse_values(step, listed)))
+        chosen["keep_steps"] = tuple(sorted(parse_list("keep_steps", int, listed, minimum=0)))
     options = kind(**chosen)
     _check_hosts(options)
+    _check_cluster(options)
     return options, {name: value for name, value in arguments.items() if name not in chosen}
+
+
+def _check_cluster(options: Options) -> None:
+    for flag in ("jobs", "partition", "time", "gpus", "cpus"):
+        if getattr(options, flag) is not None and not options.cluster:
+            raise UsageError(f"--{flag} describes a cluster's jobs. Add --cluster=slurm or local.")
+    if options.cluster and options.several_hosts:
+        raise UsageError(
+            "The jobs of --cluster are independent. Leave out the flags that join hosts."
+        )
+    if options.cluster == "local" and options.partition:
+        raise UsageError("--partition is SLURM's. Leave it out, or give --cluster=slurm.")
+    if options.time is not None:
+        is_time = re.fullmatch(r"([0-9]{1,4}-)?[0-9]{1,6}(:[0-9]{1,2}){0,2}", options.time)
+        if not is_time or (options.minutes or 0) < 2:  # A job saves 90 seconds before its limit.
+            raise UsageError(
+                f"--time={shown(options.time)} is no limit of 2 minutes or more. Write minutes, "
+                "HH:MM:SS or DAYS-HH."
+            )
 
 
 def _check_hosts(options: Options) -> None:

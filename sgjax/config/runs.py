@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sgjax.config.inputs import Fingerprint, Input
+from sgjax.config.provenance import Provenance
 from sgjax.config.settings import Settings
-from sgjax.origins import Origin
 
 PRESETS = ("smoke", "quick", "paper")
 
@@ -24,7 +24,7 @@ class Run:
 
     id: str
     settings: Settings
-    origins: Sequence[Origin] = dataclasses.field(default=(), compare=False)
+    provenance: Sequence[Provenance] = dataclasses.field(default=(), compare=False)
     inputs: Mapping[str, Fingerprint] = dataclasses.field(default_factory=dict, compare=False)
 
 

@@ -7,6 +7,7 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from sgjax.config.built_in import built_in
 from sgjax.errors import UsageError
 
 MAX_SEED = 2**32 - 1
@@ -37,7 +38,7 @@ class Spec:
 
     @property
     def unsigned(self) -> bool:
-        """Whether a traced whole number needs all 32 bits, as a seed does."""
+        """Whether a traced integer needs all 32 bits, as a seed does."""
         return (
             self.minimum is not None
             and self.minimum >= 0
@@ -76,6 +77,7 @@ def setting(default: Any, help: str, **details: Any) -> Any:
     return dataclasses.field(default=default, metadata={"help": help, **details})
 
 
+@built_in
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """What every run has. A family subclasses this, or TrainingSettings, and adds its own."""

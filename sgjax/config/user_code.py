@@ -11,7 +11,7 @@ import importlib.metadata
 import itertools
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,11 @@ class Command:
     sources: dict[str, Source | None] = dataclasses.field(default_factory=dict)
     modules: PrivateModules = dataclasses.field(default_factory=PrivateModules)
 
+    def passed_only(self) -> dict[str, Any]:
+        """What another process needs to go on with this command. It imports the rest itself."""
+        sources = {name: source for name, source in self.sources.items() if name in self.passed}
+        return {"passed": self.passed, "sources": sources}
+
 
 _command = Command()
 # Every name that this process has run, with its object if that was passed.
@@ -40,9 +45,9 @@ _used: dict[str, Callable[..., Any] | None] = {}
 _importing: set[str] = set()
 
 
-def begin_command() -> None:
+def begin_command(passed: Mapping[str, Any] | None = None) -> None:
     global _command
-    _command = Command()
+    _command = Command(**passed or {})
 
 
 def command() -> Command:
@@ -96,7 +101,7 @@ def load(flag: str, name: str) -> Any:
     if not all(part.isidentifier() for part in [*module_name.split("."), member]):
         raise UsageError(f"--{flag}={name} is not package.module:Name. Use dots, and no '.py'.")
     if module_name not in _command.imported:
-        with blaming(flag, name, "cannot be imported"):
+        with wrap_user_errors(flag, name, "cannot be imported"):
             _import(flag, name, module_name)
     module, _used[name] = _command.imported[module_name], None
     if not callable(found := getattr(module, member, None)):
@@ -161,7 +166,7 @@ def _import(flag: str, name: str, module: str) -> None:
 
 
 @contextlib.contextmanager
-def blaming(flag: str, name: str, failure: str) -> Iterator[None]:
+def wrap_user_errors(flag: str, name: str, failure: str) -> Iterator[None]:
     """Turns whatever the user's code raises into one message that says where."""
     try:
         with contextlib.nullcontext() if was_passed(name) else _command.modules.visible():

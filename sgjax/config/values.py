@@ -47,6 +47,16 @@ def parse_value(spec: Spec, given: Any) -> Any:
     return first
 
 
+def parse_flag(flag: str, kind: type, given: Any, **bounds: Any) -> Any:
+    """The one value of a flag that no dataclass declares. A tuple takes a list as one value."""
+    return parse_value(Spec(flag, kind, ..., "", flag, **bounds), given)
+
+
+def parse_list(flag: str, kind: type, given: Any, **bounds: Any) -> list[Any]:
+    """The distinct values of a flag that no dataclass declares."""
+    return parse_values(Spec(flag, kind, ..., "", flag, **bounds), given)
+
+
 def _pieces(text: str, names_files: bool) -> list[str]:
     """Cuts at the commas, but for those inside the name of a file."""
     pieces = text.split(",")
@@ -69,7 +79,7 @@ def _parse_item(spec: Spec, item: Any) -> Iterator[Any]:
         yield _choice(spec, text)
     elif spec.kind is bool:
         if text.lower() not in _TRUTH:
-            raise _refusal(spec, text, "is not a truth value. Use true or false.")
+            raise _refusal(spec, text, "is no boolean. Use true or false.")
         yield _TRUTH[text.lower()]
     elif spec.kind is int and (ends := _RANGE.fullmatch(text)):
         first, last = (_number(spec, end) for end in ends.groups())
@@ -88,7 +98,7 @@ def _choice(spec: Spec, text: str) -> str:
 
 
 def _number(spec: Spec, text: str) -> Any:
-    wanted = "a whole number" if spec.kind is int else "a number"
+    wanted = "an integer" if spec.kind is int else "a number"
     try:
         exact = decimal.Decimal(text)
     except decimal.InvalidOperation:

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sgjax.hashing import hash_bits, shuffled_index
+from sgjax.prng import hash_bits, shuffled_index
 
 
 def turns(

@@ -16,7 +16,7 @@ from sgjax.data.vocabulary import BOS, PAD
 _SCORES_PER_TOKEN = 600
 _MOST_SWAPS = 1000  # Keeps laying out a huge batch quick.
 
-Rooms = tuple[tuple[int, int], ...]  # Source and target tokens of each slot.
+SlotLengths = tuple[tuple[int, int], ...]  # Source and target tokens of each slot.
 
 
 class Batch(NamedTuple):
@@ -41,7 +41,7 @@ class _Side:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Packing:
-    rooms: Rooms
+    slot_lengths: SlotLengths
     source: _Side
     target: _Side
 
@@ -54,30 +54,33 @@ class Packing:
 
     def sum_by_slot(self, values: jax.Array) -> jax.Array:
         """Sums values [row, target column] over each example's tokens, into [slot]."""
-        owned = self.target.slot == np.arange(len(self.rooms))[:, None, None]
+        owned = self.target.slot == np.arange(len(self.slot_lengths))[:, None, None]
         return jnp.where(owned, values, 0).sum((1, 2))
 
     def overflow(self, strata: Examples) -> jax.Array:
         """How many of the examples [slot, member, token] are too long for their slot."""
-        source_room, target_room = np.array(self.rooms).T[:, :, None]
+        source_room, target_room = np.array(self.slot_lengths).T[:, :, None]
         return (
             (lengths(strata.source) > source_room) | (lengths(strata.target) > target_room)
         ).sum()
 
 
 @functools.cache
-def packed(rooms: Rooms) -> Packing:
+def packed(slot_lengths: SlotLengths) -> Packing:
     """The cheapest layout that we find. Fewer rows pad less, but attention costs their square."""
-    longest, total = max(target for _, target in rooms), sum(target for _, target in rooms)
+    longest, total = (
+        max(target for _, target in slot_lengths),
+        sum(target for _, target in slot_lengths),
+    )
     most = max(1, -(-total // longest))
-    counts = {min(len(rooms), max(1, round(most * share / 16))) for share in range(6, 19)}
-    layouts = [in_rows(rooms, _balance(rooms, count)) for count in sorted(counts)]
-    return min([*layouts, padded(rooms)], key=_cost)
+    counts = {min(len(slot_lengths), max(1, round(most * share / 16))) for share in range(6, 19)}
+    layouts = [in_rows(slot_lengths, _balance(slot_lengths, count)) for count in sorted(counts)]
+    return min([*layouts, padded(slot_lengths)], key=_cost)
 
 
-def padded(rooms: Rooms) -> Packing:
+def padded(slot_lengths: SlotLengths) -> Packing:
     """The ordinary layout, with one example a row."""
-    return in_rows(rooms, [[slot] for slot in range(len(rooms))])
+    return in_rows(slot_lengths, [[slot] for slot in range(len(slot_lengths))])
 
 
 def _cost(packing: Packing) -> int:
@@ -86,16 +89,18 @@ def _cost(packing: Packing) -> int:
     return rows * (_SCORES_PER_TOKEN * (source + target) + scores)
 
 
-def _balance(rooms: Rooms, count: int) -> list[list[int]]:
+def _balance(slot_lengths: SlotLengths, count: int) -> list[list[int]]:
     """Deals the slots out to `count` rows, then evens the rows out by swapping pairs of slots."""
-    sizes = np.array(rooms)  # [slot, side]
-    row_of = np.zeros(len(rooms), int)
+    sizes = np.array(slot_lengths)  # [slot, side]
+    row_of = np.zeros(len(slot_lengths), int)
     load = np.zeros((count, 2), int)
-    for first in range(0, len(rooms), count):  # Each round gives the longest to the emptiest row.
-        for slot, row in zip(range(first, len(rooms)), np.argsort(load[:, 1]), strict=False):
+    for first in range(
+        0, len(slot_lengths), count
+    ):  # Each round gives the longest to the emptiest row.
+        for slot, row in zip(range(first, len(slot_lengths)), np.argsort(load[:, 1]), strict=False):
             row_of[slot] = row
             load[row] += sizes[slot]
-    for slot in ([*range(len(rooms))] * 3)[:_MOST_SWAPS]:
+    for slot in ([*range(len(slot_lengths))] * 3)[:_MOST_SWAPS]:
         moved = sizes[slot] - sizes  # What its row would hand to the row of each other slot.
         gain = (moved * (load[row_of[slot]] - load[row_of] - moved)).sum(1)
         other = int(gain.argmax())
@@ -106,7 +111,7 @@ def _balance(rooms: Rooms, count: int) -> list[list[int]]:
     return [np.flatnonzero(row_of == row).tolist() for row in range(count)]
 
 
-def in_rows(rooms: Rooms, rows: Sequence[Sequence[int]]) -> Packing:
+def in_rows(slot_lengths: SlotLengths, rows: Sequence[Sequence[int]]) -> Packing:
     """The layout whose rows hold these slots."""
 
     def side(room: Sequence[int]) -> _Side:
@@ -121,5 +126,5 @@ def in_rows(rooms: Rooms, rows: Sequence[Sequence[int]]) -> Packing:
                 column += room[slot]
         return _Side(slots, positions)
 
-    sources, targets = zip(*rooms, strict=True)
-    return Packing(rooms, side(sources), side(targets))
+    sources, targets = zip(*slot_lengths, strict=True)
+    return Packing(slot_lengths, side(sources), side(targets))

@@ -15,7 +15,7 @@ import numpy as np
 
 from sgjax.data.batches import turns
 from sgjax.data.examples import Examples, lengths
-from sgjax.hashing import hash_bits, salt
+from sgjax.prng import hash_bits, stream_id
 
 # The chance, for each length, that a random sample has more long examples than we allow for.
 _OVERFLOW_CHANCE = 1e-9
@@ -79,7 +79,7 @@ class LengthBound:
             np.maximum(extended(self.source), extended(other.source)),
         )
 
-    def rooms(self, slots: int) -> tuple[tuple[int, int], ...]:
+    def slot_lengths(self, slots: int) -> tuple[tuple[int, int], ...]:
         """The source and target tokens that each slot needs. Strata of blanks get no slot."""
         ranks = range(0, self.size, math.ceil(self.size / slots))
         targets = [int(np.argmax(self.longer <= rank)) for rank in ranks]
@@ -106,7 +106,7 @@ class Strata(NamedTuple):
         Strata differ in total weight, so their losses must be weighted by `running[:, -1]`.
         """
         seeds, members = self._turns(key, step)
-        offsets = (hash_bits(seeds, salt("offset")) >> 8) / 2**24
+        offsets = (hash_bits(seeds, stream_id("offset")) >> 8) / 2**24
         marks = (members + offsets) / self.origin.shape[1] * running[:, -1]
         chosen = jax.vmap(functools.partial(jnp.searchsorted, side="right"))(running, marks)
         return self._members(jnp.minimum(chosen, self.origin.shape[1] - 1))

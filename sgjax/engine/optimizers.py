@@ -77,7 +77,7 @@ def users_optimizer(name: str, **offered: Any) -> optax.GradientTransformation:
 def _call(flag: str, name: str, offered: dict[str, Any]) -> Any:
     """With the arguments that it names. If it names its first otherwise, that is the rate."""
     function = user_code.load(flag, name)
-    with user_code.blaming(flag, name, f"is offered {', '.join(offered)}, and fails"):
+    with user_code.wrap_user_errors(flag, name, f"is offered {', '.join(offered)}, and fails"):
         names = list(inspect.signature(function).parameters)
         if names and names[0] not in offered and "learning_rate" not in names:
             offered = {**offered, names[0]: offered["learning_rate"]}

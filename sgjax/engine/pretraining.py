@@ -8,25 +8,27 @@ from typing import Any
 
 import jax
 
+from sgjax.arrays import PyTree
 from sgjax.config.identity import key, new_run
 from sgjax.config.runs import FamilySpec, Result, Run
-from sgjax.config.settings import static_part
-from sgjax.engine import hosts
-from sgjax.engine.experiment import Job
+from sgjax.config.settings import Settings, static_part
+from sgjax.engine import distributed
+from sgjax.engine.job import Job
 from sgjax.engine.task import Task, named_key
-from sgjax.engine.trainer import Trainer
+from sgjax.engine.trainer import BaseWeights, Trainer, TrainingExecutor
 from sgjax.errors import UsageError
 from sgjax.store import migrations
+from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.records import entry_of
-
-BaseWeights = Callable[[type[Task], Any], Any]  # From the task and settings that pretrain them.
 
 _logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class WithBase:
+class WithBase(TrainingExecutor):
     """An executor that pretrains, and then trains. A run's record names its base's weights.
+
+    A base's own record is kept among the checkpoints, since it is no row of the results.
 
     Attributes:
         base_of: The settings that pretrain a run's base, or None if it needs none.
@@ -37,79 +39,99 @@ class WithBase:
 
     family: str
     task: type[Task]
-    base_of: Callable[[Any], Any]
+    base_of: Callable[[Any], Settings | None]
     trainer: Callable[[BaseWeights], Trainer]
     metric: str
     shared: bool
 
     def __call__(self, job: Job) -> Iterator[Result]:
-        needs = {run.id: base for run in job.pending if (base := self.base_of(run.settings))}
-        records = self._pretrained(list(dict.fromkeys(needs.values())), job) if needs else {}
-        if job.costs is not None:
-            yield from self.trainer(untrained)(job)
-            return
+        self.pretrain(job)
         remedy = "Delete its file in checkpoints/pretraining, and it trains again."
-        weights = {
-            base: hosts.decide(functools.partial(job.checkpoints.load_run, record, remedy))
-            for base, record in records.items()
-        }
+        records, weights = {}, {}
+        stored = distributed.broadcast(lambda: self._stored(job))
+        for base, run in self._bases(job.pending).items():
+            records[base] = record = stored[run.id]
+            load = functools.partial(job.checkpoints.load_run, record, remedy)
+            weights[base] = distributed.broadcast(load)
         for result in self.trainer(lambda task, base: weights[base])(job):
-            if result.run.id in needs:
-                record = records[needs[result.run.id]]
+            if needed := self.base_of(result.run.settings):
+                record = records[needed]
                 place = {name: record[name] for name in ("run_id", "weights", "row")}
                 notes = {**result.notes, "base": {**place, "shared": self.shared}}
                 score = {self.metric: record["metrics"]["id_accuracy"]} if result.metrics else {}
-                result = dataclasses.replace(
-                    result, metrics={**result.metrics, **score}, notes=notes
-                )
+                metrics = {**result.metrics, **score}
+                result = dataclasses.replace(result, metrics=metrics, notes=notes)
             yield result
 
-    def _pretrained(self, bases: Sequence[Any], job: Job) -> dict[Any, Any]:
-        """Their records are kept among the checkpoints, since they are no rows of the results."""
-        spec = FamilySpec(name=self.family, settings=type(bases[0]), preset=lambda *_: {})
-        runs, checkpoints = [new_run(spec, base) for base in bases], job.checkpoints
+    def trainer_with(self, base: BaseWeights) -> Trainer:
+        return self.trainer(base)
 
-        def stored() -> dict[str, Any]:
-            return {key(spec, record): record for record in checkpoints.bases()}
+    def stages(self, job: Job) -> Sequence[tuple[Trainer, Job]]:
+        return [(Trainer(self.task), self._pretraining(job)), (self.trainer(untrained), job)]
 
-        def ids() -> list[str]:
-            waves = checkpoints.waves()
-            known = {key(spec, entry): entry["run_id"] for wave in waves for entry in wave.runs}
-            known |= {name: record["run_id"] for name, record in stored().items()}
-            unnamed = {name for wave in waves if not wave.runs for name in wave.run_ids}
-            for run in runs:
-                if (name := migrations.unfinished_id(spec, run)) in unnamed:
-                    known.setdefault(run.id, name)
-            return [known.get(run.id, run.id) for run in runs]
-
-        finished = hosts.decide(stored)
-        named = [Run(name, run.settings) for name, run in zip(hosts.decide(ids), runs, strict=True)]
-        pending = [run for run, own in zip(named, runs, strict=True) if own.id not in finished]
-        if pending and job.costs is None:
-            _logger.info("Pretraining what the runs build on: %d to go.", len(pending))
-        checkpoints.expect(entry_of(spec, run) for run in pending)
-        options = dataclasses.replace(job.options, keep_steps=())
-        quiet = dataclasses.replace(job, runs=named, pending=pending, options=options, watch=None)
-        for result in Trainer(self.task)(quiet):
+    def pretrain(self, job: Job) -> None:
+        """Trains the bases that the pending runs need and the directory lacks."""
+        if not (own := self._pretraining(job)).pending:
+            return
+        _logger.info("Pretraining what the runs build on: %d to go.", len(own.pending))
+        spec, checkpoints = self._spec(own.pending[0].settings), job.checkpoints
+        checkpoints.expect(entry_of(spec, run) for run in own.pending)
+        for result in Trainer(self.task)(own):
             if result.status != "done":
                 raise UsageError(
                     f"The pretraining run {result.run.id} diverged. Choose a smaller model."
                 )
             record = {**entry_of(spec, result.run), "metrics": result.metrics, **result.notes}
-            hosts.decide(functools.partial(checkpoints.save_base, record))
-        if job.costs is not None:
-            return {}
-        for run in named:
-            checkpoints.release(run.id)
-        finished = hosts.decide(stored)
-        return {run.settings: finished[run.id] for run in runs}
+            checkpoints.save_base(record)
+            checkpoints.release(result.run.id)
+
+    def lacking_a_base(self, job: Job) -> list[Run]:
+        """One pending run for each base that the directory lacks."""
+        missing = {run.settings for run in self._pretraining(job).pending}
+        by_base = {self.base_of(run.settings): run for run in job.pending}
+        return [run for base, run in by_base.items() if base in missing]
+
+    def _pretraining(self, job: Job) -> Job:
+        bases = list(self._bases(job.pending).values())
+        stored = distributed.broadcast(lambda: list(self._stored(job)))
+        ids = distributed.broadcast(lambda: [self._id(run, job.checkpoints) for run in bases])
+        runs = {base.id: Run(name, base.settings) for name, base in zip(ids, bases, strict=True)}
+        pending = [run for base_key, run in runs.items() if base_key not in stored]
+        options = dataclasses.replace(job.options, keep_steps=())
+        changes: Any = {"runs": list(runs.values()), "pending": pending, "options": options}
+        return dataclasses.replace(job, watch=None, **changes)
+
+    def _bases(self, runs: Sequence[Run]) -> dict[Settings, Run]:
+        needed = filter(None, (self.base_of(run.settings) for run in runs))
+        return {base: new_run(self._spec(base), base) for base in dict.fromkeys(needed)}
+
+    def _stored(self, job: Job) -> dict[str, Any]:
+        """The directory's bases, by key."""
+        example = next(iter(self._bases(job.pending)), None)
+        found = job.checkpoints.bases() if example else []
+        return {key(self._spec(example), record): record for record in found}
+
+    def _id(self, base: Run, checkpoints: Checkpoints) -> str:
+        """The id under which an unfinished wave has the base, or else its key."""
+        spec = self._spec(base.settings)
+        for wave in checkpoints.waves():
+            ids = [entry["run_id"] for entry in wave.runs if key(spec, entry) == base.id]
+            if not wave.runs and (name := migrations.unfinished_id(spec, base)) in wave.run_ids:
+                ids.append(name)
+            if ids:
+                return ids[0]
+        return base.id
+
+    def _spec(self, base: Settings | None) -> FamilySpec:
+        kind: Any = type(base)
+        return FamilySpec(name=self.family, settings=kind, preset=lambda *_: {})
 
 
-def untrained(task: type[Task], settings: Any) -> Any:
+def untrained(task: type[Task], settings: Settings) -> PyTree:
     """Any weights will do for timing, tracing or compiling the runs that build on them."""
     return _initial(task, static_part(settings))
 
 
 @functools.lru_cache(4)
-def _initial(task: Any, static: Any) -> Any:
+def _initial(task: Any, static: Settings) -> PyTree:
     return jax.jit(task(static).init)(named_key(0, "init"))

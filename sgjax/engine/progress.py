@@ -1,7 +1,7 @@
-"""The progress bar: runs, steps, time left, and whether a device waits for the compiler."""
+"""The progress bar: runs, steps, time left, and whether a worker waits for the compiler."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tqdm.auto import tqdm
 
@@ -10,12 +10,13 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 
 
 class Progress:
-    def __init__(self, steps_of_runs: Sequence[int], enabled: bool) -> None:
-        self._runs, self._finished_runs, self._finished_steps = len(steps_of_runs), 0, 0
+    def __init__(self, steps: Mapping[str, int], enabled: bool) -> None:
+        """`steps` are those of each run, by its id."""
+        self._steps, self._taken, self._finished = steps, dict.fromkeys(steps, 0), 0
         watched = sys.stderr.isatty() or "ipykernel" in sys.modules
         self._bar = tqdm(
             desc=self._label(compiling=True),
-            total=sum(steps_of_runs),
+            total=sum(steps.values()),
             bar_format=_FORMAT,
             disable=not enabled,
             mininterval=0.2 if watched else _SECONDS_BETWEEN_LOG_LINES,
@@ -28,18 +29,21 @@ class Progress:
         if not self._bar.disable:
             self._bar.initial += steps
 
-    def finish(self, runs: int, steps: int) -> None:
-        self._finished_runs += runs
-        self._finished_steps += steps
+    def advance(self, run_ids: Sequence[str], step: int) -> None:
+        self._taken |= {run_id: max(step, self._taken[run_id]) for run_id in run_ids}
 
-    def show(self, steps_of_unfinished_runs: int, compiling: bool) -> None:
+    def finish(self, run_id: str) -> None:
+        self._finished += 1
+        self._taken[run_id] = self._steps[run_id]
+
+    def show(self, compiling: bool) -> None:
         if not self._bar.disable:
             self._bar.set_description_str(self._label(compiling), refresh=False)
-            steps = max(self._finished_steps + steps_of_unfinished_runs, self._bar.initial)
+            steps = max(sum(self._taken.values()), self._bar.initial)
             self._bar.update(max(0, steps - self._bar.n))
 
     def close(self) -> None:
         self._bar.close()
 
     def _label(self, compiling: bool) -> str:
-        return f"{self._finished_runs}/{self._runs} runs{', compiling' * compiling}"
+        return f"{self._finished}/{len(self._steps)} runs{', compiling' * compiling}"

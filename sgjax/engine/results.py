@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from sgjax.arrays import PyTree
 from sgjax.config.runs import Result, Row, Run
 from sgjax.engine.cohort import FAMILY_CODE
 from sgjax.engine.task import Task, scalars
 
 
 def result_of(
-    task: type[Task], run: Run, curve: Sequence[Row], findings: Any, notes: Row, stops_early: bool
+    task: type[Task], run: Run, curve: Sequence[Row], findings: PyTree, notes: Row, trained: Row
 ) -> Result:
+    """`trained` has the metrics that come from training itself."""
     with FAMILY_CODE:
-        metrics, tables = task.conclude(run.settings, curve, findings)
-    if stops_early:
-        metrics = {**metrics, "steps_taken": notes["steps_taken"]}
+        metrics, tables = task.summarize(run.settings, curve, findings)
     curves = {"curves": list(map(scalars, curve))}
-    return Result(run, metrics, {**curves, **tables}, "done", notes, _arrays(curve))
+    return Result(run, {**metrics, **trained}, {**curves, **tables}, "done", notes, _arrays(curve))
 
 
 def diverged(run: Run, curve: Sequence[Row], notes: Row) -> Result:

@@ -15,11 +15,12 @@ from typing import Any
 import jax
 
 from sgjax.config.options import Options
-from sgjax.engine import hosts
-from sgjax.engine.layout import Machine
+from sgjax.engine import distributed
+from sgjax.engine.plan import Machine
 from sgjax.version import __version__
 
 _RECORDED_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_CACHE_BYTES = 2 * 10**9
 _CACHE_DAMAGE = "Error reading persistent compilation cache"
 
 _logger = logging.getLogger(__name__)
@@ -33,24 +34,25 @@ def core_count() -> int:
 
 def prepare(options: Options) -> None:
     configure(options)
-    hosts.join(options)
+    distributed.join(options)
 
 
 def configure(options: Options) -> None:
     """Sets JAX up for a sweep, and starts no device. Whatever the user has configured stands."""
-    use_every_core()
+    use_cores()
     _set_cache(options.compilation_cache)
 
 
-def use_every_core() -> None:
+def use_cores(count: int | None = None) -> None:
+    """Makes that many CPU devices, by default one for each core, unless the user has chosen."""
     flags = os.environ.get("XLA_FLAGS", "")
     if jax.config.values["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in flags:
         # This fails once JAX has started, as in a notebook. Runs then share the cores in turn.
         with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", core_count())
+            jax.config.update("jax_num_cpu_devices", count or core_count())
 
 
-def host_cpu() -> Any:
+def host_cpu() -> jax.Device:
     """The CPU as a device. If JAX_PLATFORMS leaves it out, the first accelerator."""
     try:
         return jax.local_devices(backend="cpu")[0]
@@ -61,7 +63,8 @@ def host_cpu() -> Any:
 def machine() -> Machine:
     device = jax.local_devices()[0]
     memory = (device.memory_stats() or {}).get("bytes_limit", math.inf)
-    return Machine(device.platform, jax.device_count(), core_count() * jax.process_count(), memory)
+    hosts = jax.process_count()
+    return Machine(device.platform, jax.device_count(), core_count() * hosts, memory, hosts)
 
 
 def has_faster_precisions() -> bool:
@@ -81,9 +84,26 @@ def _set_cache(directory: str | None) -> None:
     ):
         return
     jax.config.update("jax_enable_compilation_cache", True)
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sgjax")
-    jax.config.update("jax_compilation_cache_dir", os.path.expanduser(directory or default))  # noqa: PTH111
+    if directory is None:
+        default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sgjax").expanduser()
+        _trim_cache(default)
+        directory = str(default)
+    jax.config.update("jax_compilation_cache_dir", os.path.expanduser(directory))  # noqa: PTH111
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def _trim_cache(directory: Path) -> None:
+    """Deletes the entries that were read longest ago.
+
+    JAX's own limit stops all caching for good once an entry lacks its time stamp, as do those
+    written without the limit, or by a process that was killed.
+    """
+    with contextlib.suppress(OSError):  # Another process may be doing the same.
+        entries, total = {path: path.stat() for path in directory.glob("*-cache")}, 0
+        for path in sorted(entries, key=lambda path: entries[path].st_atime, reverse=True):
+            total += entries[path].st_size
+            if total > _CACHE_BYTES:
+                path.unlink()
 
 
 @contextlib.contextmanager

@@ -9,15 +9,16 @@ from typing import Any
 import jax
 
 from sgjax import precision
+from sgjax.arrays import PyTree
 from sgjax.config.grid import cohorts
 from sgjax.config.inputs import CODE
 from sgjax.config.runs import Result, Row, Run
-from sgjax.engine import hosts
+from sgjax.engine import distributed
 from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced
-from sgjax.engine.experiment import Job
-from sgjax.engine.program import compiler_options
+from sgjax.engine.compile import compiler_options
+from sgjax.engine.job import Job
 from sgjax.engine.results import plain, result_of
-from sgjax.engine.task import Task
+from sgjax.engine.task import Task, with_extra
 from sgjax.store.records import Record
 
 
@@ -28,7 +29,7 @@ def results(
     for members in cohorts(runs).values():
         scorer = _Scorer(task, shared, job, members)
         for run in members:
-            yield Result(run, **hosts.decide(functools.partial(scorer.fields, run)))
+            yield Result(run, **distributed.broadcast(functools.partial(scorer.fields, run)))
 
 
 class _Scorer:
@@ -36,7 +37,7 @@ class _Scorer:
         self, task: type[Task], shared: Callable[[Any], Any] | None, job: Job, runs: Sequence[Run]
     ) -> None:
         settings: list[Any] = [run.settings for run in runs]
-        self._job, self._cohort = job, Cohort(task, settings[0], shared, relatives=settings)
+        self._job, self._cohort = job, Cohort(task, settings[0], shared, related=settings)
         platform, deterministic = jax.default_backend(), job.options.deterministic
         options = compiler_options(platform, True, deterministic, "once")
         self._draw = jax.jit(self._cohort.draw, compiler_options=options)
@@ -56,7 +57,7 @@ class _Scorer:
             }
         remedy = "Restore them, or delete that folder to train again."
         params = self._job.checkpoints.load_run(notes, remedy)
-        traced = jax.tree.map(lambda rows: rows[0], cohort.starting([run.settings]))
+        traced = cohort.arguments_of(run.settings)
         with FAMILY_CODE:
             with precision.policy("float32"):
                 data = self._draw(traced, cohort.shared)
@@ -67,14 +68,14 @@ class _Scorer:
         last = {name: plain(value) for name, value in row.items()}
         numbers = [name for name, value in last.items() if not isinstance(value, list)]
         *earlier, trained = _carried(record, run, ["step", *sorted({*numbers, "train_loss"})])
-        stops_early = "steps_taken" in record["metrics"]
-        result = result_of(
-            cohort.task, run, [*earlier, trained | last], findings, notes, stops_early
-        )
+        kept = {n: v for n, v in record["metrics"].items() if n in ("stream_hash", "steps_taken")}
+        result = result_of(cohort.task, run, [*earlier, trained | last], findings, notes, kept)
         return {name: value for name, value in vars(result).items() if name != "run"}
 
-    def _scores(self, traced: Traced, params: Any, data: Any, shared: Any) -> tuple[Row, Any]:
-        row, details = self._cohort.task_for(traced, shared).evaluate_in_detail(params, data)
+    def _scores(
+        self, traced: Traced, params: PyTree, data: PyTree, shared: PyTree
+    ) -> tuple[Row, PyTree]:
+        row, details = with_extra(self._cohort.task_for(traced, shared).evaluate(params, data))
         return row, self._cohort.inspect(traced, params, data, details, shared)
 
 
@@ -83,7 +84,9 @@ def _carried(record: Record, run: Run, columns: Sequence[str]) -> list[dict[str,
 
     def splits(inputs: Mapping[str, Any]) -> set[tuple]:
         code = inputs.get(CODE, {}).get("version")  # Another model may score them otherwise.
-        return {(*one, code) for each in inputs.values() for one in each.get("splits", {}).items()}
+        return {
+            (*split, code) for known in inputs.values() for split in known.get("splits", {}).items()
+        }
 
     same = [
         f"{re.escape(name)}_(accuracy|loss)"

@@ -2,12 +2,11 @@
 
 import contextlib
 import dataclasses
-import functools
 import logging
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import pandas as pd
@@ -17,58 +16,21 @@ from sgjax.config import user_code
 from sgjax.config.inputs import digest
 from sgjax.config.options import Options
 from sgjax.config.runs import Result, Row, Run
-from sgjax.engine import hosts, runtime
-from sgjax.engine.experiment import Experiment, Job
+from sgjax.engine import distributed, runtime
+from sgjax.engine.compile import Compiler
+from sgjax.engine.job import Experiment, Job
 from sgjax.errors import UsageError
+from sgjax.store import submissions
 from sgjax.store.catalog import work_for
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
-from sgjax.store.records import Record, entry_of, record_of
+from sgjax.store.records import entry_of, record_of
+from sgjax.store.tables import Tables, write_csv
 from sgjax.store.tabulate import planned_tables, read_tables
-from sgjax.tables import Tables, write_csv
 
 _SECONDS_BETWEEN_TABLES, _SHARE_FOR_CURVES = 30, 0.02
 
 _logger = logging.getLogger(__name__)
-
-
-@contextlib.contextmanager
-def open_sweep(
-    experiment: Experiment,
-    store: Store,
-    options: Options,
-    command: str,
-    rounds: bool = False,
-    on_curves: Callable[[Tables], None] | None = None,
-) -> Iterator["Sweep"]:
-    """Every host enters, and process 0 holds the directory.
-
-    Args:
-        rounds: Whether to keep compiled programs from one `finish` to the next.
-        on_curves: Gets the tables whenever curves.csv grows, with rows for unfinished runs too.
-    """
-    runtime.prepare(options)
-    if jax.process_count() > 1 and not files.is_bucket(store.directory):
-        _logger.warning(  # On every host, since the user may be watching any.
-            "The sweep is written to %s on %s, which is process 0. On a TPU slice that can be any "
-            "worker, so give --out a bucket or a shared disk there.",
-            *(store.directory, hosts.decide(socket.gethostname)),
-        )
-    checkpoints = Checkpoints(store.directory / "checkpoints")
-    with contextlib.ExitStack() as stack:
-
-        def hold() -> None:
-            stack.enter_context(store.writing(experiment))
-            checkpoints.open([record["run_id"] for record in store.records()])
-            if store.manifest() is None:
-                store.add_commands(experiment.name, [])
-
-        hosts.decide(hold)
-        stack.enter_context(runtime.reporting_cache_damage())
-        kept: dict[Any, Any] = {}
-        stack.callback(lambda: [thing.close() for thing in kept.values()])
-        job = Job([], [], options, checkpoints, store.directory, kept if rounds else None)
-        yield Sweep(experiment, store, job, command, on_curves)
 
 
 class Sweep:
@@ -91,36 +53,66 @@ class Sweep:
         self._asked: dict[str, Run] = {}
         self._tabulated = time.monotonic()
 
+    @classmethod
+    @contextlib.contextmanager
+    def open(
+        cls,
+        experiment: Experiment,
+        store: Store,
+        options: Options,
+        command: str,
+        rounds: bool = False,
+        on_curves: Callable[[Tables], None] | None = None,
+    ) -> Iterator[Self]:
+        """Every host enters, and process 0 holds the directory.
+
+        Args:
+            rounds: Whether to keep compiled programs from one `finish` to the next.
+            on_curves: Gets the tables whenever curves.csv grows, with unfinished runs too.
+        """
+        runtime.prepare(options)
+        if jax.process_count() > 1 and not files.is_bucket(store.directory):
+            _logger.warning(  # On every host, since the user may be watching any.
+                "The sweep is written to %s on %s, which is process 0. On a TPU slice that can be "
+                "any worker, so give --out a bucket or a shared disk there.",
+                *(store.directory, distributed.broadcast(socket.gethostname)),
+            )
+        checkpoints = Checkpoints(store.directory / "checkpoints")
+        with contextlib.ExitStack() as stack:
+
+            def hold() -> None:
+                stack.enter_context(store.writing(experiment))
+                running = _running_jobs(store, options)
+                checkpoints.open([record["run_id"] for record in store.records()], shared=running)
+                if store.manifest() is None:
+                    store.add_commands(experiment.name, [])
+
+            distributed.broadcast(hold)
+            stack.enter_context(runtime.reporting_cache_damage())
+            compiler = Compiler(options.deterministic, keep=rounds)
+            stack.callback(compiler.close)
+            job = Job([], [], options, checkpoints, store.directory, compiler)
+            yield cls(experiment, store, job, command, on_curves)
+
     def finish(self, runs: Sequence[Run]) -> None:
+        """Trains or scores those of the runs that the directory lacks."""
         self._asked |= {run.id: run for run in runs}
-        asked = hosts.collect(digest([run.id for run in runs]))
-        missing = set(hosts.decide(lambda: self._begin(runs, asked)))
+        distributed.check_same(digest([run.id for run in runs]), "runs")
+        missing = set(distributed.broadcast(lambda: self._begin(runs)))
         pending = [run for run in runs if run.id in missing]
-        trained, waiting = self._work_for(pending)
-        self._execute([run for run in pending if run.id not in waiting], trained)
-        pending = [run for run in pending if run.id in waiting]
-        self._execute(pending, self._work_for(pending)[0])
+        while pending:  # Runs that only need another's weights wait for a second turn.
+            trained, waiting = distributed.broadcast(
+                lambda pending=pending: work_for(self.experiment, self.store, pending)  # type: ignore[misc]
+            )
+            later, asked = set(waiting), list(self._asked.values())
+            job = dataclasses.replace(self._job, runs=asked, pending=pending, trained=trained)
+            self._execute(job.only(lambda run, later=later: run.id not in later))  # type: ignore[misc]
+            pending = [run for run in pending if run.id in later]
 
     def tables(self) -> Tables:
         return read_tables(self.store, self.experiment.settings)
 
-    def _work_for(self, pending: Sequence[Run]) -> tuple[dict[str, Record], set[str]]:
-        trained, waiting = hosts.decide(lambda: work_for(self.experiment, self.store, pending))
-        return trained, set(waiting)
-
-    def _execute(self, pending: Sequence[Run], trained: Mapping[str, Record]) -> None:
-        if pending:
-            runs = list(self._asked.values())
-            job = dataclasses.replace(self._job, runs=runs, pending=pending, trained=trained)
-            for result in self.experiment.execute(job):
-                hosts.decide(functools.partial(self._commit, result))
-
-    def _begin(self, runs: Sequence[Run], asked_by_hosts: Sequence[str]) -> list[str]:
-        if len(set(asked_by_hosts)) > 1:
-            raise UsageError(
-                "The hosts were given different runs. Give each the same flags, files and code, "
-                "and the same PYTHONHASHSEED if your code walks a set of strings."
-            )
+    def _begin(self, runs: Sequence[Run]) -> list[str]:
         finished = {record["run_id"]: record for record in self.store.records()}
         missing = [run for run in runs if run.id not in finished]
         to_score = sum(map(len, work_for(self.experiment, self.store, missing)))
@@ -130,32 +122,49 @@ class Sweep:
             f", of which {to_score} are only scored" * bool(to_score),
         )
         for run in runs:
-            if run.inputs and run.id in finished:  # Its files may have moved.
+            if run.id not in finished:
+                self.store.drop_amendment(run.id)
+            elif run.inputs:  # Its files may have moved.
                 self.store.amend(run.id, finished[run.id]["settings"], run.inputs)
         self.store.save_amendments()
-        self.store.note_origins({run.id: run.origins for run in runs})
-        sources = {
-            s for run in runs for one in run.inputs.values() for s in one["sources"].values()
-        }
+        self.store.note_provenance({run.id: run.provenance for run in runs})
+        known = (fingerprint for run in runs for fingerprint in run.inputs.values())
+        sources = {source for fingerprint in known for source in fingerprint["sources"].values()}
         user_code.save_sources(sources, self.store.directory)
         self._job.checkpoints.expect(entry_of(self.experiment, run) for run in missing)
-        if missing and self._number is None:
-            described = _describe(self._command, missing, self.options)
-            self._number = self.store.log_command(self.experiment.name, described)
-            _warn_of_float32(missing)
         return [run.id for run in missing]
 
-    def _commit(self, result: Result) -> None:
-        # An executor may have made its own Run, and left the origins out.
-        run, tables = self._asked.get(result.run.id, result.run), dict(result.tables)
-        for one in (one for one in self.experiment.inputs if one.kind in run.inputs):
-            one.save(run.settings, run.inputs[one.kind], self.store.directory, run.id, tables)
-        if result.arrays:
-            self.store.save_arrays(run.id, result.arrays)
-        result = dataclasses.replace(result, run=run, tables=tables)
-        self.store.commit(record_of(self.experiment, result, self._number or 0))
-        self._job.checkpoints.release(run.id)
-        if time.monotonic() - self._tabulated > _SECONDS_BETWEEN_TABLES:
+    def _execute(self, job: Job) -> None:
+        if self._number is None:
+            self._number = distributed.broadcast(lambda: self._log_command(job.pending))
+        for result in self.experiment.execute(job):
+            if distributed.is_leader():
+                # An executor may have made its own Run, and left the provenance out.
+                result = dataclasses.replace(result, run=self._asked.get(result.run.id, result.run))
+                store_result(self.experiment, self.store, job.checkpoints, result, self._number)
+                self._refresh_tables()
+
+    def _log_command(self, runs: Sequence[Run]) -> int:
+        number = self.store.log_command(self.experiment.name, self._described(runs))
+        if runtime.has_faster_precisions() and "float32" in _precisions(runs):
+            _logger.warning(
+                "The %s is running in float32, its slowest precision: try --precision=bfloat16 or "
+                "tensorfloat32.",
+                runtime.machine().platform.upper(),
+            )
+        return number
+
+    def _described(self, runs: Sequence[Run]) -> dict[str, Any]:
+        """This command's entry in the manifest."""
+        return {
+            "command": self._command,
+            **runtime.describe(),
+            "precision": ",".join(_precisions(runs)),
+            "deterministic": self.options.deterministic,
+        }
+
+    def _refresh_tables(self) -> None:
+        if time.monotonic() - self._tabulated > _SECONDS_BETWEEN_TABLES and self.store.records():
             self.tables().write(self.store.directory)
             self._tabulated, self._next_write = time.monotonic(), 0
             self._watch(self._live)
@@ -184,21 +193,32 @@ class Sweep:
         self._unwritten, self._next_write = False, ended + (ended - began) / _SHARE_FOR_CURVES
 
 
-def _warn_of_float32(missing: Sequence[Run]) -> None:
-    settings = [vars(run.settings) for run in missing]
-    if runtime.has_faster_precisions() and any(s.get("precision") == "float32" for s in settings):
-        _logger.warning(
-            "The %s is running in float32, its slowest precision: try --precision=bfloat16 or "
-            "tensorfloat32.",
-            runtime.machine().platform.upper(),
+def store_result(
+    experiment: Experiment, store: Store, checkpoints: Checkpoints, result: Result, command: int
+) -> None:
+    """Writes the record last, since that makes the run finished."""
+    run, tables = result.run, dict(result.tables)
+    for source in (source for source in experiment.inputs if source.kind in run.inputs):
+        source.save(run.settings, run.inputs[source.kind], store.directory, run.id, tables)
+    if result.arrays:
+        store.save_arrays(run.id, result.arrays)
+    store.commit(record_of(experiment, dataclasses.replace(result, tables=tables), command))
+    checkpoints.release(run.id)
+
+
+def _running_jobs(store: Store, options: Options) -> bool:
+    """Whether a cluster's jobs still write to the directory. Only a submitter may join them."""
+    known = submissions.read(store.directory)
+    running = submissions.unfinished(known)
+    if running and not options.cluster:
+        raise UsageError(
+            f"{len(running)} jobs of {running[0].folder.name} still train in {store.directory}. "
+            f"Add --cluster={running[0].cluster} to wait for them, or cancel them."
         )
+    for job in (job for job in known if job not in running):
+        store.retire(job)
+    return bool(running)
 
 
-def _describe(command: str, runs: Sequence[Run], options: Options) -> dict[str, object]:
-    precisions = {getattr(run.settings, "precision", None) for run in runs}
-    return {
-        "command": command,
-        **runtime.describe(),
-        "precision": ",".join(sorted(filter(None, precisions))),
-        "deterministic": options.deterministic,
-    }
+def _precisions(runs: Sequence[Run]) -> list[str]:
+    return sorted({getattr(run.settings, "precision", "") for run in runs} - {""})

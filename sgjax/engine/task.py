@@ -2,21 +2,23 @@
 
 import abc
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import optax
 
+from sgjax.arrays import PyTree
+from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.config.settings import MAX_SEED, Settings, setting
-from sgjax.engine.fusing import Elementwise
+from sgjax.engine.flat_params import Elementwise
 from sgjax.errors import UsageError
-from sgjax.hashing import salt
 from sgjax.precision import PRECISIONS
+from sgjax.prng import stream_id
 
 
+@built_in
 @dataclasses.dataclass(frozen=True)
 class TrainingSettings(Settings):
     """What every trained run has."""
@@ -47,7 +49,7 @@ class TrainingSettings(Settings):
     )
     precision: str = setting(
         "float32",
-        "tensorfloat32 rounds the inputs of products on an accelerator. bfloat16 holds products "
+        "tensorfloat32 rounds the inputs of matmuls on an accelerator. bfloat16 holds matmuls "
         "and activations in 16 bits.",
         choices=PRECISIONS,
     )
@@ -57,12 +59,13 @@ class TrainingSettings(Settings):
 
 
 S = TypeVar("S", bound=TrainingSettings)
+Metrics = Mapping[str, jax.Array]
 
 
 def named_key(seed: jax.Array | int, purpose: str) -> jax.Array:
     """The key of one purpose under one seed. Threefry is exact under vmap on every device."""
     root = jax.random.key(jax.numpy.asarray(seed, "uint32"), impl="threefry2x32")
-    return jax.random.fold_in(root, salt(purpose))
+    return jax.random.fold_in(root, stream_id(purpose))
 
 
 def seed_of_data(settings: TrainingSettings) -> int:
@@ -85,108 +88,109 @@ class EarlyStop(NamedTuple):
     after: int = 0  # Evaluations up to this step do not count.
 
 
+@built_in
 class Task(abc.ABC, Generic[S]):
-    """One run. The trainer builds it inside `vmap`, so traced settings are JAX scalars here."""
+    """One run. The trainer builds it inside `vmap`, so traced settings are JAX scalars here.
+
+    Attributes:
+        shared: What `load_shared` returned.
+        prepared: In `data` and `init`, what `prepare` returned.
+        steps_of_run: `settings.steps` as a JAX scalar. A task that reads only this compiles once
+            for all values of --steps.
+    """
 
     # The host's CPU draws the data, which spares an accelerator a slow compilation.
     draws_on_host = True
-    details: Any = None  # In `inspect`: those of the last step.
-    # Whether to hash what `loss_and_batch` consumes. An evaluation then finds in `batch_hash`
-    # that hash and the number of steps in it.
-    hashes_batches = False
-    batch_hash: Any = None
 
-    def __init__(self, settings: S, shared: Any = None, prepared: Any = None) -> None:
-        self.settings = settings
-        self.shared = shared
-        self.prepared = prepared
+    def __init__(
+        self,
+        settings: S,
+        shared: PyTree = None,
+        prepared: PyTree = None,
+        steps_of_run: jax.Array | None = None,
+    ) -> None:
+        self.settings, self.shared, self.prepared = settings, shared, prepared
+        self.steps_of_run = settings.steps if steps_of_run is None else steps_of_run
 
-    @functools.cached_property
-    def steps_of_run(self) -> Any:
-        """`settings.steps` as a JAX scalar. A task that reads only this compiles once for all."""
-        return self.settings.steps
+    @abc.abstractmethod
+    def data(self, key: jax.Array) -> PyTree:
+        """Draws the run's data, as arrays whose shapes follow from its static settings."""
 
-    @property
-    def early_stopping(self) -> EarlyStop | None:
-        return None
+    @abc.abstractmethod
+    def init(self, key: jax.Array) -> PyTree:
+        """Returns the initial parameters, as nested dictionaries."""
 
-    @classmethod
-    def check(cls, settings: S) -> None:
-        """May refuse a cohort with a UsageError. Every cohort is asked before the first trains."""
+    @abc.abstractmethod
+    def loss(
+        self, params: PyTree, data: PyTree, step: jax.Array, key: jax.Array
+    ) -> jax.Array | tuple[jax.Array, jax.Array]:
+        """Returns the loss of `step`, counted from 0, on a batch of its choosing. `key` is fresh.
 
-    @classmethod
-    def has_users_code(cls, settings: S) -> bool:
-        """Whether any of its code is not ours, and so needs its randomness checked."""
-        return not cls.__module__.startswith("sgjax.")
-
-    @classmethod
-    def real_batch_size(cls, settings: S) -> int:
-        """If the data cannot be cut into batches of `batch_size`, the user is told of this."""
-        return settings.batch_size
-
-    @classmethod
-    def describe(cls, settings: S) -> Any:
-        """Plain JSON to keep beside the weights, if they mean nothing without it."""
-        return None
-
-    @classmethod
-    def load_shared(cls, settings: S) -> Any:
-        """Arrays that a whole cohort reads, such as a frozen model. They are held once a device."""
-        return None
-
-    def prepare(self) -> Any:
-        """Work that cannot be traced. Runs on the host, with plain values, before the run starts.
-
-        Returns arrays whose shapes follow from the static settings. `data` and `init` find them
-        in `self.prepared`.
+        It may return (loss, batch). Those integers are hashed into the column `stream_hash`.
         """
-        return None
 
     @abc.abstractmethod
-    def data(self, key: jax.Array) -> Any:
-        """The run's data, as arrays whose shapes follow from its static settings."""
+    def evaluate(self, params: PyTree, data: PyTree) -> Metrics | tuple[Metrics, PyTree]:
+        """Returns one row of curves.csv. Values that are no scalars are saved in arrays/.
 
-    @abc.abstractmethod
-    def init(self, key: jax.Array) -> Any:
-        """The initial parameters, as nested dictionaries."""
+        It may return (row, details). `inspect` gets the last details, and so repeats no pass.
+        """
 
     def optimizer(self) -> optax.GradientTransformation:
         settings = self.settings
         return Elementwise(*optax.adamw(settings.learning_rate, weight_decay=settings.weight_decay))
 
-    @abc.abstractmethod
-    def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
-        """The loss of step `step`, counted from 0, on a batch of its choosing. `key` is fresh."""
+    def early_stopping(self) -> EarlyStop | None:
+        return None
 
-    def loss_and_batch(
-        self, params: Any, data: Any, step: jax.Array, key: jax.Array
-    ) -> tuple[jax.Array, Any]:
-        """For a task that hashes its batches: `loss`, and the integers that it was computed on."""
-        raise NotImplementedError
-
-    @abc.abstractmethod
-    def evaluate(self, params: Any, data: Any) -> Mapping[str, jax.Array]:
-        """Scalar metrics: one row of curves.csv. Small arrays are saved in arrays/."""
-
-    def evaluate_in_detail(self, params: Any, data: Any) -> tuple[Mapping[str, jax.Array], Any]:
-        """`evaluate`'s row, and details of the same forward pass that spare `inspect` its own."""
-        return self.evaluate(params, data), None
-
-    def inspect(self, params: Any, data: Any) -> Any:
-        """Any arrays that `conclude` needs. Computed once, after the last step."""
+    def inspect(self, params: PyTree, data: PyTree, details: PyTree) -> PyTree:
+        """Computes the arrays that `summarize` needs, once, after the last step."""
         return {}
 
-    def dataset(self, data: Any) -> Any:
-        """What `sgjax.load` gives as the run's data."""
-        return data
-
-    def apply_trained(self, params: Any, data: Any, *inputs: Any) -> tuple[Any, Any]:
-        """For `sgjax.load`: the network's outputs, and a tree of its activations."""
-        raise UsageError(f"{type(self).__name__} has no apply_trained. Apply its params yourself.")
+    # The rest runs on the host, with plain values.
 
     @classmethod
-    def conclude(
-        cls, settings: S, curve: Sequence[Row], findings: Any
+    def check(cls, settings: S) -> list[str]:
+        """Returns warnings about a cohort, or raises a UsageError, before any cohort trains."""
+        return []
+
+    @classmethod
+    def load_shared(cls, settings: S) -> PyTree:
+        """Loads arrays that a whole cohort reads, such as a frozen model."""
+        return None
+
+    def prepare(self) -> PyTree:
+        """Does work that cannot be traced. Its arrays' shapes must follow from static settings."""
+        return None
+
+    @classmethod
+    def summarize(
+        cls, settings: S, curve: Sequence[Row], findings: PyTree
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
-        """The run's numeric metrics and further tables. Runs on the host, with plain values."""
+        """Returns the run's columns of results.csv, and its rows of further tables by name."""
         return {name: value for name, value in scalars(curve[-1]).items() if name != "step"}, {}
+
+    @classmethod
+    def describe(cls, settings: S) -> Any:
+        """Returns JSON to keep beside the weights, if they mean nothing without it."""
+        return None
+
+    def dataset(self, data: PyTree) -> PyTree:
+        """Returns what `sgjax.load` gives as the run's data."""
+        return data
+
+    def apply_trained(self, params: PyTree, data: PyTree, *inputs: PyTree) -> tuple[PyTree, PyTree]:
+        """Returns the network's outputs and its activations, for `sgjax.load`."""
+        raise UsageError(f"{type(self).__name__} has no apply_trained. Apply its params yourself.")
+
+
+def with_extra(returned: Any) -> tuple[Any, PyTree]:
+    """What `loss` or `evaluate` returned, and its second part or None."""
+    return returned if isinstance(returned, tuple) else (returned, None)
+
+
+def batch_size_warnings(asked: int, real: int) -> list[str]:
+    """For a task whose data cannot be cut into batches of the size that was asked for."""
+    return [f"--batch_size={asked} gives steps of {real} examples with these data."] * (
+        asked != real
+    )

@@ -2,41 +2,52 @@
 
 import time
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
-
-from sgjax.config.runs import Run
 from sgjax.config.settings import Settings, specs
 from sgjax.engine import runtime
-from sgjax.engine.cohort import LENGTHS, Cohort, kin_of
-from sgjax.engine.experiment import Cost, Job
-from sgjax.engine.program import Compiler
-from sgjax.engine.task import Task
+from sgjax.engine.cohort import LENGTHS, program_key
+from sgjax.engine.job import Job
+from sgjax.engine.programs import Programs
+from sgjax.engine.runner import worker_meshes
+from sgjax.engine.trainer import Trainer
 from sgjax.engine.wave import Wave
 
 _MOST_TIMED = 6  # Programs. With more, cohorts that differ only in their data share a timing.
 _CHUNK, _SECONDS, _LONG_CALL = 4, 1.0, 20.0
 
 
-def costs(
-    task: type[Task], shared: Callable[[Any], Any] | None, job: Job, queues: Sequence[Sequence[Run]]
-) -> list[Cost]:
+class Cost(NamedTuple):
+    """What a cohort would take, in seconds.
+
+    Attributes:
+        seconds: Of one device, for each run.
+        timed: False if a cohort of the same network on other data stood in for it.
+    """
+
+    run_ids: Sequence[str]
+    seconds: float
+    compiling: float
+    timed: bool
+
+
+def costs(trainer: Trainer, job: Job) -> list[Cost]:
     """One for each cohort. Nothing is written."""
-    examples: list[Any] = [queue[0].settings for queue in queues]
-    few = len(set(map(kin_of, examples))) <= _MOST_TIMED
-    timed: dict[Any, tuple[float, float, float]] = {}
+    programs = trainer.programs(job)
+    examples: list[Any] = [runs[0].settings for runs in programs.cohorts]
+    few = len(set(map(program_key, examples))) <= _MOST_TIMED
+    timed: dict[Hashable, tuple[float, float, float]] = {}
     found = []
-    for queue, settings in zip(queues, examples, strict=True):
-        key = kin_of(settings) if few else _network_of(settings)
-        is_new = key not in timed
-        if is_new:
-            timed[key] = _time(Cohort(task, settings, shared, _CHUNK), job, queue)
+    for cohort, settings in enumerate(examples):
+        trainer.task.check(settings)
+        key = program_key(settings) if few else _network_of(settings)
+        if is_new := key not in timed:
+            timed[key] = _time(programs, cohort, job)
+            job.compiler.forget(trainer.task, program_key(settings))
         start, step, evaluation = timed[key]
         each = settings.steps * step + settings.evaluations * evaluation
-        found.append(
-            Cost([run.id for run in queue], each, start * (is_new or not few), few or is_new)
-        )
+        run_ids = [run.id for run in programs.cohorts[cohort]]
+        found.append(Cost(run_ids, each, start * (is_new or not few), few or is_new))
     return found
 
 
@@ -45,24 +56,21 @@ def _network_of(settings: Settings) -> Hashable:
     return tuple(getattr(settings, n) for n in ("model", "precision", *sizes) if n not in LENGTHS)
 
 
-def _time(cohort: Cohort, job: Job, runs: Sequence[Run]) -> tuple[float, float, float]:
+def _time(programs: Programs, cohort: int, job: Job) -> tuple[float, float, float]:
     """Seconds to compile, and those of one device that a run's step and its evaluation take."""
-    counts = len(runs), len(job.pending)
-    layout = runtime.machine().layout(*counts, job.options.parallel, cohort.bytes_per_run)
-    compiler, began = Compiler(job.options.deterministic), time.perf_counter()
-    try:
-        program = compiler.program(cohort, layout, jax.local_devices()[0])
-        wave = Wave(program, runs[: layout.width])
-        for function in program.functions.values():
-            function.compiled.result()
-        start = time.perf_counter() - began
-        chunk, evaluation = (_repeated(work) / layout.width for work in wave.rehearsals())
-    finally:
-        compiler.close()
+    machine = runtime.machine()
+    layout, mesh = programs.layout(cohort, machine), worker_meshes(machine, job.options)[0]
+    runs, began = programs.cohorts[cohort][: layout.rows], time.perf_counter()
+    program = job.compiler.program(programs.load(cohort, _CHUNK), layout, mesh)
+    for function in program.functions.values():
+        function.compiled.result()
+    wave = Wave(program, runs)
+    start = time.perf_counter() - began
+    chunk, evaluation = (_repeated(c) * layout.devices / len(runs) for c in wave.timed_calls())
     return start, chunk / _CHUNK, evaluation
 
 
-def _repeated(work: Callable[[], None]) -> float:
+def _repeated(work: Callable[[], object]) -> float:
     """The first call also waits for data and memory, so it counts only if it is very long."""
     seconds: list[float] = []
     while sum(seconds[1:]) < _SECONDS and sum(seconds[:1]) < _LONG_CALL:

@@ -8,17 +8,20 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from sgjax import precision
+from sgjax.arrays import PyTree
 from sgjax.config import user_code
+from sgjax.config.built_in import is_built_in
 from sgjax.config.inputs import CODE, FAMILY, Fingerprint, Input, Stored, digest, same_source
 from sgjax.config.settings import Settings, static_part
 from sgjax.engine import jaxprs, runtime
 from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced
-from sgjax.engine.task import Task, data_key, named_key
-from sgjax.engine.trainer import Trainer
+from sgjax.engine.job import Experiment
+from sgjax.engine.pretraining import untrained
+from sgjax.engine.task import Task, data_key, named_key, with_extra
+from sgjax.engine.trainer import Trainer, TrainingExecutor
 from sgjax.version import __version__
 
 _TRACED_THROUGH = ("jax", "flax", "optax", "equinox")
@@ -34,7 +37,7 @@ class UsersCode(Input):
 
     def __init__(self, trainer: Trainer, settings: type[Settings]) -> None:
         self._trainer = trainer
-        self._own = next((kind for kind in (trainer.task, settings) if _is_users(kind)), None)
+        self._own = next((kind for kind in (trainer.task, settings) if not is_built_in(kind)), None)
         self.kind = FAMILY if self._own else CODE
         self._traced: dict[Any, _Digests] = {}
         # It may be a large model.
@@ -43,7 +46,7 @@ class UsersCode(Input):
     def fingerprint(self, settings: Settings) -> Fingerprint | None:
         if not (names := self._names(settings)):
             return None
-        runtime.use_every_core()  # A trace starts JAX.
+        runtime.use_cores()  # A trace starts JAX.
         with FAMILY_CODE:
             training, scoring = self._digests(settings)
             prepared = [self._prepared(settings, seed) for seed in (settings.seed, 0)]
@@ -58,7 +61,7 @@ class UsersCode(Input):
 
     def recheck(self, stored: Stored, asked: Sequence[Any]) -> tuple[Settings, Fingerprint] | None:
         settings, was = stored.settings, stored.fingerprint
-        named = {text for one in asked for text in vars(one).values() if isinstance(text, str)}
+        named = {text for run in asked for text in vars(run).values() if isinstance(text, str)}
         used = (text for text in vars(settings).values() if isinstance(text, str) and ":" in text)
         now = None
         if named.issuperset(used):  # Any other may be a module or a download.
@@ -80,7 +83,7 @@ class UsersCode(Input):
         if was["sources"] == now["sources"]:
             return (
                 f"{name} computes something else from the same source. If no value or file that "
-                "it reads has changed, it may walk a set of strings, whose order follows "
+                "it reads has changed, it may iterate over a set of strings, whose order follows "
                 "PYTHONHASHSEED: sort that."
             )
         return f"{name} computes something else than it did."
@@ -92,7 +95,7 @@ class UsersCode(Input):
     def _digests(self, settings: Any) -> _Digests:
         static = static_part(settings)
         if static not in self._traced:
-            with _blaming(settings):
+            with _wrap_user_errors(settings):
                 self._traced[static] = self._trace(
                     Cohort(self._trainer.task, settings, self._trainer.shared)
                 )
@@ -107,8 +110,7 @@ class UsersCode(Input):
         return jaxprs.of_tree(task.prepare())
 
     def _trace(self, cohort: Cohort) -> _Digests:
-        traced = jax.tree.map(lambda rows: rows[0], cohort.starting([cohort.example]))
-        arguments = traced, cohort.shared, np.int32(0)
+        arguments = cohort.arguments_of(), cohort.shared, np.int32(0)
         function = functools.partial(_computed, cohort, bool(self._own))
         with precision.policy(cohort.settings.precision):
             jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
@@ -120,54 +122,53 @@ class UsersCode(Input):
         hasher = jaxprs.Hasher()
         outputs = jax.tree.unflatten(jax.tree.structure(shapes), hasher.outputs(jaxpr, inputs))
         training, scoring = (
-            [(jax.tree_util.keystr(path), one) for path, one in jax.tree.leaves_with_path(part)]
+            [(jax.tree_util.keystr(path), leaf) for path, leaf in jax.tree.leaves_with_path(part)]
             for part in outputs
         )
-        rule = cohort.task(cohort.example, cohort.shared).early_stopping
+        rule = cohort.task(cohort.example, cohort.shared).early_stopping()
         extra: list[Any] = [rule]
-        if hasher.calls_python or self._overrides("conclude"):  # No trace shows that Python.
+        if hasher.calls_python or self._overrides("summarize"):  # No trace shows that Python.
             extra.append(user_code.sources(self._names(cohort.example)))
-        if rule or self._overrides("conclude") or cohort.task.hashes_batches:
+        if rule or self._overrides("summarize"):
             # Then the weights alone do not give the scores.
             extra.append(scoring)
         return _Digests(digest([training, extra]), digest(scoring))
 
     def _overrides(self, method: str) -> bool:
-        return _is_users(next(kind for kind in self._trainer.task.__mro__ if method in vars(kind)))
+        return not is_built_in(self._trainer.task, method)
+
+
+def all_inputs(experiment: Experiment) -> list[Input]:
+    """The experiment's own and, last since it is traced on their data, the user's code."""
+    if not isinstance(executor := experiment.execute, TrainingExecutor):
+        return list(experiment.inputs)
+    return [*experiment.inputs, UsersCode(executor.trainer_with(untrained), experiment.settings)]
 
 
 def _computed(
-    cohort: Cohort, inspects: bool, traced: Traced, shared: Any, step: jax.Array
-) -> tuple[Any, Any]:
+    cohort: Cohort, inspects: bool, traced: Traced, shared: PyTree, step: jax.Array
+) -> tuple[PyTree, PyTree]:
     """One step and one evaluation. None of the engine is in it, so that may change."""
     task: Task = cohort.task_for(traced, shared)
     key, optimizer = named_key(task.settings.seed, "init"), task.optimizer()
     data, params = task.data(data_key(task.settings)), task.init(key)
 
-    def loss_of(params: Any) -> jax.Array:
-        arguments = params, data, step, key
-        return task.loss_and_batch(*arguments)[0] if task.hashes_batches else task.loss(*arguments)
-
-    loss, gradient = jax.value_and_grad(loss_of)(params)
+    differentiated = jax.value_and_grad(lambda *given: with_extra(task.loss(*given)), has_aux=True)
+    loss, gradient = differentiated(params, data, step, key)
     state = optimizer.init(params)
     moved = optimizer.update(gradient, jax.lax.optimization_barrier(state), params)
-    task.batch_hash = jnp.zeros(2, jnp.uint32) + step.astype(jnp.uint32)
-    row, task.details = task.evaluate_in_detail(params, data)
-    findings = task.inspect(params, data) if inspects else None
+    row, details = with_extra(task.evaluate(params, data))
+    findings = task.inspect(params, data, details) if inspects else None
     return (params, loss, jax.tree.leaves(moved)), (row, findings)
 
 
-def _blaming(settings: Settings) -> contextlib.AbstractContextManager:
+def _wrap_user_errors(settings: Settings) -> contextlib.AbstractContextManager:
     """A family's own errors keep their traceback."""
     if not (names := settings.users_code()):
         return contextlib.nullcontext()
     (flag, name), *others = names.items()
     beside = "".join(f"with --{other}={text} " for other, text in others)
-    return user_code.blaming(flag, name, f"{beside}fails on a training step")
-
-
-def _is_users(kind: type) -> bool:
-    return not kind.__module__.startswith("sgjax.")
+    return user_code.wrap_user_errors(flag, name, f"{beside}fails on a training step")
 
 
 @functools.cache

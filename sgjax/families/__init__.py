@@ -8,14 +8,11 @@ from typing import Any
 from etils import epath
 
 from sgjax.analysis.section import Section
-from sgjax.config.inputs import Fingerprint, Input
+from sgjax.config.inputs import Fingerprint
 from sgjax.config.runs import Run
-from sgjax.engine.experiment import Experiment
-from sgjax.engine.pretraining import BaseWeights, untrained
-from sgjax.engine.trainer import Trainer
-from sgjax.engine.users_code import UsersCode
+from sgjax.engine.job import Experiment
 from sgjax.errors import UsageError, did_you_mean
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 BUILT_IN = ("entropy", "pairs", "rules", "diversity", "complexity", "masking")
 
@@ -29,8 +26,6 @@ class Family(Experiment):
         headline: The metrics that the terminal and the report's first table show.
         present: Makes the report's figures and findings from the tables alone.
         workload: What a dry run adds, given the runs and the directory.
-        trainer: For `sgjax.load`, where `execute` is no Trainer: the one that it calls, given a
-            way to the weights that runs build on.
         afterwards: Writes more, once the runs that a command asked for are finished.
         saved_data: For `sgjax.load`: a run's data, if its inputs have kept them in the directory.
     """
@@ -39,21 +34,8 @@ class Family(Experiment):
     headline: Sequence[str]
     present: Callable[[Tables], Sequence[Section]]
     workload: Callable[[Sequence[Run], epath.Path], str] = lambda runs, directory: ""
-    trainer: Callable[[BaseWeights], Trainer] | None = None
     afterwards: Callable[[Sequence[Run], Any, epath.Path], None] = lambda runs, options, out: None
     saved_data: Callable[[Any, Mapping[str, Fingerprint], epath.Path], Any] = lambda *_: None
-
-    def all_inputs(self) -> list[Input]:
-        """Its own and, last since it is traced on their data, the user's code."""
-        if self.trainer is None and not isinstance(self.execute, Trainer):
-            return list(self.inputs)
-        return [*self.inputs, UsersCode(self.trainer_with(untrained), self.settings)]
-
-    def trainer_with(self, base: BaseWeights) -> Trainer:
-        found = self.trainer(base) if self.trainer else self.execute
-        if not isinstance(found, Trainer):
-            raise UsageError(f"The {self.name} family has no Trainer. Give its Family a `trainer`.")
-        return found
 
 
 def presenter(package: str) -> Callable[[Tables], Sequence[Section]]:

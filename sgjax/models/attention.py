@@ -10,9 +10,9 @@ import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
 from sgjax.errors import UsageError
+from sgjax.kernels.ops import attend
 from sgjax.models.base import History
 from sgjax.models.dropout import Dropout, Noise
-from sgjax.models.kernels import attend
 from sgjax.models.layers import Dense, contract, side_by_side, sinusoids
 from sgjax.models.positions import relative_rows, rotate
 from sgjax.models.style import Style

@@ -94,7 +94,7 @@ def decode_strata(
     model: EncoderDecoder,
     params: Any,
     sources: jax.Array,
-    rooms: Sequence[tuple[int, int]],
+    slot_lengths: Sequence[tuple[int, int]],
     longest: int,
 ) -> jax.Array:
     """The tokens [stratum, member, longest] for sources [stratum, member, S], longest first.
@@ -104,13 +104,13 @@ def decode_strata(
     """
 
     def horizon(stratum: int) -> int:
-        wanted = max(_SHORTEST_HORIZON, 2 * rooms[stratum][1])
+        wanted = max(_SHORTEST_HORIZON, 2 * slot_lengths[stratum][1])
         return min(longest, 1 << (wanted - 1).bit_length())
 
     parts = []
-    for length, alike in itertools.groupby(range(len(rooms)), horizon):
+    for length, alike in itertools.groupby(range(len(slot_lengths)), horizon):
         strata = list(alike)
-        width = max(rooms[stratum][0] for stratum in strata)
+        width = max(slot_lengths[stratum][0] for stratum in strata)
         rows = sources[strata[0] : strata[-1] + 1, :, :width].reshape(-1, width).astype(jnp.int32)
         count = -(-len(rows) // _ROWS_AT_ONCE)
         batches = jnp.resize(rows, (count, -(-len(rows) // count), width))

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from sgjax.hashing import element_numbers, hash_bits, salt
+from sgjax.prng import element_numbers, hash_bits, stream_id
 
 
 class Noise(NamedTuple):
@@ -34,6 +34,6 @@ class Dropout(nn.Module):
         return jnp.where(self.kept(x.shape, noise), x * noise.gain, 0).astype(x.dtype)
 
     def kept(self, shape: tuple[int, ...], noise: Noise) -> jax.Array:
-        seed = hash_bits(noise.seed, salt("/".join(self.path)))
+        seed = hash_bits(noise.seed, stream_id("/".join(self.path)))
         bits = hash_bits(seed, element_numbers(shape))
         return bits >> 8 >= (noise.rate * 2.0**24).astype(jnp.uint32)

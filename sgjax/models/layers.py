@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.nn.initializers import Initializer
 
-from sgjax.models.kernels import layer_norm, linear
+from sgjax.kernels.ops import layer_norm, linear
 from sgjax.precision import narrow, wide
 
 _MOST_ONE_HOT_ROWS = 128

@@ -10,7 +10,6 @@ import numpy as np
 
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import PAD
-from sgjax.hashing import hash_bits, salt
 from sgjax.models.attention import Attention, View, visibility
 from sgjax.models.base import CACHE, EncoderDecoder, History
 from sgjax.models.dropout import Dropout, Noise
@@ -18,12 +17,13 @@ from sgjax.models.layers import Dense, Embedding, contract, sinusoids
 from sgjax.models.positions import BucketBias, RelativeTable
 from sgjax.models.style import Style
 from sgjax.precision import narrow, wide
+from sgjax.prng import hash_bits, stream_id
 
 _SOURCE_BUCKETS, _TARGET_BUCKETS = 64, 4  # Of relative positions, as in the entropy paper.
 _LEAST_ODDS = 1e-30
 
 
-class Memory(NamedTuple):
+class ReportState(NamedTuple):
     """What a stack returns, and what a decoder reads of its encoder."""
 
     states: jax.Array  # [R × C, D]
@@ -88,12 +88,12 @@ class Stack(nn.Module):
     def __call__(
         self,
         tokens: Tokens,
-        memory: Memory | None,
+        memory: ReportState | None,
         noise: Noise | None,
         horizon: int = 0,
         embedding: Callable[[jax.Array], jax.Array] | None = None,
         visible: jax.Array | None = None,
-    ) -> Memory:
+    ) -> ReportState:
         style = self.style
         if embedding is None:
             embedding = Embedding(
@@ -131,7 +131,7 @@ class Stack(nn.Module):
             else:
                 x = Block(self.heads, style, name=f"layer_{layer}")(x, view, across, noise)
         x = x if style.post_norm else style.norm("norm")(x)
-        return Memory(Dropout()(x, noise if style.drops_output else None), tokens, table)
+        return ReportState(Dropout()(x, noise if style.drops_output else None), tokens, table)
 
     @nn.nowrap
     def _first_layer_again(
@@ -142,7 +142,9 @@ class Stack(nn.Module):
         variables: dict[str, Any] = {"params": self.get_variable("params", "layer_0")}
         if self.has_variable(CACHE, name):
             variables[CACHE] = self.get_variable(CACHE, name)
-        noise = noise and noise._replace(seed=hash_bits(noise.seed, salt(f"{self.name}/{name}")))
+        noise = noise and noise._replace(
+            seed=hash_bits(noise.seed, stream_id(f"{self.name}/{name}"))
+        )
         block = Block(self.heads, self.style, parent=None)
         x, changed = block.apply(variables, x, view, across, noise, mutable=[CACHE])
         if view.cached:
@@ -160,7 +162,7 @@ class Pointer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, logits: jax.Array, x: jax.Array, target: Tokens, memory: Memory
+        self, logits: jax.Array, x: jax.Array, target: Tokens, memory: ReportState
     ) -> jax.Array:
         """From logits [R, T, V] and the decoder's states [R × T, D]."""
         rows, width = len(logits), x.shape[-1]

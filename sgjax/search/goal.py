@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
-from sgjax.config.settings import Spec
-from sgjax.config.values import MAX_RUNS, parse_value, parse_values
+from sgjax.config.values import MAX_RUNS, parse_flag, parse_list
 from sgjax.errors import UsageError, shown
 from sgjax.search.placement import Width
 
@@ -40,19 +39,15 @@ class Goal:
             "find": lambda text: str(text).strip(),
             "between": _range,
             "within": _width,
-            "max_runs": lambda text: _one("max_runs", int, text, minimum=1, maximum=MAX_RUNS),
+            "max_runs": lambda text: parse_flag("max_runs", int, text, minimum=1, maximum=MAX_RUNS),
             "tune": _names,
-            "trials": lambda text: _one("trials", int, text, minimum=2, maximum=1000),
+            "trials": lambda text: parse_flag("trials", int, text, minimum=2, maximum=1000),
         }
         return cls(**{name: parsers[name](value) for name, value in given.items()})
 
 
-def _one(name: str, kind: type, given: Any, **bounds: Any) -> Any:
-    return parse_value(Spec(name, kind, 0, "", name, **bounds), given)
-
-
 def _range(given: Any) -> tuple[float, float]:
-    ends = parse_values(Spec("between", float, 0, "", "between"), given)
+    ends = parse_list("between", float, given)
     written = ",".join(f"{end:g}" for end in ends)
     if len(ends) != 2:
         raise UsageError(f"--between={shown(written)} is not two different ends. Write LOW,HIGH.")
@@ -63,12 +58,12 @@ def _range(given: Any) -> tuple[float, float]:
 
 def _width(given: Any) -> Width:
     text = str(given).strip()
-    amount = _one("within", float, text.removesuffix("%"), above=0)
+    amount = parse_flag("within", float, text.removesuffix("%"), above=0)
     return Width(amount / 100, True) if text.endswith("%") else Width(amount)
 
 
 def _names(given: Any) -> tuple[str, ...]:
-    (names,) = parse_values(Spec("tune", tuple, (), "", "tune"), given)
+    names = parse_flag("tune", tuple, given)
     if not names:
         raise UsageError("--tune is empty. Name hyperparameters, as --tune=learning_rate,dropout.")
     return names

@@ -11,17 +11,17 @@ from sgjax import files
 from sgjax.config.grid import Point
 from sgjax.config.inputs import digest
 from sgjax.config.runs import Run
-from sgjax.engine import hosts, runtime
-from sgjax.engine.experiment import Experiment
+from sgjax.engine import distributed, runtime
+from sgjax.engine.job import Experiment
 from sgjax.engine.sweep import Sweep
 from sgjax.store import migrations
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 Expand = Callable[[Sequence[Point]], list[Run]]  # Under the sweep's preset, with no other flags.
 _WIDTH_ON_AN_ACCELERATOR = 8
 
 
-class Command(NamedTuple):
+class SearchSpace(NamedTuple):
     """What was asked, apart from the search.
 
     Attributes:
@@ -94,9 +94,9 @@ def play(sweep: Sweep, search: Search, expand: Expand) -> list[Run]:
             sweep.finish(runs)
         return runs
 
-    rounds = hosts.decide(read)
+    rounds = distributed.broadcast(read)
     asked = finish([point for points in rounds for point in points])
-    while points := hosts.decide(decide):
+    while points := distributed.broadcast(decide):
         rounds.append(points)
         asked += finish(points)
     return asked
@@ -108,8 +108,8 @@ def fresh_seeds(used: Collection[int], first: Sequence[int] = ()) -> Iterator[in
 
 
 def _marked(run: Run, name: str) -> Run:
-    origins = [dataclasses.replace(origin, search=name) for origin in run.origins]
-    return dataclasses.replace(run, origins=origins)
+    provenance = [dataclasses.replace(origin, search=name) for origin in run.provenance]
+    return dataclasses.replace(run, provenance=provenance)
 
 
 def _checked(journal: Any) -> list[list[Point]]:

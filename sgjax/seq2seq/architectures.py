@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting
-from sgjax.engine.network import NetworkSettings, tunable
+from sgjax.engine.optim import NetworkSettings, tunable
 from sgjax.models import hub
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.cnn import ConvSeq2Seq
@@ -37,6 +38,7 @@ TRANSFORMERS = {
 MODELS = (*TRANSFORMERS, "cnn", *CELLS, "equivariant")
 
 
+@built_in
 @dataclasses.dataclass(frozen=True)
 class StyleSettings(NetworkSettings):
     """What varies a Transformer beyond its size."""

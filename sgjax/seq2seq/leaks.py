@@ -9,9 +9,9 @@ import numpy as np
 from sgjax.data.examples import Examples
 from sgjax.data.packing import Batch, Packing, in_rows
 from sgjax.data.vocabulary import EOS, PAD, UNKNOWN
-from sgjax.hashing import cheap_key
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.dropout import Noise
+from sgjax.prng import cheap_key
 
 _TOLERANCE = 1e-4  # Relative. Rounding stays far below it.
 _MASKED = 1e3  # A larger logit is taken for a mask, and must not set the scale of the others.

@@ -10,7 +10,7 @@ import numpy as np
 
 from sgjax import precision
 from sgjax.data.examples import Tokens
-from sgjax.data.pairs import MOST_WORDS
+from sgjax.data.readers.pairs import MOST_WORDS
 from sgjax.data.vocabulary import BOS, EOS, PAD, Vocabulary
 from sgjax.engine import jaxprs
 from sgjax.engine.users_code import libraries

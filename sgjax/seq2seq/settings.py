@@ -5,14 +5,15 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 from sgjax.config import knobs
+from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting
-from sgjax.engine.network import tunable
+from sgjax.engine.optim import tunable
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.models import hub, t5_checkpoint
 from sgjax.models.attention import head_count
 from sgjax.seq2seq import user_models
 from sgjax.seq2seq.architectures import MODELS, TRANSFORMERS, StyleSettings
-from sgjax.seq2seq.remedies import AUGMENTS
+from sgjax.seq2seq.augmentation import AUGMENTS
 
 _KERNEL_SIZE = 5
 
@@ -24,6 +25,7 @@ def model_help(models: Sequence[str]) -> str:
     )
 
 
+@built_in
 @dataclasses.dataclass(frozen=True)
 class Seq2SeqSettings(StyleSettings):
     model: str = setting("transformer", model_help(MODELS))

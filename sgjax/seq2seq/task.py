@@ -11,23 +11,24 @@ import jax
 import jax.numpy as jnp
 
 from sgjax.config import user_code
+from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.config.settings import static_part, traced_values
 from sgjax.data.examples import Examples, Tokens, concatenate
-from sgjax.data.packing import Packing, Rooms, packed, padded
+from sgjax.data.packing import Packing, SlotLengths, packed, padded
 from sgjax.data.strata import LengthBound, Strata, stratify
 from sgjax.data.vocabulary import EOS, PAD, UNKNOWN, Vocabulary
 from sgjax.engine import runtime
 from sgjax.engine.cohort import traced_arrays
-from sgjax.engine.network import NetworkTask
-from sgjax.engine.task import data_key, named_key
+from sgjax.engine.optim import NetworkTask
+from sgjax.engine.task import Metrics, batch_size_warnings, data_key, named_key
 from sgjax.errors import UsageError
-from sgjax.hashing import cheap_key, salt
 from sgjax.models import hub, t5_checkpoint
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.decoding import decode, decode_strata
 from sgjax.models.dropout import Noise
-from sgjax.seq2seq import predict, remedies, scoring, user_models
+from sgjax.prng import cheap_key, stream_id
+from sgjax.seq2seq import augmentation, predict, scoring, user_models
 from sgjax.seq2seq.architectures import build_model
 from sgjax.seq2seq.leaks import LEAKS, find_leaks
 from sgjax.seq2seq.settings import Seq2SeqSettings
@@ -42,10 +43,11 @@ class Seq2SeqData(NamedTuple):
     train: Strata
     held_out: Strata  # All evaluated splits as one, so that the model is compiled for them once.
     facts: Mapping[str, jax.Array]
-    remedy: remedies.Remedy | None = None
+    remedy: augmentation.Augmentation | None = None
     running_weights: jax.Array | None = None
 
 
+@built_in
 class Seq2SeqTask(NetworkTask[S]):
     """Reports `<split>_accuracy` and `<split>_loss` for each split but "train"."""
 
@@ -72,7 +74,7 @@ class Seq2SeqTask(NetworkTask[S]):
     @functools.cached_property
     def longest(self) -> int:
         """The most tokens in any source or target."""
-        return max(max(bound.rooms(1)[0]) for bound in self.length_bounds().values())
+        return max(max(bound.slot_lengths(1)[0]) for bound in self.length_bounds().values())
 
     @property
     def model(self) -> EncoderDecoder:
@@ -80,28 +82,22 @@ class Seq2SeqTask(NetworkTask[S]):
         return build_model(self.settings, *sizes, self.cycles(), self.copied_translations())
 
     @classmethod
-    def check(cls, settings: S) -> None:
+    def check(cls, settings: S) -> list[str]:
+        task = cls(settings)
         if user_models.is_named(settings.model):
-            task = cls(settings)
-            with user_code.blaming("model", settings.model, "fails on a small batch"):
+            with user_code.wrap_user_errors("model", settings.model, "fails on a small batch"):
                 leaks = find_leaks(task.model, task.longest)
             if leaks:
                 complaints = " It also ".join(LEAKS[leak] for leak in leaks)
                 raise UsageError(f"--model={settings.model} {complaints}")
-
-    @classmethod
-    def has_users_code(cls, settings: S) -> bool:
-        return super().has_users_code(settings) or user_models.is_named(settings.model)
-
-    @classmethod
-    def real_batch_size(cls, settings: S) -> int:
-        return len(cls(settings).length_bounds()["train"].rooms(settings.batch_size))
+        real = len(task.length_bounds()["train"].slot_lengths(settings.batch_size))
+        return batch_size_warnings(settings.batch_size, real)
 
     @classmethod
     def describe(cls, settings: S) -> Any:
         task = cls(settings)
         words = task.vocabulary.words[UNKNOWN + 1 :]
-        longest_source = max(bound.rooms(1)[0][0] for bound in task.length_bounds().values())
+        longest_source = max(bound.slot_lengths(1)[0][0] for bound in task.length_bounds().values())
         about = {"words": words, "longest": task.longest, "cycles": task.cycles()}
         if translations := task.copied_translations():
             about["translations"] = translations
@@ -130,18 +126,18 @@ class Seq2SeqTask(NetworkTask[S]):
             draw = _drawing(type(self), static, user_code.command())
             return jax.device_get(draw(traced, data_key(self.settings)))
 
-    def prepare(self) -> remedies.Remedy | None:
+    def prepare(self) -> augmentation.Augmentation | None:
         if self.settings.augment == "none":
             return None
         splits, _ = self.draw_alone()
         augment, size = self.settings.augment, len(self.vocabulary)
-        return remedies.prepare(augment, splits["train"], splits["ood"], size)
+        return augmentation.prepare(augment, splits["train"], splits["ood"], size)
 
     def data(self, key: jax.Array) -> Seq2SeqData:
         return self._arranged(*self.draw(key), self.prepared)
 
     def _arranged(
-        self, splits: Mapping[str, Examples], facts: Any, remedy: remedies.Remedy | None
+        self, splits: Mapping[str, Examples], facts: Any, remedy: augmentation.Augmentation | None
     ) -> Seq2SeqData:
         train = stratify(splits["train"], self.settings.batch_size)
         held_out = concatenate([splits[name] for name in self._held_out_bounds])
@@ -191,10 +187,12 @@ class Seq2SeqTask(NetworkTask[S]):
             return data.train.weighted_batch(order, step, running), running[:, -1]
         examples = data.train.training_batch(order, step)
         if data.remedy is not None:
-            examples = data.remedy.swaps.apply(examples, jax.random.fold_in(key, salt("swaps")))
+            examples = data.remedy.swaps.apply(
+                examples, jax.random.fold_in(key, stream_id("swaps"))
+            )
         return examples, None
 
-    def evaluate(self, params: Any, data: Seq2SeqData) -> dict[str, jax.Array]:
+    def evaluate(self, params: Any, data: Seq2SeqData) -> Metrics | tuple[Metrics, Any]:
         return split_metrics(self.scores(params, data), data)
 
     def scores(self, params: Any, data: Seq2SeqData) -> dict[str, scoring.Scores]:
@@ -211,8 +209,10 @@ class Seq2SeqTask(NetworkTask[S]):
 
     def greedy_outputs(self, params: Any, data: Seq2SeqData) -> dict[str, jax.Array]:
         """[example, token] for each evaluated split, in the order of its examples."""
-        rooms, strata = self._evaluation_packing.rooms, data.held_out
-        outputs = decode_strata(self.model, params, strata.examples.source, rooms, self.longest)
+        slot_lengths, strata = self._evaluation_packing.slot_lengths, data.held_out
+        outputs = decode_strata(
+            self.model, params, strata.examples.source, slot_lengths, self.longest
+        )
         return self._by_split(jax.lax.collapse(outputs, 0, 2)[jnp.argsort(strata.origin.ravel())])
 
     def _by_split(self, tree: Any) -> dict[str, Any]:
@@ -225,7 +225,7 @@ class Seq2SeqTask(NetworkTask[S]):
             first += bound.size
         return by_split
 
-    def inspect(self, params: Any, data: Seq2SeqData) -> dict[str, Any]:
+    def inspect(self, params: Any, data: Seq2SeqData, details: Any) -> dict[str, Any]:
         overflow = self.training_packing.overflow(data.train.examples)
         overflow += self._evaluation_packing.overflow(data.held_out.examples)
         return {"facts": data.facts, "overflow": overflow, "remedy": data.remedy}
@@ -241,7 +241,7 @@ class Seq2SeqTask(NetworkTask[S]):
         return {name: split.take(split.target[:, 0] != PAD) for name, split in splits.items()}
 
     @classmethod
-    def conclude(
+    def summarize(
         cls, settings: S, curve: Sequence[Row], findings: Any
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         if findings["overflow"]:
@@ -259,24 +259,26 @@ class Seq2SeqTask(NetworkTask[S]):
         }
         if findings.get("remedy") is None:
             return metrics, {}
-        learned, lexicon = remedies.conclude(findings["remedy"], cls.vocabulary_of_run(settings))
+        learned, lexicon = augmentation.summarize(
+            findings["remedy"], cls.vocabulary_of_run(settings)
+        )
         return {**metrics, **learned}, {"lexicon": lexicon}
 
     @functools.cached_property
     def training_packing(self) -> Packing:
-        return self._laid_out(self.length_bounds()["train"].rooms(self.settings.batch_size))
+        return self._laid_out(self.length_bounds()["train"].slot_lengths(self.settings.batch_size))
 
     @functools.cached_property
     def _evaluation_packing(self) -> Packing:
         together = functools.reduce(operator.add, self._held_out_bounds.values())
-        return self._laid_out(together.rooms(self._evaluation_slots))
+        return self._laid_out(together.slot_lengths(self._evaluation_slots))
 
     @property
     def _evaluation_slots(self) -> int:
         return min(_MOST_EVALUATION_SLOTS, 2 * self.settings.batch_size)
 
-    def _laid_out(self, rooms: Rooms) -> Packing:
-        return packed(rooms) if self.model.packs else padded(rooms)
+    def _laid_out(self, slot_lengths: SlotLengths) -> Packing:
+        return packed(slot_lengths) if self.model.packs else padded(slot_lengths)
 
     @functools.cached_property
     def _held_out_bounds(self) -> dict[str, LengthBound]:

@@ -11,7 +11,7 @@ from sgjax.config.identity import identity_of, key, training_key
 from sgjax.config.inputs import Fingerprint, Input, Stored, digest
 from sgjax.config.runs import FamilySpec, Run
 from sgjax.config.settings import Settings, from_record
-from sgjax.store import migrations
+from sgjax.store import migrations, submissions
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
 from sgjax.store.records import Entry, Record
@@ -82,7 +82,8 @@ class Catalog:
         if self._entries is None:
             records = self._store.records()
             self._finished = {record["run_id"]: record["status"] == "done" for record in records}
-            unfinished = (entry for wave in waves for entry in wave.runs)
+            holders = (*submissions.read(self._store.directory), *waves)
+            unfinished = (entry for holder in holders for entry in holder.runs)  # type: ignore[attr-defined]
             self._entries = {entry["run_id"]: entry for entry in (*unfinished, *records)}
         for one in self._inputs:
             asked: dict[str, list[Run]] = collections.defaultdict(list)

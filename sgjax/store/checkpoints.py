@@ -12,6 +12,7 @@ import logging
 import os
 import re
 import sys
+import threading
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -57,20 +58,25 @@ class Checkpoints:
         self._saved: list[SavedWave] = []
         self._unusable: set[str] = set()  # Not deleted, since the fault may be a passing one.
         self._finished: set[str] = set()
+        self._shared, self._lock = False, threading.Lock()  # Guards `_saved` and `_finished`.
         self._expected: dict[str, Entry] = {}
         self._last_loaded: tuple[Any, Any] = None, None  # A wave's runs share one checkpoint.
 
-    def open(self, finished: Collection[str]) -> None:
-        """Finds what can be resumed, and clears away what a killed process left half done."""
-        self._finished = set(finished)
+    def open(self, finished: Collection[str], shared: bool = False) -> None:
+        """Finds what can be resumed, and clears away what a killed process left half done.
+
+        Args:
+            shared: Whether a cluster's jobs write here too. Their waves are then left alone.
+        """
+        self._finished, self._shared, self._saved = set(finished), shared, self.waves()
+        if shared:
+            return
         for path in files.visible_entries(self._states):
-            if wave := _index(path):
-                self._saved.append(wave)
-            elif path.is_dir():
-                path.rmtree()
+            if path.is_dir() and not _index(path):
+                files.remove_tree(path)
         for path in files.visible_entries(self._directory / "weights"):
             if ".orbax-checkpoint-tmp" in path.name:
-                path.rmtree()
+                files.remove_tree(path)
         self._prune()
 
     def waves(self) -> list[SavedWave]:
@@ -83,7 +89,7 @@ class Checkpoints:
 
     def latest(self, run_ids: Container[str]) -> dict[str, SavedWave]:
         """The newest usable checkpoint of each of these runs that has one."""
-        usable = (wave for wave in self._saved if wave.name not in self._unusable)
+        usable = (wave for wave in list(self._saved) if wave.name not in self._unusable)
         by_age = sorted(usable, key=lambda wave: (wave.step, wave.name))
         return {run_id: wave for wave in by_age for run_id in wave.run_ids if run_id in run_ids}
 
@@ -91,31 +97,46 @@ class Checkpoints:
         """Saves named arrays whose first axis follows `wave.run_ids`."""
         described = [self._expected[name] for name in wave.run_ids if name in self._expected]
         wave = dataclasses.replace(wave, runs=described)
-        for same in [saved for saved in self._saved if saved.name == wave.name]:
-            self._delete(same)
+        with self._lock:
+            for same in [saved for saved in self._saved if saved.name == wave.name]:
+                self._delete(same)
         _save(self._states / wave.name / "arrays", arrays)
         files.write_json(self._states / wave.name / _INDEX, dataclasses.asdict(wave))
-        self._saved.append(wave)
-        self._prune()
+        with self._lock:
+            self._saved.append(wave)
+            self._prune()
 
-    def load_state(self, wave: SavedWave) -> dict[str, Any] | None:
-        """The saved arrays, or None if they cannot be read."""
+    def load_latest(self, run_ids: Sequence[str]) -> dict[str, Any] | None:
+        """The runs' part of their newest checkpoint: its `name`, what was `saved`, its `arrays`.
+
+        None if no run has one. Empty if they have different ones, or it cannot be read.
+        """
+        latest = self.latest(set(run_ids))
+        if not latest:
+            return None
+        wave = next(iter(latest.values()))
+        if any(latest.get(run_id) is not wave for run_id in run_ids):
+            return {}
         try:
-            return migrations.state(jax.device_get(_load(self._states / wave.name / "arrays")))
+            arrays = migrations.state(jax.device_get(_load(self._states / wave.name / "arrays")))
         except (ImportError, MemoryError):
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds, some bare.
-            self.reject(wave, " ".join(str(error).split()))
-            return None
+            self.reject(wave.name, " ".join(str(error).split()))
+            return {}
+        rows = [wave.run_ids.index(run_id) for run_id in run_ids]
+        saved = SavedWave(list(run_ids), wave.step, wave.layout, [wave.curves[row] for row in rows])
+        arrays = {name: array[rows] for name, array in arrays.items()}
+        return {"name": wave.name, "saved": vars(saved), "arrays": arrays}
 
-    def reject(self, wave: SavedWave, reason: str) -> None:
-        if wave.name not in self._unusable:
+    def reject(self, name: str, reason: str) -> None:
+        if name not in self._unusable:
             _logger.warning(
                 "Checkpoint %s cannot be used (%.120s). Its runs go back to the one before, "
                 "or start again.",
-                *(self._states / wave.name, reason),
+                *(self._states / name, reason),
             )
-        self._unusable.add(wave.name)
+        self._unusable.add(name)
 
     def save_weights(self, run_ids: Sequence[str], params: Any, about: Any = None) -> str:
         """Saves parameters whose first axis follows `run_ids`, and returns the name to load.
@@ -181,20 +202,23 @@ class Checkpoints:
                 self._last_loaded = path, _load(path)
         except (ImportError, MemoryError):
             raise
-        except Exception as error:  # As in load_state.
+        except Exception as error:  # As in load_latest.
             cause = type(error).__name__
             raise UsageError(f"The weights in {path} cannot be read ({cause}). {remedy}") from error
         return jax.tree.map(lambda leaf: leaf[notes["row"]], self._last_loaded[1])
 
     def release(self, run_id: str) -> None:
         """Notes that a run is finished, so its optimiser state may go."""
-        self._finished.add(run_id)
-        self._prune()
+        with self._lock:
+            self._finished.add(run_id)
+            self._prune()
 
     def _prune(self) -> None:
         newer: collections.Counter[str] = collections.Counter()
         for wave in sorted(self._saved, key=lambda wave: wave.step, reverse=True):
             unfinished = [run_id for run_id in wave.run_ids if run_id not in self._finished]
+            if self._shared and not self._expected.keys() >= {*wave.run_ids}:
+                continue
             if all(newer[run_id] >= _KEPT_PER_RUN for run_id in unfinished):
                 self._delete(wave)
             elif wave.name not in self._unusable:
@@ -204,7 +228,7 @@ class Checkpoints:
         self._saved.remove(wave)
         self._unusable.discard(wave.name)
         (self._states / wave.name / _INDEX).unlink(missing_ok=True)
-        (self._states / wave.name).rmtree(missing_ok=True)
+        files.remove_tree(self._states / wave.name)
 
 
 def weights_digest(params: Any) -> str:

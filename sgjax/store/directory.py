@@ -17,12 +17,13 @@ from etils import epath
 
 from sgjax import files
 from sgjax.config.inputs import Fingerprint, digest
+from sgjax.config.provenance import Provenance
 from sgjax.config.runs import FamilySpec
 from sgjax.config.settings import specs
 from sgjax.errors import UsageError
-from sgjax.origins import Origin
 from sgjax.store import migrations, records
 from sgjax.store.records import Record
+from sgjax.store.submissions import Submission
 
 _LATEST = ("device_count", "hardware", "versions", "precision")  # Repeated at the manifest's top.
 _RESTORE = "Restore it from a copy, or move it out of the sweep:"
@@ -40,7 +41,7 @@ class Store:
         self._read: dict[str, Record] = {}  # By file name. A record never changes.
         self._amendments_path = self.directory / "amendments.json"
         self._amended: dict[str, dict[str, Any]] | None = None
-        self._unsaved = False
+        self._unsaved = self.is_locked = False
 
     def manifest(self) -> dict[str, Any] | None:
         """None where the directory has none, or another program's."""
@@ -126,7 +127,8 @@ class Store:
         self.check_holds(family)
         self.directory.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as stack:
-            if not files.is_bucket(self.directory) and _can_be_locked(self.directory):
+            self.is_locked = not files.is_bucket(self.directory) and _can_be_locked(self.directory)
+            if self.is_locked:
                 try:
                     stack.enter_context(filelock.FileLock(self.directory / ".lock", timeout=0))
                 except filelock.Timeout:
@@ -153,12 +155,12 @@ class Store:
                     aspect,
                     "; ".join(changes),
                 )
-        started = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        return self.add_commands(family, [{"started": started, **command}])
+        return self.add_commands(family, [command])
 
     def add_commands(self, family: str, added: Sequence[Mapping[str, Any]]) -> int:
         """Returns the number of the first. Those of a lost manifest keep theirs."""
-        earlier = self.manifest()
+        started = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        earlier, added = self.manifest(), [{"started": started, **command} for command in added]
         if earlier is None:
             lost = 1 + max((record["command"] for record in self.records()), default=-1)
             earlier = {"commands": [], **({"lost_commands": lost} if lost else {})}
@@ -172,6 +174,25 @@ class Store:
         }
         files.write_json(self._manifest_path, manifest)
         return earlier.get("lost_commands", 0) + len(earlier["commands"])
+
+    def note_machine(self, job: Submission) -> None:
+        """Puts what a cluster's job runs on into the manifest, once the job has said so."""
+        if not (path := job.path("machine")).exists():
+            return
+        machine, manifest = files.read_json(path, "Delete it.", dict), self.manifest() or {}
+        number = job.command - manifest.get("lost_commands", 0)
+        if 0 <= number < len(manifest.get("commands", ())):
+            manifest["commands"][number] |= machine
+            files.write_json(self._manifest_path, manifest | machine)
+        path.unlink()
+
+    def retire(self, job: Submission) -> None:
+        """Forgets a job that has ended, but for its log."""
+        self.note_machine(job)
+        job.path().unlink(missing_ok=True)
+        if not files.json_files(job.folder):
+            for path in job.folder.glob("*.pkl"):  # Code, which must not travel with a sweep.
+                path.unlink()
 
     def records(self) -> list[Record]:
         """One for each finished run, however many files hold it. Its own file comes first."""
@@ -203,6 +224,12 @@ class Store:
         self._unsaved |= changed != self._amendments().get(run_id, {})
         self._amendments()[run_id] = changed
 
+    def drop_amendment(self, run_id: str) -> bool:
+        """For a run whose record was deleted. Returns whether it had one."""
+        had_one = bool(self._amendments().pop(run_id, None))
+        self._unsaved |= had_one
+        return had_one
+
     def save_amendments(self) -> None:
         if self._unsaved:
             amended = {run_id: one for run_id, one in self._amendments().items() if one}
@@ -220,8 +247,7 @@ class Store:
 
     def commit(self, record: Record) -> None:
         """Writing a run's record is what makes it finished."""
-        if self._amendments().pop(record["run_id"], None):  # Those of a record that was deleted.
-            self._unsaved = True
+        if self.drop_amendment(record["run_id"]):
             self.save_amendments()
         files.write_json(self._records / f"{record['run_id']}.json", record)
 
@@ -235,9 +261,9 @@ class Store:
         path = self.directory / "arrays" / f"{run_id}.npz"
         return dict(np.load(io.BytesIO(path.read_bytes()))) if path.exists() else {}
 
-    def origins(self) -> dict[str, tuple[Origin, ...]]:
+    def provenance(self) -> dict[str, tuple[Provenance, ...]]:
         """By run: how it was asked for when it trained, and by any command since."""
-        later: dict[str, list[Origin]] = collections.defaultdict(list)
+        later: dict[str, list[Provenance]] = collections.defaultdict(list)
         for path in files.json_files(self._origins):
             remedy = f"{_RESTORE} the sweep's commands write it again, and train nothing."
             for run_id, each in files.read_json(path, remedy, _origins_by_run).items():
@@ -245,13 +271,13 @@ class Store:
         found = {}
         for record in self.records():
             more = later[record["run_id"]]
-            every = [*records.origins_in(migrations.origins(record, more)), *more]
+            every = [*records.provenance_in(migrations.provenance(record, more)), *more]
             found[record["run_id"]] = tuple(o for at, o in enumerate(every) if o not in every[:at])
         return found
 
-    def note_origins(self, asked: Mapping[str, Sequence[Origin]]) -> None:
+    def note_provenance(self, asked: Mapping[str, Sequence[Provenance]]) -> None:
         """Keeps, for finished runs, the ways of asking that their records lack."""
-        known = self.origins()
+        known = self.provenance()
         later = {
             run_id: new
             for run_id in sorted(known.keys() & asked.keys())
@@ -267,8 +293,10 @@ def _amendments(stored: Any) -> dict[str, dict[str, Any]]:
     return stored
 
 
-def _origins_by_run(stored: Any) -> dict[str, tuple[Origin, ...]]:
-    return {run_id: records.origins_in(origins) for run_id, origins in dict(stored).items()}
+def _origins_by_run(stored: Any) -> dict[str, tuple[Provenance, ...]]:
+    return {
+        run_id: records.provenance_in(provenance) for run_id, provenance in dict(stored).items()
+    }
 
 
 def _can_be_locked(directory: epath.Path) -> bool:

@@ -21,7 +21,7 @@ from sgjax.store.records import Record
 TRIALS = "tuning"  # The sweep of a tuning's trials, inside the sweep's directory.
 # These are written anew, or belong to runs that have not finished.
 _NOT_COPIED = (
-    *("records", "origins", "figures", "tables", "tensorboard", TRIALS),
+    *("records", "origins", "figures", "tables", "tensorboard", "jobs", TRIALS),
     *("checkpoints/state", "checkpoints/pretraining"),
 )
 _NAME = re.compile(r"(?<![^/])[rw][0-9a-f]{15}(?![^/.])")  # Of a run or of weights, in a path.
@@ -67,7 +67,7 @@ def take_over(source: Store, target: Store, family: FamilySpec) -> None:
                 "command": max(first + record["command"], 0),
             }
             target.commit({**record, **place, "family": family.name, "notes": own})  # type: ignore[typeddict-item]
-    target.note_origins({names[run_id]: each for run_id, each in source.origins().items()})
+    target.note_provenance({names[run_id]: each for run_id, each in source.provenance().items()})
 
 
 def _versioned_key(family: FamilySpec, record: Record) -> tuple:

@@ -18,8 +18,8 @@ from etils import epath
 
 from sgjax import files
 from sgjax.config.inputs import CODE, FAMILY, Fingerprint, digest
+from sgjax.config.provenance import Provenance
 from sgjax.config.runs import FamilySpec, Run
-from sgjax.origins import Origin
 
 FORMAT = 2
 
@@ -90,6 +90,9 @@ _TYPICAL = {
     "entropy": "scaling", "pairs": "data_digest", "rules": "language", "diversity": "encoding",
     "complexity": "unfamiliar", "masking": "seal",
 }
+_RENAMED_ARRAYS = {
+    "trail": "batch_hash", "waiting.lowest": "early_stop.lowest", "waiting.left": "early_stop.left",
+}
 # fmt: on
 _CODE_FLAGS = ("model", "optimizer", "schedule")
 
@@ -115,7 +118,7 @@ def records(
     return [upgraded.get(id(record), record) for record in stored]
 
 
-def origins(record: Mapping[str, Any], later: Sequence[Origin]) -> Sequence[Any]:
+def provenance(record: Mapping[str, Any], later: Sequence[Provenance]) -> Sequence[Any]:
     """The record's own. One that was inferred gives way once a command asks for the run again."""
     return [] if later and record.get("inferred_origin") else record["origins"]
 
@@ -139,16 +142,14 @@ def base(path: epath.Path) -> dict[str, Any]:
 def wave(index: dict[str, Any]) -> dict[str, Any]:
     """A `wave.json`. It named its runs by id alone, so `unfinished_id` must find them."""
     layout = {name: index["layout"][name] for name in ("platform", "width", "threaded")}
+    layout["devices"] = index["layout"]["devices"] if "runs" in index else 1
     return {"runs": [], **index, "layout": layout}
 
 
 def state(arrays: dict[str, Any]) -> dict[str, Any]:
     """A wave's arrays. 83aa06e hashed no batches, so its societies end without a stream_hash."""
-    if "trail" in arrays:
-        arrays["batch_hash"] = arrays.pop("trail")
-    if any(name.startswith("params.relay.") for name in arrays):
-        arrays.setdefault("batch_hash", np.zeros((len(arrays["active"]), 2), np.uint32))
-    return arrays
+    arrays = {_RENAMED_ARRAYS.get(name, name): array for name, array in arrays.items()}
+    return {"batch_hash": np.zeros((len(arrays["active"]), 2), np.uint32), **arrays}
 
 
 def description(about: dict[str, Any]) -> dict[str, Any]:

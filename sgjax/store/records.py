@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from sgjax.config.identity import Identity, identity_of
+from sgjax.config.provenance import Provenance
 from sgjax.config.runs import FamilySpec, Result, Run
-from sgjax.origins import Origin
 from sgjax.store.migrations import FORMAT
 
 
@@ -21,7 +21,7 @@ class Record(Entry):
     format: int
     family: str | None  # None if it is a user's, and its name was lost with the manifest.
     command: int  # Its number in the manifest.
-    origins: list[dict[str, Any]]
+    origins: list[dict[str, Any]]  # Each a Provenance.
     status: str
     metrics: dict[str, float | None]
     notes: dict[str, Any]
@@ -43,7 +43,7 @@ def record_of(family: FamilySpec, result: Result, command: int) -> Record:
         "family": family.name,
         **entry_of(family, result.run),
         "command": command,
-        "origins": list(map(dataclasses.asdict, result.run.origins)),
+        "origins": list(map(dataclasses.asdict, result.run.provenance)),
         "status": result.status,
         "metrics": result.metrics,
         "notes": result.notes,
@@ -63,15 +63,15 @@ def check(record: Any) -> dict[str, Any]:
         raise ValueError("a metric is no number")
     if "format" in record and (missing := Record.__required_keys__ - record.keys()):
         raise ValueError(f"it has no {min(missing)}")
-    origins_in(record.get("origins", []))
+    provenance_in(record.get("origins", []))
     return record
 
 
-def origins_in(stored: Any) -> tuple[Origin, ...]:
+def provenance_in(stored: Any) -> tuple[Provenance, ...]:
     """Keys that a later release has added are passed over."""
-    known = {field.name for field in dataclasses.fields(Origin)}
+    known = {field.name for field in dataclasses.fields(Provenance)}
     try:
-        return tuple(Origin(**{key: one[key] for key in known & one.keys()}) for one in stored)
+        return tuple(Provenance(**{key: one[key] for key in known & one.keys()}) for one in stored)
     except (AttributeError, TypeError):
         raise ValueError("an origin is incomplete") from None
 

@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 
 from sgjax.config.inputs import CODE, FAMILY
+from sgjax.config.provenance import Provenance
 from sgjax.config.runs import FamilySpec, Result, Run
 from sgjax.config.settings import Settings, columns, from_record, spec_of_column, specs
-from sgjax.origins import Origin
 from sgjax.store.directory import Store
 from sgjax.store.records import Record, record_of
-from sgjax.tables import LATEST, Tables
+from sgjax.store.tables import LATEST, Tables
 
 _ONE_IN_FLOAT32 = 1.3e-7  # XLA divides by a constant by multiplying, so n / n can miss 1.
 _BEFORE_A_FIX = (
@@ -23,7 +23,7 @@ _BEFORE_A_FIX = (
 
 def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
     """The finished runs, sorted by condition and seed."""
-    tables = _tabulate(store.records(), store.origins(), settings)
+    tables = _tabulate(store.records(), store.provenance(), settings)
     if manifest := store.manifest():
         return dataclasses.replace(tables, commands=manifest["commands"])
     warning = (
@@ -35,15 +35,17 @@ def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
 
 def planned_tables(store: Store, family: FamilySpec, runs: Sequence[Run]) -> Tables:
     """The tables as they will be once `runs` have finished, but without their metrics."""
-    origins = store.origins()
+    provenance = store.provenance()
     last = max((record["command"] for record in store.records()), default=0)
-    coming = [record_of(family, Result(r, {}), last + 1) for r in runs if r.id not in origins]
-    origins |= {run.id: (*origins.get(run.id, ()), *run.origins) for run in runs}
-    return _tabulate([*store.records(), *coming], origins, family.settings)
+    coming = [record_of(family, Result(r, {}), last + 1) for r in runs if r.id not in provenance]
+    provenance |= {run.id: (*provenance.get(run.id, ()), *run.provenance) for run in runs}
+    return _tabulate([*store.records(), *coming], provenance, family.settings)
 
 
 def _tabulate(
-    records: Sequence[Record], origins: Mapping[str, Sequence[Origin]], settings: type[Settings]
+    records: Sequence[Record],
+    provenance: Mapping[str, Sequence[Provenance]],
+    settings: type[Settings],
 ) -> Tables:
     records = sorted(records, key=lambda record: record["command"])
     rows = _settings_rows(records, settings)
@@ -82,7 +84,7 @@ def _tabulate(
         hyperparameters=[name for name, spec in declared.items() if spec.hyperparameter],
         development=development_metrics(runs),
         versions=list(versions),
-        origins=origins,
+        provenance=provenance,
         warnings=[_BEFORE_A_FIX.format(unfixed)] * bool(unfixed),
         derived=_sources(settings, versions),
         whole=[

@@ -11,7 +11,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import sgjax
 from launch import report
-from sgjax.analysis.latex import to_latex
+from sgjax.analysis.export.latex import to_latex
 from sgjax.families import entropy
 from tests.planted import planted
 

@@ -8,11 +8,11 @@ import statistics
 import pytest
 
 import sgjax
-from sgjax.analysis.comparisons import Extras, compare
+from sgjax.analysis.compare import Extras, compare
 from sgjax.config import grid
 from sgjax.config.options import Options
 from sgjax.config.settings import setting
-from sgjax.engine.sweep import open_sweep
+from sgjax.engine.sweep import Sweep
 from sgjax.engine.task import TrainingSettings
 from sgjax.store.directory import Store
 from tests.planted import planted
@@ -94,7 +94,7 @@ def oracle(commands, name, value):
 
 def grow(out, command):
     preset, flags, seeds = command
-    with open_sweep(FAMILY, Store(out), Options(), "") as sweep:
+    with Sweep.open(FAMILY, Store(out), Options(), "") as sweep:
         sweep.finish(grid.expand(FAMILY, preset, {**flags, "seeds": seeds}))
         return sweep.tables()
 

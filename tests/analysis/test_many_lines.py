@@ -6,7 +6,8 @@ from matplotlib.figure import Figure
 
 import sgjax
 from sgjax import extend, files
-from sgjax.analysis import knob_figures, saving
+from sgjax.analysis import knob_figures
+from sgjax.analysis.export import figures
 from sgjax.store.directory import Store
 from sgjax.store.tabulate import read_tables
 from tests.planted import planted
@@ -42,5 +43,5 @@ def test_two_knobs_get_a_heat_map_of_the_means(no_pictures):
 def test_letters_that_no_font_has_get_one_line_of_advice(caplog):
     figure = Figure()
     figure.text(0, 0, "\U000103a0\U000103a1\U0010fffd")
-    saving.save_figure(figure, files.as_path("."), "name")
+    figures.save_figure(figure, files.as_path("."), "name")
     assert caplog.text.count("name.png: no font here") == 1

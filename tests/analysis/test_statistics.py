@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sgjax.analysis.statistics import summarise
+from sgjax.analysis.stats import summarise
 
 
 def test_the_interval_is_students_and_diverged_runs_are_counted_apart():

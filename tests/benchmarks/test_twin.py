@@ -46,7 +46,7 @@ def load_flax_params(twin, params):
 def test_the_same_weights_give_the_same_logits(model):
     settings = grid.expand(FAMILY, "paper", {"model": model})[-1].settings
     task, key = EntropyTask(settings), jax.random.key(0)
-    packing = padded(task.training_packing.rooms)
+    packing = padded(task.training_packing.slot_lengths)
     batch = jax.jit(lambda: packing.pack(task.data(key).train.training_batch(key, np.int32(0))))()
     noise = np.random.default_rng(0)  # Zero biases and unit scales would hide a mix-up.
     params = jax.tree.map(

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import sgjax
-from sgjax.data import lines
+from sgjax.data.readers import lines
 from tests.data.test_reading import AS_SAVED, ROWS
 from tests.helpers import reference_file
 

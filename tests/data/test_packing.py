@@ -39,7 +39,7 @@ def read_back(tokens, ids):
 @settings(max_examples=15)
 @given(LENGTHS, st.integers(1, 40))
 def test_an_epoch_shows_every_example_once_and_whole(lengths, slots):
-    packing = packed(LengthBound.of(*np.array(lengths).T).rooms(slots))
+    packing = packed(LengthBound.of(*np.array(lengths).T).slot_lengths(slots))
 
     @jax.jit
     def second_epoch(examples):
@@ -69,7 +69,7 @@ def test_the_sum_of_two_bounds_is_the_bound_of_both(one, other, slots):
     def bound(lengths):
         return LengthBound.of(*np.array(lengths).T)
 
-    assert (bound(one) + bound(other)).rooms(slots) == bound(one + other).rooms(slots)
+    assert (bound(one) + bound(other)).slot_lengths(slots) == bound(one + other).slot_lengths(slots)
 
 
 @pytest.mark.parametrize("size", [1, 30, 6000])

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sgjax import UsageError
-from sgjax.data import lines, pairs
-from sgjax.data.columns import Columns
+from sgjax.data.readers import lines, pairs
+from sgjax.data.readers.columns import Columns
 from tests.helpers import reference_file
 
 ROWS = [

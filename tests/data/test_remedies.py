@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sgjax.data import lexicon
-from sgjax.data.augment import Swaps, balancing_weights
+from sgjax.data.augmentation import Swaps, balancing_weights
 from sgjax.data.examples import Examples
 from sgjax.data.strata import stratify
 from sgjax.data.vocabulary import EOS, Vocabulary

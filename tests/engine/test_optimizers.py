@@ -7,7 +7,7 @@ import pytest
 import sgjax
 from sgjax.config import grid
 from sgjax.engine.cohort import Cohort
-from sgjax.engine.network import NetworkSettings, NetworkTask
+from sgjax.engine.optim import NetworkSettings, NetworkTask
 from tests.toy import toy_family
 
 FLAGS = {"learning_rate": 0.1, "warmup": 0.25, "weight_decay": 0.5, "steps": 16, "clip_norm": 99}

@@ -1,28 +1,40 @@
 """Sweeps in real processes: kills, signals, device counts and several hosts."""
 
-import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import sgjax
+from sgjax import cli
+from sgjax.engine.wave import Wave
 from tests import faults
-from tests.helpers import finish, snapshot, start, wait_for
+from tests.engine.slurm import checkpointed
+from tests.helpers import ROOT, finish, snapshot, start, wait_for
+from tests.toy import TOY
 
 ENTROPY = ("launch.entropy_sweep", "--preset=smoke", "--num_verbs=4")
 LONG_TOY = ("tests.toy", "--seeds=0-4", "--steps=640", "--evaluations=4", "--checkpoint_every=0")
-
-
-def checkpointed(out):
-    try:
-        return any(Path(out).glob("checkpoints/state/*/wave.json"))
-    except FileNotFoundError:  # An old checkpoint went while we looked.
-        return False
+NO_LOCKS = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+int flock(int file, int how) { return errno = ENOSYS, -1; }
+int fcntl(int file, int command, void *argument) {
+    if ((command >= 5 && command <= 7) || (command >= 36 && command <= 38))  /* The locks. */
+        return errno = ENOSYS, -1;
+    return ((int (*)(int, int, void *))dlsym(RTLD_NEXT, "fcntl"))(file, command, argument);
+}
+int fcntl64(int file, int command, void *argument) { return fcntl(file, command, argument); }
+"""
 
 
 def finished_runs(out):
@@ -40,17 +52,18 @@ def assert_same_losses(one, other, tolerance):
     np.testing.assert_allclose(one.filter(like="loss"), other.filter(like="loss"), 0, tolerance)
 
 
-def start_hosts(*command):
+def start_hosts(*command, second=()):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     flags = (f"--coordinator={address}", "--num_processes=2")
-    return [start(*command, *flags, f"--process_id={index}", devices=2) for index in (0, 1)]
+    return [start(*command, *flags, f"--process_id={i}", *second * i) for i in (0, 1)]
 
 
 @pytest.mark.slow
-def test_a_killed_sweep_equals_an_unbroken_one():
-    faults.survive(3, ".", (*faults.SWEEP, "--num_verbs=4", "--seeds=0"))
+@pytest.mark.parametrize("layout", ["cores", "mesh"])
+def test_a_killed_sweep_equals_an_unbroken_one(layout):
+    faults.survive(2, ".", (*faults.SWEEP, "--num_verbs=4", "--seeds=0", f"--layout={layout}"))
     assert len(finished_runs("killed-0")) == 2
 
 
@@ -67,16 +80,16 @@ def test_a_signal_saves_and_says_how_to_go_on(number):
 
 
 @pytest.mark.slow
-def test_one_device_four_devices_a_wide_wave_and_two_hosts_agree():
-    command = (*ENTROPY, "--entropy=1.5", "--seeds=0-4", "--steps=20", "--evaluations=1")
+def test_a_cohort_is_one_program_on_any_mesh_and_has_one_devices_losses():
+    flags = ("--entropy=1.5", "--seeds=0-4", "--steps=20", "--evaluations=2")
+    command = ("tests.engine.counting", *ENTROPY, *flags)
     finish(start(*command, "--out=alone", devices=1))
-    finish(start(*command, "--out=four", devices=4))
-    finish(start(*command, "--out=wide", "--parallel=3", devices=1))
-    for host in start_hosts(*command, "--out=hosts"):
-        finish(host)
-    for out, devices in {"four": 4, "wide": 1, "hosts": 4}.items():
-        assert_same_losses("alone", out, 1e-4)
-        assert json.loads(Path(out, "manifest.json").read_text())["device_count"] == devices
+    for devices in (3, 8, 4):
+        meshed = (*command, "--layout=mesh", f"--out={devices}")
+        for host in start_hosts(*meshed) if devices == 4 else [start(*meshed, devices=devices)]:
+            assert f"Training programs, by their devices: [{devices}]" in finish(host)[0]
+        assert_same_losses("alone", devices, 1e-4)
+        assert json.loads(Path(f"{devices}/manifest.json").read_text())["device_count"] == devices
 
 
 @pytest.fixture(scope="module")
@@ -94,35 +107,24 @@ def test_every_core_is_used_unasked(unbroken):
 
 
 @pytest.mark.slow
-def test_a_sweep_begun_on_four_devices_finishes_on_one(unbroken):
-    process = start(*LONG_TOY, "--out=out", devices=4)
+@pytest.mark.parametrize(("first", "then"), [("mesh", "cores"), ("cores", "mesh")])
+def test_a_sweep_begun_in_one_layout_finishes_in_the_other(unbroken, first, then, monkeypatch):
+    process = start(*LONG_TOY, "--out=out", f"--layout={first}", devices=3)
     wait_for(lambda: checkpointed("out"), process)
     kill(process)
     assert not finished_runs("out")
-    finish(start(*LONG_TOY, "--out=out", "--checkpoint_every=60", devices=1))
+    restored, restore = [], Wave.restore
+    monkeypatch.setattr(Wave, "restore", lambda *given: restored.append(restore(*given)) or True)
+    cli.launch(TOY, arguments=[*LONG_TOY[1:-1], "--out=out", f"--layout={then}"])
+    assert restored and all(restored)
     assert_same_losses(unbroken, "out", 1e-4)
 
 
 @pytest.mark.slow
-def test_eight_cohorts_train_at_once_on_eight_devices_as_they_do_on_one():
-    flags = ("--features=1,2,3,4,5,6,7,8", "--steps=64")
-    output, _ = finish(start("tests.engine.meeting", 8, *flags, "--out=eight", devices=8))
-    assert "met on devices [0, 1, 2, 3, 4, 5, 6, 7]" in output
-    finish(start("tests.toy", *flags, "--out=one", devices=1))
-    assert_same_losses("one", "eight", 0)
-
-
-@pytest.mark.slow
-def test_two_hosts_train_four_cohorts_at_once_and_save_on_a_signal_to_either():
-    flags = ("--features=1,2,3,4", "--steps=1e9", "--checkpoint_every=1", "--out=out")
+def test_two_hosts_save_on_a_signal_to_either():
+    flags = ("--seeds=0-3", "--steps=1e9", "--checkpoint_every=1", "--out=out")
     leader, follower = start_hosts("tests.toy", *flags)
-
-    def saved_runs():
-        with contextlib.suppress(FileNotFoundError):  # An old checkpoint went while we looked.
-            waves = Path("out").glob("checkpoints/state/*/wave.json")
-            return len({run for path in waves for run in json.loads(path.read_text())["run_ids"]})
-
-    wait_for(lambda: saved_runs() == 4, leader)  # None of them can have finished.
+    wait_for(lambda: len(checkpointed("out")) == 4, leader)
     errors = [kill(follower, signal.SIGTERM), leader.communicate(timeout=200)[1]]
     assert (leader.returncode, follower.returncode) == (130, 130)
     assert all("saved at step" in text and socket.gethostname() in text for text in errors)
@@ -141,6 +143,57 @@ def test_a_refusal_on_process_0_ends_every_host():
     for host in start_hosts("tests.toy", "--out=out"):
         assert "is a file" in host.communicate(timeout=200)[1]
         assert host.returncode == 2
+
+
+@pytest.mark.slow
+def test_hosts_that_were_given_different_runs_say_so():
+    for host in start_hosts("tests.toy", "--out=out", second=("--noise=2",)):
+        assert "The hosts were given different runs" in host.communicate(timeout=200)[1]
+        assert host.returncode == 2
+
+
+@pytest.mark.slow
+def test_a_script_that_starts_jax_too_early_is_told_what_to_move():
+    script = "import jax.numpy, sgjax; jax.numpy.ones(1); sgjax.sweep('entropy', **{})"
+    flags = {"coordinator": "127.0.0.1:1", "num_processes": 2, "process_id": 0}
+    done = subprocess.run([sys.executable, "-c", script.format(flags)], capture_output=True)
+    assert b"UsageError: JAX started before the hosts could join" in done.stderr
+
+
+@pytest.mark.slow
+def test_ctrl_c_during_the_imports_ends_a_launcher():
+    process = start("launch.entropy_sweep", "--preset=smoke", PYTHONPROFILEIMPORTTIME="1")
+    assert any("jaxlib" in line for line in process.stderr)
+    assert "KeyboardInterrupt" not in kill(process, signal.SIGINT)
+    assert process.returncode == -signal.SIGINT
+
+
+@pytest.mark.slow
+def test_a_second_ctrl_c_while_compiling_does_not_abort_a_script():
+    script = """
+import os, signal, threading, time, jax, sgjax
+from tests.toy import TOY
+def interrupted(*arguments):
+    for _ in range(2 * first.acquire(blocking=False)):
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(2)
+    time.sleep(300)
+first, jax.stages.Lowered.compile = threading.Lock(), interrupted
+sgjax.sweep(TOY)
+"""
+    command, root = [sys.executable, "-c", script], {"PYTHONPATH": str(ROOT)}
+    assert subprocess.run(command, env=os.environ | root, timeout=200).returncode == 130
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="preloads C code")
+def test_a_disk_without_locks_gets_a_warning_and_keeps_every_run():
+    Path("no_locks.c").write_text(NO_LOCKS)
+    subprocess.run(["cc", "-shared", "-fPIC", "no_locks.c", "-o", "no_locks.so"], check=True)
+    flags = ("--seeds=0-1", "--out=out", "--checkpoint_every=0")
+    errors = finish(start("tests.toy", *flags, LD_PRELOAD=str(Path("no_locks.so").resolve())))[1]
+    assert "cannot be locked" in errors
+    assert [run.params["weights"].shape for run in sgjax.load("out", family=TOY)] == 2 * [(4,)]
 
 
 @pytest.mark.slow

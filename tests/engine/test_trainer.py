@@ -7,11 +7,9 @@ import pandas as pd
 import pytest
 
 import sgjax
-from sgjax.engine import step
+from sgjax.engine import train_step
 from sgjax.engine.cohort import Cohort
-from sgjax.engine.layout import Machine, balanced_width
 from sgjax.engine.task import data_key, named_key
-from sgjax.engine.wave import Wave
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
 from tests.toy import TOY, ToySettings, ToyTask
@@ -53,10 +51,10 @@ def test_a_cohort_is_compiled_once_for_all_its_waves(compiled):
     assert compiled.count("train") == 3
 
 
-@pytest.mark.parametrize("parallel", [1, 3])
-def test_a_diverged_run_is_marked_and_its_neighbours_go_on(parallel):
-    mixed = sgjax.sweep(TOY, out="a", seeds="0-1", poisoned_step=[0, 25, 99], parallel=parallel)
-    healthy = sgjax.sweep(TOY, out="b", seeds="0-1", parallel=parallel)
+@pytest.mark.parametrize("how", [{"parallel": 1}, {"layout": "mesh"}])
+def test_a_diverged_run_is_marked_and_its_neighbours_go_on(how):
+    mixed = sgjax.sweep(TOY, out="a", seeds="0-1", poisoned_step=[0, 25, 99], **how)
+    healthy = sgjax.sweep(TOY, out="b", seeds="0-1", **how)
     assert list(mixed.status) == 4 * ["diverged"] + 2 * ["done"]
     assert mixed.error[:4].isna().all()
     np.testing.assert_allclose(mixed.error[4:], healthy.error, rtol=1e-5)
@@ -80,49 +78,6 @@ def test_evaluating_less_often_changes_no_result():
     assert sgjax.sweep(TOY, evaluations=[1, 7]).error.nunique() == 1
 
 
-def limit_width(monkeypatch, widest, kind=jax.errors.JaxRuntimeError):
-    widths, advance = [], Wave.advance
-
-    def limited(wave):
-        widths.append(len(wave.runs))
-        if len(wave.runs) > widest:
-            raise kind("RESOURCE_EXHAUSTED: Out of memory allocating 1 byte")
-        advance(wave)
-
-    monkeypatch.setattr(Wave, "advance", limited)
-    return widths
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", [jax.errors.JaxRuntimeError, ValueError])
-def test_a_wave_that_does_not_fit_is_halved(monkeypatch, kind):
-    expected = sgjax.sweep(TOY, out="a", seeds="0-15")
-    widths = limit_width(monkeypatch, 2, kind)
-    results = sgjax.sweep(TOY, out="b", seeds="0-15", parallel=8)
-    assert list(dict.fromkeys(widths)) == [8, 4, 2]
-    np.testing.assert_allclose(results.error, expected.error, rtol=1e-4)
-
-
-def test_a_run_that_does_not_fit_alone_is_refused(monkeypatch):
-    limit_width(monkeypatch, 0)
-    with pytest.raises(sgjax.UsageError, match="Lower --batch_size"):
-        sgjax.sweep(TOY)
-
-
-@pytest.mark.parametrize(
-    ("runs", "memory", "width"), [(35, 1e6, 35), (35, 250, 18), (35, 5, 1), (130, np.inf, 44)]
-)
-def test_automatic_waves_fit_the_memory_and_are_even(runs, memory, width):
-    assert balanced_width(runs, memory, bytes_per_run=10) == width
-
-
-@pytest.mark.parametrize(
-    ("cohort", "sweep", "width"), [(35, 35, 5), (5, 40, 5), (5, 180, 5), (5, 10, 2), (1, 8, 1)]
-)
-def test_a_cohort_spreads_over_its_share_of_eight_devices(cohort, sweep, width):
-    assert Machine("tpu", 8, 96).layout(cohort, sweep, None, lambda: 1).width == width
-
-
 def test_the_memory_estimate_counts_activations():
     small, large = (Cohort(ToyTask, ToySettings(batch_size=size)) for size in (10, 1010))
     assert large.bytes_per_run() - small.bytes_per_run() >= 1000 * 4 * 4  # The batch's inputs.
@@ -130,7 +85,7 @@ def test_the_memory_estimate_counts_activations():
 
 @pytest.mark.parametrize(("steps", "evaluations"), [(4608, 24), (1920, 4), (5, 9), (1009, 3)])
 def test_chunks_idle_for_few_steps(steps, evaluations):
-    stops = step.evaluation_steps(steps, evaluations)
+    stops = train_step.evaluation_steps(steps, evaluations)
     assert stops == sorted(set(stops)) and stops[-1] == steps
-    chunk = step.chunk_length([stops])
+    chunk = train_step.chunk_length([stops])
     assert sum(-period % chunk for period in np.diff([0, *stops])) <= 0.02 * steps

@@ -44,7 +44,7 @@ def test_minus_zero_is_zero():
         ("seed", "-1", "at least 0"),
         ("seed", "0-4000000000", "more than 10,000"),
         ("seed", "4294967296", "at most 4294967295"),
-        ("steps", "1.5", "whole number"),
+        ("steps", "1.5", "integer"),
         ("steps", "1e999999999", "not finite"),
         ("batch_size", "0", "at least 1"),
         ("learning_rate", "nan", "not finite"),

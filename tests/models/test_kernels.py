@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sgjax.gradients import written_out
-from sgjax.models import attention, kernels
+from sgjax.kernels import ops
+from sgjax.kernels.gradients import written_out
+from sgjax.models import attention
 from sgjax.precision import policy
 
 RNG = np.random.default_rng(0)
@@ -24,15 +25,15 @@ def textbook_attention(query, key, value, bias):
 
 
 CASES = {
-    "widening": (kernels.linear, lambda x, w, b: x @ w + b, draw((2, 5, 3), (3, 8), (8,))),
-    "narrowing": (kernels.linear, jnp.matmul, draw((5, 8), (8, 3))),
+    "widening": (ops.linear, lambda x, w, b: x @ w + b, draw((2, 5, 3), (3, 8), (8,))),
+    "narrowing": (ops.linear, jnp.matmul, draw((5, 8), (8, 3))),
     "norm": (
-        lambda *given: kernels.layer_norm(*given, 1e-3),
+        lambda *given: ops.layer_norm(*given, 1e-3),
         lambda x, scale, bias: jax.nn.standardize(x, epsilon=1e-3) * scale + bias,
         draw((2, 5, 8), (8,), (8,)),
     ),
     "attention": (
-        lambda query, key, value, bias: kernels.attend(query, key, value, bias + HIDDEN, KEPT),
+        lambda query, key, value, bias: ops.attend(query, key, value, bias + HIDDEN, KEPT),
         textbook_attention,
         draw((2, 3, 5, 4), (2, 3, 7, 4), (2, 3, 7, 4), (2, 3, 5, 7)),
     ),
@@ -66,7 +67,7 @@ def test_outside_our_own_losses_they_differentiate_in_forward_mode(name):
 def test_a_bias_gradient_is_summed_in_float32(wanted):
     x, kernel, bias = np.ones((3001, 1), "f"), np.ones((1, 1), "f"), np.zeros(1, "f")
     with policy("bfloat16"), written_out(wanted):
-        gradient = jax.grad(lambda bias: kernels.linear(x, kernel, bias).astype("f").sum())(bias)
+        gradient = jax.grad(lambda bias: ops.linear(x, kernel, bias).astype("f").sum())(bias)
     assert gradient == pytest.approx(3001, rel=2**-8)  # Counting in bfloat16 stops at 256.
 
 

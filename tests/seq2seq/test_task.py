@@ -42,7 +42,7 @@ def test_packed_and_padded_batches_give_the_same_loss_and_gradients():
             return jax.jit(jax.value_and_grad(loss))(params)
 
     packing = task.training_packing
-    plain = padded(packing.rooms)
+    plain = padded(packing.slot_lengths)
     assert packing.target.slot.size < 0.4 * plain.target.slot.size
     chex.assert_trees_all_close(loss_and_gradients(packing), loss_and_gradients(plain), atol=1e-6)
 
@@ -104,10 +104,10 @@ def test_only_the_selected_metric_looks_at_the_test_loss():
         for step, loss, accuracy in [(1, 0.5, 0.9), (2, 0.2, 0.6), (3, 0.3, 0.4)]
     ]
     settings = task_of("smoke").settings
-    metrics, _ = Seq2SeqTask.conclude(settings, curve, {"overflow": 0, "facts": {}})
+    metrics, _ = Seq2SeqTask.summarize(settings, curve, {"overflow": 0, "facts": {}})
     assert (metrics["ood_accuracy"], metrics["ood_accuracy_test_selected"]) == (0.4, 0.6)
     with pytest.raises(RuntimeError, match="not recorded"):
-        Seq2SeqTask.conclude(settings, curve, {"overflow": 1, "facts": {}})
+        Seq2SeqTask.summarize(settings, curve, {"overflow": 1, "facts": {}})
 
 
 def test_without_teacher_forcing_the_loss_is_that_of_a_plain_free_running_loop():

@@ -118,7 +118,7 @@ def test_a_named_model_follows_its_files_and_leaves_the_imported_one_alone(packa
         ("net/a.py:Net", {}, "is not package.module:Name"),
         ("sizes:HIDDEN", {}, "no class or function"),
         ("net:Net", {"model.hiden": 1}, "Did you mean --model.hidden"),
-        ("net:Net", {"model.hidden": "x"}, "--model.hidden=x is not a whole number"),
+        ("net:Net", {"model.hidden": "x"}, "--model.hidden=x is not an integer"),
         ("net:Net", {"model.shape": 1}, "Set it in your code"),
         ("net:Net", {"model": "cnn", "model.hidden": 1}, "go with --model=package.module:Class"),
         ("broken:Net", {}, r"broken.py, line 2: ZeroDivisionError"),

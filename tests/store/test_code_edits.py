@@ -14,7 +14,7 @@ import sgjax
 from sgjax import extend
 from sgjax.config.grid import expand
 from sgjax.engine import jaxprs
-from sgjax.engine.network import NetworkSettings
+from sgjax.engine.optim import NetworkSettings
 from tests.engine.test_optimizers import FAMILY as BOWL
 from tests.engine.test_optimizers import Bowl
 from tests.helpers import write_pairs

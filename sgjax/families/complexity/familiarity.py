@@ -11,7 +11,7 @@ from sgjax.families.complexity import instances
 from sgjax.families.complexity.instances import Posed, Shape, Source
 from sgjax.families.complexity.problems import Problem
 from sgjax.families.complexity.replies import bracketed
-from sgjax.hashing import salt
+from sgjax.prng import stream_id
 
 UNFAMILIAR = ("four_digit", "digit_matched")
 LENGTHS = (6, 7, 8)  # Of inputs that no model has proposed.
@@ -26,7 +26,7 @@ class Twins(NamedTuple):
 
 def generator(seed: int, purpose: str) -> np.random.Generator:
     """Each task has its own, so that its instances do not depend on the others chosen."""
-    return np.random.default_rng([seed, int(salt(purpose))])
+    return np.random.default_rng([seed, int(stream_id(purpose))])
 
 
 def split_values(seed: int) -> tuple[np.ndarray, np.ndarray]:

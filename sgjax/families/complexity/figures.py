@@ -14,12 +14,12 @@ from sgjax.analysis import plots
 from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.published import read_published
 from sgjax.analysis.section import Crowded, Section
-from sgjax.analysis.statistics import summarise
+from sgjax.analysis.stats import summarise
 from sgjax.families.complexity import scoring
-from sgjax.families.complexity.interview import parameters_in_name
+from sgjax.families.complexity.llm_eval import parameters_in_name
 from sgjax.families.complexity.problems import LEVELS, PROBLEMS
 from sgjax.families.complexity.settings import SCRATCH, ComplexitySettings
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 _SHOWN = ["id_accuracy", "ood_accuracy", "signed_gap", "gap", "generalization_score"]
 _SERIES = {"id_accuracy": "familiar (ID)", "ood_accuracy": "unfamiliar (OOD)", "gap": "gap"}

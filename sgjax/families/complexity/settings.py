@@ -5,9 +5,10 @@ import urllib.parse
 from collections.abc import Sequence
 from typing import Any, Self
 
+from sgjax.config.built_in import built_in
 from sgjax.config.options import Options
 from sgjax.config.settings import setting, specs
-from sgjax.engine.network import NetworkSettings
+from sgjax.engine.optim import NetworkSettings
 from sgjax.errors import UsageError, shown
 from sgjax.families.complexity import problems
 from sgjax.families.complexity.familiarity import UNFAMILIAR
@@ -31,6 +32,7 @@ class ComplexityOptions(Options):
     timeout: float = setting(600.0, "Seconds to wait for a reply.", above=0, maximum=86_400)
 
 
+@built_in
 @dataclasses.dataclass(frozen=True)
 class ComplexitySettings(NetworkSettings):
     model: str = setting(

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.data.batches import batch_rows
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import PAD
-from sgjax.engine.network import NetworkTask
-from sgjax.engine.task import named_key
+from sgjax.engine.optim import NetworkTask
+from sgjax.engine.task import batch_size_warnings, named_key
 from sgjax.families.complexity import digits, scoring
 from sgjax.families.complexity.corpus import Corpus, Rows
 from sgjax.families.complexity.settings import ComplexitySettings
@@ -26,6 +27,7 @@ from sgjax.models.style import LlamaStyle
 Data = Mapping[str, Sequence[Rows]]
 
 
+@built_in
 class ComplexityTask(NetworkTask[ComplexitySettings]):
     @property
     def model(self) -> Llama:
@@ -34,9 +36,9 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         return Llama(len(digits.VOCABULARY), settings.width, settings.layers, settings.heads, style)
 
     @classmethod
-    def real_batch_size(cls, settings: ComplexitySettings) -> int:
+    def check(cls, settings: ComplexitySettings) -> list[str]:
         usual, long = _batch_shape(settings)
-        return usual * len(settings.tasks) + long
+        return batch_size_warnings(settings.batch_size, usual * len(settings.tasks) + long)
 
     def prepare(self) -> Data:
         return Corpus.of(self.settings).arrays()
@@ -74,7 +76,7 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         by_split = jnp.hstack([of_group.reshape(2, -1) for of_group in losses]).mean(1)
         return {"id_loss": by_split[0], "ood_loss": by_split[1]}
 
-    def inspect(self, params: Any, data: Data) -> dict[str, Any]:
+    def inspect(self, params: Any, data: Data, details: Any) -> dict[str, Any]:
         corpus, completions = Corpus.of(self.settings), []
         for group, both in zip(corpus.groups(), _tests(data), strict=True):
             longest, new = np.max([corpus.room(p, corpus.test_places) for p in group], 0)
@@ -92,7 +94,7 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         return self.model.with_activations(params, *inputs)
 
     @classmethod
-    def conclude(
+    def summarize(
         cls, settings: ComplexitySettings, curve: Sequence[Row], findings: Any
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         corpus, marks, chances = Corpus.of(settings), [], {}

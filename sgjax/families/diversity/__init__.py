@@ -4,8 +4,8 @@ from typing import Any
 
 import jax
 
-from sgjax.engine.pretraining import BaseWeights, WithBase
-from sgjax.engine.trainer import Trainer
+from sgjax.engine.pretraining import WithBase
+from sgjax.engine.trainer import BaseWeights, Trainer
 from sgjax.families import Family, presenter
 from sgjax.families.diversity import presets
 from sgjax.families.diversity.export import export_data
@@ -42,6 +42,5 @@ FAMILY = Family(
         "minimal_id_balanced_accuracy",
         "ood_accuracy",
     ),
-    trainer=_trainer,
     present=presenter(__name__),
 )

@@ -10,8 +10,8 @@ from sgjax.families.diversity.questions import Questions
 from sgjax.families.diversity.scenes import Scene
 from sgjax.families.diversity.settings import DiversitySettings
 from sgjax.families.diversity.splits import PairArrays, Split
-from sgjax.hashing import cheap_key
 from sgjax.models.visual.sight import Objects
+from sgjax.prng import cheap_key
 
 _MOST_PRETRAINING_QUESTIONS = 200_000
 _SAME_SCENES = {"id": "train", "pretrain": "train", "minimal_ood": "minimal_id"}

@@ -11,7 +11,7 @@ from sgjax.analysis.lines import show_value
 from sgjax.analysis.section import Section
 from sgjax.families.diversity import rendering
 from sgjax.families.diversity.scenes import Scene
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 _COLUMNS, _WIDTH, _ROOM = 3, 384, 10
 

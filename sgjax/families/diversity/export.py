@@ -49,7 +49,7 @@ def export_data(
 def _data_condition(settings: Any) -> DiversitySettings:
     shaping = {name: getattr(settings, name) for name in (*_SHAPING, "image_size")}
     seed = seed_of_data(settings)
-    return DiversitySettings(seed=seed, **shaping)
+    return DiversitySettings(seed=seed, encoding="rendered", **shaping)
 
 
 def _folder_name(s: DiversitySettings) -> str:

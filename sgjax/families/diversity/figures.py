@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from sgjax.analysis import overview, plots
 from sgjax.analysis.lines import Line, naming, show_value, split_lines
 from sgjax.analysis.section import Crowded, Section
-from sgjax.analysis.statistics import estimates, margin, summarise
+from sgjax.analysis.stats import estimates, margin, summarise
 from sgjax.families.diversity import example_sheet, scoring
 from sgjax.families.diversity.attributes import TYPES, Pair
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 _GAPS = {"gap": "Complex questions", "minimal_balanced_gap": "Minimal questions, balanced"}
 _GAP_LABEL = "Gap: OOD − IID accuracy (points)"

@@ -35,7 +35,7 @@ def split_clevr(
     scene_file, question_file = _read(scenes, "scenes"), _read(questions, "questions")
     by_index, shows = {}, {}
     for place, scene in enumerate(scene_file["scenes"]):
-        with _blaming(scenes, "scene", place):
+        with _wrap_user_errors(scenes, "scene", place):
             values = records.read_objects(scene).tolist()
             index = scene.get("image_index", place)
             if not isinstance(index, int) or index in by_index:
@@ -43,7 +43,7 @@ def split_clevr(
             by_index[index], shows[index] = scene, any({*held_out} <= {*own} for own in values)
     parts: dict[str, list[Any]] = {name: [] for name in _PARTS.values()}
     for place, question in enumerate(question_file["questions"]):
-        with _blaming(questions, "question", place):
+        with _wrap_user_errors(questions, "question", place):
             index = _scene_of(question, by_index)
             chains = records.slots(*records.read_program(question["program"]))
             parts[_PARTS[shows[index], any({*held_out} <= own for own in chains)]].append(question)
@@ -86,7 +86,7 @@ def _read(name: epath.PathLike, kind: str) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _blaming(path: epath.PathLike, kind: str, place: int) -> Iterator[None]:
+def _wrap_user_errors(path: epath.PathLike, kind: str, place: int) -> Iterator[None]:
     try:
         yield
     except UsageError as error:

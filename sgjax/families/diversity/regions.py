@@ -10,17 +10,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting
 from sgjax.data.batches import batch_rows
-from sgjax.engine.network import NetworkSettings, NetworkTask
+from sgjax.engine.optim import NetworkSettings, NetworkTask
 from sgjax.engine.task import named_key, seed_of_data
 from sgjax.families.diversity import rendering, splits
 from sgjax.families.diversity.attributes import TYPE_OF, TYPES, VALUES, Pair
 from sgjax.families.diversity.scenes import Scene
 from sgjax.families.diversity.settings import DiversitySettings
-from sgjax.hashing import cheap_key, salt
 from sgjax.models.losses import cross_entropy
 from sgjax.models.visual.sight import CELL, Objects, RegionEncoder
+from sgjax.prng import cheap_key, stream_id
 
 ENCODER = RegionEncoder(32, len(VALUES))
 _SCENES_AT_ONCE = 16
@@ -31,6 +32,7 @@ _BOX_MIDDLE, _BOX_REACH = np.array([[240, 150, 32], [160, 60, 16]], "f")
 _OF_TYPE = np.arange(len(TYPES))[:, None] == TYPE_OF  # [type, value]
 
 
+@built_in
 @dataclasses.dataclass(frozen=True)
 class EncoderSettings(NetworkSettings):
     pair: str = setting("", "The held-out values.", traced=True)
@@ -75,6 +77,7 @@ def _cut(scene: Scene, width: int) -> tuple[jax.Array, jax.Array]:
     return rendering.crops(scene, width, CELL), boxes
 
 
+@built_in
 class EncoderTask(NetworkTask[EncoderSettings]):
     draws_on_host = False
 
@@ -86,7 +89,7 @@ class EncoderTask(NetworkTask[EncoderSettings]):
     def data(self, key: jax.Array) -> dict[str, Regions]:
         settings, familiar = self.settings, self.prepared
         count = _VALIDATION_SCENES + min(_SCENES_A_STEP * settings.steps, _MOST_SCENES)
-        key = cheap_key(jax.random.fold_in(key, salt("encoder")))
+        key = cheap_key(jax.random.fold_in(key, stream_id("encoder")))
         scenes = splits.draw_scenes(key, count, settings.max_objects, familiar, familiar & False)
         crops, boxes = jax.lax.map(
             lambda s: _cut(s, settings.image_size), scenes, batch_size=_SCENES_AT_ONCE

@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
+from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting
-from sgjax.engine.network import NetworkSettings, tunable
+from sgjax.engine.optim import NetworkSettings, tunable
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.families.diversity.attributes import COLOR, CONTROLS, SHAPE, Pair
 from sgjax.families.diversity.encodings import ENCODINGS
@@ -18,6 +19,7 @@ _IMAGE_SIZES = {"rendered": 96, "regions": 144}
 _ENCODER_STEPS = 1500
 
 
+@built_in
 @dataclasses.dataclass(frozen=True)
 class DiversitySettings(NetworkSettings):
     model: str = setting("lxmert", "Architectures.", choices=MODELS)

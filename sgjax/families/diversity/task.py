@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.data.batches import batch_rows
 from sgjax.data.vocabulary import UNKNOWN
-from sgjax.engine.fusing import ElementwiseInParts
-from sgjax.engine.network import NetworkTask
-from sgjax.engine.task import EarlyStop, named_key
+from sgjax.engine.flat_params import ElementwiseInParts
+from sgjax.engine.optim import NetworkTask
+from sgjax.engine.task import EarlyStop, batch_size_warnings, named_key
 from sgjax.families.diversity import encodings, regions, scoring, splits
 from sgjax.families.diversity.attributes import ANSWERS, VALUES, Pair
 from sgjax.families.diversity.data import Data, Shown
@@ -24,13 +25,13 @@ from sgjax.families.diversity.programs import ARITY
 from sgjax.families.diversity.questions import Questions
 from sgjax.families.diversity.scenes import Scene
 from sgjax.families.diversity.settings import DiversitySettings
-from sgjax.hashing import cheap_key
 from sgjax.models import activations
 from sgjax.models.dropout import Noise
 from sgjax.models.losses import cross_entropy
 from sgjax.models.visual.cross_modal import CrossModal, QuestionOnly
 from sgjax.models.visual.module_network import ModuleNetwork
 from sgjax.models.visual.sight import Objects
+from sgjax.prng import cheap_key
 
 _MASKED_WORDS = 0.15
 _EVALUATION_BATCH, _EXAMPLES = 128, 6
@@ -38,6 +39,7 @@ _BRANCHING_GROUPS = {"compare_integer", "comparison", "single_and", "single_or"}
 _BASELINE = QuestionOnly(len(WORDS), len(ANSWERS))
 
 
+@built_in
 class DiversityTask(NetworkTask[DiversitySettings]):
     """With `regions`, `shared` is a function from a run's settings to its encoder's weights."""
 
@@ -53,12 +55,11 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return CrossModal(len(WORDS), len(ANSWERS), len(VALUES) * self._pretrains, *shape)
 
     @classmethod
-    def real_batch_size(cls, settings: DiversitySettings) -> int:
-        return min(settings.batch_size, settings.train_size)
+    def check(cls, settings: DiversitySettings) -> list[str]:
+        return batch_size_warnings(settings.batch_size, _batch_size(settings))
 
-    @property
     def early_stopping(self) -> EarlyStop | None:
-        rule = super().early_stopping  # Pretraining does not lower the loss of the answers.
+        rule = super().early_stopping()  # Pretraining does not lower the loss of the answers.
         return rule and rule._replace(after=self.settings.pretrain_steps or 0)
 
     def prepare(self) -> splits.PairArrays:
@@ -90,7 +91,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
 
         def batch(name: str) -> Questions:
             questions = data.splits[name].questions
-            rows = batch_rows(order, step, len(questions.answer), self.real_batch_size(settings))
+            rows = batch_rows(order, step, len(questions.answer), _batch_size(settings))
             rows %= jnp.maximum(
                 questions.real.sum(), 1
             )  # Padding comes last, if the draw fell short.
@@ -125,10 +126,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         # The baseline adds its gradient, but nothing to the value that is reported.
         return loss + (baseline_loss - jax.lax.stop_gradient(baseline_loss))
 
-    def evaluate(self, params: Any, data: Data) -> dict[str, jax.Array]:
-        return self.evaluate_in_detail(params, data)[0]
-
-    def evaluate_in_detail(
+    def evaluate(
         self, params: Any, data: Data
     ) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
         row, last, logits = {}, {}, self._logits(params, data, ("id", "ood"))
@@ -138,8 +136,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             last[f"{name}_loss"] = cross_entropy(scores, asked.answer).mean(where=asked.real)
         return row | last, logits
 
-    def inspect(self, params: Any, data: Data) -> dict[str, Any]:
-        logits = self.details | self._logits(params, data, ("minimal_id", "minimal_ood"))
+    def inspect(self, params: Any, data: Data, details: Any) -> dict[str, Any]:
+        logits = details | self._logits(params, data, ("minimal_id", "minimal_ood"))
         answers = {}
         for name, scores in logits.items():
             asked = data.splits[name].questions
@@ -172,7 +170,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return guess.answers, found
 
     @classmethod
-    def conclude(
+    def summarize(
         cls, settings: DiversitySettings, curve: Sequence[Row], findings: Any
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         metrics = scoring.summary(findings["answers"], findings["train_counts"])
@@ -235,3 +233,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         )
         border = len(parts[names[0]].answer)
         return dict(zip(names, (logits[:border], logits[border:count]), strict=True))
+
+
+def _batch_size(settings: DiversitySettings) -> int:
+    return min(settings.batch_size, settings.train_size)

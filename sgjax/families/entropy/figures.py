@@ -14,7 +14,7 @@ from sgjax.analysis.section import Crowded, Section
 from sgjax.families.entropy.mistakes import SAMPLE_SIZE
 from sgjax.families.entropy.published import published_curve
 from sgjax.families.entropy.settings import EntropySettings
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 _ENTROPY_LABEL = "Entropy of the free slot (bits)"
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from sgjax.analysis.conditions import with_recipe
 from sgjax.analysis.published import read_published
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 # These may differ from the preset's without making it another recipe.
 _FREE = ("model", "scaling", "entropy", "data_seed", "evaluations", "precision")

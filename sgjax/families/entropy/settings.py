@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import Self
 
+from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting
 from sgjax.errors import UsageError
 from sgjax.families.entropy.grammar import VERBS, Language
@@ -15,6 +16,7 @@ _ROUNDING = 0.0075  # 1.585 may stand for 1.58, but not 1.59.
 _design, _language = functools.cache(Design), functools.cache(Language)
 
 
+@built_in
 @dataclasses.dataclass(frozen=True)
 class EntropySettings(Seq2SeqSettings):
     scaling: str = setting(

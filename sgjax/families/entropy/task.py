@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.data.examples import Examples
 from sgjax.data.strata import LengthBound
@@ -16,6 +17,7 @@ from sgjax.models.decoding import decode
 from sgjax.seq2seq.task import Seq2SeqData, Seq2SeqTask
 
 
+@built_in
 class EntropyTask(Seq2SeqTask[EntropySettings]):
     @property
     def vocabulary(self) -> Vocabulary:
@@ -37,7 +39,7 @@ class EntropyTask(Seq2SeqTask[EntropySettings]):
             facts["entropy_sampled"] = design.entropy_of(free, self.prepared.weights)
         return {name: design.language.render(commands) for name, commands in drawn.items()}, facts
 
-    def inspect(self, params: Any, data: Seq2SeqData) -> dict[str, Any]:
+    def inspect(self, params: Any, data: Seq2SeqData, details: Any) -> dict[str, Any]:
         design = self.settings.design
         rows = mistakes.sample(design.test_size)
         sample = jax.tree.map(lambda column: column[rows], design.test_commands())
@@ -46,12 +48,12 @@ class EntropyTask(Seq2SeqTask[EntropySettings]):
         first = np.arange(target.shape[1]) < design.language.actions_in(sample.first)[:, None]
         barred = first if design.barred_slot == "first" else ~first
         decoded = {"source": source, "target": target, "output": output, "barred": barred}
-        return {**super().inspect(params, data), "decoded": decoded}
+        return {**super().inspect(params, data, details), "decoded": decoded}
 
     @classmethod
-    def conclude(
+    def summarize(
         cls, settings: EntropySettings, curve: Sequence[Row], findings: Any
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
-        metrics, tables = super().conclude(settings, curve, findings)
+        metrics, tables = super().summarize(settings, curve, findings)
         share, examples = mistakes.classify(findings["decoded"], settings.design.language)
         return {**metrics, "barred_verb_error_share": share}, {**tables, "errors": examples}

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from sgjax.engine.pretraining import BaseWeights, WithBase
-from sgjax.engine.trainer import Trainer
+from sgjax.engine.pretraining import WithBase
+from sgjax.engine.trainer import BaseWeights, Trainer
 from sgjax.families import Family, presenter
 from sgjax.families.masking import presets
 from sgjax.families.masking.sentences import TINY
@@ -42,6 +42,5 @@ FAMILY = Family(
     execute=WithBase("masking", BaseTask, base_of, _trainer, "base_accuracy", shared=True),
     title="Evidence masking",
     headline=("train_accuracy", "accuracy_depth2", "accuracy_depth3", "cut_accuracy_depth3"),
-    trainer=_trainer,
     present=presenter(__name__),
 )

@@ -16,7 +16,7 @@ from sgjax.families.masking.audit import INTERVENTIONS
 from sgjax.families.masking.episodes import STEPS
 from sgjax.families.masking.settings import ARMS
 from sgjax.families.masking.world import MODULUS
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 _CURVES = {
     "train_accuracy_depth3": "Training programs, depth 3",

@@ -8,7 +8,7 @@ from sgjax.analysis.lines import Line, show_value
 from sgjax.analysis.section import Section
 from sgjax.families.masking import gates
 from sgjax.families.masking.gates import DEPTHS
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 _STRATA = ("", "map_seen_", "map_novel_", "novel_bank_")
 _LEVELS = ("train_accuracy", "accuracy_depth1", "accuracy_depth2", "accuracy_depth3")

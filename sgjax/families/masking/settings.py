@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
+from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting
-from sgjax.engine.network import NetworkSettings, tunable
+from sgjax.engine.optim import NetworkSettings, tunable
 from sgjax.errors import UsageError
 from sgjax.families.masking import episodes
 from sgjax.families.masking.sentences import TINY, text
@@ -26,6 +27,7 @@ ARMS = {
 }
 
 
+@built_in
 @dataclasses.dataclass(frozen=True)
 class MaskingSettings(NetworkSettings):
     model: str = setting("society", "The architecture.", choices=("society",))

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
-from sgjax.engine.fusing import ElementwiseInParts
-from sgjax.engine.network import NetworkTask
+from sgjax.engine.flat_params import ElementwiseInParts
+from sgjax.engine.optim import NetworkTask
 from sgjax.engine.task import named_key
 from sgjax.errors import UsageError
 from sgjax.families.masking import audit, episodes, scoring, tiny_base
@@ -21,19 +22,19 @@ from sgjax.families.masking.sentences import PHRASINGS, TINY, text
 from sgjax.families.masking.settings import MaskingSettings
 from sgjax.families.masking.society import Rules, Society, Transplant
 from sgjax.families.masking.world import MODULUS, World, world
-from sgjax.hashing import cheap_key
 from sgjax.models import hub
 from sgjax.models.language import llama_checkpoint
 from sgjax.models.losses import cross_entropy
+from sgjax.prng import cheap_key
 
 _AUXILIARY_FADES, _AUXILIARY_WEIGHT = (0.2, 0.5), 0.5  # It fades between these shares of the steps.
 _EVALUATION_BATCH = 4 * MODULUS
 
 
+@built_in
 class MaskingTask(NetworkTask[MaskingSettings]):
     """`shared` is the base's parameters."""
 
-    hashes_batches = True
     held_share = 0.25
 
     @property
@@ -73,10 +74,7 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         chained = optax.chain(clip, by_part)
         return ElementwiseInParts(*chained) if self.optimizes_elementwise else chained
 
-    def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
-        return self.loss_and_batch(params, data, step, key)[0]
-
-    def loss_and_batch(
+    def loss(
         self, params: Any, data: Any, step: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         society = dataclasses.replace(self.society, unrolled=self.settings.base == TINY)
@@ -102,10 +100,7 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         right = self._play(self.society, params, data[1], scoring.watched(self.settings))
         return {name: marks.mean() for name, marks in right.items()}
 
-    def evaluate_in_detail(self, params: Any, data: Any) -> tuple[dict[str, jax.Array], jax.Array]:
-        return self.evaluate(params, data), self.batch_hash
-
-    def inspect(self, params: Any, data: Any) -> dict[str, Any]:
+    def inspect(self, params: Any, data: Any, details: Any) -> dict[str, Any]:
         settings, society, rules = self.settings, self.society, data[1]
         trials = scoring.final(settings)
         # Under the other mask, a restricted cell meets foreign headers too.
@@ -137,7 +132,6 @@ class MaskingTask(NetworkTask[MaskingSettings]):
             "right": self._play(crossable, params, rules, trials),
             "marker_answers": marked and running_values(self.world, marked.episodes)[:, -1],
             "audit": {**found, "packets": packets, "values": values},
-            "batch_hash": self.details,
         }
 
     def dataset(self, data: Any) -> dict[str, Episodes]:
@@ -155,18 +149,12 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         return self.society.logits(params, packets[-1]), {"packets": packets.swapaxes(0, 1)}
 
     @classmethod
-    def conclude(
+    def summarize(
         cls, settings: MaskingSettings, curve: Sequence[Row], findings: Any
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         metrics = scoring.summary(settings, findings["right"], findings["marker_answers"])
         audited, tables = audit.summary(findings["audit"])
-        last, (digest, hashed_steps) = (
-            {"train_loss": curve[-1]["train_loss"]},
-            findings["batch_hash"],
-        )
-        if hashed_steps == settings.steps:
-            last["stream_hash"] = int(digest)
-        return metrics | audited | last, tables
+        return metrics | audited | {"train_loss": curve[-1]["train_loss"]}, tables
 
     def _play(
         self, society: Society, params: Any, rules: Rules, trials: Mapping[str, Trial]

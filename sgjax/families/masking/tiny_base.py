@@ -7,25 +7,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting
 from sgjax.data.examples import Tokens
-from sgjax.engine.network import NetworkSettings, NetworkTask
+from sgjax.engine.optim import NetworkSettings, NetworkTask
 from sgjax.families.masking import episodes, society
 from sgjax.families.masking.sentences import HEADERS, PHRASINGS, TINY, WORDS, Text, text
 from sgjax.families.masking.settings import ARMS
 from sgjax.families.masking.society import CELLS, PLAIN, VECTORS, Rules
 from sgjax.families.masking.world import MODULUS, OPERATIONS, World, world
-from sgjax.hashing import cheap_key
 from sgjax.models.language.llama import Llama
 from sgjax.models.layers import look_up
 from sgjax.models.losses import cross_entropy
 from sgjax.models.style import LlamaStyle
+from sgjax.prng import cheap_key
 
 _VALIDATION_SIZE = 1024
 _NOISE = 0.5  # A society's packets are never exactly a number's embedding.
 _IDLE_SHARE = 0.25
 
 
+@built_in
 @dataclasses.dataclass(frozen=True)
 class BaseSettings(NetworkSettings):
     world: int = setting(0, "Whose operations it learns.")
@@ -44,6 +46,7 @@ def network(settings: Any) -> Llama:
     return Llama(len(WORDS), settings.width, settings.layers, settings.heads, style, tied=True)
 
 
+@built_in
 class BaseTask(NetworkTask[BaseSettings]):
     def data(self, key: jax.Array) -> jax.Array:
         return jax.random.key_data(key)

@@ -12,8 +12,8 @@ import pandas as pd
 
 from sgjax.config.settings import specs
 from sgjax.config.values import parse_values
-from sgjax.data.lines import quoted
-from sgjax.data.pairs import Pairs, read_pairs
+from sgjax.data.readers.lines import quoted
+from sgjax.data.readers.pairs import Pairs, read_pairs
 from sgjax.errors import UsageError
 from sgjax.families.pairs import contexts
 from sgjax.families.pairs.reading import columns_of

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sgjax.config.user_code import Command
-from sgjax.data.columns import Columns
 from sgjax.data.examples import Examples
-from sgjax.data.formats import files_behind
-from sgjax.data.pairs import Pairs, read_pairs
+from sgjax.data.readers.columns import Columns
+from sgjax.data.readers.formats import files_behind
+from sgjax.data.readers.pairs import Pairs, read_pairs
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import UNKNOWN, Vocabulary
 from sgjax.errors import UsageError

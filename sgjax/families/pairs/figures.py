@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from sgjax.analysis import lexicons, overview, plots, thresholds
 from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.section import Section
-from sgjax.analysis.statistics import estimates, summarise
+from sgjax.analysis.stats import estimates, summarise
 from sgjax.families.pairs.metrics import EXACT
 from sgjax.families.pairs.task import ONSET_LEVEL
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 _LEARNED = 0.9
 _DELAY, _FEWEST_EVALUATIONS = 2, 20  # With fewer, an onset is too coarse to draw.

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgjax.config import knobs, user_code
-from sgjax.data.lines import is_text, quoted
-from sgjax.data.pairs import Pairs, as_characters, collect
+from sgjax.data.readers.lines import is_text, quoted
+from sgjax.data.readers.pairs import Pairs, as_characters, collect
 from sgjax.errors import UsageError
 from sgjax.families.pairs.corpus import Corpus, Summary, hold_out
 
@@ -51,7 +51,7 @@ def _drawn(generator: Generator, seed: int) -> Corpus:
     """A split "id" is held out of "train" unless there is one."""
     function = user_code.load(_FLAG, generator.name)
     given = ", ".join(f"{name}={value!r}" for name, value in (("seed", seed), *generator.values))
-    with user_code.blaming(_FLAG, generator.name, f"fails with {given}"):
+    with user_code.wrap_user_errors(_FLAG, generator.name, f"fails with {given}"):
         splits = function(random.Random(seed), **dict(generator.values))
         _check_names(generator.name, splits)
         parts = {name: _pairs(generator, name, splits[name]) for name in sorted(splits)}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sgjax.data.pairs import Pairs
+from sgjax.data.readers.pairs import Pairs
 
 _SHARE = 0.05
 _MOST = 1000  # At an accuracy of 0.98, the standard error is then below half a point.

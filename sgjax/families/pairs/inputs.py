@@ -12,7 +12,7 @@ from sgjax.config import user_code
 from sgjax.config.inputs import Fingerprint, Input, Stored, digest, same_source
 from sgjax.config.settings import Settings
 from sgjax.data.examples import Examples
-from sgjax.data.pairs import collect
+from sgjax.data.readers.pairs import collect
 from sgjax.data.strata import LengthBound
 from sgjax.engine.task import seed_of_data
 from sgjax.errors import UsageError
@@ -30,7 +30,7 @@ def _training(
     settings: PairsSettings, splits: Mapping[str, str], bounds: Mapping[str, LengthBound]
 ) -> list[Any]:
     """All of the data that decides the weights. A user's model says in its trace what it reads."""
-    longest = max(max(bound.rooms(1)[0]) for bound in bounds.values())
+    longest = max(max(bound.slot_lengths(1)[0]) for bound in bounds.values())
     return [
         splits["train"],
         splits["id"] if settings.patience else None,

@@ -42,13 +42,13 @@ def check(metric: str) -> None:
 def scores(metric: str, outputs: Iterable[str], targets: Iterable[str]) -> np.ndarray:
     score = BUILT_IN.get(metric) or user_code.load("metric", metric)
     found = []
-    with user_code.blaming("metric", metric, "fails"):
+    with user_code.wrap_user_errors("metric", metric, "fails"):
         for output, target in zip(outputs, targets, strict=True):
             value = score(output, target)
             if not (isinstance(value, int | float | np.number | np.bool) and 0 <= value <= 1):
                 raise UsageError(
                     f"--metric={metric} gives {shown(repr(value))} for the output "
-                    f"{shown(repr(output))}. Return a truth value or a number from 0 to 1."
+                    f"{shown(repr(output))}. Return a boolean or a number from 0 to 1."
                 )
             found.append(value)
     return np.array(found, float)

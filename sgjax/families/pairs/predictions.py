@@ -18,7 +18,7 @@ from sgjax.families.pairs.task import PairsTask
 from sgjax.models.decoding import decode_strata
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
-from sgjax.tables import write_csv
+from sgjax.store.tables import write_csv
 
 _STRATA = 64
 _decode = jax.jit(decode_strata, static_argnums=(0, 3, 4))
@@ -40,9 +40,12 @@ def save(runs: Sequence[Run], options: PairsOptions, directory: epath.Path) -> N
 
 def _table(settings: Any, params: Any) -> pd.DataFrame:
     task, corpus = PairsTask(settings), settings.examples
-    strata, rooms = stratify(corpus.splits["ood"], _STRATA), corpus.bounds["ood"].rooms(_STRATA)
+    strata, slot_lengths = (
+        stratify(corpus.splits["ood"], _STRATA),
+        corpus.bounds["ood"].slot_lengths(_STRATA),
+    )
     with precision.policy(settings.precision):
-        decoded = _decode(task.model, params, strata.examples.source, rooms, task.longest)
+        decoded = _decode(task.model, params, strata.examples.source, slot_lengths, task.longest)
     rows = np.argsort(strata.origin.ravel())[: len(corpus.test_file)]
     decode = task.vocabulary_of_run(settings).decode
     outputs = [decode(row.tolist()) for row in np.asarray(decoded).reshape(-1, task.longest)[rows]]

@@ -9,8 +9,8 @@ import pandas as pd
 
 from sgjax.config.settings import specs
 from sgjax.config.values import parse_values
-from sgjax.data import pairs
-from sgjax.data.columns import Columns
+from sgjax.data.readers import pairs
+from sgjax.data.readers.columns import Columns
 from sgjax.families.pairs.settings import PairsSettings
 
 

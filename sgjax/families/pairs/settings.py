@@ -7,10 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 from sgjax.config import knobs, user_code
+from sgjax.config.built_in import built_in
 from sgjax.config.options import Options
 from sgjax.config.settings import setting
-from sgjax.data.columns import Columns
-from sgjax.data.pairs import BETWEEN_COLUMNS, as_characters
+from sgjax.data.readers.columns import Columns
+from sgjax.data.readers.pairs import BETWEEN_COLUMNS, as_characters
 from sgjax.engine.task import seed_of_data
 from sgjax.errors import UsageError
 from sgjax.families.pairs import corpus, metrics
@@ -40,6 +41,7 @@ def _locating(default: Any, help: str) -> Any:
     return setting(default, help, hashed_as="data_digest")
 
 
+@built_in
 @dataclasses.dataclass(frozen=True)
 class PairsSettings(Seq2SeqSettings):
     model: str = setting(

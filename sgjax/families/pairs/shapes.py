@@ -38,7 +38,7 @@ class Shape(NamedTuple):
         bounds, found = self.bounds, {}
         for name, examples in splits.items():
             alike = [b for other, b in bounds.items() if (other == "train") == (name == "train")]
-            widths = np.max([bound.rooms(1)[0] for bound in alike], 0)
+            widths = np.max([bound.slot_lengths(1)[0] for bound in alike], 0)
             sides = (
                 np.pad(side, ((0, bounds[name].size - len(side)), (0, width - side.shape[1])))
                 for side, width in zip(examples, widths, strict=True)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.data import lexicon
 from sgjax.data.examples import Examples
@@ -19,7 +20,7 @@ from sgjax.families.pairs.corpus import Corpus
 from sgjax.families.pairs.settings import PairsSettings
 from sgjax.families.pairs.shapes import Shape
 from sgjax.models.decoding import decode
-from sgjax.seq2seq import remedies
+from sgjax.seq2seq import augmentation
 from sgjax.seq2seq.task import NOT_RECREATED, Seq2SeqData, Seq2SeqTask, split_metrics
 
 _ERRORS_KEPT = 5
@@ -28,10 +29,10 @@ _COGS_CATEGORIES, _COGS_STRUCTURAL = 21, ("cp_recursion", "obj_pp_to_subj_pp", "
 
 
 @functools.lru_cache(1)  # With files, every seed would learn the same.
-def _remedy(augment: str, corpus: Corpus, words: int) -> remedies.Remedy | None:
+def _remedy(augment: str, corpus: Corpus, words: int) -> augmentation.Augmentation | None:
     if augment == "none":
         return None
-    return remedies.prepare(augment, corpus.splits["train"], corpus.splits["ood"], words)
+    return augmentation.prepare(augment, corpus.splits["train"], corpus.splits["ood"], words)
 
 
 @functools.lru_cache(4)
@@ -39,6 +40,7 @@ def _translations(corpus: Corpus) -> Sequence[tuple[int, int]]:
     return lexicon.translations(corpus.splits["train"], len(corpus.vocabulary))
 
 
+@built_in
 class PairsTask(Seq2SeqTask[PairsSettings]):
     """The examples of files are shared by a cohort. Generated ones are prepared for each run."""
 
@@ -83,14 +85,12 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
     def data(self, key: jax.Array) -> Seq2SeqData:
         return self._arranged(*self.draw(key), self.prepared[1])
 
-    def evaluate_in_detail(
-        self, params: Any, data: Seq2SeqData
-    ) -> tuple[dict[str, jax.Array], jax.Array]:
+    def evaluate(self, params: Any, data: Seq2SeqData) -> tuple[dict[str, jax.Array], jax.Array]:
         scores = self.scores(params, data)
         return split_metrics(scores, data), scores["ood"].correct
 
-    def inspect(self, params: Any, data: Seq2SeqData) -> dict[str, Any]:
-        found, correct = super().inspect(params, data), self.details
+    def inspect(self, params: Any, data: Seq2SeqData, details: Any) -> dict[str, Any]:
+        found, correct = super().inspect(params, data, details), details
         if self.settings.metric != metrics.EXACT:
             return {**found, "decoded": self.greedy_outputs(params, data)}
         rows, strata = _evenly_among(~correct, jnp), data.held_out
@@ -100,10 +100,10 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
         return {**found, "correct": correct, "rows": rows, "outputs": outputs}
 
     @classmethod
-    def conclude(
+    def summarize(
         cls, settings: PairsSettings, curve: Sequence[Row], findings: Any
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
-        usual, usual_tables = super().conclude(settings, curve, findings)
+        usual, usual_tables = super().summarize(settings, curve, findings)
         row, tables, corpus = dict(usual), dict(usual_tables), settings.examples
         vocabulary, count = cls.vocabulary_of_run(settings), len(corpus.test_file)
         if settings.metric == metrics.EXACT:

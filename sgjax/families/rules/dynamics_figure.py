@@ -9,7 +9,7 @@ from matplotlib.image import AxesImage
 from sgjax.analysis import plots
 from sgjax.analysis.section import Crowded, Section
 from sgjax.families.rules.dynamics import CLASSES
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 _MOST_ROWS = 12
 _LOWEST_LOG = -30

@@ -16,11 +16,11 @@ from sgjax.analysis.conditions import with_recipe
 from sgjax.analysis.lines import naming, show_value
 from sgjax.analysis.published import read_published
 from sgjax.analysis.section import Crowded, Section
-from sgjax.analysis.statistics import estimates, summarise
+from sgjax.analysis.stats import estimates, summarise
 from sgjax.families.rules import dynamics_figure
 from sgjax.families.rules.languages import LANGUAGES
 from sgjax.families.rules.metrics import LEARNED
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 _PAPER_LENGTH = 256
 _OOD = {

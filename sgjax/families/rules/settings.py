@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
+from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting, specs
-from sgjax.engine.network import NetworkSettings, tunable
+from sgjax.engine.optim import NetworkSettings, tunable
 from sgjax.errors import UsageError
 from sgjax.families.rules.languages import LANGUAGES
 from sgjax.families.rules.words import BLOCKS
@@ -15,6 +16,7 @@ NETWORKS = ("linear", "lstm", "transformer", "mamba", "xlstm")
 MODELS = (*NETWORKS, "solomonoff")
 
 
+@built_in
 @dataclasses.dataclass(frozen=True)
 class RulesSettings(NetworkSettings):
     model: str = setting(

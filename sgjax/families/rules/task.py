@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.data.batches import batch_rows
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import BOS, PAD
-from sgjax.engine.network import NetworkTask
+from sgjax.engine.optim import NetworkTask
 from sgjax.engine.task import named_key
 from sgjax.families.rules import dynamics, metrics, words
 from sgjax.families.rules.languages import LANGUAGES
@@ -58,6 +59,7 @@ def build_model(settings: Any) -> LanguageModel:
     return LSTM(*shape) if settings.model == "lstm" else Mamba(*shape)
 
 
+@built_in
 class RulesTask(NetworkTask[RulesSettings]):
     second_moment_decay = 0.999
     validation_loss = "test_loss"  # The authors' name for it. It sees no test prompt.
@@ -122,7 +124,7 @@ class RulesTask(NetworkTask[RulesSettings]):
             split: (given, made) for split, ((given, _), made) in zip(prompts, parts, strict=True)
         }
 
-    def inspect(self, params: Any, data: Corpus) -> Any:
+    def inspect(self, params: Any, data: Corpus, details: Any) -> Any:
         untrained = self._dynamics(self.init(named_key(self.settings.seed, "init")))
         return {"prompts": data.prompts, "untrained": untrained}
 
@@ -130,7 +132,7 @@ class RulesTask(NetworkTask[RulesSettings]):
         return self.model.with_activations(params, *inputs)
 
     @classmethod
-    def conclude(
+    def summarize(
         cls, settings: RulesSettings, curve: Sequence[Row], findings: Any
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         by_chance = metrics.chance(settings.language, settings.as_published, findings["prompts"])

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
-from sgjax.hashing import cheap_key
 from sgjax.models import activations
 from sgjax.models.base import CACHE
 from sgjax.models.dropout import Noise
 from sgjax.models.layers import uniform
+from sgjax.prng import cheap_key
 
 
 class LanguageModel(nn.Module):

@@ -13,8 +13,8 @@ import numpy as np
 from jax.nn.initializers import Initializer
 
 from sgjax.data.examples import Tokens
+from sgjax.kernels.ops import linear
 from sgjax.models.dropout import Noise
-from sgjax.models.kernels import linear
 from sgjax.models.language.base import CausalConvolution, LanguageModel, Recurrence
 from sgjax.models.layers import Dense, Embedding, contract, gelu, standardised
 from sgjax.precision import narrow, wide

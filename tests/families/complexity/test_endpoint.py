@@ -82,7 +82,9 @@ def server(monkeypatch):
 
 @pytest.fixture
 def sweep(server, monkeypatch):
-    monkeypatch.setattr("sgjax.analysis.saving.save_figure", lambda *_: b"")  # It takes seconds.
+    monkeypatch.setattr(
+        "sgjax.analysis.export.figures.save_figure", lambda *_: b""
+    )  # It takes seconds.
     return lambda **flags: sgjax.sweep("complexity", **server.flags | flags).iloc[0]
 
 

@@ -16,7 +16,7 @@ from sgjax.families.diversity.task import DiversityTask
 from sgjax.models.visual.cross_modal import CrossModal
 from sgjax.models.visual.module_network import ModuleNetwork
 from sgjax.models.visual.sight import Objects
-from sgjax.tables import Tables
+from sgjax.store.tables import Tables
 
 BRANCHING = [TOKEN_OF[name, None] for name in ("scene", "scene", "union", "count")]
 

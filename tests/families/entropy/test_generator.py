@@ -105,7 +105,7 @@ def test_no_duplicate_and_no_leak_under_any_knob(s):
     @jax.jit
     def draw(key):
         data = task.data(key)
-        return task.draw(key), Seq2SeqTask.inspect(task, None, data)["overflow"]
+        return task.draw(key), Seq2SeqTask.inspect(task, None, data, None)["overflow"]
 
     (drawn, facts), overflow = draw(jax.random.key(s.seed))
     train, held_out, test = (lines_of(drawn[name], s.num_verbs) for name in ("train", "id", "ood"))

@@ -23,7 +23,7 @@ def decoded_by(translate, scaling, monkeypatch):
     monkeypatch.setattr(task, "decode", decode)
     monkeypatch.setattr(task.Seq2SeqTask, "inspect", lambda *_: {})
     run = task.EntropyTask(EntropySettings(scaling=scaling).resolved())
-    return jax.device_get(run.inspect(None, None)["decoded"])
+    return jax.device_get(run.inspect(None, None, None)["decoded"])
 
 
 def with_another_verb(slot):

@@ -116,14 +116,9 @@ def test_the_stream_hash_is_of_the_batches_that_training_took():
     """The engine's part: a twin that skips ahead at one step must not pass as a twin."""
 
     class Task(ToyTask):
-        hashes_batches = True
-
-        def loss_and_batch(self, params, data, step, key):
+        def loss(self, params, data, step, key):
             skips = (self.settings.noise > 1) & (step == 5)
-            return self.loss(params, data, step, key), jnp.arange(3) + step + skips
+            return super().loss(params, data, step, key), jnp.arange(3) + step + skips
 
-        def evaluate(self, params, data):
-            return {"error": self.batch_hash[0] % 2**20, "steps_hashed": self.batch_hash[1]}
-
-    runs = sgjax.sweep(toy_family(Task), noise=[0, 0.5, 2], steps=11)
-    assert runs.error[0] == runs.error[1] != runs.error[2] and set(runs.steps_hashed) == {11}
+    hashes = sgjax.sweep(toy_family(Task), noise=[0, 0.5, 2], steps=11).stream_hash
+    assert hashes[0] == hashes[1] != hashes[2]

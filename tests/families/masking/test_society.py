@@ -15,7 +15,7 @@ from sgjax.families.masking.sentences import HEADERS, TEMPLATES, WORDS, text
 from sgjax.families.masking.settings import ARMS
 from sgjax.families.masking.society import Rules, Society, Transplant
 from sgjax.families.masking.world import world
-from sgjax.hashing import cheap_key
+from sgjax.prng import cheap_key
 
 MODEL = tiny_base.network(types.SimpleNamespace(width=16, layers=2, heads=2))
 EPISODE = Episodes(*(np.array([own]) for own in (5, [3, 12, 7], [0, 9, 70], [2, 3, 1])))

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import sgjax
-from sgjax.data.columns import Columns
-from sgjax.data.pairs import read_pairs
+from sgjax.data.readers.columns import Columns
+from sgjax.data.readers.pairs import read_pairs
 from sgjax.families import pairs
 from sgjax.families.pairs import corpus, figures
 from sgjax.families.pairs.holdout import held_out

@@ -48,10 +48,10 @@ def mine(monkeypatch):
 
 def test_each_seed_learns_its_own_data_and_opens_again(mine, monkeypatch, no_pictures):
     name, seen = mine(SOURCE + MODEL), []
-    conclude = Wave.conclude
+    summarize = Wave.summarize
 
     def watching(wave):
-        wave.settle()
+        wave.wait()
         deadline = time.monotonic() + 60
         while not seen and time.monotonic() < deadline:
             if any(Path("out").rglob("events*")):
@@ -59,9 +59,9 @@ def test_each_seed_learns_its_own_data_and_opens_again(mine, monkeypatch, no_pic
                     (len(pd.read_csv("out/curves.csv")), any(Path("out").glob("records/*")))
                 )
             time.sleep(0.01)
-        return conclude(wave)
+        return summarize(wave)
 
-    monkeypatch.setattr(Wave, "conclude", watching)
+    monkeypatch.setattr(Wave, "summarize", watching)
     flags = {"generator": f"{name}:generate", "model": f"{name}:Lookup", "model.size": 16}
     flags |= {"learning_rate": 0.1, "steps": 96, "evaluations": 3, "augment": "lexical"}
     flags |= {"metric": "token_accuracy", "keep_steps": "0,5", "tensorboard": True}
@@ -136,8 +136,10 @@ def test_a_shape_has_room_for_every_example_of_any_seed(mine, skew, slots):
         for name, examples in task.prepare()[0].items():
             sizes = np.column_stack(list(map(lengths, examples)))  # [example, side]
             assert sizes.all(1).sum() == run.settings.examples.splits[name].size
-            rooms = np.repeat(task.length_bounds()[name].rooms(slots), -(-len(sizes) // slots), 0)
-            assert (sizes[np.argsort(-sizes[:, 1])] <= rooms[: len(sizes)]).all()
+            slot_lengths = np.repeat(
+                task.length_bounds()[name].slot_lengths(slots), -(-len(sizes) // slots), 0
+            )
+            assert (sizes[np.argsort(-sizes[:, 1])] <= slot_lengths[: len(sizes)]).all()
 
 
 def test_a_knob_can_be_searched(mine, no_pictures):

@@ -1,0 +1,1 @@
+"""Writes figures, LaTeX tables and TensorBoard events."""

@@ -1,0 +1,1 @@
+"""What the launchers and the Python functions carry out."""

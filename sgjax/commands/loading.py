@@ -1,0 +1,275 @@
+"""Opens the finished runs of a sweep, with their weights, their data and their networks."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+
+from sgjax import families, precision
+from sgjax.analysis.lines import naming
+from sgjax.analysis.narrowing import matching
+from sgjax.commands.reporting import family_of
+from sgjax.config import user_code
+from sgjax.config.inputs import FAMILY, Stored, same_source
+from sgjax.config.settings import from_record, specs
+from sgjax.data.vocabulary import Vocabulary
+from sgjax.engine.cohort import Cohort
+from sgjax.engine.trainer import TrainingExecutor
+from sgjax.engine.users_code import all_inputs, libraries
+from sgjax.errors import UsageError
+from sgjax.seq2seq import predict, scoring
+from sgjax.seq2seq.settings import Seq2SeqSettings
+from sgjax.store.checkpoints import Checkpoints
+from sgjax.store.directory import Store
+from sgjax.store.records import Record
+from sgjax.store.tables import LATEST
+from sgjax.store.tabulate import read_tables
+
+
+@dataclasses.dataclass(frozen=True)
+class _Sweep:
+    family: families.Family
+    store: Store
+    checkpoints: Checkpoints
+    trusted: Sequence[str]  # The settings that the user named.
+
+
+class TrainedRun:
+    """One finished run. Its weights and data are read when they are first used.
+
+    Attributes:
+        settings: Each setting as an attribute.
+        conditions: The settings that tell it from the others that were loaded.
+        metrics: Its scores at `step`. They are empty for a kept step that was not evaluated.
+        step: Of its `params`.
+    """
+
+    def __init__(
+        self, sweep: _Sweep, record: Record, step: int | None, conditions: Mapping[str, Any]
+    ) -> None:
+        self._sweep, self._record = sweep, record
+        self.run_id, self.metrics, self.conditions = record["run_id"], record["metrics"], conditions
+        declared = specs(sweep.family.settings).keys()
+        if FAMILY not in record["inputs"] and (unknown := record["settings"].keys() - declared):
+            raise UsageError(f"{self.run_id} has the setting {min(unknown)}. Upgrade sgjax.")
+        self.settings: Any = from_record(sweep.family.settings, record["settings"])
+        last: int = record["notes"]["steps_taken"]
+        self.step, self._weights = last if step is None else step, record["notes"]
+        if self.step != last:
+            trained_as = record["notes"].get("trained_as", self.run_id)
+            self._weights = sweep.checkpoints.kept(trained_as, self.step)
+            rows = (row for row in record["tables"]["curves"] if row["step"] == self.step)
+            row = self.settings.curve_row(next(rows, {}))
+            self.metrics = {n: v for n, v in row.items() if n != "step" and v is not None}
+
+    def __repr__(self) -> str:
+        named = (f"{name}={value}" for name, value in self.conditions.items())
+        return f"<{self.run_id} at step {self.step}: {', '.join(named)}>"
+
+    @functools.cached_property
+    def params(self) -> Any:
+        """Nested dictionaries of NumPy arrays."""
+        remedy = "Restore them, or leave this run out with --where."
+        return jax.device_get(self._sweep.checkpoints.load_run(self._weights, remedy))
+
+    @functools.cached_property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What its task evaluated that is no scalar, [evaluation, ...], with the `step` of each."""
+        return self._sweep.store.arrays(self.run_id)
+
+    @functools.cached_property
+    def data(self) -> Any:
+        """What it was trained and tested on."""
+        sweep = self._sweep
+        saved = sweep.family.saved_data(
+            self.settings, self._record["inputs"], sweep.store.directory
+        )
+        return self._drawn_again() if saved is None else saved
+
+    def _drawn_again(self) -> Any:
+        task, data = self._restored
+        return task.dataset(data)
+
+    def apply(self, *inputs: Any, intermediates: bool = False) -> Any:
+        """The logits or, with `intermediates`, those and each layer's output by its name."""
+        with precision.policy(self.settings.precision):
+            logits, activations = jax.device_get(self._apply(*inputs))
+        return (logits, activations) if intermediates else logits
+
+    def _apply(self, *inputs: Any) -> tuple[Any, Any]:
+        return self._compiled(self.params, self._restored[1], *inputs)
+
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        return jax.jit(self._restored[0].apply_trained)
+
+    @functools.cached_property
+    def _restored(self) -> tuple[Any, Any]:
+        """Its task, and the data as training had them."""
+        self._check_unchanged()
+        notes, remedy = self._record["notes"], "Restore them."
+        if not isinstance(executor := self._sweep.family.execute, TrainingExecutor):
+            raise UsageError(f"The {self._sweep.family.name} family has no Trainer. Use `params`.")
+        trainer = executor.trainer_with(
+            lambda *_: self._sweep.checkpoints.load_run(notes["base"], remedy)
+        )
+        cohort = Cohort(trainer.task, self.settings, trainer.shared)
+        with precision.policy("float32"):
+            data = jax.device_get(jax.jit(cohort.draw)(cohort.arguments_of(), cohort.shared))
+        return trainer.task(self.settings, cohort.shared), data
+
+    def _check_unchanged(self) -> None:
+        """Its data are drawn by today's code, which must be the code that it ran."""
+        inputs, directory = self._record["inputs"], self._sweep.store.directory
+        for one in all_inputs(self._sweep.family):
+            if one.kind not in (FAMILY, "generator") or one.kind not in inputs:
+                continue
+            was = inputs[one.kind]
+            if one.kind == FAMILY:
+                trusted = all(map(self._is_trusted, self.settings.users_code()))
+            else:
+                self._check_trusted(one.kind)
+                trusted = True
+            stored = Stored(self.run_id, self.settings, was, True, directory)
+            if was["scoring"] is not None:
+                same = one.recheck(stored, [self.settings] * trusted) is not None
+            elif one.kind == FAMILY or user_code.was_passed(was["name"]):
+                same = True  # Nothing is recorded by which to tell.
+            else:
+                same = same_source(was, user_code.sources({one.kind: was["name"]}))
+            if not same:
+                raise self._changed(f"The {one.kind}")
+
+    def _changed(self, what: str) -> UsageError:
+        return UsageError(
+            f"{what} has changed since the run {self.run_id}. Restore it, or load a run of its "
+            "latest version. The sweep keeps the source of each in code/."
+        )
+
+    def _is_trusted(self, setting: str) -> bool:
+        return setting in self._sweep.trusted or user_code.was_used(getattr(self.settings, setting))
+
+    def _check_trusted(self, setting: str) -> None:
+        """The directory may be someone else's, and importing runs code."""
+        if not self._is_trusted(setting):
+            name = getattr(self.settings, setting)
+            raise UsageError(
+                f"This sweep used the {setting} {name}. If you trust that module, name it: "
+                f'{setting}="{name}" in Python, or --where={setting}={name}.'
+            )
+
+
+class TrainedTranslator(TrainedRun):
+    """The run of an encoder-decoder. Only its `data` need the files that it was trained on."""
+
+    @functools.cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self._about["words"])
+
+    @functools.cached_property
+    def has_its_model(self) -> bool:
+        """False if its model is the user's, and has been edited since."""
+        if not (name := self.settings.users_code().get("model")):
+            return True
+        self._check_trusted("model")
+        if (was := self._about.get("network")) and was["libraries"] == libraries():
+            with contextlib.suppress(Exception):  # It may no longer take the run's fields.
+                return predict.network_of(self.settings, self._about) == was
+            return False
+        inputs, sources = self._record["inputs"].values(), user_code.sources({"model": name})
+        return any(same_source(one, sources) for one in inputs)
+
+    def translate(self, inputs: Sequence[str]) -> list[str]:
+        """Its greedy outputs."""
+        self._check_model()
+        return predict.translate(self.settings, self._about, self.params, inputs)
+
+    def _apply(self, *inputs: Any) -> tuple[Any, Any]:
+        self._check_model()
+        return predict.teacher_forced(self.settings, self._about, self.params, *inputs)
+
+    def _check_model(self) -> None:
+        if not self.has_its_model:
+            raise self._changed(self.settings.model)
+
+    def _drawn_again(self) -> Any:
+        """Where no digest vouches for a generator's examples, their loss must."""
+        data, was = super()._drawn_again(), self._record["inputs"].get("generator")
+        if was and was["scoring"] is None and self._weights is self._record["notes"]:
+            tolerance = 1e-3 if self.settings.precision == "float32" else 2e-2
+            for split in ("id", "ood"):
+                target, stored = data[split].target.astype(int), self.metrics[f"{split}_loss"]
+                loss = scoring.mean_token_loss(self.apply(*data[split]), target)
+                if not math.isclose(loss, stored or 0, rel_tol=tolerance, abs_tol=1e-5):
+                    raise self._changed("The generator")
+        return data
+
+    @functools.cached_property
+    def _about(self) -> Mapping[str, Any]:
+        about = self._sweep.checkpoints.load_description(self._record["notes"])
+        words = [row["word"] for row in self._record["tables"].get("words", ()) if "word" in row]
+        is_own = words and getattr(self.settings, "generator", None)
+        return {**about, "words": words + about["words"][len(words) :]} if is_own else about
+
+
+def load(
+    directory: epath.PathLike,
+    step: int | None = None,
+    *,
+    family: families.Family | None = None,
+    **where: Any,
+) -> list[TrainedRun]:
+    """The trained runs of a sweep, each with `settings`, `params`, `data` and `apply`.
+
+    Example:
+        (run,) = sgjax.load("runs/entropy-quick", entropy=3, seed=0)
+        logits, layers = run.apply(*run.data["id"], intermediates=True)
+
+    Args:
+        step: One of the sweep's `--keep_steps`. By default the last.
+        family: Needed only for a family that is not built in.
+        **where: Keeps only the runs with these values of `run_id` or of settings. A model or a
+            generator of your own is imported only if it is named here or was run in this process.
+    """
+    store = Store(directory)
+    family = family_of([store], family)
+    tables = read_tables(store, family.settings)
+    records = {record["run_id"]: record for record in store.records()}
+    runs = tables.results.assign(revision=[records[i]["revision"] for i in tables.results.run_id])
+    # A sweep that has only one version of something has no column for it.
+    absent = [name for name in where if name.endswith("_version") and name not in runs]
+    runs = runs.assign(**dict.fromkeys(absent, LATEST))
+    if (runs := runs[runs.status == "done"]).empty:
+        raise UsageError("Every run of this sweep diverged. Train with a lower --learning_rate.")
+    where = {"seed" if name == "seeds" else name: value for name, value in where.items()}
+    user_code.begin_command()
+    as_text = [
+        value for value in where.values() if isinstance(value, str) and "__main__" not in value
+    ]
+    where = {name: user_code.name_of(v) if callable(v) else v for name, v in where.items()}
+    user_code.reuse_passed(but=as_text)
+    runs = matching(runs, ["run_id", "seed", "revision", *absent, *tables.conditions], where)
+    if "revision" not in where:
+        runs = _current(runs, family.revision)
+    if (runs := runs[["weights" in records[i]["notes"] for i in runs.run_id]]).empty:
+        raise UsageError("None of these runs has weights. Choose runs of a model that was trained.")
+    sweep = _Sweep(family, store, Checkpoints(store.directory / "checkpoints"), [*where])
+    kind = TrainedTranslator if issubclass(family.settings, Seq2SeqSettings) else TrainedRun
+    named = runs[[*naming(tables.only(runs)), "seed"]].to_dict("records")
+    return [kind(sweep, records[i], step, row) for i, row in zip(runs.run_id, named, strict=True)]
+
+
+def _current(runs: Any, revision: int) -> Any:
+    """Weights that another revision wrote may mean something else to today's code."""
+    if revision not in set(runs.revision):
+        raise UsageError(
+            f"These runs are of revision {runs.revision.max()}, and the family is at {revision}. "
+            f"Train them again or, if its model is the same, name revision={runs.revision.max()}."
+        )
+    return runs[runs.revision == revision]

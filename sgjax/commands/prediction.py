@@ -1,0 +1,61 @@
+"""Asks the finished runs of a sweep to translate."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from etils import epath
+
+from sgjax import families
+from sgjax.commands.loading import load
+from sgjax.commands.reporting import family_of
+from sgjax.errors import UsageError
+from sgjax.seq2seq.settings import Seq2SeqSettings
+from sgjax.store.directory import Store
+
+
+def predict(
+    directory: epath.PathLike,
+    inputs: str | Sequence[str],
+    /,
+    *,
+    family: families.Family | None = None,
+    **where: Any,
+) -> pd.DataFrame:
+    """Greedy outputs of a sweep's finished runs: a row for each run and distinct input.
+
+    Example:
+        sgjax.predict("runs/entropy-quick", "jump twice and walk", entropy=3, seed=[0, 1])
+
+    Args:
+        inputs: Words separated by spaces.
+        family: Needed only for a family that is not built in.
+        **where: Keeps only the runs with these values of `run_id` or of settings. A model of your
+            own is imported only if `model` names it, or it was run in this process.
+    """
+    family = family_of([Store(directory)], family)
+    if not issubclass(family.settings, Seq2SeqSettings):
+        raise UsageError(
+            f"The models of the {family.name} family do not translate. "
+            "Give a sweep of launch.entropy_sweep or launch.dataset_sweep."
+        )
+    inputs = [inputs] if isinstance(inputs, str) else inputs
+    inputs = list(dict.fromkeys(" ".join(text.split()) for text in inputs))
+    if not inputs:
+        raise UsageError('There is nothing to translate. Give an input, such as "jump and walk".')
+    rows = []
+    for run in _usable(load(directory, family=family, **where)):
+        about = {"run_id": run.run_id, **run.conditions}
+        outputs = zip(inputs, run.translate(inputs), strict=True)
+        rows += [{**about, "input": given, "output": output} for given, output in outputs]
+    return pd.DataFrame(rows)
+
+
+def _usable(runs: Sequence[Any]) -> Sequence[Any]:
+    """Leaves out the runs of other versions of a user's model."""
+    usable = [run for run in runs if run.has_its_model]
+    for model in {run.settings.model for run in runs} - {run.settings.model for run in usable}:
+        raise UsageError(
+            f"{model} has changed since these runs. Restore it from the sweep's code/ folder."
+        )
+    return usable

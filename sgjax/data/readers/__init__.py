@@ -1,0 +1,1 @@
+"""Reads users' files of source and target pairs."""

@@ -1,0 +1,168 @@
+"""Reads JSON, JSON Lines and Parquet, whose examples are objects with named fields."""
+
+import importlib.util
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sgjax.data.readers.columns import Columns, Table
+from sgjax.data.readers.lines import (
+    MOST_BYTES,
+    FileError,
+    filled_lines,
+    opened,
+    suffix_of,
+    too_large,
+)
+from sgjax.errors import UsageError
+
+Numbered = Iterator[tuple[int, Any]]
+
+_JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)  # 1.50 stays 1.50.
+_START = re.compile(r"^[ \t]*[\[{]", re.MULTILINE)
+_SPACE = re.compile(r"[\s\ufeff]*")
+_DEEPEST = 8
+
+
+def read_json(path: Path, columns: Columns) -> Table:
+    """A .json file holds one document or several, and any other file one on each line."""
+    whole = suffix_of(path) == ".json"
+    documents = _documents(path) if whole else _lines(path)
+    first = list(itertools.islice(documents, 2))
+    if len(first) == 1 and (examples := _examples_in(path, first[0][1], whole)) is not None:
+        return _table(path, enumerate(examples, 1), columns, "example")
+    return _table(path, itertools.chain(first, documents), columns, "line")
+
+
+def read_parquet(path: Path, columns: Columns) -> Table:
+    if importlib.util.find_spec("pyarrow") is None:
+        raise UsageError(f'{path} is Parquet, which needs: pip install "sgjax[parquet]"')
+    import pyarrow.parquet
+
+    def rows() -> Iterator[Any]:
+        try:
+            for batch in pyarrow.parquet.ParquetFile(path).iter_batches(4096):
+                yield from batch.to_pylist()
+        except (pyarrow.ArrowException, OSError) as error:
+            raise UsageError(
+                f"{path} is no whole Parquet file ({error}). Fetch it again."
+            ) from None
+
+    return _table(path, enumerate(rows(), 1), columns, "row")
+
+
+def _lines(path: Path) -> Numbered:
+    below_title = itertools.dropwhile(lambda n: not {"{", "["} & {*n[1]}, filled_lines(path))
+    for number, line in below_title:
+        try:
+            yield number, _JSON.decode(line)
+        except (ValueError, RecursionError) as error:
+            remedy = "Put one object on each line, or name the file .json."
+            raise FileError(path, number, f"{_not_json(error)} {remedy}") from None
+
+
+def _documents(path: Path) -> Numbered:
+    with opened(path) as file:
+        text = file.read(MOST_BYTES + 1)
+    if len(text) > MOST_BYTES:
+        raise too_large(path, "too much text once unpacked")
+    if "\0" in text:
+        raise FileError(path, 1, "this is not UTF-8 text. Save the file as UTF-8.")
+    first = _START.search(text)  # A title may stand above it.
+    start, counted, number = first.start() if first else 0, 0, 1
+    while (start := _SPACE.match(text, start).end()) < len(text):  # type: ignore[union-attr]
+        number, counted = number + text.count("\n", counted, start), start
+        try:
+            document, start = _JSON.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            line = getattr(error, "lineno", number)
+            raise FileError(path, line, f"{_not_json(error)} Mend it there.") from None
+        yield number, document
+
+
+def _not_json(error: Exception) -> str:
+    return f"this is not JSON ({getattr(error, 'msg', 'it nests too deeply')})."
+
+
+def _examples_in(path: Path, document: Any, whole: bool) -> list[Any] | None:
+    """Those of a file's only document, or None if it is one example itself."""
+    if isinstance(document, list):
+        listed = any(isinstance(item, dict) for item in document)
+        nested = whole and all(isinstance(item, list) for item in document)
+        return document if listed or nested else None
+    if not isinstance(document, dict):
+        return None
+    if document.keys() - {"index"} == {"columns", "data"}:  # As pandas' orient="split" has it.
+        return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
+    fields = {name: _column(value) for name, value in document.items()}
+    by_row_number = all(isinstance(document[n], dict) and fields[n] for n in document)
+    if document and all(name.isdigit() for name in document) and not by_row_number:
+        return list(document.values())
+    lists = {name: value for name, value in fields.items() if value is not None}
+    nested_lists = [name for name, value in lists.items() if isinstance(value[0], dict | list)]
+    if len(lists) == len(nested_lists) == 1 and not Columns().is_header(list(document)):
+        return lists[nested_lists[0]]
+    if len(lists) < 2:
+        return None
+    spaced = any(" " in str(item) for value in lists.values() for item in value)
+    if not (whole or spaced):  # Lists of words.
+        return None
+    if len(set(map(len, lists.values()))) > 1 or all(
+        isinstance(v[0], dict) for v in lists.values()
+    ):
+        sizes = ", ".join(f"{name!r} has {len(value):,}" for name, value in lists.items())
+        raise UsageError(
+            f"{path} holds lists that are no columns of one table: {sizes}. Give each split a "
+            "file of its own, or name a file of one example .jsonl."
+        )
+    return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+
+
+def _column(value: Any) -> list[Any] | None:
+    """From a list, or from an object by row number, as pandas writes it."""
+    if isinstance(value, dict) and all(name.isdigit() for name in value):
+        value = list(value.values())
+    return value if isinstance(value, list) and value else None
+
+
+def _table(path: Path, examples: Numbered, columns: Columns, unit: str) -> Table:
+    def fields(number: int, example: Any) -> dict[Any, Any]:
+        if isinstance(example, list) and not any(isinstance(item, dict) for item in example):
+            return dict(enumerate(example))
+        if not isinstance(example, dict):
+            raise FileError(path, number, "this is no example. Give an object or a list.", unit)
+        return dict(_flattened(example))
+
+    if (first := next(examples, None)) is None:
+        return Table(None, 2, iter(()))
+    keys, names, is_header = list(cells := fields(*first)), None, False
+    if isinstance(first[1], dict):
+        names = keys
+    elif columns.header is not False:
+        texts = [text_of(cell) or "" for cell in cells.values()]
+        is_header = bool(columns.header or columns.is_header(texts))
+        names = texts if is_header else None
+    examples = examples if is_header else itertools.chain([first], examples)
+    rows = ((number, list(map(fields(number, one).get, keys))) for number, one in examples)
+    return Table(names, len(keys), rows, first[0], is_header, unit)
+
+
+def _flattened(example: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested fields come last, so that positions count the outer ones."""
+    yield from ((f"{above}{name}", value) for name, value in example.items())
+    for name, value in example.items():
+        if isinstance(value, dict) and above.count(".") < _DEEPEST:
+            yield from _flattened(value, f"{above}{name}.")
+
+
+def text_of(value: Any) -> str | None:
+    """Of a string, a number, a boolean or a list of words."""
+    if isinstance(value, list):
+        words = [None if isinstance(word, list) else text_of(word) for word in value]
+        return None if None in words else " ".join(words)  # type: ignore[arg-type]
+    if isinstance(value, bool | int | float):
+        return json.dumps(value)
+    return value if isinstance(value, str) else None

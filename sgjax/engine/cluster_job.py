@@ -1,0 +1,142 @@
+"""What one job of a cluster does: it trains its share of the runs, and needs no other job."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import pickle
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sgjax import files
+from sgjax.config import user_code, user_source
+from sgjax.config.runs import Run
+from sgjax.engine import runtime
+from sgjax.engine.compile import Compiler
+from sgjax.engine.job import Experiment, Job
+from sgjax.engine.pretraining import WithBase
+from sgjax.engine.signals import stop_at_once
+from sgjax.engine.sweep import store_result
+from sgjax.engine.users_code import all_inputs
+from sgjax.errors import Interrupted, UsageError
+from sgjax.store.checkpoints import Checkpoints
+from sgjax.store.directory import Store
+from sgjax.store.submissions import Submission
+
+
+class ClusterJob:
+    """The callable that submitit sends to a job."""
+
+    def __init__(
+        self,
+        submission: Submission,
+        experiment: Experiment,
+        job: Job,
+        runs: Sequence[Run],
+        cores: int | None,
+    ) -> None:
+        self._submission, self._cores, self._import_path = submission, cores, list(sys.path)
+        trained = {run.id: job.trained[run.id] for run in runs if run.id in job.trained}
+        fields = {"runs": job.runs, "pending": runs, "options": job.options, "trained": trained}
+        # Pickled apart, since it can be unpickled only on the submitter's import path.
+        self._work = _pickled((experiment, fields, user_code.command().passed_only()))
+
+    def __call__(self) -> None:
+        """Before its time limit a job gets SIGUSR2. It then saves, and submitit requeues it."""
+        logging.basicConfig(format="%(message)s")
+        logging.getLogger("sgjax").setLevel(logging.INFO)
+        submission, warnings = self._submission, []
+
+        def stop(number: int, frame: Any) -> None:
+            warnings.append(number)
+            if len(warnings) == 1:  # A second signal would stop it without saving.
+                signal.raise_signal(signal.SIGTERM)
+
+        requeue: Any = signal.signal(signal.SIGUSR2, stop)
+        lock = submission.lock() if submission.cluster == "local" else contextlib.nullcontext()
+        try:
+            with stop_at_once("Stopped."), lock:
+                if submission.path().exists():  # Or else a later command has given it up.
+                    self._train()
+        except Interrupted as stopped:
+            print(stopped, file=sys.stderr, flush=True)
+            if warnings:
+                requeue(signal.SIGUSR2, None)
+            raise SystemExit(130) from None
+        except UsageError as error:
+            files.write_atomically(submission.path("error"), str(error))
+            raise
+
+    def checkpoint(self) -> Any:
+        """Tells submitit what to requeue. The progress is in the sweep's directory."""
+        import submitit
+
+        return submitit.helpers.DelayedSubmission(self)
+
+    def _train(self) -> None:
+        submission, sys.path[:] = self._submission, self._import_path
+        runtime.use_cores(self._cores or int(os.environ.get("SLURM_CPUS_ON_NODE", 0)))
+        experiment, fields, code = pickle.loads(self._work)
+        user_code.begin_command(code)
+        options, store = fields["options"], Store(submission.folder.parent.parent)
+        runtime.prepare(options)
+        if options.gpus and runtime.machine().platform == "cpu":
+            raise UsageError('--gpus was given, and JAX finds none in the job. Install ".[cuda]".')
+        files.write_json(submission.path("machine"), runtime.describe())
+        finished = {record["run_id"] for record in store.records()}
+        checkpoints = Checkpoints(store.directory / "checkpoints")
+        checkpoints.open(finished, shared=True)
+        checkpoints.expect(submission.runs)
+        with contextlib.closing(Compiler(options.deterministic)) as compiler:
+            job = Job(
+                **fields, checkpoints=checkpoints, directory=store.directory, compiler=compiler
+            )
+            job = job.only(lambda run: run.id not in finished)
+            _check_unchanged(experiment, job.pending)
+            if submission.pretrains and isinstance(experiment.execute, WithBase):
+                experiment.execute.pretrain(job)
+                return
+            asked = {run.id: run for run in job.pending}
+            for result in experiment.execute(job):
+                result = dataclasses.replace(result, run=asked[result.run.id])
+                store_result(experiment, store, checkpoints, result, submission.command)
+
+
+def _check_unchanged(experiment: Experiment, runs: Sequence[Run]) -> None:
+    """A file may be edited while the job waits in the queue."""
+    for source in all_inputs(experiment):
+        for run in (run for run in runs if source.kind in run.inputs):
+            was, now = run.inputs[source.kind], source.fingerprint(run.settings)
+            if not now or now["scoring"] != was["scoring"]:
+                raise UsageError(
+                    f"The {source.kind} {was['name']} is not the same in the job as when it was "
+                    "submitted. If you have edited it, give the command again. If not, it may "
+                    "iterate over a set of strings, whose order follows PYTHONHASHSEED: sort that."
+                )
+
+
+def _pickled(work: Any) -> bytes:
+    """With the user's own modules by value, since an object that was passed is used as it is."""
+    import cloudpickle
+
+    modules = [
+        module
+        for name, module in list(sys.modules.items())
+        if getattr(module, "__name__", None) == name
+        and user_source.is_users(Path(vars(module).get("__file__") or ""))
+    ]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(work)
+    except (TypeError, pickle.PicklingError) as error:
+        raise UsageError(
+            f"Your code cannot be sent to a job ({error}). Name it as module:function, or "
+            "create that object inside the function that uses it."
+        ) from None
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)

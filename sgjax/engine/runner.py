@@ -1,0 +1,293 @@
+"""The one training loop. Workers train the planned waves, and a thread writes their checkpoints."""
+
+import collections
+import concurrent.futures
+import contextlib
+import dataclasses
+import logging
+import math
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+from jax.sharding import Mesh
+
+from sgjax.arrays import PyTree
+from sgjax.config.options import Options
+from sgjax.config.runs import Result
+from sgjax.engine import distributed, runtime
+from sgjax.engine.cohort import FAMILY_CODE
+from sgjax.engine.compile import Program, mesh_of
+from sgjax.engine.job import Job
+from sgjax.engine.plan import Layout, Machine, PlannedWave, cut_into_waves
+from sgjax.engine.programs import Programs
+from sgjax.engine.progress import Progress
+from sgjax.engine.signals import stop_requests
+from sgjax.engine.wave import Wave
+from sgjax.errors import Interrupted, OutOfMemory, UsageError
+from sgjax.store.checkpoints import SavedWave
+
+_POLL_SECONDS = 0.1
+# A CPU device runs the programs of several threads at once, and holds up to 32 unfinished.
+_CORES_TO_A_DEVICE = 8
+_NO_MEMORY = re.compile(r"(?i)out.of.memory|failed to allocate|attempting to (allocate|reserve)")
+_KERNEL_LIMIT = re.compile(r"(?i)shared memory|memory space [vs]mem")  # No narrower wave helps.
+
+_logger = logging.getLogger(__name__)
+
+
+class Runner:
+    """Trains a job's pending runs. After a signal or an error, every worker saves and stops."""
+
+    def __init__(self, programs: Programs, job: Job) -> None:
+        self._programs, self._job, self._machine = programs, job, runtime.machine()
+        self._runs = {run.id: run for run in job.pending}
+        self._meshes = worker_meshes(self._machine, job.options)
+        self._widest: dict[int, int] = {}  # For each cohort whose waves did not fit.
+        self._training: dict[int, Wave | None] = {}  # By worker. None while it compiles.
+        self._watched: dict[str, int] = {}  # The evaluations shown, by a wave's first run.
+        self._writer = ThreadPoolExecutor(1, "sgjax-write")
+        self._writes: collections.deque[Future] = collections.deque()
+        self._saved_step = 0  # The latest since the stop.
+        self._saves_on_stop = True
+
+    def results(self) -> Iterator[Result]:
+        """Yields each run on process 0, once its weights are written."""
+        steps = {run.id: run.settings.steps for run in self._job.pending}  # type: ignore[attr-defined]
+        self._progress = Progress(steps, self._job.options.progress and distributed.is_leader())
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._progress.close)
+            self._waiting = collections.deque(_shared(self._plan))
+            self._stop = stack.enter_context(stop_requests())
+            stack.enter_context(self._writer)
+            threads = stack.enter_context(ThreadPoolExecutor(len(self._meshes), "sgjax-train"))
+            workers = [threads.submit(self._work, worker) for worker in range(len(self._meshes))]
+            try:
+                yield from self._collect(workers)
+            except BaseException as error:
+                self._saves_on_stop = not isinstance(error, KeyboardInterrupt)  # A second one.
+                self._stop.set()
+                raise
+        for worker in workers:
+            if not isinstance(worker.exception(), Interrupted):
+                worker.result()
+        if self._stop.is_set():
+            step = self._saved_step
+            raise Interrupted(f"Stopped and saved at step {step:,}." if step else "Stopped.")
+
+    def _plan(self) -> list[PlannedWave]:
+        job, waves = self._job, []
+        widest = job.options.parallel or math.inf
+        for cohort, runs in enumerate(self._programs.cohorts):
+            layout, ids = self._programs.layout(cohort, self._machine), [run.id for run in runs]
+            waves += cut_into_waves(cohort, ids, layout, job.checkpoints, widest)
+        return waves
+
+    def _collect(self, workers: Sequence[Future]) -> Iterator[Result]:
+        """The main thread's part. It must not talk to other hosts while a worker may."""
+        busy = True
+        while busy:
+            busy = bool(concurrent.futures.wait(workers, _POLL_SECONDS).not_done)
+            while self._writes and (self._writes[0].done() or not busy):
+                for result in self._writes.popleft().result() or ():
+                    self._progress.finish(result.run.id)
+                    yield result
+            self._show_progress()
+
+    def _show_progress(self) -> None:
+        training = list(self._training.values())
+        curves: dict[str, Any] = {}
+        for wave in filter(None, training):
+            self._progress.advance([run.id for run in wave.runs], wave.step_done)
+            if wave.evaluations != self._watched.get(wave.runs[0].id, 0):
+                self._watched[wave.runs[0].id] = wave.evaluations
+                curves |= wave.curves()
+        self._progress.show(any(not wave or wave.program.awaited for wave in training))
+        if self._job.watch and distributed.is_leader():
+            self._job.watch(curves)
+
+    def _work(self, worker: int) -> None:
+        try:
+            while planned := _pop(self._waiting):
+                self._train_or_split(worker, planned)
+        except BaseException:
+            self._stop.set()
+            raise
+        finally:
+            self._training.pop(worker, None)
+
+    def _train_or_split(self, worker: int, planned: PlannedWave) -> None:
+        """Plans the wave's runs again if they do not fit, or their checkpoint cannot be used."""
+        cohort, layout, run_ids = planned
+        self._training[worker] = None
+        if layout.width <= self._widest.get(cohort, math.inf):
+            try:
+                with distributed.together(), _detecting_out_of_memory():
+                    if self._train(worker, planned):
+                        return
+            except OutOfMemory as error:
+                self._training[worker] = None  # Frees the wave.
+                self._halve(planned, error)
+        widest = self._widest.get(cohort, layout.width)
+        while layout.width > widest:
+            layout = layout.halved()
+        checkpoints = self._job.checkpoints
+        for part in _shared(lambda: cut_into_waves(cohort, run_ids, layout, checkpoints, widest)):
+            self._train_or_split(worker, part)
+
+    def _halve(self, planned: PlannedWave, error: OutOfMemory) -> None:
+        cohort, layout, _ = planned
+        if layout.width == 1:
+            raise UsageError(
+                f"One run does not fit in the memory of a {layout.platform.upper()} device "
+                f"({error}). Lower --batch_size or the size of the model."
+            ) from None
+        self._programs.discard(cohort, layout)
+        if layout.width <= self._widest.get(cohort, math.inf):  # Or another worker has said so.
+            self._widest[cohort] = layout.halved().width
+            _logger.warning(
+                "%d runs on a device do not fit in memory (%s). Going on with %d.",
+                *(layout.width, error, self._widest[cohort]),
+            )
+
+    def _train(self, worker: int, planned: PlannedWave) -> bool:
+        """Returns False, having trained nothing, if the runs' checkpoint cannot be used."""
+        with distributed.together():  # No host may start the program unless all do.
+            program = self._compiled(worker, planned)
+        with self._job.compiler.exclusive(planned.layout.platform):
+            self._compile_next(worker, planned)
+            runs, keep_steps = (
+                [self._runs[i] for i in planned.run_ids],
+                self._job.options.keep_steps,
+            )
+            wave = Wave(program, runs, keep_steps)
+            if not self._resume(wave):
+                return False
+            self._training[worker] = wave
+            self._take_steps(wave)
+            results, weights = wave.summarize()
+        with FAMILY_CODE:
+            about = program.cohort.task.describe(program.cohort.settings)
+        self._write(self._save_results, results, weights, about)
+        self._programs.finish(planned.cohort, len(runs))
+        return True
+
+    def _compiled(self, worker: int, planned: PlannedWave) -> Program:
+        cohort, layout, _ = planned
+        program = self._wait_for(self._programs.request(cohort, layout, self._meshes[worker]))
+        if self._machine.platform == "cpu":  # The rest may compile while the first chunks train.
+            self._wait_for(program.train.compiled)
+            return program
+        for function in program.functions.values():
+            self._wait_for(function.compiled)
+        if layout.width > 1 and (needed := program.peak_bytes()) > self._machine.memory:
+            raise OutOfMemory(f"they need {needed / 2**30:.1f} GiB")
+        return program
+
+    def _compile_next(self, worker: int, planned: PlannedWave) -> None:
+        """If the next wave needs another program, that is made while this one trains."""
+        for cohort, layout, _ in list(self._waiting)[:1]:
+            if cohort != planned.cohort:
+                self._programs.request(cohort, layout, self._meshes[worker])
+
+    def _wait_for(self, future: Future) -> Any:
+        while not self._stop.is_set():
+            if concurrent.futures.wait([future], _POLL_SECONDS).done:
+                return future.result()
+        raise Interrupted
+
+    def _resume(self, wave: Wave) -> bool:
+        checkpoints, run_ids = self._job.checkpoints, [run.id for run in wave.runs]
+        found = distributed.broadcast(lambda: checkpoints.load_latest(run_ids))
+        if found is None:
+            self._keep_weights(wave)
+        elif not found:
+            return False
+        elif wave.restore(SavedWave(**found["saved"]), found["arrays"]):
+            self._progress.skip(wave.step * len(run_ids))
+        else:
+            if distributed.is_leader():
+                checkpoints.reject(found["name"], "it holds other arrays than this version trains")
+            return False
+        return True
+
+    def _take_steps(self, wave: Wave) -> None:
+        job, steps = self._job, wave.program.cohort.settings.steps
+        every, allowance = job.options.checkpoint_every, job.options.state_budget(job.directory)
+        # Under a budget the steps are cut into stretches, and a wave saves once in each.
+        stretches = math.floor(min(steps, 1 + allowance / len(job.runs) / wave.state_bytes))
+        saved_step, saved_time, saving = wave.step, time.monotonic(), None
+        while not wave.finished:
+            wave.advance()
+            self._keep_weights(wave)
+            if writing := bool(saving and not saving.done()):
+                saved_time = time.monotonic()  # The interval counts from the end of a write.
+            due = not writing and time.monotonic() - saved_time >= every
+            due &= wave.step * stretches // steps > saved_step * stretches // steps
+            hosts = distributed.gather([self._stop.is_set(), self._saves_on_stop, due])
+            if any(stop for stop, _, _ in hosts):
+                if all(saves for _, saves, _ in hosts):
+                    self._write(job.checkpoints.save_state, *wave.snapshot())
+                    self._saved_step = max(self._saved_step, wave.step)
+                raise Interrupted
+            if hosts[0][2] and not wave.finished:  # Process 0's clock decides.
+                saving = self._write(job.checkpoints.save_state, *wave.snapshot())
+                saved_step, saved_time = wave.step, time.monotonic()
+                if saving and not every:  # Every chunk is to be saved, so the next must wait.
+                    saving.result()
+
+    def _keep_weights(self, wave: Wave) -> None:
+        if wave.step in self._job.options.keep_steps:
+            run_ids, params = wave.weights()
+            if run_ids:
+                self._write(self._job.checkpoints.keep, run_ids, wave.step, params)
+
+    def _save_results(self, results: list[Result], weights: PyTree, about: Any) -> list[Result]:
+        name = self._job.checkpoints.save_weights([r.run.id for r in results], weights, about)
+        return [
+            dataclasses.replace(result, notes={"weights": name, "row": row, **result.notes})
+            for row, result in enumerate(results)
+        ]
+
+    def _write(self, function: Callable[..., Any], *arguments: Any) -> Future | None:
+        """On process 0, in order. A worker waits only if the disk has fallen far behind."""
+        if not distributed.is_leader():
+            return None
+        concurrent.futures.wait(list(self._writes)[: -2 * len(self._meshes)])
+        self._writes.append(written := self._writer.submit(function, *arguments))
+        return written
+
+
+def worker_meshes(machine: Machine, options: Options) -> list[Mesh]:
+    """One mesh of all devices, or one for each core. Cores that share a device share a program."""
+    devices, workers = jax.devices()[: machine.devices], machine.workers(options)
+    if workers == 1:
+        return [mesh_of(devices)]
+    return [mesh_of([devices[core - core % _CORES_TO_A_DEVICE]]) for core in range(workers)]
+
+
+def _shared(plan: Callable[[], list[PlannedWave]]) -> list[PlannedWave]:
+    """Plans on process 0, which has the checkpoints."""
+    waves = distributed.broadcast(lambda: [(c, vars(layout), ids) for c, layout, ids in plan()])
+    return [PlannedWave(cohort, Layout(**layout), run_ids) for cohort, layout, run_ids in waves]
+
+
+def _pop(waves: collections.deque[PlannedWave]) -> PlannedWave | None:
+    try:
+        return waves.popleft()
+    except IndexError:
+        return None
+
+
+@contextlib.contextmanager
+def _detecting_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:  # By where the allocation fails.
+        if not _NO_MEMORY.search(text := str(error)) or _KERNEL_LIMIT.search(text):
+            raise
+        error.__traceback__ = None  # It holds the wave, and a future may hold it.
+        raise OutOfMemory(text.strip().splitlines()[0][:200]) from None

@@ -1,0 +1,140 @@
+"""The training step of one run, and the scan over a chunk of steps. Nothing here is mapped."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+
+from sgjax.arrays import PyTree
+from sgjax.config.built_in import is_built_in
+from sgjax.engine.flat_params import flatten, flatten_like, unflatten
+from sgjax.engine.task import Metrics, Task, named_key, with_extra
+from sgjax.errors import UsageError
+from sgjax.kernels import gradients
+from sgjax.precision import held_if_narrow, narrow
+from sgjax.prng import hash_bits
+
+_SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 32
+
+
+class EarlyStopState(NamedTuple):
+    lowest: jax.Array
+    left: jax.Array  # Evaluations, before the run stops early.
+
+
+class RunState(NamedTuple):
+    params: PyTree  # Flattened, as the optimiser's state is.
+    optimizer: optax.OptState
+    active: jax.Array  # False for padding, and from the step at which the run diverges.
+    steps_taken: jax.Array
+    loss_sum: jax.Array  # Of the steps since the last evaluation.
+    loss_count: jax.Array
+    batch_hash: jax.Array  # [2]: a hash of the batches that `loss` has returned, and their number.
+    early_stop: EarlyStopState | None
+
+    @property
+    def running(self) -> jax.Array:
+        """It has neither diverged nor stopped early."""
+        return self.active if self.early_stop is None else self.active & (self.early_stop.left > 0)
+
+    def training_metrics(self) -> dict[str, int]:
+        """The columns that only training can give, for a run that stops early or hashes batches."""
+        (digest, hashed), taken = self.batch_hash.tolist(), int(self.steps_taken)
+        found = {"stream_hash": digest} if hashed == taken else {}
+        return found if self.early_stop is None else {**found, "steps_taken": taken}
+
+
+def start(task: Task, active: jax.Array) -> RunState:
+    optimizer = task.optimizer()
+    params = flatten(task.init(named_key(task.settings.seed, "init")), optimizer)
+    counters = jnp.int32(0), jnp.float32(0), jnp.int32(0), jnp.zeros(2, jnp.uint32)
+    rule = task.early_stopping()
+    early_stop = EarlyStopState(jnp.float32(jnp.inf), jnp.int32(rule.patience)) if rule else None
+    return RunState(params, optimizer.init(params), active, *counters, early_stop)
+
+
+def train(task: Task, state: RunState, data: PyTree, steps: jax.Array, stop: jax.Array) -> RunState:
+    """Takes those of `steps` [chunk] that come before `stop`."""
+    chex.assert_rank([steps, stop], [1, 0])
+    optimizer = task.optimizer()
+    key = named_key(task.settings.seed, "steps")
+    differentiated = jax.value_and_grad(lambda *given: with_extra(task.loss(*given)), has_aux=True)
+
+    def take(state: RunState, given: tuple[jax.Array, jax.Array]) -> tuple[RunState, None]:
+        step, step_key = given
+        with gradients.written_out(is_built_in(type(task), "loss")):
+            (loss, batch), named = differentiated(unflatten(state.params), data, step, step_key)
+        gradient = _flattened(state.params, named)
+        due = step < stop if state.early_stop is None else (step < stop) & state.running
+        finite = jnp.isfinite(loss) & jnp.isfinite(optax.tree.norm(gradient))
+        active = state.active & (finite | ~due)
+
+        def update(state: RunState) -> RunState:
+            updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
+            return state._replace(
+                params=optax.apply_updates(state.params, updates),
+                optimizer=optimizer_state,
+                steps_taken=state.steps_taken + 1,
+                loss_sum=state.loss_sum + loss,
+                loss_count=state.loss_count + 1,
+                batch_hash=_extended(state.batch_hash, batch),
+            )
+
+        # Under vmap this becomes a mask. For a lone run it spares a copy of the state.
+        kept = jax.lax.cond(active & due, update, lambda state: state, state)
+        return kept._replace(active=active), None
+
+    step_keys = jax.vmap(jax.random.fold_in, (None, 0))(key, steps)
+    return jax.lax.scan(take, state, (steps, step_keys))[0]
+
+
+def _extended(batch_hash: jax.Array, batch: jax.Array | None) -> jax.Array:
+    if batch is None:
+        return batch_hash
+    if not jnp.issubdtype(getattr(batch, "dtype", float), jnp.integer):
+        raise UsageError(
+            "`loss` returns a second value that is no array of integers. Return the loss alone, "
+            "and report other metrics from `evaluate`."
+        )
+    numbers = batch.ravel().astype(jnp.uint32)
+    digest = hash_bits(hash_bits(batch_hash[0], numbers), jnp.arange(numbers.size)).sum()
+    return jnp.stack([digest, batch_hash[1] + 1])
+
+
+def _flattened(params: PyTree, gradient: PyTree) -> PyTree:
+    """The gradient in the parameters' layout. It is copied there in the policy's precision."""
+    narrowed = jax.tree.map(lambda g: narrow(g) if g.dtype == jnp.float32 else g, gradient)
+    flat = flatten_like(params, narrowed)
+    return jax.tree.map(lambda g, p: held_if_narrow(g).astype(p.dtype), flat, params)
+
+
+def evaluate(task: Task, state: RunState, data: PyTree) -> tuple[RunState, Metrics, PyTree]:
+    """Returns the state with its running loss cleared, one row of the curve, and its details."""
+    metrics, details = with_extra(task.evaluate(unflatten(state.params, alike=True), data))
+    row = {"train_loss": state.loss_sum / state.loss_count, **metrics}
+    if state.early_stop is not None and (rule := task.early_stopping()):
+        lowest, left = state.early_stop
+        lower = (row[rule.metric] < lowest) & (left > 0)
+        lowest = jnp.where(lower, row[rule.metric], lowest)
+        updated = EarlyStopState(lowest, jnp.where(lower, rule.patience, left - 1))
+        counts = state.steps_taken > rule.after
+        state = state._replace(early_stop=optax.tree.where(counts, updated, state.early_stop))
+    return state._replace(loss_sum=jnp.float32(0), loss_count=jnp.int32(0)), row, details
+
+
+def evaluation_steps(steps: int, evaluations: int) -> list[int]:
+    count = min(steps, evaluations)
+    return [steps * (index + 1) // count for index in range(count)]
+
+
+def chunk_length(schedules: Collection[list[int]]) -> int:
+    """Steps per scan, for runs with these evaluation steps.
+
+    A chunk that overshoots an evaluation idles, so this picks the least wasteful length.
+    """
+    periods = [b - a for stops in schedules for a, b in zip([0, *stops], stops, strict=False)]
+    lengths = range(min(_SHORTEST_CHUNK, max(periods)), _LONGEST_CHUNK + 1)
+    return min(reversed(lengths), key=lambda length: sum(-period % length for period in periods))

@@ -1,0 +1,1 @@
+"""The operations that fill a training step."""

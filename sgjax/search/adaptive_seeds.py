@@ -1,0 +1,121 @@
+"""`--within` alone: adds seeds where an interval is still too wide."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from sgjax.analysis import differences
+from sgjax.analysis.compare import Extras
+from sgjax.analysis.conditions import Condition, conditions_of
+from sgjax.analysis.pairing import Baseline, pair_up
+from sgjax.config.grid import Point
+from sgjax.config.runs import Run
+from sgjax.errors import UsageError
+from sgjax.search.goal import Goal
+from sgjax.search.placement import Width
+from sgjax.search.rounds import Room, fresh_seeds
+from sgjax.store.tables import Tables
+
+_FEWEST_SEEDS = 3
+# Seeds that are added until an interval is narrow stop too soon where they agree by chance.
+_FEWEST_ONCE_WIDE = 8
+
+
+class _Estimate(NamedTuple):
+    """A condition's mean, or a pair's mean difference."""
+
+    sides: Sequence[Condition]
+    seeds: set[int]  # That all its sides have.
+    scores: np.ndarray
+
+    def missing(self, within: Width) -> int:
+        """How many seeds to add: half of what seems to be missing, but at most as many again."""
+        count = len(self.scores)
+        if count < 2:  # Where all have diverged, more would too.
+            return max(_FEWEST_SEEDS - len(self.seeds), count)
+        error = self.scores.std(ddof=1) / math.sqrt(count)
+        wanted = max(within.at(self.scores.mean()), 1e-300)
+        ratio = min(special.stdtrit(count - 1, 0.975) * error / wanted, 2)
+        if ratio > 1:
+            return max(2, math.ceil(min((ratio**2 - 1) * count / 2, count)))
+        return max(_FEWEST_ONCE_WIDE - count, 0) if self.sides[0].searched else 0
+
+
+class AdaptiveSeeds:
+    name = "seed"
+
+    def __init__(
+        self, runs: Sequence[Run], goal: Goal, extras: Extras, headline: Sequence[str]
+    ) -> None:
+        if extras.select_by is not None:
+            raise UsageError(
+                "--within would add seeds to every candidate of --select_by. Use --tune, which "
+                "chooses first."
+            )
+        assert goal.within
+        self.max_runs, self._within = goal.max_runs, goal.within
+        self._extras, self._headline = extras, headline
+        self._runs = runs
+        self._points = {run.id: run.provenance[0].chosen for run in runs}
+
+    def identity(self, id_of: Callable[[Run], str]) -> Any:
+        ids = sorted(map(id_of, self._runs))
+        return ["within", self._extras.metric, self._extras.baseline, ids]
+
+    def question(self, tables: Tables) -> tuple[str, str]:
+        metric, baseline = self._extras.metric_in(tables, self._headline), self._extras.baseline
+        words = f"for enough seeds to settle {metric}" + f" against {baseline}" * bool(baseline)
+        return words, words
+
+    def next_points(self, tables: Tables, room: Room) -> list[Point]:
+        queues = []
+        for estimate in self._estimates(tables):
+            count = estimate.missing(self._within)
+            queue = []
+            for seed in itertools.islice(fresh_seeds(estimate.seeds), count):
+                runs = [tables.results.loc[list(side.rows)] for side in estimate.sides]
+                lacking = (side for side in runs if seed not in set(side.seed))
+                queue.append([{**self._point(side), "seed": seed} for side in lacking])
+            queues.append(queue)
+        points: dict[str, Point] = {}  # Two pairs may share a baseline.
+        for together in (one for turn in itertools.zip_longest(*queues) for one in turn if one):
+            more = points | {repr(point): point for point in together}
+            points = more if len(more) <= room.runs else points
+        return list(points.values())
+
+    def answer(self, tables: Tables) -> tuple[pd.DataFrame, list[str]]:
+        estimates = self._estimates(tables)
+        wide = sum(len(one.scores) < 2 or one.missing(self._within) > 0 for one in estimates)
+        kind = "differences" if self._extras.baseline else "conditions"
+        metric = self._extras.metric_in(tables, self._headline)
+        count = f"{len(estimates) - wide} of {len(estimates)}"
+        said = f"{count} {kind} have {metric} within {self._within}."
+        if any(one.missing(self._within) for one in estimates):
+            said += f" The budget of --max_runs={self.max_runs} is spent. Raise that to go on."
+        return pd.DataFrame(), [said]
+
+    def _point(self, runs: pd.DataFrame) -> Point:
+        return next(self._points[run_id] for run_id in runs.run_id if run_id in self._points)
+
+    def _estimates(self, tables: Tables) -> list[_Estimate]:
+        """Of what this command asked for."""
+        metric, results = self._extras.metric_in(tables, self._headline), tables.results
+        if metric is None:
+            return []
+        if self._extras.baseline is None:
+            rows = [([one], results.loc[list(one.rows)]) for one in conditions_of(tables)]
+        else:
+            pairs = pair_up(tables, Baseline.parse(self._extras.baseline, tables)).pairs
+            table = differences.by_seed(tables, pairs)
+            rows = [(list(pair), table[table.index == at]) for at, pair in enumerate(pairs)]
+        asked = set(results.index[results.run_id.isin(self._points)])
+        return [
+            _Estimate(sides, set(runs.seed), runs[metric].dropna().to_numpy())
+            for sides, runs in rows
+            if all(asked.intersection(side.rows) for side in sides)
+        ]

@@ -1,0 +1,249 @@
+"""`--find`: searches for the value of a knob at which a metric crosses a level."""
+
+import dataclasses
+import itertools
+import json
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sgjax.analysis import thresholds
+from sgjax.analysis.compare import Extras
+from sgjax.analysis.crossing import Crossing, NoCrossing, locate
+from sgjax.analysis.lines import show_value
+from sgjax.analysis.smoothing import Curve
+from sgjax.config.grid import Point, axes
+from sgjax.config.inputs import digest
+from sgjax.config.runs import Run
+from sgjax.config.settings import Settings, Spec, columns, spec_of_column, specs
+from sgjax.errors import UsageError, did_you_mean, shown
+from sgjax.search.goal import Goal
+from sgjax.search.placement import FIRST_LEVELS, Question
+from sgjax.search.rounds import Expand, Room, SearchSpace, fresh_seeds
+from sgjax.store.tables import Tables
+
+_FARTHEST_VALID_NEIGHBOUR = 64  # Of an integer that the family refuses.
+
+
+@dataclasses.dataclass
+class _Subject:
+    """One condition of the other settings, whose crossing is sought."""
+
+    point: Point
+    knob: str
+    question: Question
+    expand: Expand
+    _ids: dict[tuple[float, int], str | None] = dataclasses.field(default_factory=dict)
+
+    def at(self, value: float, seed: int) -> Point:
+        return {**self.point, self.knob: int(value) if self.question.whole else value, "seed": seed}
+
+    @property
+    def lowest_run(self) -> Run:
+        return self.expand([self.at(self.question.low, 0)])[0]
+
+    def run_id(self, value: float, seed: int) -> str | None:
+        """None where the family has no such run."""
+        if (value, seed) not in self._ids:
+            try:
+                self._ids[value, seed] = self.expand([self.at(value, seed)])[0].id
+            except UsageError:
+                self._ids[value, seed] = None
+        return self._ids[value, seed]
+
+    def runs(self, tables: Tables) -> pd.DataFrame:
+        """Those of the directory that it would have asked for, whichever command did."""
+        results = tables.results.reindex(columns=list(dict.fromkeys([*tables.results, self.knob])))
+        values = pd.to_numeric(results[self.knob], errors="coerce")
+        inside = results[values.between(self.question.low, self.question.high)]
+        asked = map(self.run_id, values[inside.index].tolist(), inside.seed.tolist())
+        return inside[inside.run_id.isin(list(asked))]
+
+    def possible(self, value: float, tried: Collection[float] = ()) -> float:
+        """A family may refuse some values, such as widths that its heads do not divide."""
+        steps = range(-_FARTHEST_VALID_NEIGHBOUR, _FARTHEST_VALID_NEIGHBOUR + 1)
+        nearby = [value + step for step in (sorted(steps, key=abs) if self.question.whole else [0])]
+        for near in (*nearby, *sorted(tried, key=lambda other: abs(other - value))):
+            if self.question.low <= near <= self.question.high and self.run_id(near, 0):
+                return near
+        return value
+
+
+class ThresholdSearch:
+    def __init__(
+        self, command: SearchSpace, goal: Goal, extras: Extras, headline: Sequence[str]
+    ) -> None:
+        family, given, grid, expand = command
+        self.name, spec = _knob(family.settings, str(goal.find))
+        self.max_runs, self._family, self._extras = goal.max_runs, family, extras
+        self._headline = headline
+        self._first_seeds = axes(family, given).get("seed", [])
+        flag = spec.flag if not spec.prefix else self.name
+        if goal.between and flag in given:
+            raise UsageError(f"--between and --{flag} both say where to search. Give one.")
+        if flag in goal.tune or self.name in goal.tune:
+            raise UsageError(f"{flag} is in both --find and --tune. Leave it out of one.")
+        ends = [f"{end:.15g}" for end in goal.between or ()]
+        ranges: dict[str, list[Run]] = {}  # By the other chosen settings.
+        for run in grid({**given, flag: ends} if ends else given):
+            for origin in run.provenance:
+                others = {k: v for k, v in origin.chosen.items() if k != self.name}
+                ranges.setdefault(json.dumps(others), []).append(run)
+        subjects: dict[tuple, _Subject] = {}
+        for others, runs in ((json.loads(key), runs) for key, runs in ranges.items()):
+            one = self._subject(others, runs, None if spec.prefix else spec.kind, expand, goal)
+            subjects.setdefault(
+                (one.run_id(one.question.low, 0), one.run_id(one.question.high, 0)), one
+            )
+        self._subjects = list(subjects.values())
+        if self.max_runs < (least := FIRST_LEVELS * len(self._subjects)):
+            raise UsageError(
+                f"--max_runs={self.max_runs} is too few for the first round, which takes "
+                f"{FIRST_LEVELS} runs for each of {len(self._subjects)} conditions. Give at least "
+                f"{least}, and expect to need about a hundred for each."
+            )
+        self.first_runs = expand(
+            [
+                one.at(one.possible(value), seed)
+                for one in self._subjects
+                for value, seed in zip(
+                    one.question.first_values(), fresh_seeds((), self._first_seeds), strict=False
+                )
+            ]
+        )
+
+    def _subject(
+        self, point: Point, runs: Sequence[Run], kind: type | None, expand: Expand, goal: Goal
+    ) -> _Subject:
+        values: list[Any] = [self._cells(run).get(self.name) for run in runs]
+        model = runs[0].settings.model
+        if not all(type(value) in (int, float) for value in values):
+            raise UsageError(
+                f"--find={self.name} is no number that the model {model} has. Choose another "
+                "setting, or give --between if it is auto."
+            )
+        low, high = goal.between or (min(values), max(values))
+        if low == high:
+            raise UsageError(
+                f"--find={self.name} has only the value {low:g}. Give --between=LOW,HIGH."
+            )
+        assert goal.within
+        question = Question(
+            low, high, goal.within, self._extras.level, (kind or type(values[0])) is int
+        )
+        ends = expand([{**point, self.name: f"{end:.15g}", "seed": 0} for end in (low, high)])
+        if len(ends) < 2:
+            raise UsageError(
+                f"--find={self.name} changes nothing for the model {model}. Leave that model out."
+            )
+        # The family may round an end, as it would in any sweep.
+        low, high = (self._cells(run)[self.name] for run in ends)
+        return _Subject(point, self.name, dataclasses.replace(question, low=low, high=high), expand)
+
+    def identity(self, id_of: Callable[[Run], str]) -> Any:
+        ends = [[id_of(one.lowest_run), one.question.high] for one in self._subjects]
+        return ["find", self.name, self._extras.metric, self._extras.level, sorted(ends)]
+
+    def question(self, tables: Tables) -> tuple[str, str]:
+        metric = self._extras.metric_in(tables, self._headline)
+        words = f"for the {self.name} at which {metric} crosses {self._extras.level:g}"
+        return digest([words, sorted(one.lowest_run.id for one in self._subjects)]), words
+
+    def next_points(self, tables: Tables, room: Room) -> list[Point]:
+        found = [(subject, subject.runs(tables)) for subject in self._subjects]
+        wanted = [self._next_values(subject, tables, runs) for subject, runs in found]
+        sizes = [math.ceil(len(values) / room.width) for values in wanted]  # In waves.
+        busy = [place for place, size in enumerate(sizes) if size]
+        for place in itertools.islice(itertools.cycle(busy), -sum(sizes) % room.devices):
+            sizes[place] += 1
+        queues = []
+        for (subject, runs), values, size in zip(found, wanted, sizes, strict=True):
+            seeds = fresh_seeds(set(runs.seed), self._first_seeds)
+            possible = [
+                subject.possible(value, set(runs[self.name]))
+                for value in np.resize(values, size * room.width).tolist()
+            ]
+            queues.append(list(map(subject.at, possible, seeds)))
+        # In turn, so that the end of the budget falls on all alike.
+        return [point for turn in itertools.zip_longest(*queues) for point in turn if point]
+
+    def answer(self, tables: Tables) -> tuple[pd.DataFrame, list[str]]:
+        cells = [self._cells(one.lowest_run) for one in self._subjects]
+        chosen = dict.fromkeys(["model", *(name for one in self._subjects for name in one.point)])
+        rows, said = [], []
+        for subject, settings in zip(self._subjects, cells, strict=True):
+            runs = subject.runs(tables)
+            found, outcome, words = self._verdict(subject, tables, runs)
+            conditions = {name: settings.get(name) for name in chosen}
+            row = {**thresholds.estimate(found), "runs": len(runs), "outcome": outcome}
+            rows.append(thresholds.with_conditions(conditions, row))
+            varying = (n for n in chosen if n != "model" and len({c.get(n) for c in cells}) > 1)
+            label = [settings["model"], *(f"{n}={show_value(settings.get(n))}" for n in varying)]
+            said.append(f"Search, {', '.join(label)}, {len(runs)} runs: {words}.")
+        return pd.DataFrame(rows), said
+
+    def _verdict(
+        self, subject: _Subject, tables: Tables, runs: pd.DataFrame
+    ) -> tuple[Crossing | NoCrossing, str, str]:
+        """What it found, why it stopped, and both in words."""
+        question, curve = subject.question, self._curve(tables, runs)
+        found = locate(curve, question.level, question.scale)
+        spent = f"the budget of --max_runs={self.max_runs} was spent"
+        if isinstance(found, NoCrossing):
+            outcome = words = f"the mean {found.reason}"
+            if self._next_values(subject, tables, runs):
+                outcome, words = "budget spent", f"so far {words}, but {spent}. Raise that to go on"
+        else:
+            words = f"{self.name} = {thresholds.in_words(found.value, found.low, found.high)}, "
+            if not question.is_settled(curve, found):
+                can_go_on = bool(self._next_values(subject, tables, runs))
+                outcome = "budget spent" if can_go_on else "runs diverge"
+                words += (
+                    f"but {spent if can_go_on else 'runs there diverged'} before it was surely "
+                )
+                words += f"within {question.within}" + ". Raise that to go on" * can_go_on
+            elif np.isclose([found.low, found.high], [question.low, question.high], atol=0).any():
+                outcome = "at the range's end"
+                words += "but the interval may go on beyond the range. Widen --between"
+            else:
+                outcome, words = "reached", f"{words}which is within {question.within}"
+        if diverged := len(runs) - len(curve.seeds):
+            words += f". {diverged} runs diverged, and are left out"
+        return found, outcome, words
+
+    def _next_values(self, subject: _Subject, tables: Tables, runs: pd.DataFrame) -> list[float]:
+        tried, first = set(runs[self.name]), subject.question.first_values()
+        known = {subject.run_id(value, 0) for value in tried}  # A family may round a value.
+        needed = first if len(tried) < FIRST_LEVELS - 1 else (first[0], first[-1])
+        if missing := [
+            v for v in needed if subject.run_id(subject.possible(v, tried), 0) not in known
+        ]:
+            return missing
+        curve = self._curve(tables, runs)
+        return subject.question.next_values(curve, sorted(tried - set(curve.values)))
+
+    def _curve(self, tables: Tables, runs: pd.DataFrame) -> Curve:
+        metric = self._extras.metric_in(tables, self._headline)
+        return thresholds.curve_of(tables, runs, self.name, metric or "")
+
+    def _cells(self, run: Run) -> dict[str, Any]:
+        return columns(self._family.settings, vars(run.settings))
+
+
+def _knob(settings: type[Settings], flag: str) -> tuple[str, Spec]:
+    declared = [spec for spec in specs(settings).values() if not spec.derived]
+    numeric = [
+        s.flag for s in declared if s.kind in (int, float) and s.name not in ("seed", "data_seed")
+    ]
+    name = next((spec.name for spec in declared if spec.flag == flag), flag)
+    spec = spec_of_column(settings, name)
+    if spec is None or not (spec.prefix or spec.flag in numeric):
+        fault = "is not a setting" if spec is None else "is not a numeric knob"
+        raise UsageError(
+            f"--find={shown(flag)} {fault}.{did_you_mean(flag, numeric) if spec is None else ''} "
+            f"Choose from: {', '.join(numeric)}."
+        )
+    return name, spec

@@ -1,0 +1,51 @@
+"""`--augment`: what a run learns from its training pairs before it starts, and reports of it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sgjax.config.runs import Row
+from sgjax.data import lexicon
+from sgjax.data.augmentation import Swaps, balancing_weights
+from sgjax.data.examples import Examples
+from sgjax.data.vocabulary import Vocabulary
+
+AUGMENTS = ("none", "lexical", "rebalance")
+
+
+class Augmentation(NamedTuple):
+    swaps: Swaps
+    partners: Any  # [token]: the output token that an input token aligns with, or -1.
+    weights: Any = None  # [training example], for rebalance.
+    recreated: Any = None  # [test example], for lexical.
+
+
+def prepare(augment: str, train: Examples, test: Examples, vocabulary: int) -> Augmentation:
+    """The test inputs only serve to say afterwards which of them the swaps can recreate."""
+    learned = lexicon.learn(train, vocabulary)
+    partners = np.full(vocabulary, -1, np.int32)
+    partners[list(learned.partners)] = list(learned.partners.values())
+    remedy = Augmentation(Swaps.of(learned, vocabulary), partners)
+    if augment == "rebalance":
+        return remedy._replace(weights=balancing_weights(learned, train, vocabulary))
+    return remedy._replace(recreated=lexicon.recreated(learned, train, test))
+
+
+def summarize(remedy: Augmentation, vocabulary: Vocabulary) -> tuple[Row, list[Row]]:
+    """A run's metrics, and its rows of lexicon.csv. Class 0 holds the words that have none."""
+    swaps, words = remedy.swaps, vocabulary.words
+    starts = np.unique(swaps.first[swaps.size > 1]).tolist()
+    rows: list[Row] = []
+    for token in np.flatnonzero(remedy.partners >= 0):
+        entry = swaps.entry[0, token]
+        number = 0 if entry < 0 else 1 + starts.index(swaps.first[entry])
+        rows.append(
+            {"class": number, "input": words[token], "output": words[remedy.partners[token]]}
+        )
+    metrics: dict[str, float] = {"word_classes": len(starts)}
+    if remedy.recreated is not None:
+        metrics["ood_recreated"] = int(remedy.recreated.sum())
+    if remedy.weights is not None:  # Kish's effective sample size.
+        weights = remedy.weights.astype(float)
+        metrics["effective_examples"] = round(weights.sum() ** 2 / (weights**2).sum(), 1)
+    return metrics, rows
