@@ -4,8 +4,9 @@
   python -m benchmarks.offline --preset=paper --precision=bfloat16 --json=offline.json
   python -m benchmarks.offline --family=rules --preset=smoke --model=mamba,xlstm
 
-`--cards=8` compiles for eight. Every other flag is a setting of the family. Nothing runs, so no figure here is a timing of a card,
-and XLA's autotuning, which needs one, is left out of the compile time.
+`--cards=8` compiles for eight. Every other flag is a setting of the family. Nothing runs, so no
+figure here is a timing of a card, and XLA's autotuning, which needs one, is left out of the
+compile time.
 """
 
 import argparse

@@ -55,7 +55,7 @@ class FlatParams:
         return dataclasses.replace(self, vector=library.concatenate(pieces, -1), others=others)
 
     def tree(self, alike: bool = False) -> PyTree:
-        """With `alike`, the offsets are hidden from XLA, so that cuts of one size share a kernel."""
+        """`alike` hides the offsets from XLA, so that slices of one size share a kernel."""
         sizes = list(map(math.prod, self.shapes))
         starts = list(itertools.accumulate(sizes[:-1], initial=0))
         if alike:
