@@ -3,6 +3,8 @@
 import gzip
 import json
 import os
+import sys
+import tempfile
 import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -113,3 +115,17 @@ def visible_entries(directory: epath.Path) -> list[epath.Path]:
     # A bucket lists a folder's placeholder object as if the folder were inside itself.
     inside = (entry for entry in directory.iterdir() if entry.parent == directory)
     return sorted(entry for entry in inside if not entry.name.startswith("."))
+
+
+def why_unlockable(directory: epath.Path) -> str | None:
+    """Returns the error of a disk without locks, as some clusters have."""
+    if sys.platform == "win32" or is_bucket(directory):
+        return None
+    import fcntl
+
+    with tempfile.TemporaryFile(dir=directory, prefix=".") as probe:
+        try:
+            fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return error.strerror
+    return None

@@ -1,6 +1,7 @@
 import gc
 import importlib.metadata
 import os
+import signal
 import tempfile
 
 import hypothesis
@@ -17,6 +18,9 @@ if importlib.metadata.version("jaxlib").startswith(("0.7.", "0.10.")):
 os.environ.setdefault("XLA_FLAGS", QUICK_TO_COMPILE)
 # Several processes share the one GPU, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+# A shell starts a background job with Ctrl-C ignored, and the tests' processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 gc.set_threshold(50_000, 20, 50)  # Tracing makes much garbage, and each collection walks it all.
 

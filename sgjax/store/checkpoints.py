@@ -5,13 +5,9 @@ Only process 0 uses this. A state checkpoint counts once its `wave.json`, writte
 
 import collections
 import dataclasses
-import functools
 import hashlib
 import json
 import logging
-import os
-import re
-import sys
 import threading
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Any
@@ -23,7 +19,7 @@ from etils import epath
 from sgjax import files
 from sgjax.config.inputs import digest
 from sgjax.errors import UsageError
-from sgjax.store import migrations
+from sgjax.store import migrations, orbax_io
 from sgjax.store.records import Entry
 
 _INDEX = "wave.json"
@@ -100,7 +96,7 @@ class Checkpoints:
         with self._lock:
             for same in [saved for saved in self._saved if saved.name == wave.name]:
                 self._delete(same)
-        _save(self._states / wave.name / "arrays", arrays)
+        orbax_io.save(self._states / wave.name / "arrays", arrays)
         files.write_json(self._states / wave.name / _INDEX, dataclasses.asdict(wave))
         with self._lock:
             self._saved.append(wave)
@@ -118,7 +114,9 @@ class Checkpoints:
         if any(latest.get(run_id) is not wave for run_id in run_ids):
             return {}
         try:
-            arrays = migrations.state(jax.device_get(_load(self._states / wave.name / "arrays")))
+            arrays = migrations.state(
+                jax.device_get(orbax_io.load(self._states / wave.name / "arrays"))
+            )
         except (ImportError, MemoryError):
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds, some bare.
@@ -144,7 +142,7 @@ class Checkpoints:
         The name follows from the weights, so that no others can ever take their place.
         """
         name = _wave_name([*run_ids, weights_digest(params)])
-        _save(self._directory / "weights" / name, params)
+        orbax_io.save(self._directory / "weights" / name, params)
         if about is not None:
             files.write_json(self._directory / "weights" / f"{name}.json", about)
         return name
@@ -199,7 +197,7 @@ class Checkpoints:
         path = self._directory / "weights" / notes["weights"]
         try:
             if self._last_loaded[0] != path:
-                self._last_loaded = path, _load(path)
+                self._last_loaded = path, orbax_io.load(path)
         except (ImportError, MemoryError):
             raise
         except Exception as error:  # As in load_latest.
@@ -247,43 +245,3 @@ def _index(path: epath.Path) -> SavedWave | None:
 
 def _wave_name(run_ids: Sequence[str]) -> str:
     return "w" + hashlib.sha256(" ".join(run_ids).encode()).hexdigest()[:15]
-
-
-def _checkpointer() -> Any:
-    import orbax.checkpoint as ocp  # Slow to import, and of no use to a dry run or a refusal.
-
-    # Naming process 0 as the only member keeps orbax from waiting for the other hosts.
-    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
-    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
-
-
-def _save(path: epath.Path, tree: Any) -> None:
-    try:
-        with _checkpointer() as checkpointer:
-            checkpointer.save(path, tree, force=True)
-    except ValueError as error:  # TensorStore's kind for a failed write.
-        code = re.search(r"os_error_code='(\d+)'", str(error))
-        cause = os.strerror(int(code[1])) if code else " ".join(str(error).split())[:200]
-        raise OSError(f"{path} could not be saved ({cause})") from error
-
-
-def _load(path: epath.Path) -> Any:
-    try:
-        with _checkpointer() as checkpointer:
-            return checkpointer.restore(path)
-    except Exception:
-        _silence_late_reads()
-        raise
-
-
-@functools.cache
-def _silence_late_reads() -> None:
-    """When one read fails, orbax closes its loop, and each read still under way complains."""
-    earlier = sys.unraisablehook
-
-    def hook(fault: Any) -> None:
-        if str(fault.exc_value) != "Event loop is closed":
-            earlier(fault)
-
-    sys.unraisablehook = hook

@@ -6,8 +6,6 @@ import dataclasses
 import datetime
 import io
 import logging
-import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -301,17 +299,9 @@ def _origins_by_run(stored: Any) -> dict[str, tuple[Provenance, ...]]:
 
 def _can_be_locked(directory: epath.Path) -> bool:
     """Without flock, filelock would use a marker file, and a killed sweep leave it in the way."""
-    if sys.platform == "win32":
-        return True
-    import fcntl
-
-    with tempfile.TemporaryFile(dir=directory, prefix=".") as probe:
-        try:
-            fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            _logger.warning(
-                "%s cannot be locked (%s). Never run two sweeps in it at the same time.",
-                *(directory, error.strerror),
-            )
-            return False
-    return True
+    if reason := files.why_unlockable(directory):
+        _logger.warning(
+            "%s cannot be locked (%s). Never run two sweeps in it at the same time.",
+            *(directory, reason),
+        )
+    return not reason

@@ -17,7 +17,7 @@ from sgjax import files
 from sgjax.config.options import Options
 from sgjax.config.runs import Result
 from sgjax.engine.wave import Wave
-from sgjax.store import checkpoints
+from sgjax.store import checkpoints, orbax_io
 from tests.helpers import snapshot
 from tests.toy import TOY, toy_family
 
@@ -151,7 +151,7 @@ def test_a_resume_takes_the_last_sound_checkpoint(monkeypatch, damage, resumed_a
 def test_a_passing_read_error_destroys_no_checkpoint(monkeypatch):
     crash_at(monkeypatch, 96, "out")
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "_load", lambda path: Path("unmounted").read_bytes())
+        patch.setattr(orbax_io, "load", lambda path: Path("unmounted").read_bytes())
         crash_at(monkeypatch, 0, "out")
     steps = first_steps(monkeypatch)
     sgjax.sweep(TOY, out="out", **LONG)
@@ -206,8 +206,8 @@ def test_the_bucket_code_resumes_without_locks_or_renamed_files(monkeypatch, tmp
 
 def test_a_checkpoint_of_other_arrays_is_passed_over(monkeypatch, caplog):
     crash_at(monkeypatch, 32, "out")
-    load = checkpoints._load
-    monkeypatch.setattr(checkpoints, "_load", lambda path: {"extra": np.zeros(2), **load(path)})
+    load = orbax_io.load
+    monkeypatch.setattr(orbax_io, "load", lambda path: {"extra": np.zeros(2), **load(path)})
     steps = first_steps(monkeypatch)
     assert list(sgjax.sweep(TOY, out="out", **LONG).status) == 2 * ["done"]
     assert steps[0] == 0
