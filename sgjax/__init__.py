@@ -1,6 +1,6 @@
 """A JAX sweep engine for research on systematic generalization.
 
-The names below are public, with those that docs/python.md lists. All else may change.
+The names below are public, with those that docs/reference/python.md lists. All else may change.
 """
 
 from sgjax.api import find, merge, plan, report, sweep

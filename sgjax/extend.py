@@ -1,4 +1,4 @@
-"""The public names for writing a family of experiments. docs/tutorial.md shows how."""
+"""The public names for writing a family of experiments. docs/guide/tutorial.md shows how."""
 
 from collections.abc import Callable, Sequence
 

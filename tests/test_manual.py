@@ -20,8 +20,8 @@ from tests.families.complexity.test_endpoint import server  # noqa: F401
 from tests.helpers import ROOT, write_pairs
 from tests.planted import planted
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-GENERATORS = (ROOT / "docs/generators.md").read_text()
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
+GENERATORS = (ROOT / "docs/guide/generators.md").read_text()
 ELSEWHERE = re.compile(r"gcloud |#SBATCH|gs://|--coordinator")  # These need another machine.
 # `.ci/run` does these itself, or they are other people's programs.
 NOT_OURS = re.compile(
@@ -63,7 +63,7 @@ def a_users_files(monkeypatch, no_pictures):
     for name, part in {**files, "gen_dev.tsv": rows[40:44]}.items():
         write_pairs(name, part)
         Path(name).with_suffix(".txt").write_text("".join(f"IN: {a} OUT: {b}\n" for a, b in part))
-    (points,) = re.findall(r"```csv\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.S)
+    (points,) = re.findall(r"```csv\n(.*?)```", (ROOT / "docs/guide/sweeps.md").read_text(), re.S)
     Path("points.csv").write_text(points)
     for number in "123":
         for name in ("train", "test"):

@@ -109,7 +109,7 @@ QUOTED = {
         of("diversity/more_data", "train_size == 100_000", "train_size == 25_000", metric="gap"),
     ],
 }
-MANUAL = " ".join(word for page in ROOT.glob("docs/*.md") for word in page.read_text().split())
+MANUAL = " ".join(word for page in ROOT.glob("docs/*/*.md") for word in page.read_text().split())
 
 
 @pytest.mark.parametrize(("family", "sides"), [(f, s) for f, each in QUOTED.items() for s in each])
@@ -160,11 +160,13 @@ def test_the_table_of_rules(language):
     scores = runs[runs.language == language].groupby("model")[[*fit, "ood_r1"]].mean()
     scores = scores.loc[["lstm", "mamba", "transformer", "xlstm", "linear", "solomonoff"]]
     cells = scores.ood_r1.map("{:.2f}".format).where(scores[fit].min(axis=1) >= 0.9, "–")
-    row = re.search(rf"^\| {language} \|.*", (ROOT / "docs/rules.md").read_text(), re.MULTILINE)
+    row = re.search(
+        rf"^\| {language} \|.*", (ROOT / "docs/studies/rules.md").read_text(), re.MULTILINE
+    )
     assert [cell.split()[0] for cell in row[0].split("|")[3:-1]] == list(cells)
 
 
 def test_the_count_of_open_claims():
-    page = (ROOT / "docs/claims.md").read_text()
+    page = (ROOT / "docs/studies/claims.md").read_text()
     verdicts = re.findall(r"^\|[^|]+\| \**(Holds|Does not hold|Open)", page, re.MULTILINE)
     assert f"Of the {len(verdicts)} claims that were run, {verdicts.count('Open')} are open" in page

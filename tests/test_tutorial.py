@@ -15,7 +15,7 @@ EXAMPLE = ROOT / "examples" / "reversal.py"
 
 def test_the_tutorial_quotes_its_example_which_is_short():
     source = EXAMPLE.read_text()
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.S)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guide/tutorial.md").read_text(), re.S)
     assert blocks and all(block in source for block in blocks)
     assert len(source.splitlines()) < 100
 
