@@ -1,4 +1,7 @@
-"""Where a mean over seeds crosses a level, with a 95% interval. docs/finding.md has the method."""
+"""Where a mean over seeds crosses a level, with a 95% interval.
+
+docs/reference/thresholds.md has the method.
+"""
 
 import dataclasses
 import math
