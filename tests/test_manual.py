@@ -11,6 +11,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import sgjax
@@ -94,6 +95,7 @@ def the_sweep_behind(directory):
 
 def test_the_commands_are_found():
     assert len(COMMANDS) > 45 and sum("--endpoint" in command for command in COMMANDS) == 2
+    assert len(BLOCKS) >= 5
 
 
 @pytest.mark.slow
@@ -169,6 +171,12 @@ BLOCKS = [
 def test_a_python_example_runs_on_made_up_scores(block, monkeypatch, no_pictures, capsys):
     monkeypatch.setattr(Trainer, "__call__", lambda _, job: planted(made_up).execute(job))
     Path("example.py").write_text(block)
-    shutil.copytree(ROOT / "tests/fixtures/format_1", "runs/entropy-quick")
+    if "sgjax.load(" in block:
+        shutil.copytree(ROOT / "tests/fixtures/format_1", "runs/entropy-quick")
     runpy.run_path("example.py", run_name="__main__")
-    assert capsys.readouterr().out or any(Path("runs").glob("*/report.html"))
+    if "print(" in block:
+        printed, promised = capsys.readouterr().out.strip(), re.search(r"print\(.*  # (.*)", block)
+        assert printed == promised[1] if promised else printed
+    else:
+        (report,) = Path("runs").glob("*/report.html")
+        assert set(pd.read_csv(report.with_name("results.csv")).status) == {"done"}
