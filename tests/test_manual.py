@@ -11,6 +11,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import sgjax
@@ -20,8 +21,8 @@ from tests.families.complexity.test_endpoint import server  # noqa: F401
 from tests.helpers import ROOT, write_pairs
 from tests.planted import planted
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-GENERATORS = (ROOT / "docs/generators.md").read_text()
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
+GENERATORS = (ROOT / "docs/guide/generators.md").read_text()
 ELSEWHERE = re.compile(r"gcloud |#SBATCH|gs://|--coordinator")  # These need another machine.
 # `.ci/run` does these itself, or they are other people's programs.
 NOT_OURS = re.compile(
@@ -63,7 +64,7 @@ def a_users_files(monkeypatch, no_pictures):
     for name, part in {**files, "gen_dev.tsv": rows[40:44]}.items():
         write_pairs(name, part)
         Path(name).with_suffix(".txt").write_text("".join(f"IN: {a} OUT: {b}\n" for a, b in part))
-    (points,) = re.findall(r"```csv\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.S)
+    (points,) = re.findall(r"```csv\n(.*?)```", (ROOT / "docs/guide/sweeps.md").read_text(), re.S)
     Path("points.csv").write_text(points)
     for number in "123":
         for name in ("train", "test"):
@@ -94,6 +95,7 @@ def the_sweep_behind(directory):
 
 def test_the_commands_are_found():
     assert len(COMMANDS) > 45 and sum("--endpoint" in command for command in COMMANDS) == 2
+    assert len(BLOCKS) >= 5
 
 
 @pytest.mark.slow
@@ -169,6 +171,12 @@ BLOCKS = [
 def test_a_python_example_runs_on_made_up_scores(block, monkeypatch, no_pictures, capsys):
     monkeypatch.setattr(Trainer, "__call__", lambda _, job: planted(made_up).execute(job))
     Path("example.py").write_text(block)
-    shutil.copytree(ROOT / "tests/fixtures/format_1", "runs/entropy-quick")
+    if "sgjax.load(" in block:
+        shutil.copytree(ROOT / "tests/fixtures/format_1", "runs/entropy-quick")
     runpy.run_path("example.py", run_name="__main__")
-    assert capsys.readouterr().out or any(Path("runs").glob("*/report.html"))
+    if "print(" in block:
+        printed, promised = capsys.readouterr().out.strip(), re.search(r"print\(.*  # (.*)", block)
+        assert printed == promised[1] if promised else printed
+    else:
+        (report,) = Path("runs").glob("*/report.html")
+        assert set(pd.read_csv(report.with_name("results.csv")).status) == {"done"}
