@@ -8,7 +8,7 @@ from sgjax.config.settings import setting
 from sgjax.data.examples import Examples
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import EOS, PAD, Vocabulary
-from sgjax.engine.task import Task, TrainingSettings
+from sgjax.engine.task import EarlyStop, Task, TrainingSettings
 from sgjax.engine.trainer import Trainer
 from sgjax.families import Family
 from sgjax.seq2seq.recipes import recipe
@@ -19,6 +19,7 @@ from sgjax.store.tables import Tables
 __all__ = [
     "EOS",
     "PAD",
+    "EarlyStop",
     "Examples",
     "Family",
     "LengthBound",

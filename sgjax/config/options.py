@@ -105,7 +105,7 @@ def _check_cluster(options: Options) -> None:
         raise UsageError("--partition is SLURM's. Leave it out, or give --cluster=slurm.")
     if options.time is not None:
         is_time = re.fullmatch(r"([0-9]{1,4}-)?[0-9]{1,6}(:[0-9]{1,2}){0,2}", options.time)
-        if not is_time or (options.minutes or 0) < 2:  # A job saves 90 seconds before its limit.
+        if not is_time or (options.minutes or 0) < 2:  # SLURM's warning comes 90 s early.
             raise UsageError(
                 f"--time={shown(options.time)} is no limit of 2 minutes or more. Write minutes, "
                 "HH:MM:SS or DAYS-HH."

@@ -6,6 +6,7 @@ each function here is a plain call.
 
 import collections
 import contextlib
+import contextvars
 import json
 import signal
 import threading
@@ -27,6 +28,7 @@ _ARRAY = "(array)"
 # From the mildest. Where hosts fail at once, the gravest error is raised on all.
 _ERRORS = (OutOfMemory, Interrupted, UsageError, OSError, RuntimeError)
 _failed = threading.Event()  # Every host knows of the error that is propagating.
+_computing = contextvars.ContextVar("computing", default=False)  # The other hosts wait meanwhile.
 
 
 def join(options: Options) -> None:
@@ -84,9 +86,17 @@ def gather(value: T) -> list[T]:
 
 
 def broadcast(compute: Callable[[], T]) -> T:
-    """Calls `compute` on process 0, and returns its value or raises its error on every host."""
+    """Calls `compute` on process 0, and returns its value or raises its error on every host.
+
+    Inside `compute`, this module acts as it does with one process.
+    """
+
+    def alone() -> T:
+        _computing.set(True)
+        return compute()
+
     with _sharing_errors():
-        value: Any = compute() if is_leader() else None
+        value: Any = contextvars.copy_context().run(alone) if is_leader() else None
         return gather(value)[0]
 
 
@@ -122,7 +132,7 @@ def _sharing_errors() -> Iterator[None]:
 
 def _is_alone() -> bool:
     """Does not start JAX, which a dry run never needs."""
-    return not jax.distributed.is_initialized() or jax.process_count() == 1
+    return _computing.get() or not jax.distributed.is_initialized() or jax.process_count() == 1
 
 
 def _exchange(value: Any, error: BaseException | None = None) -> list[Any]:

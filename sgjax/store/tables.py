@@ -30,7 +30,7 @@ class Tables:
         hyperparameters: The conditions that say how to train, and not what is studied.
         development: The metrics that see no test data.
         versions: The conditions that tell edits of code or data apart. Every label names them.
-        origins: By run id, each way in which the run was asked for.
+        provenance: By run id, each way in which the run was asked for.
         derived: The conditions that have no flag, such as digests, each with those it comes from.
         whole: The conditions whose values are integers.
         warnings: What is wrong with the directory that they were read from.

@@ -80,7 +80,7 @@ def test_a_time_limit_is_read_as_sbatch_reads_it(text, minutes):
 
 @pytest.mark.slow
 def test_a_job_refuses_code_that_was_edited_while_it_waited(monkeypatch):
-    source = "def generate(rng):\n    return dict(train=[('a', 'a')] * 40, ood=[('a', '{}')])"
+    source = "def generate(rng, a=[('a', 'a')]):\n return dict(train=a, id=a, ood=[('a', '{}')])"
     Path("queued.py").write_text(source.format("a"))
     monkeypatch.syspath_prepend(Path.cwd())
     submit = ClusterSweep._submit
@@ -90,7 +90,7 @@ def test_a_job_refuses_code_that_was_edited_while_it_waited(monkeypatch):
         return submit(*arguments)
 
     monkeypatch.setattr(ClusterSweep, "_submit", editing)
-    flags = {"generator": "queued:generate", "dev": None, "seeds": 0, "preset": "smoke"}
+    flags = {"generator": "queued:generate", "seeds": 0, "preset": "smoke"}
     with pytest.raises(sgjax.UsageError, match="queued:generate is not the same in the job"):
         sgjax.sweep("pairs", out="out", cluster="local", **flags)
     assert not list(Path("out").glob("records/*"))
