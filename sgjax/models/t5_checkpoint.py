@@ -28,6 +28,7 @@ def sizes(folder: Path) -> dict[str, int]:
     needed = {
         "feed_forward_proj": "relu",
         "tie_word_embeddings": True,
+        "scale_decoder_outputs": True,  # Transformers 5 marks untied embeddings only here.
         "d_ff": 4 * width,
         "d_kv": width // heads,
         "num_decoder_layers": layers,

@@ -81,3 +81,12 @@ def test_other_weights_are_other_runs_and_another_network_is_refused(tiny):
     config.unlink()
     with pytest.raises(sgjax.UsageError, match=r"has no config\.json"):
         sgjax.plan("entropy", model="hf:tiny")
+
+
+def test_a_t5_with_untied_embeddings_is_refused(tiny):
+    sizes = {"d_model": 8, "d_kv": 4, "d_ff": 32, "num_layers": 1, "num_heads": 2}
+    transformers.T5Config(tie_word_embeddings=False, **sizes).save_pretrained("tiny")
+    with pytest.raises(
+        sgjax.UsageError, match=r"(scale_decoder_outputs|tie_word_embeddings)=False"
+    ):
+        t5_checkpoint.sizes(Path("tiny"))
