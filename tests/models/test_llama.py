@@ -1,3 +1,4 @@
+import datetime
 import json
 import re
 import unittest.mock
@@ -7,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from etils import epath
 
 import sgjax
 from sgjax.data.examples import Tokens
 from sgjax.families.complexity import checkpoint
-from sgjax.families.complexity.responses import Request
+from sgjax.families.complexity.responses import Request, Responses
 from sgjax.families.complexity.settings import ComplexityOptions, ComplexitySettings
 from sgjax.families.masking.sentences import text
 from sgjax.families.masking.society import Society
@@ -89,6 +91,37 @@ def test_refilled_batches_write_what_the_reference_writes_alone(tiny):
     assert len({replies[request].text for request in sampled}) > 1
     again = checkpoint.respond(settings, ComplexityOptions(concurrency=2), sampled[::-1])
     assert all(reply == replies[request] for request, reply in again)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{% if tools is not none %}tools{% endif %}{{ messages[-1].content }}",
+        "{% if documents is not none %}documents{% endif %}{{ tools is defined }}",
+        "{% for m in messages %}\n {% generation %}\n{{m.role}} {% endgeneration %}\n{% endfor %}",
+        "{% set x = 1 %}{% generation %}{% set x = 2 %}{{ x }}{% endgeneration %}{{ x }}",
+        "{{ strftime_now('%d %b %Y') }}",
+    ],
+)
+def test_a_template_renders_as_in_transformers(tiny, monkeypatch, template):
+    clock = unittest.mock.Mock(now=lambda: datetime.datetime(2024, 7, 26))
+    monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", clock)
+    Path("tiny/chat_template.jinja").write_text(template)
+    reference = transformers.PreTrainedTokenizerFast(tokenizer_file="tiny/tokenizer.json")
+    messages = Request("abc", 1).messages
+    assert Chat(Path("tiny")).prompt(messages).text == reference.apply_chat_template(
+        messages, chat_template=template, add_generation_prompt=True, tokenize=False
+    )
+
+
+def test_a_stored_reply_to_another_prompt_is_asked_again(tiny):
+    settings, request = ComplexitySettings(model="tiny").resolved(), Request("ab", 1, None, "c")
+    responses = Responses(epath.Path("out"), settings)
+    ((_, reply),) = checkpoint.respond(settings, ComplexityOptions(), [request])
+    responses.store(request, reply)
+    assert not responses.missing([request])
+    responses.store(request, reply._replace(sent={"prompt": "toolsabc"}))
+    assert responses.missing([request]) == [request]
 
 
 def test_a_started_reply_goes_on_from_its_start_until_a_letter(tiny):

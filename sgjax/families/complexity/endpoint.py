@@ -138,22 +138,32 @@ class _Server:
     def _negotiate(self, request: Request) -> Reply:
         import openai
 
+        had_replied = self.has_replied
         try:
             return self._send(request, self._conceded)
         except openai.APIStatusError as error:
             first, complaint = error, error.message.lower()
-        # llama.cpp reports a template's refusal of the system turn as its own fault.
-        of_template = first.status_code == 500 and "system" in complaint
+        # llama.cpp reports a template's refusal of the system turn as a 500, in any words.
+        of_template = first.status_code == 500 and not had_replied
         if not (first.status_code in _BAD_REQUEST or of_template) or "context" in complaint:
             raise first
         with self._negotiating:
-            for conceded in () if self._hopeless else self._offers(complaint):
-                with contextlib.suppress(openai.APIStatusError):
+            for conceded in (
+                () if self._hopeless else self._offers("system" if of_template else complaint)
+            ):
+                try:
                     reply = self._send(request, conceded)
-                    if conceded != self._conceded:
-                        _logger.warning("The server rejects %s.", " and ".join(conceded))
-                    self._conceded = conceded
-                    return reply
+                except openai.APIStatusError as error:
+                    if of_template and error.status_code == 500 and "system" in conceded:
+                        break  # The fault is not the template's.
+                    continue
+                if conceded != self._conceded:
+                    if of_template:  # An outage may just have ended.
+                        with contextlib.suppress(openai.APIStatusError):
+                            return self._send(request, self._conceded)
+                    _logger.warning("The server rejects %s.", " and ".join(conceded))
+                self._conceded = conceded
+                return reply
             self._hopeless = not self.has_replied
         raise first
 
@@ -204,5 +214,10 @@ def _read(choice: Any, sent: dict[str, Any]) -> Reply:
     if refusal:
         return Reply(content if isinstance(content, str) else "", False, sent, refused=True)
     thoughts = (getattr(message, name, None) for name in ("reasoning_content", "reasoning"))
-    texts = (text for text in (content, *thoughts) if isinstance(text, str) and text.strip())
-    return Reply(next(texts, ""), ending == "length", sent)
+    text = next(
+        (text for text in (content, *thoughts) if isinstance(text, str) and text.strip()), ""
+    )
+    truncated = ending == "length"
+    if truncated and text and text != content:
+        text = f"<think>{text}"  # As a server without a reasoning parser would send it.
+    return Reply(text, truncated, sent, tags_thoughts=True)

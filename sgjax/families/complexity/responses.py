@@ -1,5 +1,6 @@
 """Requests to a language model, and the folder in which each reply is kept as it arrives."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ from etils import epath
 from sgjax import files
 from sgjax.families.complexity.prompts import SYSTEM
 from sgjax.families.complexity.settings import ComplexitySettings
+from sgjax.models import hub
+from sgjax.models.language.chat import Chat
 
 # The paper's decoder for probing, but for its repetition penalty. Where each digit is a token,
 # that makes a model write 1302567498 and avoid commas.
@@ -39,6 +42,9 @@ class Reply(NamedTuple):
     sent: dict[str, Any]  # The templated prompt and the decoder's settings that took effect.
     refused: bool = False
     adapted: bool = False  # The server would not take the request in its usual form.
+    tags_thoughts: bool = (
+        False  # If a server's text is a truncated thought, it starts with <think>.
+    )
 
 
 class Responses:
@@ -46,11 +52,27 @@ class Responses:
 
     def __init__(self, sweep: epath.Path, settings: ComplexitySettings) -> None:
         model = _digest("m", [settings.endpoint, settings.identity, settings.precision])
-        self._folder = sweep / "responses" / model
+        self._folder, self._settings = sweep / "responses" / model, settings
 
     def missing(self, requests: Sequence[Request]) -> list[Request]:
+        """Returns the distinct requests that have no usable reply."""
         stored = {path.stem for path in files.visible_entries(self._folder)}
-        return [request for request in dict.fromkeys(requests) if request.name not in stored]
+        return [
+            request
+            for request in dict.fromkeys(requests)
+            if request.name not in stored or self._is_stale(request)
+        ]
+
+    def _is_stale(self, request: Request) -> bool:
+        """Whether the reply is to another prompt, or may be a thought that reads as an answer."""
+        reply = self.reply(request.name)
+        if self._settings.endpoint is None:
+            return reply.sent["prompt"] != self._chat.render(request.messages) + request.start
+        return request.answers_list is not None and reply.truncated and not reply.tags_thoughts
+
+    @functools.cached_property
+    def _chat(self) -> Chat:
+        return Chat(hub.folder(self._settings.model))
 
     def store(self, request: Request, reply: Reply) -> None:
         files.write_json(self._folder / f"{request.name}.json", reply._asdict())

@@ -104,7 +104,9 @@ class ComplexitySettings(NetworkSettings):
         return dataclasses.replace(super().resolved(), **changes)
 
     def patch(self) -> int:
-        return super().patch() + (not self.from_scratch)  # Replies may group their digits.
+        # 1: replies may group their digits. 2: templates get tools=None, and a truncated thought
+        # is no answer.
+        return super().patch() + (0 if self.from_scratch else 2)
 
     def development_metrics(self) -> Sequence[str]:
         return ("id_accuracy", "id_loss") if self.from_scratch else ()

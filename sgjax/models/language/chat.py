@@ -1,13 +1,32 @@
 """A checkpoint's tokenizer and chat template."""
 
+import datetime
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+import jinja2.ext
+import jinja2.nodes
+import jinja2.parser
 import jinja2.sandbox
 
 from sgjax.errors import UsageError
+
+# A prompt must not depend on the day of the run. Llama 3's templates default to this date.
+_TODAY = datetime.datetime(2024, 7, 26)
+
+
+class _GenerationTag(jinja2.ext.Extension):
+    """Renders the body of `{% generation %}`, which only marks tokens for a training loss."""
+
+    def __init__(self, environment: jinja2.Environment) -> None:
+        super().__init__(environment)
+        self.tags = {"generation"}
+
+    def parse(self, parser: jinja2.parser.Parser) -> jinja2.nodes.Node:
+        parser.stream.skip()
+        return jinja2.nodes.Scope(parser.parse_statements(("name:endgeneration",), True))
 
 
 class Prompt(NamedTuple):
@@ -42,28 +61,35 @@ class Chat:
             ends.update(listed if isinstance(listed, list) else [listed])
         self.ends = tuple(sorted(end for end in ends if end is not None))
         environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=[jinja2.ext.loopcontrols, _GenerationTag],
         )
+        functions = {"raise_exception": self._refuse, "strftime_now": _TODAY.strftime}
         try:
-            self._template = environment.from_string(
-                source or "", {"raise_exception": self._refuse}
-            )
+            self._template = environment.from_string(source or "", functions)
         except jinja2.TemplateError as error:
             self._refuse(str(error))
 
     def prompt(self, messages: Sequence[Mapping[str, str]], start: str = "") -> Prompt:
-        """With the `start` of the reply. Without a template, the texts are simply joined."""
+        """Renders and tokenizes the messages, followed by the `start` of the reply."""
+        text = self.render(messages) + start
+        return Prompt(text, self.tokenizer.encode(text, add_special_tokens=not self._templated).ids)
+
+    def render(self, messages: Sequence[Mapping[str, str]]) -> str:
+        """Applies the template, or joins the texts if there is none."""
         if not self._templated:
-            text = "".join(f"{message['content']}\n" for message in messages) + start
-            return Prompt(text, self.tokenizer.encode(text).ids)
+            return "".join(f"{message['content']}\n" for message in messages)
         try:
-            text = self._template.render(
-                messages=messages, add_generation_prompt=True, **self._special
+            return self._template.render(
+                self._special,
+                messages=messages,
+                tools=None,
+                documents=None,
+                add_generation_prompt=True,
             )
         except jinja2.TemplateError as error:
             self._refuse(str(error))
-        text += start
-        return Prompt(text, self.tokenizer.encode(text, add_special_tokens=False).ids)
 
     def reply(self, tokens: Sequence[int]) -> tuple[str, bool]:
         """The text before the first end token, and whether there was none."""
@@ -78,6 +104,4 @@ class Chat:
             raise UsageError(f"{path} is damaged ({error}). Restore it.") from None
 
     def _refuse(self, reason: str) -> NoReturn:
-        raise UsageError(
-            f"The chat template in {self._folder} fails ({reason}). Mend or remove it."
-        )
+        raise UsageError(f"The chat template in {self._folder} fails ({reason}). Fix or remove it.")

@@ -177,6 +177,58 @@ def test_a_server_gets_what_it_takes_and_that_is_recorded(server, sweep, names, 
     assert "in another form" in Path("out/report.html").read_text()
 
 
+@pytest.mark.parametrize("said", ["System role not supported", "Turns must alternate"])
+@pytest.mark.parametrize("others", [[], ["max_tokens"]])
+def test_a_template_may_refuse_the_system_turn_in_any_words(server, sweep, said, others):
+    server.quirk = lambda request: (
+        (500, said) if request["messages"][0]["role"] == "system" else rejecting(*others)(request)
+    )
+    run = sweep(familiar="uniform", retries=0)
+    assert (run.id_accuracy, run.adapted_rate) == (1, 1)
+
+
+@pytest.mark.parametrize("failures", [1, 2])
+def test_an_outage_at_the_start_changes_no_request(server, sweep, failures):
+    server.fault = lambda number: (500, "Loading") if number <= failures else None
+    assert sweep(familiar="uniform", retries=0, concurrency=1).adapted_rate == 0
+
+
+def test_a_server_that_is_down_is_not_offered_every_form(server, sweep):
+    server.fault = lambda number: (500, "Down")
+    with pytest.raises(sgjax.UsageError, match="status 500"):
+        sweep(retries=0, concurrency=1)
+    assert len(server.seen) == 6 + 2  # Each probe once, and the first in two more tries.
+
+
+@pytest.mark.parametrize(
+    ("field", "tag", "accuracy"),
+    [
+        ("content", "<think>", 0),
+        ("reasoning_content", "", 0),
+        ("reasoning", "", 0),
+        ("content", "", 1),
+    ],
+)
+def test_a_truncated_thought_is_no_answer(server, sweep, field, tag, accuracy):
+    server.quirk = lambda request: completion("length", **{field: tag + competent(request)})
+    run = sweep(familiar="uniform")
+    assert (run.id_accuracy, run.parse_rate, run.truncated_rate) == (accuracy, accuracy, 1)
+    assert complexity.rescore("out").parsed.mean() == accuracy
+
+
+def test_only_a_stored_reply_that_may_be_an_untagged_thought_is_asked_again(server, sweep):
+    server.fault = {n: completion("length", content="Let me") for n in (1, 2)}.get
+    sweep(familiar="uniform")
+    replies = {path: json.loads(path.read_text()) for path in Path("out").glob("responses/*/q*")}
+    tagged = next(path for path, reply in replies.items() if reply["truncated"])
+    for path in replies.keys() - {tagged}:
+        del replies[path]["tags_thoughts"]
+        path.write_text(json.dumps(replies[path]))
+    next(Path("out/records").iterdir()).unlink()
+    assert sweep(familiar="uniform").truncated_rate == 1 / 16
+    assert len(server.seen) == 16 + 1
+
+
 def test_a_server_that_takes_nothing_is_not_asked_for_ever(server, sweep):
     server.quirk = rejecting("model")
     with pytest.raises(sgjax.UsageError, match=r"status 400 .*Unsupported: model"):
