@@ -25,42 +25,43 @@ from sgjax.families.complexity.responses import Request
 from sgjax.models import hub
 from sgjax.models.language import llama_checkpoint
 from sgjax.models.language.chat import Chat
-from sgjax.models.language.serving import Draft, Writer
+from sgjax.models.language.serving import Generation, Sampler
 
 _TASKS = ("find_min", "sort", "three_sum", "subset_sum")
 
 
 def prompt_ids(chat: Chat, count: int) -> list[list[int]]:
     corpus = Corpus(_TASKS, 0, 0, max(1, count // (2 * len(_TASKS))), "four_digit")
-    posed = (
-        prompts.solving(PROBLEMS[task], one.instance)
+    texts = (
+        prompts.solving(PROBLEMS[task], example.instance)
         for task in _TASKS
         for pair in corpus.test(PROBLEMS[task]).pairs
-        for one in pair
+        for example in pair
     )
-    return sorted(chat.prompt(Request(text, 0).messages).ids for text in posed)
+    return sorted(chat.prompt(Request(text, 0).messages).ids for text in texts)
 
 
-def ours(folder: Path, asked: Sequence[list[int]], rows: int, limit: int) -> Any:
+def ours(folder: Path, inputs: Sequence[list[int]], rows: int, limit: int) -> Any:
     ends, params = Chat(folder).ends, llama_checkpoint.parameters(folder)
-    drafts = [Draft(ids, limit, lambda written: written[-1] in ends) for ids in asked]
-    began = time.perf_counter()
-    list(Writer(llama_checkpoint.network(folder), params, "float32", None).write(drafts, rows))
-    return [draft.written for draft in drafts], time.perf_counter() - began
+    generations = [Generation(ids, limit, lambda output: output[-1] in ends) for ids in inputs]
+    start = time.perf_counter()
+    sampler = Sampler(llama_checkpoint.network(folder), params, "float32", None)
+    list(sampler.generate(generations, rows))
+    return [generation.output for generation in generations], time.perf_counter() - start
 
 
-def theirs(folder: Path, asked: Sequence[list[int]], rows: int, limit: int) -> Any:
+def theirs(folder: Path, inputs: Sequence[list[int]], rows: int, limit: int) -> Any:
     torch.set_num_threads(runtime.core_count())
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
-    ends, written, began = Chat(folder).ends, [], time.perf_counter()
-    for first in range(0, len(asked), rows):
-        batch = tokenizer.pad({"input_ids": asked[first : first + rows]}, return_tensors="pt")
-        output = model.generate(**batch, max_new_tokens=limit, do_sample=False)
-        for row in output[:, batch["input_ids"].shape[1] :].tolist():
+    ends, output, start = Chat(folder).ends, [], time.perf_counter()
+    for first in range(0, len(inputs), rows):
+        batch = tokenizer.pad({"input_ids": inputs[first : first + rows]}, return_tensors="pt")
+        generated = model.generate(**batch, max_new_tokens=limit, do_sample=False)
+        for row in generated[:, batch["input_ids"].shape[1] :].tolist():
             end = next((place for place, token in enumerate(row) if token in ends), limit)
-            written.append(row[: end + 1])
-    return written, time.perf_counter() - began
+            output.append(row[: end + 1])
+    return output, time.perf_counter() - start
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -74,14 +75,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--json", type=Path)
     options = parser.parse_args(arguments)
     folder = hub.folder(options.model)
-    asked = prompt_ids(Chat(folder), options.prompts)
+    inputs = prompt_ids(Chat(folder), options.prompts)
     figures: dict[str, Any] = {**vars(options), "cores": runtime.core_count()}
     del figures["json"]
     replies = []
     for name, contender in {"sgjax": ours, "transformers": theirs}.items():
-        written, seconds = contender(folder, asked, options.rows, options.new_tokens)
-        replies.append(written)
-        tokens = sum(map(len, written))
+        output, seconds = contender(folder, inputs, options.rows, options.new_tokens)
+        replies.append(output)
+        tokens = sum(map(len, output))
         figures[name] = {"tokens": tokens, "tokens_per_second": round(tokens / seconds, 1)}
     figures["equal_replies"] = sum(a == b for a, b in zip(*replies, strict=True))
     publish(figures, options.json)

@@ -75,8 +75,8 @@ class TrainedRun:
     @functools.cached_property
     def params(self) -> Any:
         """Nested dictionaries of NumPy arrays."""
-        remedy = "Restore them, or leave this run out with --where."
-        return jax.device_get(self._sweep.checkpoints.load_run(self._weights, remedy))
+        hint = "Restore them, or leave this run out with --where."
+        return jax.device_get(self._sweep.checkpoints.load_run(self._weights, hint))
 
     @functools.cached_property
     def arrays(self) -> dict[str, np.ndarray]:
@@ -90,9 +90,9 @@ class TrainedRun:
         saved = sweep.family.saved_data(
             self.settings, self._record["inputs"], sweep.store.directory
         )
-        return self._drawn_again() if saved is None else saved
+        return self._regenerate_data() if saved is None else saved
 
-    def _drawn_again(self) -> Any:
+    def _regenerate_data(self) -> Any:
         task, data = self._restored
         return task.dataset(data)
 
@@ -113,11 +113,11 @@ class TrainedRun:
     def _restored(self) -> tuple[Any, Any]:
         """Its task, and the data as training had them."""
         self._check_unchanged()
-        notes, remedy = self._record["notes"], "Restore them."
+        notes, hint = self._record["notes"], "Restore them."
         if not isinstance(executor := self._sweep.family.execute, TrainingExecutor):
             raise UsageError(f"The {self._sweep.family.name} family has no Trainer. Use `params`.")
         trainer = executor.trainer_with(
-            lambda *_: self._sweep.checkpoints.load_run(notes["base"], remedy)
+            lambda *_: self._sweep.checkpoints.load_run(notes["base"], hint)
         )
         cohort = Cohort(trainer.task, self.settings, trainer.shared)
         with precision.policy("float32"):
@@ -127,24 +127,24 @@ class TrainedRun:
     def _check_unchanged(self) -> None:
         """Its data are drawn by today's code, which must be the code that it ran."""
         inputs, directory = self._record["inputs"], self._sweep.store.directory
-        for one in all_inputs(self._sweep.family):
-            if one.kind not in (FAMILY, "generator") or one.kind not in inputs:
+        for source in all_inputs(self._sweep.family):
+            if source.kind not in (FAMILY, "generator") or source.kind not in inputs:
                 continue
-            was = inputs[one.kind]
-            if one.kind == FAMILY:
+            recorded = inputs[source.kind]
+            if source.kind == FAMILY:
                 trusted = all(map(self._is_trusted, self.settings.users_code()))
             else:
-                self._check_trusted(one.kind)
+                self._check_trusted(source.kind)
                 trusted = True
-            stored = Stored(self.run_id, self.settings, was, True, directory)
-            if was["scoring"] is not None:
-                same = one.recheck(stored, [self.settings] * trusted) is not None
-            elif one.kind == FAMILY or user_code.was_passed(was["name"]):
+            stored = Stored(self.run_id, self.settings, recorded, True, directory)
+            if recorded["scoring"] is not None:
+                same = source.recheck(stored, [self.settings] * trusted) is not None
+            elif source.kind == FAMILY or user_code.was_passed(recorded["name"]):
                 same = True  # Nothing is recorded by which to tell.
             else:
-                same = same_source(was, user_code.sources({one.kind: was["name"]}))
+                same = same_source(recorded, user_code.sources({source.kind: recorded["name"]}))
             if not same:
-                raise self._changed(f"The {one.kind}")
+                raise self._changed(f"The {source.kind}")
 
     def _changed(self, what: str) -> UsageError:
         return UsageError(
@@ -173,17 +173,17 @@ class TrainedTranslator(TrainedRun):
         return Vocabulary(self._about["words"])
 
     @functools.cached_property
-    def has_its_model(self) -> bool:
+    def model_is_unchanged(self) -> bool:
         """False if its model is the user's, and has been edited since."""
         if not (name := self.settings.users_code().get("model")):
             return True
         self._check_trusted("model")
-        if (was := self._about.get("network")) and was["libraries"] == libraries():
+        if (recorded := self._about.get("network")) and recorded["libraries"] == libraries():
             with contextlib.suppress(Exception):  # It may no longer take the run's fields.
-                return predict.network_of(self.settings, self._about) == was
+                return predict.network_of(self.settings, self._about) == recorded
             return False
         inputs, sources = self._record["inputs"].values(), user_code.sources({"model": name})
-        return any(same_source(one, sources) for one in inputs)
+        return any(same_source(source, sources) for source in inputs)
 
     def translate(self, inputs: Sequence[str]) -> list[str]:
         """Its greedy outputs."""
@@ -195,13 +195,13 @@ class TrainedTranslator(TrainedRun):
         return predict.teacher_forced(self.settings, self._about, self.params, *inputs)
 
     def _check_model(self) -> None:
-        if not self.has_its_model:
+        if not self.model_is_unchanged:
             raise self._changed(self.settings.model)
 
-    def _drawn_again(self) -> Any:
+    def _regenerate_data(self) -> Any:
         """Where no digest vouches for a generator's examples, their loss must."""
-        data, was = super()._drawn_again(), self._record["inputs"].get("generator")
-        if was and was["scoring"] is None and self._weights is self._record["notes"]:
+        data, recorded = super()._regenerate_data(), self._record["inputs"].get("generator")
+        if recorded and recorded["scoring"] is None and self._weights is self._record["notes"]:
             tolerance = 1e-3 if self.settings.precision == "float32" else 2e-2
             for split in ("id", "ood"):
                 target, stored = data[split].target.astype(int), self.metrics[f"{split}_loss"]

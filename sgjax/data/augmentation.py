@@ -1,4 +1,4 @@
-"""What the remedies do with a lexicon: swap words on both sides, or reweight the examples."""
+"""Lexicon-based augmentation: swaps words on both sides, or reweights the examples."""
 
 from typing import Any, NamedTuple
 

@@ -1,13 +1,23 @@
 """The order in which examples are shown: epochs, each a new shuffle."""
 
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array
 from sgjax.prng import hash_bits, shuffled_index
 
+T = TypeVar("T")
 
-def turns(
+
+def take(tree: T, index: Array | slice) -> T:
+    """Indexes the first axis of every array in a pytree."""
+    return jax.tree.map(lambda array: array[index], tree)
+
+
+def epoch_order(
     key: jax.Array, place: jax.Array, size: int, streams: int | None = None
 ) -> tuple[jax.Array, jax.Array]:
     """The seed of the epoch that holds each `place`, and which of `size` rows comes there.
@@ -23,4 +33,4 @@ def batch_rows(key: jax.Array, step: jax.Array, size: int, batch_size: int) -> j
     """The rows of one step, where all are equally long and so need no strata."""
     count = min(batch_size, size)
     places = step.astype(jnp.uint32) * count + jnp.arange(count, dtype=jnp.uint32)
-    return turns(key, places, size)[1]
+    return epoch_order(key, places, size)[1]

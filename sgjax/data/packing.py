@@ -14,7 +14,7 @@ from sgjax.data.vocabulary import BOS, PAD
 
 # One token costs about as much as this many attention scores, in the models that we train.
 _SCORES_PER_TOKEN = 600
-_MOST_SWAPS = 1000  # Keeps laying out a huge batch quick.
+_MAX_SWAPS = 1000  # Keeps laying out a huge batch quick.
 
 SlotLengths = tuple[tuple[int, int], ...]  # Source and target tokens of each slot.
 
@@ -59,9 +59,9 @@ class Packing:
 
     def overflow(self, strata: Examples) -> jax.Array:
         """How many of the examples [slot, member, token] are too long for their slot."""
-        source_room, target_room = np.array(self.slot_lengths).T[:, :, None]
+        source_lengths, target_lengths = np.array(self.slot_lengths).T[:, :, None]
         return (
-            (lengths(strata.source) > source_room) | (lengths(strata.target) > target_room)
+            (lengths(strata.source) > source_lengths) | (lengths(strata.target) > target_lengths)
         ).sum()
 
 
@@ -100,7 +100,7 @@ def _balance(slot_lengths: SlotLengths, count: int) -> list[list[int]]:
         for slot, row in zip(range(first, len(slot_lengths)), np.argsort(load[:, 1]), strict=False):
             row_of[slot] = row
             load[row] += sizes[slot]
-    for slot in ([*range(len(slot_lengths))] * 3)[:_MOST_SWAPS]:
+    for slot in ([*range(len(slot_lengths))] * 3)[:_MAX_SWAPS]:
         moved = sizes[slot] - sizes  # What its row would hand to the row of each other slot.
         gain = (moved * (load[row_of[slot]] - load[row_of] - moved)).sum(1)
         other = int(gain.argmax())
@@ -114,16 +114,16 @@ def _balance(slot_lengths: SlotLengths, count: int) -> list[list[int]]:
 def in_rows(slot_lengths: SlotLengths, rows: Sequence[Sequence[int]]) -> Packing:
     """The layout whose rows hold these slots."""
 
-    def side(room: Sequence[int]) -> _Side:
-        width = max(sum(room[slot] for slot in row) for row in rows)
+    def side(sizes: Sequence[int]) -> _Side:
+        width = max(sum(sizes[slot] for slot in row) for row in rows)
         slots = np.full((len(rows), width), -1, np.int32)
         positions = np.zeros_like(slots)
         for index, row in enumerate(rows):
             column = 0
             for slot in row:
-                slots[index, column : column + room[slot]] = slot
-                positions[index, column : column + room[slot]] = np.arange(room[slot])
-                column += room[slot]
+                slots[index, column : column + sizes[slot]] = slot
+                positions[index, column : column + sizes[slot]] = np.arange(sizes[slot])
+                column += sizes[slot]
         return _Side(slots, positions)
 
     sources, targets = zip(*slot_lengths, strict=True)

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sgjax.data.batches import turns
+from sgjax.data.batches import epoch_order
 from sgjax.data.examples import Examples, lengths
 from sgjax.prng import hash_bits, stream_id
 
@@ -94,7 +94,7 @@ class Strata(NamedTuple):
 
     def training_batch(self, key: jax.Array, step: jax.Array) -> Examples:
         """One member of each stratum. An epoch shows each once, in an order that `key` fixes."""
-        return self._members(self._turns(key, step)[1])
+        return self._members(self._epoch_order(key, step)[1])
 
     def running_weights(self, weights: jax.Array) -> jax.Array:
         """[stratum, member]: the running sums of weights [example], for `weighted_batch`."""
@@ -105,16 +105,16 @@ class Strata(NamedTuple):
 
         Strata differ in total weight, so their losses must be weighted by `running[:, -1]`.
         """
-        seeds, members = self._turns(key, step)
+        seeds, members = self._epoch_order(key, step)
         offsets = (hash_bits(seeds, stream_id("offset")) >> 8) / 2**24
         marks = (members + offsets) / self.origin.shape[1] * running[:, -1]
         chosen = jax.vmap(functools.partial(jnp.searchsorted, side="right"))(running, marks)
         return self._members(jnp.minimum(chosen, self.origin.shape[1] - 1))
 
-    def _turns(self, key: jax.Array, step: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _epoch_order(self, key: jax.Array, step: jax.Array) -> tuple[jax.Array, jax.Array]:
         """[stratum] each: its seed in this epoch, and the member whose turn it is."""
         count, members = self.origin.shape
-        return turns(key, step, members, streams=count)
+        return epoch_order(key, step, members, streams=count)
 
     def _members(self, chosen: jax.Array) -> Examples:
         return jax.tree.map(lambda tokens: tokens[np.arange(len(chosen)), chosen], self.examples)

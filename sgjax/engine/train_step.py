@@ -65,7 +65,7 @@ def train(task: Task, state: RunState, data: PyTree, steps: jax.Array, stop: jax
 
     def take(state: RunState, given: tuple[jax.Array, jax.Array]) -> tuple[RunState, None]:
         step, step_key = given
-        with gradients.written_out(is_built_in(type(task), "loss")):
+        with gradients.custom_gradients(is_built_in(type(task), "loss")):
             (loss, batch), named = differentiated(unflatten(state.params), data, step, step_key)
         gradient = _flattened(state.params, named)
         due = step < stop if state.early_stop is None else (step < stop) & state.running

@@ -1,1 +1,1 @@
-"""The operations that fill a training step."""
+"""The operations that dominate a training step."""

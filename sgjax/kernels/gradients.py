@@ -1,6 +1,6 @@
-"""Chooses between the gradients that our layers write out, and those that JAX derives.
+"""Chooses between our layers' custom VJPs and JAX's autodiff.
 
-Written-out ones are faster, but rule out forward-mode differentiation. So the trainer asks for them
+Custom VJPs are faster, but rule out forward-mode differentiation. So the trainer asks for them
 around our own losses, and any other code gets layers that JAX can transform in every way.
 """
 
@@ -9,18 +9,18 @@ import contextvars
 from collections.abc import Callable, Iterator
 from typing import Any
 
-_written_out = contextvars.ContextVar("written_out", default=False)
+_enabled = contextvars.ContextVar("custom_gradients", default=False)
 
 
 @contextlib.contextmanager
-def written_out(wanted: bool = True) -> Iterator[None]:
-    token = _written_out.set(wanted)
+def custom_gradients(enabled: bool = True) -> Iterator[None]:
+    token = _enabled.set(enabled)
     try:
         yield
     finally:
-        _written_out.reset(token)
+        _enabled.reset(token)
 
 
-def chosen(custom_vjp: Any) -> Callable[..., Any]:
+def maybe_custom(custom_vjp: Any) -> Callable[..., Any]:
     """A `jax.custom_vjp` function, with or without its rule."""
-    return custom_vjp if _written_out.get() else custom_vjp.fun
+    return custom_vjp if _enabled.get() else custom_vjp.fun

@@ -32,7 +32,7 @@ def head_count(width: int, heads: int | None, rotary: bool = False) -> int:
         )
     if rotary and width // heads % 2:
         raise UsageError(
-            f"This model's rotary positions turn pairs of channels, but --width={width} gives "
+            f"This model's rotary positions rotate pairs of channels, but --width={width} gives "
             f"each head {width // heads}. Choose a multiple of {2 * heads}."
         )
     return heads
@@ -58,7 +58,7 @@ class View(NamedTuple):
         bias: Added to the scores, [R, H, Q, K].
         tables: The relative-position tables of the queries' side and of the keys'.
         visible: [R, Q, K], in place of what the segments and `causal` allow.
-        recall: Stores a layer's new keys and values [R, Q, H, d] in a cache of the caller's, and
+        update_cache: Stores a layer's new keys and values [R, Q, H, d] in the caller's cache, and
             returns all that it holds as [R, H, K, d].
     """
 
@@ -69,7 +69,7 @@ class View(NamedTuple):
     bias: jax.Array | None = None
     tables: tuple[jax.Array, jax.Array] | None = None
     visible: jax.Array | None = None
-    recall: Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]] | None = None
+    update_cache: Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]] | None = None
 
     @property
     def offsets(self) -> jax.Array:
@@ -103,9 +103,9 @@ class Attention(nn.Module):
         query = query.reshape(rows, queries, *head_shape)
         key, value = (part.reshape(rows, -1, key_heads, channels) for part in (key, value))
         if self.style.positions.startswith("rope"):
-            turning = (self.style.frequencies(channels), self.style.positions == "rope_published")
-            query = rotate(query, view.queries.positions, *turning)
-            key = rotate(key, (view.queries if view.cached else view.keys).positions, *turning)
+            rope_args = (self.style.frequencies(channels), self.style.positions == "rope_published")
+            query = rotate(query, view.queries.positions, *rope_args)
+            key = rotate(key, (view.queries if view.cached else view.keys).positions, *rope_args)
         if view.cached:
             key, value = History(view.keys.ids.shape[1])((key, value))
         scale, bias = self.style.score_scale(channels), 0.0 if view.bias is None else view.bias
@@ -127,7 +127,7 @@ class Attention(nn.Module):
         visible = view.visible
         if visible is None:
             visible = visibility(view.queries, view.keys, view.causal)
-        key, value = (view.recall or _heads_first)(key, value)
+        key, value = (view.update_cache or _heads_first)(key, value)
         shape = (rows, self.heads, queries, key.shape[2])
         # Heads that share their keys are laid out as further queries of one head.
         grouped = (rows, key_heads, self.heads // key_heads * queries, key.shape[2])
@@ -160,22 +160,22 @@ def _by_sinusoid_offset(query: jax.Array, project: Dense, view: View) -> jax.Arr
         return wide(contract("rqhd,qkhd->rhqk", query, table))
     offsets = jnp.arange(columns - 1, -columns - 1, -1)
     table = project(sinusoids(offsets, heads * channels)).reshape(-1, heads, channels)
-    products = wide(contract("rqhd,nhd->rhqn", query, table)).reshape(rows, heads, -1)
-    sheared = products[..., columns - 1 : columns - 1 + queries * (2 * columns - 1)]
+    scores = wide(contract("rqhd,nhd->rhqn", query, table)).reshape(rows, heads, -1)
+    sheared = scores[..., columns - 1 : columns - 1 + queries * (2 * columns - 1)]
     return sheared.reshape(rows, heads, queries, -1)[..., :columns]
 
 
 def _by_offset(content: jax.Array, table: jax.Array, offsets: jax.Array) -> jax.Array:
     """[R, H, A, B]: content [R, A, H, d] times the row of table [N, H, d] for offsets [R, A, B]."""
 
-    def gathered(products: jax.Array, rows: jax.Array) -> jax.Array:
-        return jnp.take_along_axis(products, rows[:, None], -1, mode="clip")
+    def gathered(scores: jax.Array, rows: jax.Array) -> jax.Array:
+        return jnp.take_along_axis(scores, rows[:, None], -1, mode="clip")
 
-    products = wide(contract("rahd,nhd->rhan", content, table))
+    scores = wide(contract("rahd,nhd->rhan", content, table))
     rows = relative_rows(offsets, len(table))
-    return jax.lax.platform_dependent(products, rows, tpu=selected, default=gathered)
+    return jax.lax.platform_dependent(scores, rows, tpu=selected, default=gathered)
 
 
-def selected(products: jax.Array, rows: jax.Array) -> jax.Array:
-    """[R, H, A, B]: the entries rows [R, A, B] of products [R, H, A, N]. A TPU gathers slowly."""
-    return jnp.einsum("rhan,rabn->rhab", products, jax.nn.one_hot(rows, products.shape[-1]))
+def selected(scores: jax.Array, rows: jax.Array) -> jax.Array:
+    """[R, H, A, B]: the entries rows [R, A, B] of scores [R, H, A, N]. A TPU gathers slowly."""
+    return jnp.einsum("rhan,rabn->rhab", scores, jax.nn.one_hot(rows, scores.shape[-1]))

@@ -21,7 +21,7 @@ from sgjax.precision import narrow, wide
 _HALF = math.sqrt(0.5)  # Keeps the variance of a sum of two.
 
 
-class ReportState(NamedTuple):
+class Memory(NamedTuple):
     keys: jax.Array  # [R, S, D]
     values: jax.Array
 
@@ -37,7 +37,7 @@ def _dense(name: str, features: int, gain: float = 1, noise: Noise | None = None
 
 
 class GatedConvolution(nn.Module):
-    """Dropout, a convolution as one matrix product, and a gated linear unit, on [R × C, D]."""
+    """Dropout, a convolution as one matmul, and a gated linear unit, on [R × C, D]."""
 
     kernel_size: int
     causal: bool
@@ -76,7 +76,7 @@ class Side(nn.Module):
         self,
         tokens: Tokens,
         noise: Noise | None,
-        across: tuple[ReportState, jax.Array] | None = None,
+        across: tuple[Memory, jax.Array] | None = None,
         cached: bool = False,
     ) -> tuple[jax.Array, jax.Array]:
         width, decoding = self.width, across is not None
@@ -97,7 +97,7 @@ class Side(nn.Module):
         return _dense("output", width, noise=noise if decoding else None)(x), projected
 
 
-def _attend(query: jax.Array, memory: ReportState, visible: jax.Array) -> jax.Array:
+def _attend(query: jax.Array, memory: Memory, visible: jax.Array) -> jax.Array:
     scores = contract("rtd,rsd->rts", query.reshape(*visible.shape[:2], -1), memory.keys)
     weights = masked_softmax(scores, visible) * jnp.sqrt(visible.sum(-1, keepdims=True))
     return contract("rts,rsd->rtd", narrow(weights), memory.values).reshape(query.shape)
@@ -114,7 +114,7 @@ class ConvSeq2Seq(EncoderDecoder):
         keys, values = self.encoder(source, noise)
         share = 1 / (2 * self.layers)  # Of the gradient, which every decoder layer sends back.
         keys = share * keys + jax.lax.stop_gradient((1 - share) * keys)
-        return ReportState(*(part.reshape(*source.ids.shape, -1) for part in (keys, values)))
+        return Memory(*(part.reshape(*source.ids.shape, -1) for part in (keys, values)))
 
     @nn.compact
     def decode(

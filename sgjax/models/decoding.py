@@ -1,4 +1,4 @@
-"""The one loop that writes tokens from a cache, and its use for an encoder-decoder."""
+"""The autoregressive decoding loop, and its use for an encoder-decoder."""
 
 import functools
 import itertools
@@ -20,18 +20,18 @@ Choose = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 Read = Callable[[Any, jax.Array, jax.Array], tuple[Any, jax.Array]]
 
 
-def greedily(logits: jax.Array, rows: jax.Array, column: jax.Array) -> jax.Array:
+def greedy(logits: jax.Array, rows: jax.Array, column: jax.Array) -> jax.Array:
     return logits.argmax(-1)
 
 
-class _Writing(NamedTuple):
+class _DecodeState(NamedTuple):
     cache: Any
     rows: jax.Array  # [R, T]
     ended: jax.Array  # [R]
     column: jax.Array  # The next to fill.
 
 
-def continue_rows(
+def decode_loop(
     read: Read,
     cache: Any,
     logits: jax.Array | None,
@@ -45,28 +45,28 @@ def continue_rows(
     `logits` are those of the first new token, or None if the cache lacks the last column.
     """
 
-    def write(state: _Writing, logits: jax.Array) -> _Writing:
+    def append(state: _DecodeState, logits: jax.Array) -> _DecodeState:
         cache, rows, ended, column = state
         token = jnp.where(ended, PAD, choose(logits, rows, column))
         ended |= jnp.isin(token, jnp.array(ends))
-        return _Writing(cache, rows.at[:, column].set(token), ended, column + 1)
+        return _DecodeState(cache, rows.at[:, column].set(token), ended, column + 1)
 
-    def step(state: _Writing) -> _Writing:
+    def step(state: _DecodeState) -> _DecodeState:
         cache, logits = read(state.cache, state.rows[:, state.column - 1, None], state.column - 1)
-        return write(state._replace(cache=cache), logits)
+        return append(state._replace(cache=cache), logits)
 
-    def goes_on(state: _Writing) -> jax.Array:
+    def unfinished(state: _DecodeState) -> jax.Array:
         return (state.column < state.rows.shape[1]) & ~state.ended.all()
 
     count, known = prompts.shape
     rows = jnp.pad(prompts, ((0, 0), (0, new_tokens)), constant_values=PAD)
-    state = _Writing(cache, rows, jnp.zeros(count, bool), jnp.int32(known))
-    state = state if logits is None else write(state, logits)
-    return jax.lax.while_loop(goes_on, step, state).rows[:, known:]
+    state = _DecodeState(cache, rows, jnp.zeros(count, bool), jnp.int32(known))
+    state = state if logits is None else append(state, logits)
+    return jax.lax.while_loop(unfinished, step, state).rows[:, known:]
 
 
 def decode(
-    model: EncoderDecoder, params: Any, sources: jax.Array, horizon: int, choose: Choose = greedily
+    model: EncoderDecoder, params: Any, sources: jax.Array, horizon: int, choose: Choose = greedy
 ) -> jax.Array:
     """The tokens [R, horizon] for sources [R, S], with PAD after the end."""
     source, start = Tokens.one_per_row(sources), jnp.full((len(sources), 1), BOS, jnp.int32)
@@ -87,7 +87,7 @@ def decode(
         cache, logits = read({}, start, jnp.int32(0))
     else:  # With a blank cache the first step is like the others, and is not compiled apart.
         cache = jax.tree.map(jnp.zeros_like, jax.eval_shape(read, {}, start, jnp.int32(0))[0])
-    return continue_rows(read, cache, logits, start, horizon, choose, (EOS, PAD))
+    return decode_loop(read, cache, logits, start, horizon, choose, (EOS, PAD))
 
 
 def decode_strata(
@@ -108,13 +108,13 @@ def decode_strata(
         return min(longest, 1 << (wanted - 1).bit_length())
 
     parts = []
-    for length, alike in itertools.groupby(range(len(slot_lengths)), horizon):
-        strata = list(alike)
+    for length, group in itertools.groupby(range(len(slot_lengths)), horizon):
+        strata = list(group)
         width = max(slot_lengths[stratum][0] for stratum in strata)
         rows = sources[strata[0] : strata[-1] + 1, :, :width].reshape(-1, width).astype(jnp.int32)
         count = -(-len(rows) // _ROWS_AT_ONCE)
         batches = jnp.resize(rows, (count, -(-len(rows) // count), width))
-        written = jax.lax.map(functools.partial(decode, model, params, horizon=length), batches)
-        written = written.reshape(-1, length)[: len(rows)].reshape(len(strata), -1, length)
-        parts.append(jnp.pad(written.astype(jnp.uint16), ((0, 0), (0, 0), (0, longest - length))))
+        outputs = jax.lax.map(functools.partial(decode, model, params, horizon=length), batches)
+        outputs = outputs.reshape(-1, length)[: len(rows)].reshape(len(strata), -1, length)
+        parts.append(jnp.pad(outputs.astype(jnp.uint16), ((0, 0), (0, 0), (0, longest - length))))
     return jnp.concatenate(parts)

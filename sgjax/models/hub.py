@@ -33,10 +33,10 @@ def is_named(model: str) -> bool:
     return model.startswith(PREFIX)
 
 
-def canonical(model: str, flag: str, remedy: str) -> str:
+def canonical(model: str, flag: str, hint: str) -> str:
     """`hf:NAME` or `hf:FOLDER`, from either or from a bare folder."""
     if not is_named(model) and not Path(model).expanduser().is_dir():
-        raise UsageError(f"--{flag}={shown(model)} is no folder. {remedy}")
+        raise UsageError(f"--{flag}={shown(model)} is no folder. {hint}")
     return PREFIX + model.removeprefix(PREFIX)
 
 

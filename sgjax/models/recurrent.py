@@ -48,7 +48,7 @@ def _lstm(x: jax.Array, h: jax.Array, state: State) -> State:
 CELLS = {"rnn": Cell(1, 1, _elman), "gru": Cell(3, 1, _gru), "lstm": Cell(4, 2, _lstm)}
 
 
-class ReportState(NamedTuple):
+class Memory(NamedTuple):
     outputs: jax.Array  # [R, S, 2D]
     finals: State  # [R, S, 2D]: zero but where a direction ends, so an example's sum is its state.
 
@@ -104,7 +104,7 @@ class RecurrentSeq2Seq(EncoderDecoder):
             states = list(zip(forward(x, firsts, False), backward(x, lasts, True), strict=True))
             x = jnp.concatenate(states[0], -1)
         finals = (jnp.concatenate([ahead * lasts, back * firsts], -1) for ahead, back in states)
-        return ReportState(x.swapaxes(0, 1), tuple(part.swapaxes(0, 1) for part in finals))
+        return Memory(x.swapaxes(0, 1), tuple(part.swapaxes(0, 1) for part in finals))
 
     @nn.compact
     def decode(

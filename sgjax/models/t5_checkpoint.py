@@ -54,7 +54,7 @@ def parameters(folder: Path) -> dict[str, Any]:
         tensors = {k: v for path in hub.weight_files(folder) for k, v in load_file(path).items()}
         return _converted(tensors, sizes(folder)["layers"])
     except (SafetensorError, KeyError) as error:
-        raise UsageError(f"{folder} holds no whole T5 ({error!r}). Restore it.") from None
+        raise UsageError(f"{folder} holds an incomplete T5 ({error!r}). Restore it.") from None
 
 
 def for_words(folder: Path, words: Sequence[str]) -> dict[str, Any]:

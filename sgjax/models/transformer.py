@@ -23,7 +23,7 @@ _SOURCE_BUCKETS, _TARGET_BUCKETS = 64, 4  # Of relative positions, as in the ent
 _LEAST_ODDS = 1e-30
 
 
-class ReportState(NamedTuple):
+class Memory(NamedTuple):
     """What a stack returns, and what a decoder reads of its encoder."""
 
     states: jax.Array  # [R × C, D]
@@ -88,12 +88,12 @@ class Stack(nn.Module):
     def __call__(
         self,
         tokens: Tokens,
-        memory: ReportState | None,
+        memory: Memory | None,
         noise: Noise | None,
         horizon: int = 0,
         embedding: Callable[[jax.Array], jax.Array] | None = None,
         visible: jax.Array | None = None,
-    ) -> ReportState:
+    ) -> Memory:
         style = self.style
         if embedding is None:
             embedding = Embedding(
@@ -127,14 +127,14 @@ class Stack(nn.Module):
         x = Dropout()(narrow(x), noise if style.drops_embeddings else None)
         for layer in range(self.layers):
             if layer and style.shared_layers:
-                x = self._first_layer_again(layer, x, view, across, noise)
+                x = self._shared_layer(layer, x, view, across, noise)
             else:
                 x = Block(self.heads, style, name=f"layer_{layer}")(x, view, across, noise)
         x = x if style.post_norm else style.norm("norm")(x)
-        return ReportState(Dropout()(x, noise if style.drops_output else None), tokens, table)
+        return Memory(Dropout()(x, noise if style.drops_output else None), tokens, table)
 
     @nn.nowrap
-    def _first_layer_again(
+    def _shared_layer(
         self, layer: int, x: jax.Array, view: View, across: Any, noise: Noise | None
     ) -> jax.Array:
         """With its weights, but with a cache and dropout masks of its own."""
@@ -162,7 +162,7 @@ class Pointer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, logits: jax.Array, x: jax.Array, target: Tokens, memory: ReportState
+        self, logits: jax.Array, x: jax.Array, target: Tokens, memory: Memory
     ) -> jax.Array:
         """From logits [R, T, V] and the decoder's states [R × T, D]."""
         rows, width = len(logits), x.shape[-1]

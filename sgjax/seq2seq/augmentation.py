@@ -25,27 +25,27 @@ def prepare(augment: str, train: Examples, test: Examples, vocabulary: int) -> A
     learned = lexicon.learn(train, vocabulary)
     partners = np.full(vocabulary, -1, np.int32)
     partners[list(learned.partners)] = list(learned.partners.values())
-    remedy = Augmentation(Swaps.of(learned, vocabulary), partners)
+    augmentation = Augmentation(Swaps.of(learned, vocabulary), partners)
     if augment == "rebalance":
-        return remedy._replace(weights=balancing_weights(learned, train, vocabulary))
-    return remedy._replace(recreated=lexicon.recreated(learned, train, test))
+        return augmentation._replace(weights=balancing_weights(learned, train, vocabulary))
+    return augmentation._replace(recreated=lexicon.recreated(learned, train, test))
 
 
-def summarize(remedy: Augmentation, vocabulary: Vocabulary) -> tuple[Row, list[Row]]:
+def summarize(augmentation: Augmentation, vocabulary: Vocabulary) -> tuple[Row, list[Row]]:
     """A run's metrics, and its rows of lexicon.csv. Class 0 holds the words that have none."""
-    swaps, words = remedy.swaps, vocabulary.words
+    swaps, words = augmentation.swaps, vocabulary.words
     starts = np.unique(swaps.first[swaps.size > 1]).tolist()
     rows: list[Row] = []
-    for token in np.flatnonzero(remedy.partners >= 0):
+    for token in np.flatnonzero(augmentation.partners >= 0):
         entry = swaps.entry[0, token]
         number = 0 if entry < 0 else 1 + starts.index(swaps.first[entry])
         rows.append(
-            {"class": number, "input": words[token], "output": words[remedy.partners[token]]}
+            {"class": number, "input": words[token], "output": words[augmentation.partners[token]]}
         )
     metrics: dict[str, float] = {"word_classes": len(starts)}
-    if remedy.recreated is not None:
-        metrics["ood_recreated"] = int(remedy.recreated.sum())
-    if remedy.weights is not None:  # Kish's effective sample size.
-        weights = remedy.weights.astype(float)
+    if augmentation.recreated is not None:
+        metrics["ood_recreated"] = int(augmentation.recreated.sum())
+    if augmentation.weights is not None:  # Kish's effective sample size.
+        weights = augmentation.weights.astype(float)
         metrics["effective_examples"] = round(weights.sum() ** 2 / (weights**2).sum(), 1)
     return metrics, rows

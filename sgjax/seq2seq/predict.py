@@ -23,6 +23,7 @@ from sgjax.seq2seq.architectures import build_model, has_fixed_length
 from sgjax.seq2seq.settings import Seq2SeqSettings
 
 _BATCH = 256
+_decode = jax.jit(decode, static_argnums=(0, 3))
 
 
 def translate(
@@ -41,8 +42,8 @@ def translate(
     for first in range(0, len(rows), _BATCH):
         part = slice(first, first + _BATCH)
         with precision.policy(settings.precision):
-            written = _decode(model, params, padded_rows(rows[part]), max(horizons[part])).tolist()
-        outputs += [row[:end] for row, end in zip(written, horizons[part], strict=True)]
+            decoded = _decode(model, params, padded_rows(rows[part]), max(horizons[part])).tolist()
+        outputs += [row[:end] for row, end in zip(decoded, horizons[part], strict=True)]
     return list(map(vocabulary.decode, outputs))
 
 
@@ -90,11 +91,6 @@ def _horizon(about: Mapping[str, Any], words: int, most: int) -> int:
     """The longest output. It grows for an input that is longer than any in the run's data."""
     usual = about["longest_source"] - 1
     return min(most, about["longest"] * (1 if words <= usual else 2 * -(-words // usual)))
-
-
-@functools.partial(jax.jit, static_argnums=(0, 3))
-def _decode(model: Any, params: Any, sources: jax.Array, horizon: int) -> jax.Array:
-    return decode(model, params, sources, horizon)
 
 
 def padded_rows(rows: Sequence[Sequence[int]]) -> np.ndarray:

@@ -39,7 +39,7 @@ class Seq2SeqSettings(StyleSettings):
         None, "Whether an hf: model starts from its checkpoint. By default true."
     )
     augment: str = setting(
-        "none", "A remedy that is learned from the training pairs alone.", choices=AUGMENTS
+        "none", "An augmentation that is learned from the training pairs alone.", choices=AUGMENTS
     )
     kernel_size: int | None = tunable(
         None, "Tokens that the CNN's convolutions span. By default 5.", minimum=1, maximum=64
@@ -67,8 +67,8 @@ class Seq2SeqSettings(StyleSettings):
     def tokens_of_input(self, text: str, known: Collection[str]) -> list[str]:
         """For `predict`. In a generated language an unknown word can only be a slip."""
         for word in (word for word in text.split() if word not in known):
-            remedy = did_you_mean(word, known) or f" It knows {', '.join(list(known)[:30])}."
-            raise UsageError(f"The model has never seen the word {word!r}.{remedy}")
+            hint = did_you_mean(word, known) or f" It knows {', '.join(list(known)[:30])}."
+            raise UsageError(f"The model has never seen the word {word!r}.{hint}")
         return text.split()
 
     def development_metrics(self) -> Sequence[str]:

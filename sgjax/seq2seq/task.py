@@ -30,6 +30,7 @@ from sgjax.models.dropout import Noise
 from sgjax.prng import cheap_key, stream_id
 from sgjax.seq2seq import augmentation, predict, scoring, user_models
 from sgjax.seq2seq.architectures import build_model
+from sgjax.seq2seq.augmentation import Augmentation
 from sgjax.seq2seq.leaks import LEAKS, find_leaks
 from sgjax.seq2seq.settings import Seq2SeqSettings
 
@@ -43,7 +44,7 @@ class Seq2SeqData(NamedTuple):
     train: Strata
     held_out: Strata  # All evaluated splits as one, so that the model is compiled for them once.
     facts: Mapping[str, jax.Array]
-    remedy: augmentation.Augmentation | None = None
+    augmentation: Augmentation | None = None
     running_weights: jax.Array | None = None
 
 
@@ -88,8 +89,8 @@ class Seq2SeqTask(NetworkTask[S]):
             with user_code.wrap_user_errors("model", settings.model, "fails on a small batch"):
                 leaks = find_leaks(task.model, task.longest)
             if leaks:
-                complaints = " It also ".join(LEAKS[leak] for leak in leaks)
-                raise UsageError(f"--model={settings.model} {complaints}")
+                reasons = " It also ".join(LEAKS[leak] for leak in leaks)
+                raise UsageError(f"--model={settings.model} {reasons}")
         real = len(task.length_bounds()["train"].slot_lengths(settings.batch_size))
         return batch_size_warnings(settings.batch_size, real)
 
@@ -123,10 +124,10 @@ class Seq2SeqTask(NetworkTask[S]):
         text = {n: v for n, v in traced_values(self.settings).items() if n not in traced}
         static = dataclasses.replace(static_part(self.settings), **text)
         with jax.default_device(runtime.host_cpu() if self.draws_on_host else None):
-            draw = _drawing(type(self), static, user_code.command())
+            draw = _compiled_draw(type(self), static, user_code.command())
             return jax.device_get(draw(traced, data_key(self.settings)))
 
-    def prepare(self) -> augmentation.Augmentation | None:
+    def prepare(self) -> Augmentation | None:
         if self.settings.augment == "none":
             return None
         splits, _ = self.draw_alone()
@@ -137,14 +138,14 @@ class Seq2SeqTask(NetworkTask[S]):
         return self._arranged(*self.draw(key), self.prepared)
 
     def _arranged(
-        self, splits: Mapping[str, Examples], facts: Any, remedy: augmentation.Augmentation | None
+        self, splits: Mapping[str, Examples], facts: Any, augmentation: Augmentation | None
     ) -> Seq2SeqData:
         train = stratify(splits["train"], self.settings.batch_size)
         held_out = concatenate([splits[name] for name in self._held_out_bounds])
-        data = Seq2SeqData(train, stratify(held_out, self._evaluation_slots), facts, remedy)
-        if remedy is None or remedy.weights is None:
+        data = Seq2SeqData(train, stratify(held_out, self._evaluation_slots), facts, augmentation)
+        if augmentation is None or augmentation.weights is None:
             return data
-        return data._replace(running_weights=train.running_weights(remedy.weights))
+        return data._replace(running_weights=train.running_weights(augmentation.weights))
 
     def init(self, key: jax.Array) -> Any:
         if self.settings.pretrained:
@@ -161,9 +162,9 @@ class Seq2SeqTask(NetworkTask[S]):
             inputs, counted = self._free_running(params, examples)
         noise = Noise.draw(self.settings.dropout, key)
         logits: Any = self.model.apply({"params": params}, batch.source, inputs, noise)
-        by_token = None if weights is None else weights[self.training_packing.target.slot]
+        token_weights = None if weights is None else weights[self.training_packing.target.slot]
         smoothing = self.settings.label_smoothing
-        return scoring.mean_token_loss(logits, batch.labels, smoothing, by_token, counted)
+        return scoring.mean_token_loss(logits, batch.labels, smoothing, token_weights, counted)
 
     def _free_running(self, params: Any, examples: Examples) -> tuple[Tokens, jax.Array]:
         """The model's own outputs as its inputs, and which labels [R, T] come before it ends.
@@ -171,9 +172,9 @@ class Seq2SeqTask(NetworkTask[S]):
         No gradient passes through a choice of token, so a second pass over them has it all.
         """
         sources, real = examples.source.astype(jnp.int32), examples.target != PAD
-        written = decode(self.model, jax.lax.stop_gradient(params), sources, real.shape[1])
-        ended = (written == EOS) | (written == PAD)
-        fed = jnp.where(real, jnp.where(ended, EOS, written), PAD)
+        outputs = decode(self.model, jax.lax.stop_gradient(params), sources, real.shape[1])
+        ended = (outputs == EOS) | (outputs == PAD)
+        fed = jnp.where(real, jnp.where(ended, EOS, outputs), PAD)
         before_the_end = real & (ended.cumsum(1) - ended == 0)
         inputs = self.training_packing.pack(examples._replace(target=fed)).target
         return inputs, self.training_packing.target.lay_out(1 * before_the_end).ids > 0
@@ -186,8 +187,8 @@ class Seq2SeqTask(NetworkTask[S]):
         if (running := data.running_weights) is not None:
             return data.train.weighted_batch(order, step, running), running[:, -1]
         examples = data.train.training_batch(order, step)
-        if data.remedy is not None:
-            examples = data.remedy.swaps.apply(
+        if data.augmentation is not None:
+            examples = data.augmentation.swaps.apply(
                 examples, jax.random.fold_in(key, stream_id("swaps"))
             )
         return examples, None
@@ -228,7 +229,7 @@ class Seq2SeqTask(NetworkTask[S]):
     def inspect(self, params: Any, data: Seq2SeqData, details: Any) -> dict[str, Any]:
         overflow = self.training_packing.overflow(data.train.examples)
         overflow += self._evaluation_packing.overflow(data.held_out.examples)
-        return {"facts": data.facts, "overflow": overflow, "remedy": data.remedy}
+        return {"facts": data.facts, "overflow": overflow, "augmentation": data.augmentation}
 
     def dataset(self, data: Seq2SeqData) -> dict[str, Examples]:
         """Each split in its own order, without blanks."""
@@ -257,27 +258,27 @@ class Seq2SeqTask(NetworkTask[S]):
             "ood_accuracy_test_selected": best_on_test["ood_accuracy"],
             **{name: value for name, value in last.items() if name.endswith("_loss")},
         }
-        if findings.get("remedy") is None:
+        if findings.get("augmentation") is None:
             return metrics, {}
         learned, lexicon = augmentation.summarize(
-            findings["remedy"], cls.vocabulary_of_run(settings)
+            findings["augmentation"], cls.vocabulary_of_run(settings)
         )
         return {**metrics, **learned}, {"lexicon": lexicon}
 
     @functools.cached_property
     def training_packing(self) -> Packing:
-        return self._laid_out(self.length_bounds()["train"].slot_lengths(self.settings.batch_size))
+        return self._packing(self.length_bounds()["train"].slot_lengths(self.settings.batch_size))
 
     @functools.cached_property
     def _evaluation_packing(self) -> Packing:
         together = functools.reduce(operator.add, self._held_out_bounds.values())
-        return self._laid_out(together.slot_lengths(self._evaluation_slots))
+        return self._packing(together.slot_lengths(self._evaluation_slots))
 
     @property
     def _evaluation_slots(self) -> int:
         return min(_MOST_EVALUATION_SLOTS, 2 * self.settings.batch_size)
 
-    def _laid_out(self, slot_lengths: SlotLengths) -> Packing:
+    def _packing(self, slot_lengths: SlotLengths) -> Packing:
         return packed(slot_lengths) if self.model.packs else padded(slot_lengths)
 
     @functools.cached_property
@@ -291,13 +292,17 @@ def split_metrics(by_split: Mapping[str, scoring.Scores], data: Seq2SeqData) -> 
         real = scores.tokens > 0  # Blanks may fill a split up to its bound.
         metrics[f"{name}_accuracy"] = (scores.correct & real).sum() / real.sum()
         metrics[f"{name}_loss"] = scores.loss.sum() / scores.tokens.sum()
-        if name == "ood" and data.remedy is not None and data.remedy.recreated is not None:
-            new = ~data.remedy.recreated & real
+        if (
+            name == "ood"
+            and data.augmentation is not None
+            and data.augmentation.recreated is not None
+        ):
+            new = ~data.augmentation.recreated & real
             metrics[NOT_RECREATED] = (scores.correct & new).sum() / new.sum()
     return metrics
 
 
 @functools.lru_cache(16)
-def _drawing(task: Any, static: Any, command: user_code.Command) -> Any:
+def _compiled_draw(task: Any, static: Any, command: user_code.Command) -> Any:
     """Compiled once for each command, since a user's code may have changed between two."""
     return jax.jit(lambda traced, key: task(dataclasses.replace(static, **traced)).draw(key))

@@ -16,7 +16,7 @@ from sgjax.data.vocabulary import BOS, EOS, PAD
 from sgjax.families.entropy import FAMILY, grammar
 from sgjax.families.entropy.task import EntropyTask
 from sgjax.models.attention import View, _by_sinusoid_offset
-from sgjax.models.decoding import decode, greedily
+from sgjax.models.decoding import decode, greedy
 from sgjax.models.dropout import Noise
 from sgjax.models.layers import sinusoids
 from sgjax.models.positions import relative_rows, rotate
@@ -98,7 +98,7 @@ def test_nothing_leaks_and_cached_decoding_equals_the_full_pass(name):
         jax.debug.callback(
             lambda at, found: stepwise[:, int(at) - 1].__iadd__(np.asarray(found)), column, logits
         )
-        return greedily(logits, rows, column)
+        return greedy(logits, rows, column)
 
     stepwise = np.zeros((4, 12, 30))
     decoder = jax.jit(lambda params: decode(model.task.model, params, examples.source, 12, watched))

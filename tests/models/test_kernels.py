@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sgjax.kernels import ops
-from sgjax.kernels.gradients import written_out
+from sgjax.kernels.gradients import custom_gradients
 from sgjax.models import attention
 from sgjax.precision import policy
 
@@ -51,7 +51,7 @@ def test_values_and_gradients_are_the_textbooks(name):
 
         return jax.jit(value_and_gradients)(*inputs)
 
-    with policy("float32"), written_out():
+    with policy("float32"), custom_gradients():
         chex.assert_trees_all_close(both(ours), both(textbook), rtol=1e-4, atol=1e-5)
 
 
@@ -66,7 +66,7 @@ def test_outside_our_own_losses_they_differentiate_in_forward_mode(name):
 @pytest.mark.parametrize("wanted", [True, False])
 def test_a_bias_gradient_is_summed_in_float32(wanted):
     x, kernel, bias = np.ones((3001, 1), "f"), np.ones((1, 1), "f"), np.zeros(1, "f")
-    with policy("bfloat16"), written_out(wanted):
+    with policy("bfloat16"), custom_gradients(wanted):
         gradient = jax.grad(lambda bias: ops.linear(x, kernel, bias).astype("f").sum())(bias)
     assert gradient == pytest.approx(3001, rel=2**-8)  # Counting in bfloat16 stops at 256.
 

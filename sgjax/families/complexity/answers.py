@@ -148,7 +148,7 @@ def _checked(problem: Problem, instance: Instance) -> dict[str, Any]:
     for name in problem.fields:
         given = instance.get(name) if isinstance(instance, Mapping) else None
         if (own := _integers(given, _DEPTHS[name])) is None:
-            wanted = ("a whole number", "a list of whole numbers", "a matrix")[_DEPTHS[name]]
+            wanted = ("an integer", "a list of integers", "a matrix")[_DEPTHS[name]]
             raise UsageError(f"{problem.name} has {name}={shown(repr(given))}. Give {wanted}.")
         fields[name] = own
     rows = fields.get("D", [[0]])
@@ -161,8 +161,8 @@ def _integers(value: Any, depth: int) -> Any:
     """As plain integers in lists so deep, or None."""
     value = value.tolist() if hasattr(value, "__array__") and hasattr(value, "tolist") else value
     if not depth:
-        whole = isinstance(value, numbers.Real) and value % 1 == 0
-        return int(value) if whole and not isinstance(value, bool) else None
+        is_integer = isinstance(value, numbers.Real) and value % 1 == 0
+        return int(value) if is_integer and not isinstance(value, bool) else None
     if not isinstance(value, list | tuple):
         return None
     items = [_integers(item, depth - 1) for item in value]

@@ -11,7 +11,7 @@ from sgjax.data.vocabulary import PAD
 from sgjax.engine.task import seed_of_data
 from sgjax.families.complexity import digits, familiarity, scoring
 from sgjax.families.complexity.familiarity import LENGTHS, Twins
-from sgjax.families.complexity.instances import Posed, Source
+from sgjax.families.complexity.instances import Example, Source
 from sgjax.families.complexity.problems import PROBLEMS, Problem
 from sgjax.families.complexity.settings import ComplexitySettings
 
@@ -55,11 +55,13 @@ class Corpus:
 
     def groups(self) -> list[list[Problem]]:
         problems = [PROBLEMS[name] for name in self.tasks]
-        long = {problem: sum(self.room(problem, _USUAL_PLACES)) > _SHORT for problem in problems}
+        long = {
+            problem: sum(self.max_tokens(problem, _USUAL_PLACES)) > _SHORT for problem in problems
+        }
         both = ([p for p in problems if long[p] == is_long] for is_long in (False, True))
         return [group for group in both if group]
 
-    def room(self, problem: Problem, places: int) -> tuple[int, int]:
+    def max_tokens(self, problem: Problem, places: int) -> tuple[int, int]:
         """The most tokens of a prompt and of an answer, if no number has over `places` digits."""
         length = max(self.lengths(problem))
         if problem.name == "tsp":
@@ -85,19 +87,19 @@ class Corpus:
             pairs, {s: scoring.chance(problem, (p.instance for p in side)) for s, side in sides}
         )
 
-    def training(self, problem: Problem, long: bool = False) -> list[Posed]:
+    def training(self, problem: Problem, long: bool = False) -> list[Example]:
         """The usual instances, or the rare ones of long numbers. None has a test's input."""
         share = self.long_share if long else 1 - self.long_share
         size = -(-max(1, round(share * self.train_size)) // len(self.tasks))
         source = self._source(problem, "train", familiarity.split_values(self.seed)[0])
         if long:
             source = self._source(problem, "long", familiarity.four_digit_pool(problem))
-        barred = {one.row.tobytes() for pair in self.test(problem).pairs for one in pair}
-        found: list[Posed] = []
+        tested = {posed.row.tobytes() for pair in self.test(problem).pairs for posed in pair}
+        found: list[Example] = []
         while len(found) < size:
             drawn = familiarity.drawn(problem, size - len(found), source, self.lengths(problem))
             for of_shape in drawn.values():
-                found += [posed for posed in of_shape if posed.row.tobytes() not in barred]
+                found += [posed for posed in of_shape if posed.row.tobytes() not in tested]
         return found
 
     @functools.lru_cache(8)  # noqa: B019
@@ -119,15 +121,15 @@ class Corpus:
         return Source.uniform(values, familiarity.generator(self.seed, f"{problem.name} {purpose}"))
 
     def _rows(
-        self, group: Sequence[Problem], posed: Sequence[Sequence[Posed]], places: int
+        self, group: Sequence[Problem], posed: Sequence[Sequence[Example]], places: int
     ) -> Rows:
         """Of as many instances for each task."""
-        columns = max(sum(self.room(problem, places)) for problem in group)
+        columns = max(sum(self.max_tokens(problem, places)) for problem in group)
         tokens = np.full((len(group), len(posed[0]), columns), PAD, np.uint8)
         known = np.zeros(tokens.shape[:2], np.uint8)
         for task, (problem, of_task) in enumerate(zip(group, posed, strict=True)):
-            for index, one in enumerate(of_task):
-                prompt = digits.prompt(problem, one.instance)
-                row = prompt + digits.completion(problem, one.answer)
+            for index, example in enumerate(of_task):
+                prompt = digits.prompt(problem, example.instance)
+                row = prompt + digits.completion(problem, example.answer)
                 tokens[task, index, : len(row)], known[task, index] = row, len(prompt)
         return Rows(tokens, known)

@@ -15,15 +15,15 @@ from sgjax.errors import UsageError
 from sgjax.families.complexity.responses import TEMPERATURE, TOP_P, Reply, Request
 from sgjax.families.complexity.settings import KEY_VARIABLE, ComplexityOptions, ComplexitySettings
 
-_MOST_FAILURES = 8  # Each after all its retries. By then the server is down.
-_REMEDIES = {
+_MAX_FAILURES = 8  # Each after all its retries. By then the server is down.
+_HINTS = {
     400: "Check --model, and that --new_tokens and --probe_tokens fit its context.",
     401: f"Put a valid key in {KEY_VARIABLE}.",
     403: f"Put a key with access to this model in {KEY_VARIABLE}.",
     404: "Check --model, and that --endpoint ends in /v1.",
 }
 # What a server may reject, with the words by which it says so. The least harmful come first.
-_CONCESSIONS = {
+_FALLBACKS = {
     "max_tokens": "max_tokens",
     "system": "system|role",
     "seed": "seed",
@@ -36,13 +36,13 @@ _logger = logging.getLogger(__name__)
 
 
 class _Failure(Exception):
-    """`rejected` says that the server took the request in, and made nothing of it."""
+    """`rejected` says that the server received the request, but gave no usable reply."""
 
     def __init__(
-        self, cause: str, remedy: str = "", lasting: bool = False, rejected: bool = False
+        self, cause: str, hint: str = "", permanent: bool = False, rejected: bool = False
     ) -> None:
-        super().__init__(f"{cause}. {remedy}".strip())
-        self.lasting, self.rejected = lasting, rejected
+        super().__init__(f"{cause}. {hint}".strip())
+        self.permanent, self.rejected = permanent, rejected
 
 
 def respond(
@@ -76,7 +76,7 @@ def respond(
             else:
                 failures.pop(request, None)
                 return request, reply
-        if request in failures and (failures[request].lasting or len(failures) >= _MOST_FAILURES):
+        if request in failures and (failures[request].permanent or len(failures) >= _MAX_FAILURES):
             halted.set()
         return request, None
 
@@ -88,15 +88,13 @@ def respond(
             if reply is not None:
                 missing -= 1
                 yield request, reply
-    only_a_few = (
-        server.has_replied and options.retries and len(failures) == missing < _MOST_FAILURES
-    )
+    only_a_few = server.has_replied and options.retries and len(failures) == missing < _MAX_FAILURES
     if only_a_few and all(failure.rejected for failure in failures.values()):
         for request, failure in failures.items():
             _logger.warning("One request always gives %s It counts as refused.", failure)
             yield request, Reply("", False, {"failure": str(failure)}, refused=True)
     elif failures:
-        cause = max(failures.values(), key=lambda failure: failure.lasting)
+        cause = max(failures.values(), key=lambda failure: failure.permanent)
         raise UsageError(
             f"{settings.endpoint} gave {cause} "
             f"{missing:,} requests have no reply, so nothing is scored. The other replies are "
@@ -105,13 +103,13 @@ def respond(
 
 
 class _Server:
-    """Finds the fewest concessions with which a server takes requests, and keeps to them."""
+    """Finds the fewest fallbacks with which a server accepts requests, and keeps them."""
 
     def __init__(self, client: Any, model: str) -> None:
         self._client, self._model = client, model
-        self._conceded: tuple[str, ...] = ()
+        self._fallbacks: tuple[str, ...] = ()
         self._negotiating = threading.Lock()
-        self._hopeless = self.has_replied = False
+        self._gave_up = self.has_replied = False
 
     def ask(self, request: Request) -> Reply:
         import openai
@@ -122,12 +120,12 @@ class _Server:
         except openai.APIStatusError as error:
             status = error.status_code
             # A refusal may quote part of the key.
-            said = "" if status in (401, 403) else f" ({' '.join(error.message.split())})"
-            said = said.replace(self._client.api_key, "(the key)")[:200]
-            if status in _REJECTIONS and self.has_replied and "context" not in said.lower():
-                raise _Failure(f"status {status}{said}", rejected=True) from None
-            remedy = _REMEDIES.get(status, "")
-            raise _Failure(f"status {status}{said}", remedy, status in _REMEDIES) from None
+            detail = "" if status in (401, 403) else f" ({' '.join(error.message.split())})"
+            detail = detail.replace(self._client.api_key, "(the key)")[:200]
+            if status in _REJECTIONS and self.has_replied and "context" not in detail.lower():
+                raise _Failure(f"status {status}{detail}", rejected=True) from None
+            hint = _HINTS.get(status, "")
+            raise _Failure(f"status {status}{detail}", hint, status in _HINTS) from None
         except openai.APITimeoutError:
             raise _Failure("no reply in time", "Raise --timeout, or lower --concurrency.") from None
         except openai.APIConnectionError:
@@ -140,63 +138,63 @@ class _Server:
 
         had_replied = self.has_replied
         try:
-            return self._send(request, self._conceded)
+            return self._send(request, self._fallbacks)
         except openai.APIStatusError as error:
-            first, complaint = error, error.message.lower()
+            first, reason = error, error.message.lower()
         # llama.cpp reports a template's refusal of the system turn as a 500, in any words.
         of_template = first.status_code == 500 and not had_replied
-        if not (first.status_code in _BAD_REQUEST or of_template) or "context" in complaint:
+        if not (first.status_code in _BAD_REQUEST or of_template) or "context" in reason:
             raise first
         with self._negotiating:
-            for conceded in (
-                () if self._hopeless else self._offers("system" if of_template else complaint)
+            for fallbacks in (
+                () if self._gave_up else self._candidates("system" if of_template else reason)
             ):
                 try:
-                    reply = self._send(request, conceded)
+                    reply = self._send(request, fallbacks)
                 except openai.APIStatusError as error:
-                    if of_template and error.status_code == 500 and "system" in conceded:
+                    if of_template and error.status_code == 500 and "system" in fallbacks:
                         break  # The fault is not the template's.
                     continue
-                if conceded != self._conceded:
+                if fallbacks != self._fallbacks:
                     if of_template:  # An outage may just have ended.
                         with contextlib.suppress(openai.APIStatusError):
-                            return self._send(request, self._conceded)
-                    _logger.warning("The server rejects %s.", " and ".join(conceded))
-                self._conceded = conceded
+                            return self._send(request, self._fallbacks)
+                    _logger.warning("The server rejects %s.", " and ".join(fallbacks))
+                self._fallbacks = fallbacks
                 return reply
-            self._hopeless = not self.has_replied
+            self._gave_up = not self.has_replied
         raise first
 
-    def _offers(self, complaint: str) -> list[tuple[str, ...]]:
+    def _candidates(self, reason: str) -> list[tuple[str, ...]]:
         """The concessions so far and each set of further ones, those complained of first."""
-        left = [name for name in _CONCESSIONS if name not in self._conceded]
-        named = [name for name in left if re.search(_CONCESSIONS[name], complaint)]
-        # Once the form has worked, a fault that names no part of it lies in the prompt.
+        left = [name for name in _FALLBACKS if name not in self._fallbacks]
+        named = [name for name in left if re.search(_FALLBACKS[name], reason)]
+        # Once a request has worked, an error that names no parameter is due to the prompt.
         left = named if self.has_replied else list(dict.fromkeys([*named, *left]))
         sets = (itertools.combinations(left, size) for size in range(len(left) + 1))
-        return [(*self._conceded, *more) for more in itertools.chain(*sets)]
+        return [(*self._fallbacks, *more) for more in itertools.chain(*sets)]
 
-    def _send(self, request: Request, conceded: Sequence[str]) -> Reply:
+    def _send(self, request: Request, fallbacks: Sequence[str]) -> Reply:
         import openai
 
         messages = request.messages
-        if "system" in conceded:
+        if "system" in fallbacks:
             messages = [{"role": "user", "content": "\n\n".join(m["content"] for m in messages)}]
-        limit = "max_completion_tokens" if "max_tokens" in conceded else "max_tokens"
+        limit = "max_completion_tokens" if "max_tokens" in fallbacks else "max_tokens"
         sent: dict[str, Any] = {"model": self._model, "messages": messages}
         sent[limit] = request.new_tokens
-        if "temperature" not in conceded:
+        if "temperature" not in fallbacks:
             sampling = {"temperature": TEMPERATURE, "top_p": TOP_P}
             sent |= {"temperature": 0} if request.seed is None else sampling
-        if request.seed is not None and "seed" not in conceded:
+        if request.seed is not None and "seed" not in fallbacks:
             sent["seed"] = request.seed
         try:
             choice = self._client.chat.completions.create(**sent).choices[0]
         except openai.BadRequestError as error:
             if not _FILTERED.search(error.message.lower()):
                 raise
-            return Reply("", False, sent, refused=True, adapted=bool(conceded))
-        return _read(choice, sent)._replace(adapted=bool(conceded))
+            return Reply("", False, sent, refused=True, adapted=bool(fallbacks))
+        return _read(choice, sent)._replace(adapted=bool(fallbacks))
 
 
 def _read(choice: Any, sent: dict[str, Any]) -> Reply:
@@ -209,8 +207,8 @@ def _read(choice: Any, sent: dict[str, Any]) -> Reply:
     if isinstance(content, list):
         parts = [part if isinstance(part, dict) else {"text": part} for part in content]
         refusal = refusal or any(part.get("type") == "refusal" for part in parts)
-        said = (part for part in parts if part.get("type", "text") in ("text", "output_text"))
-        content = "".join(part.get("text") or "" for part in said)
+        texts = (part for part in parts if part.get("type", "text") in ("text", "output_text"))
+        content = "".join(part.get("text") or "" for part in texts)
     if refusal:
         return Reply(content if isinstance(content, str) else "", False, sent, refused=True)
     thoughts = (getattr(message, name, None) for name in ("reasoning_content", "reasoning"))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgjax.families.complexity import instances
-from sgjax.families.complexity.instances import Posed, Shape, Source
+from sgjax.families.complexity.instances import Example, Shape, Source
 from sgjax.families.complexity.problems import Problem
 from sgjax.families.complexity.replies import bracketed
 from sgjax.prng import stream_id
@@ -20,8 +20,8 @@ _AT_ONCE = 1024
 
 
 class Twins(NamedTuple):
-    id: Posed
-    ood: Posed
+    id: Example
+    ood: Example
 
 
 def generator(seed: int, purpose: str) -> np.random.Generator:
@@ -42,7 +42,7 @@ def four_digit_pool(problem: Problem) -> np.ndarray:
 
 def drawn(
     problem: Problem, count: int, source: Source, lengths: Sequence[int] = LENGTHS
-) -> dict[Shape, list[Posed]]:
+) -> dict[Shape, list[Example]]:
     """`count` instances, as many of each length."""
     shapes = [(length,) * (2 if problem.name == "lcs" else 1) for length in lengths]
     return {
@@ -101,14 +101,16 @@ def probed_pairs(
     return sorted(shuffled, key=lambda pair: pair.id.repaired)[:count]  # As written, if possible.
 
 
-def _paired(problem: Problem, posed: Mapping[Shape, list[Posed]], other: Source) -> list[Twins]:
+def _paired(problem: Problem, posed: Mapping[Shape, list[Example]], other: Source) -> list[Twins]:
     pairs = []
     for shape, of_shape in posed.items():
         if of_shape:
             twins = instances.matched(
-                problem, shape, np.array([one.row for one in of_shape]), other
+                problem, shape, np.array([example.row for example in of_shape]), other
             )
-            pairs += [Twins(one, twin) for one, twin in zip(of_shape, twins, strict=True) if twin]
+            pairs += [
+                Twins(example, twin) for example, twin in zip(of_shape, twins, strict=True) if twin
+            ]
     return pairs
 
 

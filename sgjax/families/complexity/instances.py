@@ -22,7 +22,7 @@ _SUMS_AT_ONCE = 2**22
 _KEEP_REPEATS = ("find_mode", "remove_duplicates")
 
 
-class Posed(NamedTuple):
+class Example(NamedTuple):
     instance: dict[str, Any]
     answer: answers.Answer  # The intended one. Others may be valid too.
     row: np.ndarray
@@ -43,10 +43,10 @@ class Source(NamedTuple):
         return cls(np.unique(values), lambda like: random.choice(values, like.shape), random)
 
 
-def fresh(problem: Problem, shape: Shape, count: int, source: Source) -> list[Posed]:
+def fresh(problem: Problem, shape: Shape, count: int, source: Source) -> list[Example]:
     """`count` instances, with the repeats, runs or shared blocks that the task is about."""
     numbers = shape[0] * (shape[0] - 1) // 2 if problem.name == "tsp" else sum(shape)
-    found: list[Posed] = []
+    found: list[Example] = []
     while len(found) < count:
         rows = source.draw(np.zeros((count - len(found), numbers), int))
         found += filter(
@@ -55,7 +55,9 @@ def fresh(problem: Problem, shape: Shape, count: int, source: Source) -> list[Po
     return found
 
 
-def matched(problem: Problem, shape: Shape, rows: np.ndarray, source: Source) -> list[Posed | None]:
+def matched(
+    problem: Problem, shape: Shape, rows: np.ndarray, source: Source
+) -> list[Example | None]:
     """An instance like each of rows [input, number], with other values, or else None."""
     drawn = source.draw(rows)
     if problem.name not in _KEEP_REPEATS:
@@ -73,15 +75,15 @@ def matched(problem: Problem, shape: Shape, rows: np.ndarray, source: Source) ->
 
 def repaired(
     problem: Problem, shape: Shape, rows: np.ndarray, source: Source
-) -> list[Posed | None]:
+) -> list[Example | None]:
     """Overwrites one number at a time until each input is admissible. Lengths never change."""
     rows, waiting = rows.copy(), np.arange(len(rows))
-    found: list[Posed | None] = [None] * len(rows)
+    found: list[Example | None] = [None] * len(rows)
     for changes in range(_MOST_CHANGES):
         for place, (instance, answer) in _pose(
             problem, shape, rows[waiting], source.random
         ).items():
-            found[waiting[place]] = Posed(instance, answer, rows[waiting[place]], changes > 0)
+            found[waiting[place]] = Example(instance, answer, rows[waiting[place]], changes > 0)
         waiting = waiting[[found[index] is None for index in waiting]]
         if not len(waiting):
             break

@@ -153,7 +153,7 @@ def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
         )
         tests[problem] = familiarity.known_pairs(problem, size, familiar, unfamiliar)
     if short := [f"{p.name} has {len(pairs)}" for p, pairs in tests.items() if len(pairs) < size]:
-        remedy = (
+        hint = (
             "All probes of a task got the same reply, so the server ignores the temperature. "
             "Turn its sampling on and choose a new --out"
             if unsampled
@@ -161,7 +161,7 @@ def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
         )
         raise UsageError(
             f"{settings.model} proposed too few usable inputs for --test_size={size}: "
-            f"{', '.join(short)}. {remedy}, or give --familiar=uniform."
+            f"{', '.join(short)}. {hint}, or give --familiar=uniform."
         )
     return tests
 
@@ -177,8 +177,10 @@ def _answer(problem: Problem, instance: Instance, reply: Reply) -> Any:
 
 
 def _questions(settings: ComplexitySettings, tests: Tests) -> list[Request]:
-    posed = ((problem, one) for problem, pairs in tests.items() for pair in pairs for one in pair)
-    return [_question(settings, problem, one.instance) for problem, one in posed]
+    examples = (
+        (problem, example) for problem, pairs in tests.items() for pair in pairs for example in pair
+    )
+    return [_question(settings, problem, example.instance) for problem, example in examples]
 
 
 def _scored(run: Run, tests: Tests, responses: Responses) -> Result:
@@ -186,16 +188,20 @@ def _scored(run: Run, tests: Tests, responses: Responses) -> Result:
     marks, chances = [], {}
     for problem, pairs in tests.items():
         for split, side in zip(scoring.SPLITS, zip(*pairs, strict=True), strict=True):
-            chances[problem.name, split] = scoring.chance(problem, (one.instance for one in side))
-            for one in side:
-                name = _question(settings, problem, one.instance).name
+            chances[problem.name, split] = scoring.chance(
+                problem, (example.instance for example in side)
+            )
+            for example in side:
+                name = _question(settings, problem, example.instance).name
                 reply = responses.reply(name)
-                answer = _answer(problem, one.instance, reply)
-                mark = scoring.marked(problem, split, one.instance, answer)
+                answer = _answer(problem, example.instance, reply)
+                mark = scoring.marked(problem, split, example.instance, answer)
                 mark |= {"truncated": reply.truncated, "refused": reply.refused}
                 mark["lost"] = not mark["correct"] and (reply.truncated or not mark["parsed"])
-                mark |= {"adapted": reply.adapted, "repaired": one.repaired, "response": name}
-                marks.append(mark | {"instance": json.dumps(one.instance), "answer": str(answer)})
+                mark |= {"adapted": reply.adapted, "repaired": example.repaired, "response": name}
+                marks.append(
+                    mark | {"instance": json.dumps(example.instance), "answer": str(answer)}
+                )
     metrics, tables = scoring.summary(marks, chances)
     metrics["parameters"] = (
         parameters_in_name(settings.model)

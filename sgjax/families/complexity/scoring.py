@@ -96,7 +96,7 @@ def summary(
     """A run's metrics, and its tables of tasks and levels.
 
     Args:
-        marks: The rows of `marked`, and any other truths, with both splits in the same order.
+        marks: The rows of `marked`, and any other booleans, with both splits in the same order.
         chances: By task and split.
     """
     table = pd.DataFrame(marks)

@@ -112,8 +112,8 @@ class ComplexitySettings(NetworkSettings):
         return ("id_accuracy", "id_loss") if self.from_scratch else ()
 
     def _checkpoint(self) -> dict[str, str]:
-        remedy = f"Give {SCRATCH}, hf:NAME for the Hugging Face Hub, or add --endpoint=URL."
-        model = hub.canonical(self.model, "model", remedy)
+        hint = f"Give {SCRATCH}, hf:NAME for the Hugging Face Hub, or add --endpoint=URL."
+        model = hub.canonical(self.model, "model", hint)
         llama_checkpoint.network(hub.outline(model))
         return {"model": model, "identity": hub.digest(model)}
 

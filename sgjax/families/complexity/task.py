@@ -79,7 +79,7 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
     def inspect(self, params: Any, data: Data, details: Any) -> dict[str, Any]:
         corpus, completions = Corpus.of(self.settings), []
         for group, both in zip(corpus.groups(), _tests(data), strict=True):
-            longest, new = np.max([corpus.room(p, corpus.test_places) for p in group], 0)
+            longest, new = np.max([corpus.max_tokens(p, corpus.test_places) for p in group], 0)
 
             def complete(rows: Rows, longest: int = longest, new: int = new) -> jax.Array:
                 columns = jnp.arange(-longest, 0) + rows.known[:, None]  # Padded on the left.

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from sgjax.data.batches import take
 from sgjax.families.diversity import encodings, regions, splits
 from sgjax.families.diversity.questions import Questions
 from sgjax.families.diversity.scenes import Scene
@@ -51,4 +52,4 @@ class Data(NamedTuple):
     def shown(self, split: str, asked: Questions) -> tuple[Scene, Objects | None]:
         """The scene of each of a split's questions, and its regions if those are the encoding."""
         both = self.splits[split].scenes, self.regions.get(_SAME_SCENES.get(split, split))
-        return jax.tree.map(lambda column: column[asked.scene], both)
+        return take(both, asked.scene)

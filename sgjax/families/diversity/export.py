@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from sgjax import files
 from sgjax.config import grid
+from sgjax.data.batches import take
 from sgjax.engine.task import data_key, seed_of_data
 from sgjax.families import load
 from sgjax.families.diversity import records, rendering
@@ -64,7 +65,7 @@ def _write_split(folder: epath.Path, name: str, split: Split, width: int) -> dic
         image = f"CLEVR_{name}_{index:06d}.png"
         return {"split": name, "image_index": index, "image_filename": image}
 
-    asked = jax.tree.map(lambda column: column[split.questions.real], split.questions)
+    asked = take(split.questions, split.questions.real)
     used, images = np.unique(asked.scene, return_inverse=True)
     scenes = []
     for index, row in enumerate(tqdm(used, name, unit=" images", leave=False, disable=None)):

@@ -71,7 +71,7 @@ def _scene_of(question: Any, scenes: Mapping[int, Any]) -> int:
 
 
 def _read(name: epath.PathLike, kind: str) -> dict[str, Any]:
-    path, remedy = files.as_path(name), f"Give a file such as CLEVR_val_{kind}.json."
+    path, hint = files.as_path(name), f"Give a file such as CLEVR_val_{kind}.json."
     if not path.exists() or path.is_dir():
         raise UsageError(f"{path} is no file. Check the path to CLEVR's {kind}.")
     if files.size(path) > _MOST_BYTES:
@@ -79,9 +79,9 @@ def _read(name: epath.PathLike, kind: str) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not JSON ({error}). {remedy}") from None
+        raise UsageError(f"{path} is not JSON ({error}). {hint}") from None
     if not isinstance(content, dict) or not isinstance(content.get(kind), list):
-        raise UsageError(f"{path} has no list of `{kind}`. {remedy}")
+        raise UsageError(f"{path} has no list of `{kind}`. {hint}")
     return content
 
 

@@ -38,16 +38,16 @@ TOKENS = (
     *(Token(f"same_{t}", None, ("object",), "set", "same", i) for i, t in enumerate(TYPES)),
     *(Token(name, None, ("set", "set"), "set", name) for name in ("union", "intersect")),
     Token("count", None, ("set",), "integer", "count"),
-    Token("exist", None, ("set",), "truth", "exist"),
+    Token("exist", None, ("set",), "boolean", "exist"),
     *(Token(f"query_{t}", None, ("object",), t, "query", i) for i, t in enumerate(TYPES)),
-    *(Token(f"equal_{t}", None, (t, t), "truth", "equal") for t in (*TYPES, "integer")),
-    *(Token(f"{o}_than", None, ("integer", "integer"), "truth", o) for o in ("less", "greater")),
+    *(Token(f"equal_{t}", None, (t, t), "boolean", "equal") for t in (*TYPES, "integer")),
+    *(Token(f"{o}_than", None, ("integer", "integer"), "boolean", o) for o in ("less", "greater")),
 )
 TOKEN_OF = {(token.function, token.literal): index for index, token in enumerate(TOKENS)}
 SCENE = TOKEN_OF["scene", None]
 ARITY = np.array([len(token.takes) for token in TOKENS])
 # Added to the last result, it gives the place in ANSWERS.
-ANSWER_OFFSET = {"integer": 0, "truth": NO, **dict.fromkeys(TYPES, FIRST_VALUE)}
+ANSWER_OFFSET = {"integer": 0, "boolean": NO, **dict.fromkeys(TYPES, FIRST_VALUE)}
 
 _OPERATIONS = tuple(dict.fromkeys(token.operation for token in TOKENS))
 _OPERATION = np.array([_OPERATIONS.index(token.operation) for token in TOKENS])

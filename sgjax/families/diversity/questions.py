@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.data.batches import take
 from sgjax.families.diversity import programs
 from sgjax.families.diversity.attributes import ANSWERS, KINDS, RELATIONS
 from sgjax.families.diversity.forms import CONSTANT, FIRST_RELATION, SUBSETS, Form, Slot, squeezed
@@ -63,8 +64,8 @@ def draw(
     def candidate(number: jax.Array) -> Any:
         for_template, for_rest = jax.random.split(jax.random.fold_in(for_candidates, number))
         template = pick(for_template, stacked.effort)
-        world = _row(worlds, scene[number])
-        return template, *_fill(for_rest, _row(stacked, template), world, rules, checks_hops)
+        world = take(worlds, scene[number])
+        return template, *_fill(for_rest, take(stacked, template), world, rules, checks_hops)
 
     numbers = jnp.arange(-(-len(scene) // _AT_ONCE) * _AT_ONCE)
     template, fillers, answer, valid = jax.lax.map(candidate, numbers, batch_size=_AT_ONCE)
@@ -78,20 +79,22 @@ def draw(
         )
         chosen.append(first + jnp.argsort(turns[-1])[: part.questions])
     accepted = jnp.isfinite(jnp.concatenate(turns))
-    columns = _row((template, fillers, scene, answer, accepted), jnp.concatenate(chosen))
+    columns = take((template, fillers, scene, answer, accepted), jnp.concatenate(chosen))
     every = spelled(for_text, forms, *columns)
     ends = itertools.pairwise(np.cumsum([0, *(part.questions for part in parts)]))
-    return [_row(every, slice(*span)) for span in ends], accepted.mean()
+    return [take(every, slice(*span)) for span in ends], accepted.mean()
 
 
 def spelled(
     key: jax.Array, forms: Form, template: Any, fillers: Any, scene: Any, answer: Any, real: Any
 ) -> Questions:
-    def one(key: jax.Array, template: jax.Array, fillers: jax.Array) -> Any:
-        form = _row(jax.tree.map(jnp.asarray, forms), template)
+    def render(key: jax.Array, template: jax.Array, fillers: jax.Array) -> Any:
+        form = take(jax.tree.map(jnp.asarray, forms), template)
         return form.family, form.text(fillers, key), squeezed(form.tokens(fillers))
 
-    family, text, program = jax.vmap(one)(jax.random.split(key, len(template)), template, fillers)
+    family, text, program = jax.vmap(render)(
+        jax.random.split(key, len(template)), template, fillers
+    )
     return Questions(scene, family, text, program, answer, real)
 
 
@@ -104,16 +107,12 @@ def balanced_turns(
     """
     counts = jnp.zeros((templates, len(ANSWERS))).at[template, answer].add(1.0 * valid)
     most = jnp.maximum(jnp.sort(counts)[:, -2], 1)
-    luck = (
+    priority = (
         jax.random.uniform(key, answer.shape)
         * jnp.maximum(counts / most[:, None], 1)[template, answer]
     )
     kept = jnp.minimum(counts, most[:, None]).sum(1)
-    return jnp.where(valid & (luck < 1), luck * kept[template], jnp.inf)
-
-
-def _row(tree: Any, index: Any) -> Any:
-    return jax.tree.map(lambda array: array[index], tree)
+    return jnp.where(valid & (priority < 1), priority * kept[template], jnp.inf)
 
 
 def _fill(

@@ -44,7 +44,7 @@ def execute(program: Sequence[Record], scene: Record) -> str:
     result, gives = results[len(tokens) - 1], TOKENS[tokens[-1]].gives
     if gives == "integer":
         return str(result)
-    return ("no", "yes")[result] if gives == "truth" else VALUES[result]
+    return ("no", "yes")[result] if gives == "boolean" else VALUES[result]
 
 
 @jax.jit
@@ -66,7 +66,7 @@ def read_program(program: Any) -> tuple[list[int], list[list[int]]]:
         if (given := tuple(TOKENS[tokens[i]].gives for i in sources)) != token.takes:
             raise UsageError(
                 f"Node {index} is {token.function}, which takes ({', '.join(token.takes)}) and "
-                f"gets ({', '.join(given)}). Mend its inputs."
+                f"gets ({', '.join(given)}). Fix its inputs."
             )
         inputs.append([*sources, 0, 0][:2])
     if (gives := TOKENS[tokens[-1]].gives) not in programs.ANSWER_OFFSET:

@@ -12,7 +12,7 @@ import numpy as np
 
 from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting
-from sgjax.data.batches import batch_rows
+from sgjax.data.batches import batch_rows, take
 from sgjax.engine.optim import NetworkSettings, NetworkTask
 from sgjax.engine.task import named_key, seed_of_data
 from sgjax.families.diversity import rendering, splits
@@ -110,7 +110,7 @@ class EncoderTask(NetworkTask[EncoderSettings]):
     def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
         order, count = named_key(self.settings.seed, "order"), len(data["train"].present)
         rows = batch_rows(order, step, count, self.settings.batch_size)
-        batch = jax.tree.map(lambda column: column[rows], data["train"])
+        batch = take(data["train"], rows)
         return cross_entropy(_logits(params, batch), batch.values).sum(-1).mean(where=batch.present)
 
     def evaluate(self, params: Any, data: Any) -> dict[str, jax.Array]:

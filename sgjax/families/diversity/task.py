@@ -1,7 +1,6 @@
 """One model's run on one held-out pair, with a question-only baseline trained beside it."""
 
 import json
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import optax
 
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
-from sgjax.data.batches import batch_rows
+from sgjax.data.batches import batch_rows, take
 from sgjax.data.vocabulary import UNKNOWN
 from sgjax.engine.flat_params import ElementwiseInParts
 from sgjax.engine.optim import NetworkTask
@@ -74,7 +73,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         ones, key = jnp.ones((1, 1), jnp.int32), cheap_key(key)
         scene = Scene(jnp.zeros((1, 1, 4), int), jnp.zeros((1, 1, 2)), 0.0 * ones, ones > 0)
         encoded = regions.blank() if self.settings.has_encoder else None
-        seen, _ = self._see(scene, encoded, encodings.mixer(key), key)
+        seen, _ = self._visual_input(scene, encoded, encodings.mixer(key), key)
         return {
             "model": self.model.init(key, ones, seen)["params"],
             "question_only": _BASELINE.init(key, ones)["params"],
@@ -95,11 +94,11 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             rows %= jnp.maximum(
                 questions.real.sum(), 1
             )  # Padding comes last, if the draw fell short.
-            return jax.tree.map(lambda column: column[rows], questions)
+            return take(questions, rows)
 
         asked = batch("train")
-        blind: Any = _BASELINE.apply({"params": params["question_only"]}, asked.text)
-        baseline_loss = cross_entropy(blind, asked.answer).mean()
+        baseline: Any = _BASELINE.apply({"params": params["question_only"]}, asked.text)
+        baseline_loss = cross_entropy(baseline, asked.answer).mean()
         for_noise, for_masks = jax.random.split(cheap_key(key))
         pretraining = step < (settings.pretrain_steps or 0)
         if self._pretrains:
@@ -111,18 +110,18 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             hidden &= pretraining & (words > UNKNOWN)
             asked = asked._replace(text=jnp.where(hidden, UNKNOWN, words))
         shown, encoded = data.shown("train", asked)
-        seen, owner = self._see(shown, encoded, data.mixer, for_noise)
-        guess = self._answer(params, asked, seen, Noise.draw(settings.dropout, key))
-        loss = cross_entropy(guess.answers, asked.answer).mean()
+        seen, owner = self._visual_input(shown, encoded, data.mixer, for_noise)
+        outputs = self._answer(params, asked, seen, Noise.draw(settings.dropout, key))
+        loss = cross_entropy(outputs.answers, asked.answer).mean()
         if self._pretrains:  # On hidden words and on each object's values, and not on answers.
             values = jax.nn.one_hot(shown.values, len(VALUES)).sum(-2)
             labels = jax.nn.one_hot(owner, values.shape[1]) @ values
             counted = (owner >= 0) | (settings.encoding == "rendered")
-            grounding = optax.sigmoid_binary_cross_entropy(guess.labels, labels).sum(-1)
-            filling = (cross_entropy(guess.words, words) * hidden).sum() / jnp.maximum(
+            grounding = optax.sigmoid_binary_cross_entropy(outputs.labels, labels).sum(-1)
+            masked_lm = (cross_entropy(outputs.words, words) * hidden).sum() / jnp.maximum(
                 hidden.sum(), 1
             )
-            loss = jnp.where(pretraining, filling + grounding.mean(where=counted), loss)
+            loss = jnp.where(pretraining, masked_lm + grounding.mean(where=counted), loss)
         # The baseline adds its gradient, but nothing to the value that is reported.
         return loss + (baseline_loss - jax.lax.stop_gradient(baseline_loss))
 
@@ -141,9 +140,9 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         answers = {}
         for name, scores in logits.items():
             asked = data.splits[name].questions
-            blind: Any = _BASELINE.apply({"params": params["question_only"]}, asked.text)
+            baseline: Any = _BASELINE.apply({"params": params["question_only"]}, asked.text)
             answers[name] = {"real": asked.real, "family": asked.family, "answer": asked.answer}
-            answers[name] |= {"model": scores.argmax(-1), "question_only": blind.argmax(-1)}
+            answers[name] |= {"model": scores.argmax(-1), "question_only": baseline.argmax(-1)}
         train, (scenes, asked) = data.splits["train"].questions, data.splits["ood"]
         return {
             "answers": answers,
@@ -151,23 +150,25 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             "train_questions": train.real.sum(),
             "acceptance_rate": data.acceptance_rate,
             "texts": asked.text[:_EXAMPLES],
-            "scenes": jax.tree.map(lambda column: column[asked.scene[:_EXAMPLES]], scenes),
+            "scenes": take(scenes, asked.scene[:_EXAMPLES]),
         }
 
     def dataset(self, data: Data) -> dict[str, Shown]:
         """Each split's real questions, with what each is asked of."""
         found = {}
         for name, (_, questions) in data.splits.items():
-            asked = jax.tree.map(operator.itemgetter(questions.real), questions)
+            asked = take(questions, questions.real)
             found[name] = Shown(asked, *data.shown(name, asked))
         return found
 
     def apply_trained(self, params: Any, data: Data, *inputs: Any) -> tuple[Any, Any]:
         """On one of those splits."""
         (asked, *shown), key = inputs[0], cheap_key(named_key(self.settings.seed, "tests"))
-        seen, _ = self._see(shown[0], shown[1], data.mixer, key)
-        guess, found = activations.captured(self.model, params["model"], self._asking(asked), seen)
-        return guess.answers, found
+        seen, _ = self._visual_input(shown[0], shown[1], data.mixer, key)
+        outputs, found = activations.captured(
+            self.model, params["model"], self._question_tokens(asked), seen
+        )
+        return outputs.answers, found
 
     @classmethod
     def summarize(
@@ -198,7 +199,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
     def _pretrains(self) -> bool:
         return self.settings.model == "lxmert_pretrained"
 
-    def _see(
+    def _visual_input(
         self, scenes: Scene, encoded: Objects | None, mixer: Any, key: jax.Array
     ) -> tuple[Any, jax.Array]:
         """The model's input, and the object behind each of its tokens [R, token], or -1."""
@@ -209,9 +210,11 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return encoded or encodings.objects(settings.encoding, scenes, mixer, key), owner
 
     def _answer(self, params: Any, asked: Questions, seen: Any, noise: Noise | None = None) -> Any:
-        return self.model.apply({"params": params["model"]}, self._asking(asked), seen, noise)
+        return self.model.apply(
+            {"params": params["model"]}, self._question_tokens(asked), seen, noise
+        )
 
-    def _asking(self, asked: Questions) -> jax.Array:
+    def _question_tokens(self, asked: Questions) -> jax.Array:
         question = asked.program if self.settings.model == "tensor_nmn" else asked.text
         return question.astype(jnp.int32)
 
@@ -224,8 +227,10 @@ class DiversityTask(NetworkTask[DiversitySettings]):
 
         def answer(first: jax.Array) -> jax.Array:
             rows = first + jnp.arange(_EVALUATION_BATCH)
-            (scenes, encoded), asked = jax.tree.map(lambda column: column[rows], joined)
-            seen, _ = self._see(scenes, encoded, data.mixer, jax.random.fold_in(key, first))
+            (scenes, encoded), asked = take(joined, rows)
+            seen, _ = self._visual_input(
+                scenes, encoded, data.mixer, jax.random.fold_in(key, first)
+            )
             return self._answer(params, asked, seen).answers
 
         logits = jax.lax.map(answer, jnp.arange(0, count, _EVALUATION_BATCH)).reshape(

@@ -8,6 +8,7 @@ import numpy as np
 
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
+from sgjax.data.batches import take
 from sgjax.data.examples import Examples
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import Vocabulary
@@ -42,7 +43,7 @@ class EntropyTask(Seq2SeqTask[EntropySettings]):
     def inspect(self, params: Any, data: Seq2SeqData, details: Any) -> dict[str, Any]:
         design = self.settings.design
         rows = mistakes.sample(design.test_size)
-        sample = jax.tree.map(lambda column: column[rows], design.test_commands())
+        sample = take(design.test_commands(), rows)
         source, target = design.language.render(sample)
         output = decode(self.model, params, source, target.shape[1])
         first = np.arange(target.shape[1]) < design.language.actions_in(sample.first)[:, None]

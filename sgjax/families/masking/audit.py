@@ -40,9 +40,9 @@ def intervene(
     for edge in range(STEPS):
         for_donors, for_noise, for_change = jax.random.split(jax.random.fold_in(key, edge), 3)
         packet, same = packets[:, edge], values[:, edge, None] == values[:, edge]
-        luck = jax.random.uniform(for_donors, (count, count))
+        priority = jax.random.uniform(for_donors, (count, count))
         pools = (others, others & same, others & ~same)
-        donors = [jnp.where(pool, luck, -1).argmax(1) for pool in pools]
+        donors = [jnp.where(pool, priority, -1).argmax(1) for pool in pools]
         noise = jax.random.normal(for_noise, packet.shape)
         noise *= jnp.sqrt((packet**2).sum(-1, keepdims=True) / (noise**2).sum(-1, keepdims=True))
         change = (

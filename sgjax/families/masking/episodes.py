@@ -1,9 +1,7 @@
 """Episodes as arrays: the training stream, the test banks, and the seal over both."""
 
 import functools
-import hashlib
 import itertools
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.config.inputs import digest
+from sgjax.data.batches import take
 from sgjax.families.masking import gates
 from sgjax.families.masking.sentences import PHRASINGS, TEMPLATES
 from sgjax.families.masking.world import MODULUS, OPERATIONS, Program, World, world
@@ -29,10 +29,6 @@ class Episodes(NamedTuple):
     operations: Any  # [episode, step], or IDLE.
     phrasings: Any  # [episode, step]
     slots: Any  # [episode, step]: where the step's sentence stands, if slots are shuffled.
-
-
-def take(tree: Any, index: Any) -> Any:
-    return jax.tree.map(lambda column: column[index], tree)
 
 
 def running_values(setup: World, episodes: Episodes) -> jax.Array:
@@ -102,8 +98,7 @@ def reassigned(episodes: Episodes) -> Episodes:
 def seal(world_number: int, most: int | None) -> str:
     """A digest of the world, its sentences, the gates, and the banks, which NumPy draws."""
     listed = jax.tree.map(np.ndarray.tolist, banks(world_number, most))
-    content = json.dumps([world(world_number), TEMPLATES, listed, gates.SEALED], sort_keys=True)
-    return "s" + hashlib.sha256(content.encode()).hexdigest()[:15]
+    return digest([world(world_number), TEMPLATES, listed, gates.SEALED], "s")
 
 
 def _placed(programs: Sequence[Program]) -> np.ndarray:

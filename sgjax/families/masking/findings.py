@@ -26,7 +26,7 @@ def caveats(runs: pd.DataFrame, studies: Sequence[Line]) -> list[str]:
                 f"{gates.FITTED}. They are kept."
             )
     hashes = (twins.reindex(columns=["data_seed", "stream_hash"]) for _, twins in studies)
-    if any((one.groupby("data_seed").stream_hash.nunique() > 1).any() for one in hashes):
+    if any((study.groupby("data_seed").stream_hash.nunique() > 1).any() for study in hashes):
         notes.append("Some twins did not see the same examples: their stream_hash differs.")
     return notes
 

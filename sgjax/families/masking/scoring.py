@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sgjax.data.batches import take
 from sgjax.families.masking import episodes
 from sgjax.families.masking.episodes import Episodes
 from sgjax.families.masking.gates import DEPTHS
@@ -22,7 +23,7 @@ class Trial(NamedTuple):
 
 
 def watched(settings: MaskingSettings) -> dict[str, Trial]:
-    banks = episodes.take(episodes.banks(settings.world, settings.test_size), slice(_WATCHED))
+    banks = take(episodes.banks(settings.world, settings.test_size), slice(_WATCHED))
     named = {"train_accuracy_depth3": "train_depth3", "id_accuracy": "id"}
     named |= {f"accuracy_depth{depth}": f"depth{depth}" for depth in DEPTHS}
     return {metric: Trial(banks[name]) for metric, name in named.items()}
@@ -46,7 +47,7 @@ def final(settings: MaskingSettings) -> dict[str, Trial]:
 
 
 def summary(settings: MaskingSettings, right: Mapping[str, Any], answers: Any) -> dict[str, float]:
-    """`right` has each trial's truths [episode], and `answers` are those of the marker audit."""
+    """`right` has each trial's booleans [episode], and `answers` are those of the marker audit."""
     own, trials = world(settings.world), final(settings)
     row = {name: right[name].mean() for name in trials if name != "marker" and len(right[name])}
     for name in ("train_accuracy", "crossed_train_accuracy"):

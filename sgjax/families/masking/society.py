@@ -27,7 +27,7 @@ _ADAPTER_SCALE = 2  # LoRA's alpha over its rank.
 
 
 class Rules(NamedTuple):
-    """Truths [episode], or one for all."""
+    """Booleans [episode], or one for all."""
 
     restricted: Any
     neutral: Any  # Foreign sentences become filler.
@@ -40,7 +40,7 @@ class Rules(NamedTuple):
         return cls(*(np.bool_(kind in arm.split("_")) for kind in cls._fields))
 
     def readable(self, slot_of: np.ndarray, own: jax.Array) -> jax.Array:
-        """[episode, column], for the owner of the slots [episode]. Truths are [episode, 1]."""
+        """[episode, column], for the owner of the slots [episode]. Booleans are [episode, 1]."""
         foreign, later = (slot_of >= 0) & (slot_of != own[:, None]), slot_of > own[:, None]
         return ~(foreign & self.restricted | later & self.centralized)
 
@@ -138,7 +138,7 @@ class Society:
     ) -> jax.Array:
         """[cell, episode, vector, D]: what each cell passes on."""
         count, relay, weights = len(episodes.value), params["relay"], self.adapted(params)
-        rules = Rules(*(jnp.broadcast_to(truth, count)[:, None] for truth in rules))
+        rules = Rules(*(jnp.broadcast_to(flag, count)[:, None] for flag in rules))
         slots = jnp.where(rules.shuffled, episodes.slots, IN_ORDER)
         sentences = slot_sentences(self.text, episodes, slots)
 
@@ -153,10 +153,10 @@ class Society:
 
         def cell(incoming: jax.Array, given: Any) -> tuple[jax.Array, jax.Array]:
             number, own = given
-            deaf = rules.cut | (number == 0)
-            message = jnp.where(deaf[..., None], 0, normalised(incoming))
+            no_packet = rules.cut | (number == 0)
+            message = jnp.where(no_packet[..., None], 0, normalised(incoming))
             inputs = contract("rvi,io->rvo", message, relay["read"])
-            states = self._read(weights, once or encode(own), own, rules, inputs, deaf)
+            states = self._read(weights, once or encode(own), own, rules, inputs, no_packet)
             written = contract("rvi,io->rvo", states, relay["write"])
             packet = normalised(message + self.write_scale * written)
             if transplant is not None:
@@ -165,8 +165,8 @@ class Society:
             return packet, packet
 
         cells = jnp.arange(CELLS), jnp.pad(slots, ((0, 0), (1, 0))).T
-        silence = jnp.zeros((count, VECTORS, self.model.width))
-        return jax.lax.scan(cell, silence, cells, unroll=self.unrolled)[1]
+        zeros = jnp.zeros((count, VECTORS, self.model.width))
+        return jax.lax.scan(cell, zeros, cells, unroll=self.unrolled)[1]
 
     def logits(self, params: Any, packet: jax.Array) -> jax.Array:
         """[episode, value], through the frozen head, from the last cell's packet."""
@@ -191,11 +191,11 @@ class Society:
         return _Encoded(self._states(weights, {}, tokens, None, visible)[1], real, slot_of, end)
 
     def _read(
-        self, weights: Any, encoded: _Encoded, own: Any, rules: Rules, inputs: Any, deaf: Any
+        self, weights: Any, encoded: _Encoded, own: Any, rules: Rules, inputs: Any, no_packet: Any
     ) -> jax.Array:
         """The final states [episode, vector, D] of the packet's columns."""
         text = encoded.real & rules.readable(encoded.slot_of, own)
-        packet = np.tri(VECTORS, dtype=bool) & ~deaf[..., None]
+        packet = np.tri(VECTORS, dtype=bool) & ~no_packet[..., None]
         visible = jnp.concatenate([text[:, None].repeat(VECTORS, 1), packet], -1)
         tokens = _at(encoded.end + np.arange(VECTORS), jnp.ones(inputs.shape[:2], jnp.int32))
         return self._states(weights, encoded.cache, tokens, inputs, visible)[0]

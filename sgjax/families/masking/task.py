@@ -11,6 +11,7 @@ import optax
 
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
+from sgjax.data.batches import take
 from sgjax.engine.flat_params import ElementwiseInParts
 from sgjax.engine.optim import NetworkTask
 from sgjax.engine.task import named_key
@@ -181,4 +182,4 @@ def _in_batches(function: Callable[..., jax.Array], *columns: Any) -> jax.Array:
     count = len(jax.tree.leaves(columns)[0])
     batches = -(-count // _EVALUATION_BATCH)
     rows = np.resize(np.arange(count), (batches, -(-count // batches)))
-    return jax.lax.map(lambda batch: function(*batch), episodes.take(columns, rows)).ravel()[:count]
+    return jax.lax.map(lambda batch: function(*batch), take(columns, rows)).ravel()[:count]

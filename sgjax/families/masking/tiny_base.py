@@ -34,7 +34,7 @@ class BaseSettings(NetworkSettings):
     pretrain_for: str = setting("every_arm", "Whose job it learns.")
 
 
-class Lessons(NamedTuple):
+class Batch(NamedTuple):
     ids: jax.Array  # [episode, column], with -1 where the cell reads nothing.
     packet: jax.Array  # [episode, vector]: the numbers that it holds.
     hears: jax.Array  # [episode, 1]: whether there is a packet.
@@ -67,8 +67,8 @@ class BaseTask(NetworkTask[BaseSettings]):
         """Logits [episode, vector, value] at the packet's columns, and the answers."""
         setup, words = world(self.settings.world), text(TINY, self.settings.world)
         *keys, for_noise = jax.random.split(cheap_key(key), 4)
-        teach = _for_restricted if self.settings.pretrain_for == "restricted" else for_every_arm
-        ids, numbers, hears, answers = teach(keys, setup, words, count, PHRASINGS[split])
+        draw = _for_restricted if self.settings.pretrain_for == "restricted" else for_every_arm
+        ids, numbers, hears, answers = draw(keys, setup, words, count, PHRASINGS[split])
         table = params["embedding"]["table"]
         labels = table[words.labels]
         noise = labels.std() * jax.random.normal(for_noise, (count, VECTORS, table.shape[1]))
@@ -90,7 +90,7 @@ class BaseTask(NetworkTask[BaseSettings]):
 
 def for_every_arm(
     keys: list[jax.Array], setup: World, words: Text, count: int, phrasings: range
-) -> Lessons:
+) -> Batch:
     """One cell's job in a random arm: its own slot's step, on the value in the packet.
 
     The slots are unrelated. Where neither mask nor header says which is the cell's own, the
@@ -100,7 +100,7 @@ def for_every_arm(
     # To one cell, a shuffled arm looks like a marked one.
     arms = [arm for arm in ARMS if "shuffled" not in arm]
     arm = jax.random.randint(for_arm, (count, 1), 0, len(arms))
-    rules = Rules(*(jnp.array(truths)[arm] for truths in zip(*map(Rules.of, arms), strict=True)))
+    rules = Rules(*(jnp.array(flags)[arm] for flags in zip(*map(Rules.of, arms), strict=True)))
     plain = jnp.array([ARMS[name] == "plain" for name in arms])[arm]
     own = jax.random.randint(for_own, (count,), 0, CELLS)
     start, incoming = jax.random.randint(for_values, (2, count), 0, MODULUS)
@@ -117,7 +117,7 @@ def for_every_arm(
     )
     result = episodes.running_values(setup, job)[:, -1]
     unmarked = plain & ~rules.restricted & ~rules.centralized
-    return Lessons(
+    return Batch(
         jnp.where(rules.readable(slot_of, own), ids, -1),
         jnp.column_stack([jnp.where(unmarked[:, 0], own, incoming), incoming]),
         own[:, None] > 0,
@@ -127,7 +127,7 @@ def for_every_arm(
 
 def _for_restricted(
     keys: list[jax.Array], setup: World, words: Text, count: int, phrasings: range
-) -> Lessons:
+) -> Batch:
     """One step at most, under random headers.
 
     Half the time each, the value comes as a packet, and idle slots are hidden.
@@ -141,7 +141,7 @@ def _for_restricted(
     headers = jax.random.randint(for_headers, (count, CELLS), 0, len(HEADERS))
     ids, slot_of = society.row(words, headers, sentences)
     idle = (sentences == words.steps[episodes.IDLE, 0]).all(-1)[:, slot_of] & (slot_of >= 0)
-    return Lessons(
+    return Batch(
         jnp.where(idle & hides, -1, ids),
         drawn.value[:, None].repeat(VECTORS, 1),
         as_packet,

@@ -162,7 +162,7 @@ def _rescore(
         row[f"{split}_accuracy"] = float(found[split].mean())
     del row["ood_accuracy_test_selected"]  # Only the last step's outputs are decoded.
     if NOT_RECREATED in row:
-        new = ~findings["remedy"].recreated[: len(found["ood"])]
+        new = ~findings["augmentation"].recreated[: len(found["ood"])]
         row[NOT_RECREATED] = float(found["ood"][new].mean()) if new.any() else np.nan
     return found["ood"], [{"output": o, "target": t, "score": s} for (o, t), s in scored.items()]
 

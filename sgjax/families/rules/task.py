@@ -16,7 +16,7 @@ from sgjax.engine.task import named_key
 from sgjax.families.rules import dynamics, metrics, words
 from sgjax.families.rules.languages import LANGUAGES
 from sgjax.families.rules.settings import RulesSettings
-from sgjax.models.decoding import greedily
+from sgjax.models.decoding import greedy
 from sgjax.models.dropout import Noise
 from sgjax.models.language import generation
 from sgjax.models.language.base import LanguageModel
@@ -103,7 +103,7 @@ class RulesTask(NetworkTask[RulesSettings]):
 
     def complete(self, params: Any, prompts: Mapping[str, jax.Array]) -> dict[str, Any]:
         """Each split's prompts and their completions, all decoded as one batch."""
-        settings, choose = self.settings, greedily
+        settings, choose = self.settings, greedy
         # The published Transformer reads a prompt's number within its split.
         numbered = [(given, jnp.arange(len(given))[:, None] + 1) for given in prompts.values()]
         if settings.decoding == "sample":

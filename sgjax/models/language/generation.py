@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import EOS
 from sgjax.models.base import CACHE
-from sgjax.models.decoding import Choose, continue_rows, greedily
+from sgjax.models.decoding import Choose, decode_loop, greedy
 from sgjax.models.language.base import LanguageModel
 
 
@@ -33,7 +33,7 @@ def generate(
     params: Any,
     prompts: jax.Array,
     new_tokens: int,
-    choose: Choose = greedily,
+    choose: Choose = greedy,
     ends: Sequence[int] = (EOS,),
     segments: jax.Array | None = None,
 ) -> jax.Array:
@@ -57,4 +57,4 @@ def generate(
         return read(cache, Tokens(newest, positions[:, -1:] + column + 1 - known, owners[:, -1:]))
 
     cache, logits = read({}, Tokens(prompts, positions, owners))
-    return continue_rows(read_newest, cache, logits, prompts, new_tokens, choose, ends)
+    return decode_loop(read_newest, cache, logits, prompts, new_tokens, choose, ends)

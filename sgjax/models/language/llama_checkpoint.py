@@ -101,5 +101,5 @@ def parameters(folder: Path, precision: str = "float32") -> dict[str, Any]:
         return params if model.tied else {**params, "head": {"table": weight("lm_head")}}
     except (SafetensorError, KeyError) as error:
         raise UsageError(
-            f"The weights in {folder} are not whole ({error!r}). Restore them."
+            f"The weights in {folder} are incomplete ({error!r}). Restore them."
         ) from None

@@ -1,4 +1,4 @@
-"""Writes many replies with a large decoder, as a server does.
+"""Generates from a large decoder with continuous batching and prefix caching.
 
 A row takes the next prompt as soon as its reply ends, and a prompt is read only from where it
 parts from the one before. Each layer is a call of one compiled function, so a new shape compiles
@@ -25,8 +25,8 @@ from sgjax.models.language.llama import Llama
 from sgjax.models.layers import contract
 from sgjax.models.transformer import Block
 
-_COLUMNS, _PIECE = 64, 16  # Caches and pieces of prompts are multiples of these.
-_LONGEST_PIECE = 128
+_COLUMNS, _CHUNK = 64, 16  # Caches and prefill chunks are multiples of these.
+_MAX_CHUNK = 128
 
 Cache = list[tuple[jax.Array, jax.Array]]  # Each layer's keys and values, [row, head, column, d].
 
@@ -38,75 +38,76 @@ class Sampling(NamedTuple):
 
 
 @dataclasses.dataclass
-class Draft:
-    """A reply in the writing. `is_finished` is asked after each token of `written`."""
+class Generation:
+    """One sequence being generated. `is_finished` is called on `output` after each token."""
 
     prompt: list[int]
     new_tokens: int
     is_finished: Callable[[list[int]], bool]
     seed: int = 0
-    written: list[int] = dataclasses.field(default_factory=list)
+    output: list[int] = dataclasses.field(default_factory=list)
 
     @property
     def length(self) -> int:
-        return len(self.prompt) + len(self.written)
+        return len(self.prompt) + len(self.output)
 
-    def ends_with(self, token: int) -> bool:
-        self.written.append(token)
-        return len(self.written) == self.new_tokens or self.is_finished(self.written)
+    def add_token(self, token: int) -> bool:
+        """Appends a token, and returns whether the sequence has ended."""
+        self.output.append(token)
+        return len(self.output) == self.new_tokens or self.is_finished(self.output)
 
 
-class Writer:
-    """Decodes greedily, or by `sampling` from each draft's seed."""
+class Sampler:
+    """Decodes greedily, or by `sampling` from each generation's seed."""
 
     def __init__(self, model: Llama, params: Any, policy: str, sampling: Sampling | None) -> None:
         self._model, self._params, self._policy, self._sampling = model, params, policy, sampling
         self._last_prompt: list[int] = []
-        self._prompt_cache = self._blank(1)
+        self._prompt_cache = self._empty_cache(1)
 
-    def write(self, drafts: Sequence[Draft], rows: int) -> Iterator[Draft]:
+    def generate(self, generations: Sequence[Generation], rows: int) -> Iterator[Generation]:
         """Each draft as it ends."""
-        waiting = collections.deque(sorted(drafts, key=lambda draft: draft.prompt))
-        batch: list[Draft | None] = [None] * min(rows, len(drafts))
-        cache = self._blank(len(batch))
+        waiting = collections.deque(sorted(generations, key=lambda generation: generation.prompt))
+        batch: list[Generation | None] = [None] * min(rows, len(generations))
+        cache = self._empty_cache(len(batch))
         while waiting or any(batch):
             if waiting and None in batch:
-                draft = waiting.popleft()
-                if draft.ends_with(self._read_prompt(draft)):
-                    yield draft
+                generation = waiting.popleft()
+                if generation.add_token(self._prefill(generation)):
+                    yield generation
                     continue
-                batch[row := batch.index(None)] = draft
-                cache = _fitted(cache, max(one.length for one in batch if one))
+                batch[row := batch.index(None)] = generation
+                cache = _fit_cache(cache, max(slot.length for slot in batch if slot))
                 cache = [
                     _with_row(*both, row) for both in zip(cache, self._prompt_cache, strict=True)
                 ]
                 continue
             if 2 * sum(map(bool, batch)) <= len(batch):  # Nothing waits, so the batch can shrink.
-                kept = np.argsort([one is None for one in batch], stable=True)[: len(batch) // 2]
+                kept = np.argsort([slot is None for slot in batch], stable=True)[: len(batch) // 2]
                 batch, cache = [batch[row] for row in kept], [_rows(pair, kept) for pair in cache]
-            cache = _fitted(cache, max(one.length for one in batch if one))
-            newest = np.array([[one.written[-1] if one else 0] for one in batch])
-            starts = np.array([one.length - 1 if one else 0 for one in batch])
-            states = self._read(cache, newest, starts)
-            for row, token in enumerate(self._choose(states, 0, batch)):
-                if (one := batch[row]) and one.ends_with(token):
+            cache = _fit_cache(cache, max(slot.length for slot in batch if slot))
+            newest = np.array([[slot.output[-1] if slot else 0] for slot in batch])
+            starts = np.array([slot.length - 1 if slot else 0 for slot in batch])
+            states = self._forward(cache, newest, starts)
+            for row, token in enumerate(self._sample(states, 0, batch)):
+                if (slot := batch[row]) and slot.add_token(token):
                     batch[row] = None
-                    yield one
+                    yield slot
 
-    def _read_prompt(self, draft: Draft) -> int:
-        """Leaves it in the prompt's cache, and returns the first token of its reply."""
-        prompt = draft.prompt
-        alike = map(operator.eq, self._last_prompt, prompt[:-1])
-        shared = sum(itertools.takewhile(bool, alike))
-        self._prompt_cache = _fitted(self._prompt_cache, len(prompt) + _PIECE)
-        for start in range(shared, len(prompt), _LONGEST_PIECE):
-            piece = prompt[start : start + _LONGEST_PIECE]
-            padded = np.pad(piece, (0, -len(piece) % _PIECE))
-            states = self._read(self._prompt_cache, padded[None], np.array([start]))
+    def _prefill(self, generation: Generation) -> int:
+        """Fills the prompt cache, and returns the first output token."""
+        prompt = generation.prompt
+        matches = map(operator.eq, self._last_prompt, prompt[:-1])
+        shared = sum(itertools.takewhile(bool, matches))
+        self._prompt_cache = _fit_cache(self._prompt_cache, len(prompt) + _CHUNK)
+        for start in range(shared, len(prompt), _MAX_CHUNK):
+            chunk = prompt[start : start + _MAX_CHUNK]
+            padded = np.pad(chunk, (0, -len(chunk) % _CHUNK))
+            states = self._forward(self._prompt_cache, padded[None], np.array([start]))
         self._last_prompt = prompt
-        return self._choose(states, len(piece) - 1, [draft])[0]
+        return self._sample(states, len(chunk) - 1, [generation])[0]
 
-    def _read(self, cache: Cache, ids: np.ndarray, starts: np.ndarray) -> jax.Array:
+    def _forward(self, cache: Cache, ids: np.ndarray, starts: np.ndarray) -> jax.Array:
         """The states [R × Q, D] of ids [R, Q], which enter the cache at the columns starts [R]."""
         positions = jnp.asarray(starts[:, None] + np.arange(ids.shape[1]), jnp.int32)
         with precision.policy(self._policy):
@@ -116,23 +117,27 @@ class Writer:
                 x, cache[layer] = _layer(self._model, weights, x, pair, positions)
         return x
 
-    def _choose(self, states: jax.Array, column: int, batch: Sequence[Draft | None]) -> list[int]:
-        draws = np.array([(one.seed, len(one.written)) if one else (0, 0) for one in batch], "u4")
+    def _sample(
+        self, states: jax.Array, column: int, batch: Sequence[Generation | None]
+    ) -> list[int]:
+        draws = np.array(
+            [(slot.seed, len(slot.output)) if slot else (0, 0) for slot in batch], "u4"
+        )
         table = self._params.get("head", self._params["embedding"])["table"]
         weights = self._params["stack"]["norm"], table
         with precision.policy(self._policy):
             newest = _column(states, len(batch), column)
-            return _next(self._model, self._sampling, *weights, newest, draws).tolist()
+            return _next_tokens(self._model, self._sampling, *weights, newest, draws).tolist()
 
-    def _blank(self, rows: int) -> Cache:
+    def _empty_cache(self, rows: int) -> Cache:
         model = self._model
         shape = (rows, model.style.key_heads(model.heads), _COLUMNS, model.width // model.heads)
         with precision.policy(self._policy):
-            blank = functools.partial(jnp.zeros, shape, precision.activation_type())
-        return [(blank(), blank()) for _ in range(model.layers)]
+            zeros = functools.partial(jnp.zeros, shape, precision.activation_type())
+        return [(zeros(), zeros()) for _ in range(model.layers)]
 
 
-def _fitted(cache: Cache, length: int) -> Cache:
+def _fit_cache(cache: Cache, length: int) -> Cache:
     """With room for `length` columns. It shrinks late, so as not to change at every reply."""
     if length <= cache[0][0].shape[2] < length + 2 * _COLUMNS:
         return cache
@@ -172,7 +177,7 @@ def _column(states: jax.Array, rows: int, column: int) -> jax.Array:
 def _layer(model: Llama, weights: Any, x: jax.Array, pair: Any, positions: jax.Array) -> Any:
     kept, rows = list(pair), np.arange(len(positions))[:, None]
 
-    def recall(*new: jax.Array) -> Any:
+    def update_cache(*new: jax.Array) -> Any:
         kept[:] = (
             old.at[rows, :, positions].set(part) for old, part in zip(pair, new, strict=True)
         )
@@ -180,13 +185,13 @@ def _layer(model: Llama, weights: Any, x: jax.Array, pair: Any, positions: jax.A
 
     tokens = Tokens(positions, positions, positions)
     visible = jnp.arange(pair[0].shape[2]) <= positions[..., None]
-    view = View(tokens, tokens, visible=visible, recall=recall)
+    view = View(tokens, tokens, visible=visible, update_cache=update_cache)
     states = Block(model.heads, model.style).apply({"params": weights}, x, view, None, None)
     return states, tuple(kept)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _next(
+def _next_tokens(
     model: Llama, sampling: Sampling | None, norm: Any, table: Any, states: Any, draws: Any
 ) -> jax.Array:
     states = model.style.norm("norm").apply({"params": norm}, states)

@@ -54,7 +54,7 @@ class BlockDiagonal(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         width = x.shape[-1]
         kernel = self.param("kernel", self.kernel_init, (width // self.size, self.size, self.size))
-        # One product with mostly zeros is faster than many tiny ones.
+        # One matmul with mostly zeros is faster than many tiny ones.
         whole = kernel[:, :, None] * np.eye(len(kernel), dtype=np.float32)[:, None, :, None]
         return linear(x, whole.reshape(width, width))
 

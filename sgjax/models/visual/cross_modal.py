@@ -11,7 +11,7 @@ from sgjax.models.dropout import Noise
 from sgjax.models.layers import LayerNorm, gelu
 from sgjax.models.style import CogsStyle
 from sgjax.models.transformer import Block, Stack
-from sgjax.models.visual.sight import Guess, Objects, Sight, dense
+from sgjax.models.visual.sight import Objects, Outputs, Sight, dense
 from sgjax.precision import wide
 
 _STYLE = CogsStyle()
@@ -35,7 +35,7 @@ class CrossModal(nn.Module):
     @nn.compact
     def __call__(
         self, text: jax.Array, seen: Objects | jax.Array, noise: Noise | None = None
-    ) -> Guess:
+    ) -> Outputs:
         """`text` [R, T] starts with the token from which the answer is read."""
         objects = Sight(self.width, name="sight")(seen)
         words, things = (
@@ -61,9 +61,9 @@ class CrossModal(nn.Module):
         pooled = LayerNorm(name="head_norm")(gelu(dense(2 * self.width, "head")(x[:, 0])))
         answers = wide(dense(self.answers, "answers")(pooled))
         if not self.labels:
-            return Guess(answers)
+            return Outputs(answers)
         labels = dense(self.labels, "labels")(normed).reshape(*things.ids.shape, -1)
-        return Guess(answers, wide(dense(self.vocabulary, "words")(x)), wide(labels))
+        return Outputs(answers, wide(dense(self.vocabulary, "words")(x)), wide(labels))
 
 
 class QuestionOnly(nn.Module):

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from sgjax.models.dropout import Noise
 from sgjax.models.layers import contract, look_up, standardised
-from sgjax.models.visual.sight import Guess, Objects, Sight, dense
+from sgjax.models.visual.sight import Objects, Outputs, Sight, dense
 from sgjax.precision import narrow, wide
 
 _KEY_WIDTH = 8
@@ -35,7 +35,7 @@ class ModuleNetwork(nn.Module):
     @nn.compact
     def __call__(
         self, program: jax.Array, seen: Objects | jax.Array, noise: Noise | None = None
-    ) -> Guess:
+    ) -> Outputs:
         stem, place, present = Sight(self.width, name="sight")(seen)
         width, arities = self.width, jnp.array(self.arities)
         shapes = {
@@ -72,7 +72,7 @@ class ModuleNetwork(nn.Module):
         x = nn.relu(dense(2 * width, "head")(top)) * present[..., None]
         pooled = jnp.concatenate([x.sum(1), x.max(1)], -1)
         hidden = nn.relu(dense(4 * width, "pooled")(pooled))
-        return Guess(wide(dense(self.answers, "answers")(hidden)))
+        return Outputs(wide(dense(self.answers, "answers")(hidden)))
 
     def _tables(self, name: str, inputs: int, outputs: int) -> tuple[jax.Array, jax.Array]:
         """A kernel and a bias for each token. Each module starts close to the identity."""

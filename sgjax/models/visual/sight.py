@@ -19,7 +19,7 @@ class Objects(NamedTuple):
     present: jax.Array  # [R, object]
 
 
-class Guess(NamedTuple):
+class Outputs(NamedTuple):
     """Logits. Only a model that pretrains has those of each word and of each object's labels."""
 
     answers: jax.Array

@@ -75,7 +75,7 @@ def test_generated_instances_are_admissible_paired_and_kept_apart(task):
         assert verify(task, instance, answer)
         assert digits.read(problem, digits.completion(problem, answer)) == answer
         lengths = len(digits.prompt(problem, instance)), len(digits.completion(problem, answer))
-        assert (np.array(lengths) <= corpus.room(problem, 2)).all()
+        assert (np.array(lengths) <= corpus.max_tokens(problem, 2)).all()
         if problem.rule:
             sizes = [4, 5, 6] if task.startswith("subset_sum_") else None
             assert oracle.picks(task, instance, sizes) == [tuple(sorted(answer))]
