@@ -6,6 +6,7 @@ import resource
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -17,7 +18,7 @@ def peak_memory_mib() -> float:
     return peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def call_elsewhere(function: str, *arguments: Any) -> Any:
+def call_elsewhere(function: str, *arguments: object) -> Any:
     """Calls "module:function" in a new process, which takes its imports and devices with it."""
     with _SPAWN.Pool(1) as pool:
         return pool.apply(_call, (function, arguments))
@@ -26,7 +27,7 @@ def call_elsewhere(function: str, *arguments: Any) -> Any:
 class Contender:
     """Runs "module:function", which returns a function that does some work and counts it."""
 
-    def __init__(self, function: str, *arguments: Any, processes: int = 1) -> None:
+    def __init__(self, function: str, *arguments: object, processes: int = 1) -> None:
         self._pipes = []
         self.rates: list[float] = []
         for _ in range(processes):
@@ -57,12 +58,12 @@ class Contender:
         return sum(pipe.recv() for pipe in self._pipes)
 
 
-def _resolve(function: str) -> Any:
+def _resolve(function: str) -> Callable:
     module, name = function.split(":")
     return getattr(importlib.import_module(module), name)
 
 
-def _call(function: str, arguments: tuple) -> Any:
+def _call(function: str, arguments: tuple) -> object:
     return _resolve(function)(*arguments)
 
 

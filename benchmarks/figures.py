@@ -3,10 +3,9 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 
-def publish(figures: Mapping[str, Any], path: Path | None, printed: bool = True) -> None:
+def publish(figures: Mapping[str, object], path: Path | None, printed: bool = True) -> None:
     text = json.dumps(figures, indent=1) + "\n"
     if printed:
         print(text, end="")

@@ -41,7 +41,9 @@ def prompt_ids(chat: Chat, count: int) -> list[list[int]]:
     return sorted(chat.prompt(Request(text, 0).messages).ids for text in texts)
 
 
-def ours(folder: Path, inputs: Sequence[list[int]], rows: int, limit: int) -> Any:
+def ours(
+    folder: Path, inputs: Sequence[list[int]], rows: int, limit: int
+) -> tuple[list[list[int]], float]:
     ends, params = Chat(folder).ends, llama_checkpoint.parameters(folder)
     generations = [Generation(ids, limit, lambda output: output[-1] in ends) for ids in inputs]
     start = time.perf_counter()
@@ -50,7 +52,9 @@ def ours(folder: Path, inputs: Sequence[list[int]], rows: int, limit: int) -> An
     return [generation.output for generation in generations], time.perf_counter() - start
 
 
-def theirs(folder: Path, inputs: Sequence[list[int]], rows: int, limit: int) -> Any:
+def theirs(
+    folder: Path, inputs: Sequence[list[int]], rows: int, limit: int
+) -> tuple[list[list[int]], float]:
     torch.set_num_threads(runtime.core_count())
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")

@@ -23,7 +23,7 @@ from sgjax.precision import policy
 
 
 def describe(preset: str, flags: dict[str, Any]) -> dict[str, Any]:
-    """The machine, and the settings and training data of one of the study's runs."""
+    """Returns the machine, and the settings and training data of one of the study's runs."""
     runtime.prepare(Options(compilation_cache="off"))
     settings: Any = _runs(preset, flags)[-1].settings
     task = EntropyTask(settings)
@@ -38,7 +38,7 @@ def describe(preset: str, flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def wave(preset: str, flags: dict[str, Any]) -> Callable[[], int]:
-    """The study's first wave of each worker under `--parallel=auto`, compiled without the cache."""
+    """Compiles each worker's first wave under `--parallel=auto`, without the cache."""
     runtime.prepare(Options(compilation_cache="off"))
     # So many steps that no evaluation falls within the benchmark.
     runs = _runs(preset, {**flags, "steps": 2**24, "evaluations": 1})

@@ -49,7 +49,7 @@ class Module:
                 instructions[name] = _Instruction(name, _size(shape), operation, named, attributes)
 
     def step(self) -> list[Kernel]:
-        """The launches of one turn of the program's largest loop."""
+        """Returns the launches of one turn of the program's largest loop."""
         entry = self._computations[self._entry].values()
         bodies = [body for instruction in entry for body in instruction.calls("body")]
         return max((list(self._launches(body)) for body in bodies), key=len, default=[])
@@ -71,7 +71,7 @@ class Module:
                 yield Kernel(instruction.name, instruction.bytes + sum(sizes))
 
     def _reads(self, fused: str) -> list[int]:
-        """For each operand of a fusion: all of it, or the parts that are cut from it."""
+        """Returns how much a fusion reads of each operand: all of it, or its slices."""
         inside = self._computations[fused].values()
 
         def share(array: _Instruction) -> float:

@@ -66,7 +66,7 @@ def compile_cohorts(trainer: Trainer, job: Job, devices: Sequence[Any]) -> Itera
 
 
 def _cpu_seconds() -> float:
-    """Of all threads, and of the assembler's processes."""
+    """Returns the CPU time of all threads and of the assembler's processes."""
     return sum(os.times()[:4])
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ class Workload(NamedTuple):
         return TWINS[self.settings.model](self.settings, self.vocabulary).to(self.device)
 
     def batches(self, *shape: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Random batches, padded to their longest. They are made beforehand, so cost no time."""
+        """Makes random padded batches in advance, so that they are not timed."""
 
         def batch(rows: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
             source, labels = (
@@ -52,7 +52,7 @@ class Workload(NamedTuple):
             logits = model(source, target).float()
         return functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), ignore_index=PAD)
 
-    def optimizer(self, parameters: Any, fused: bool) -> torch.optim.Optimizer:
+    def optimizer(self, parameters: Iterable[torch.Tensor], fused: bool) -> torch.optim.Optimizer:
         rate, decay = self.settings.learning_rate, self.settings.weight_decay
         return torch.optim.AdamW(parameters, rate, (0.9, 0.98), 1e-8, decay, fused=fused or None)
 
@@ -121,7 +121,7 @@ def matmul(work: Workload, threads: int, size: int) -> Callable[[], int]:
 
 
 def real_flops(work: Workload) -> float:
-    """The matrix-product operations of one step without padding: examples counted one by one."""
+    """Counts the matmul FLOPs of one step without padding, example by example."""
     model, batches, count = work.twin(), work.batches(1), 256
     with FlopCounterMode(display=False) as counter:
         for batch in itertools.islice(batches, count):

@@ -9,17 +9,20 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 from etils import epath
 
 from sgjax import families, precision
 from sgjax.analysis.lines import naming
 from sgjax.analysis.narrowing import matching
+from sgjax.arrays import PyTree
 from sgjax.commands.reporting import family_of
 from sgjax.config import user_code
 from sgjax.config.inputs import FAMILY, Stored, same_source
 from sgjax.config.settings import from_record, specs
 from sgjax.data.vocabulary import Vocabulary
 from sgjax.engine.cohort import Cohort
+from sgjax.engine.task import Task
 from sgjax.engine.trainer import TrainingExecutor
 from sgjax.engine.users_code import all_inputs, libraries
 from sgjax.errors import UsageError
@@ -51,7 +54,7 @@ class TrainedRun:
     """
 
     def __init__(
-        self, sweep: _Sweep, record: Record, step: int | None, conditions: Mapping[str, Any]
+        self, sweep: _Sweep, record: Record, step: int | None, conditions: Mapping[str, object]
     ) -> None:
         self._sweep, self._record = sweep, record
         self.run_id, self.metrics, self.conditions = record["run_id"], record["metrics"], conditions
@@ -73,7 +76,7 @@ class TrainedRun:
         return f"<{self.run_id} at step {self.step}: {', '.join(named)}>"
 
     @functools.cached_property
-    def params(self) -> Any:
+    def params(self) -> PyTree:
         """Nested dictionaries of NumPy arrays."""
         hint = "Restore them, or leave this run out with --where."
         return jax.device_get(self._sweep.checkpoints.load_run(self._weights, hint))
@@ -84,7 +87,7 @@ class TrainedRun:
         return self._sweep.store.arrays(self.run_id)
 
     @functools.cached_property
-    def data(self) -> Any:
+    def data(self) -> PyTree:
         """What it was trained and tested on."""
         sweep = self._sweep
         saved = sweep.family.saved_data(
@@ -92,25 +95,25 @@ class TrainedRun:
         )
         return self._regenerate_data() if saved is None else saved
 
-    def _regenerate_data(self) -> Any:
+    def _regenerate_data(self) -> PyTree:
         task, data = self._restored
         return task.dataset(data)
 
-    def apply(self, *inputs: Any, intermediates: bool = False) -> Any:
-        """The logits or, with `intermediates`, those and each layer's output by its name."""
+    def apply(self, *inputs: PyTree, intermediates: bool = False) -> PyTree:
+        """Returns the logits and, with `intermediates`, each layer's output by its name."""
         with precision.policy(self.settings.precision):
             logits, activations = jax.device_get(self._apply(*inputs))
         return (logits, activations) if intermediates else logits
 
-    def _apply(self, *inputs: Any) -> tuple[Any, Any]:
+    def _apply(self, *inputs: PyTree) -> tuple[PyTree, PyTree]:
         return self._compiled(self.params, self._restored[1], *inputs)
 
     @functools.cached_property
-    def _compiled(self) -> Any:
+    def _compiled(self) -> jax.stages.Wrapped:
         return jax.jit(self._restored[0].apply_trained)
 
     @functools.cached_property
-    def _restored(self) -> tuple[Any, Any]:
+    def _restored(self) -> tuple[Task, PyTree]:
         """Its task, and the data as training had them."""
         self._check_unchanged()
         notes, hint = self._record["notes"], "Restore them."
@@ -125,7 +128,7 @@ class TrainedRun:
         return trainer.task(self.settings, cohort.shared), data
 
     def _check_unchanged(self) -> None:
-        """Its data are drawn by today's code, which must be the code that it ran."""
+        """Raises unless the code that generates the data is the code that the run used."""
         inputs, directory = self._record["inputs"], self._sweep.store.directory
         for source in all_inputs(self._sweep.family):
             if source.kind not in (FAMILY, "generator") or source.kind not in inputs:
@@ -156,7 +159,7 @@ class TrainedRun:
         return setting in self._sweep.trusted or user_code.was_used(getattr(self.settings, setting))
 
     def _check_trusted(self, setting: str) -> None:
-        """The directory may be someone else's, and importing runs code."""
+        """Refuses to import a module that the user has not named, since importing runs code."""
         if not self._is_trusted(setting):
             name = getattr(self.settings, setting)
             raise UsageError(
@@ -186,11 +189,11 @@ class TrainedTranslator(TrainedRun):
         return any(same_source(source, sources) for source in inputs)
 
     def translate(self, inputs: Sequence[str]) -> list[str]:
-        """Its greedy outputs."""
+        """Decodes the inputs greedily."""
         self._check_model()
         return predict.translate(self.settings, self._about, self.params, inputs)
 
-    def _apply(self, *inputs: Any) -> tuple[Any, Any]:
+    def _apply(self, *inputs: PyTree) -> tuple[PyTree, PyTree]:
         self._check_model()
         return predict.teacher_forced(self.settings, self._about, self.params, *inputs)
 
@@ -198,8 +201,8 @@ class TrainedTranslator(TrainedRun):
         if not self.model_is_unchanged:
             raise self._changed(self.settings.model)
 
-    def _regenerate_data(self) -> Any:
-        """Where no digest vouches for a generator's examples, their loss must."""
+    def _regenerate_data(self) -> PyTree:
+        """Regenerates the data. Without a stored digest, checks it by the recorded loss."""
         data, recorded = super()._regenerate_data(), self._record["inputs"].get("generator")
         if recorded and recorded["scoring"] is None and self._weights is self._record["notes"]:
             tolerance = 1e-3 if self.settings.precision == "float32" else 2e-2
@@ -225,7 +228,7 @@ def load(
     family: families.Family | None = None,
     **where: Any,
 ) -> list[TrainedRun]:
-    """The trained runs of a sweep, each with `settings`, `params`, `data` and `apply`.
+    """Loads the trained runs of a sweep, each with `settings`, `params`, `data` and `apply`.
 
     Example:
         (run,) = sgjax.load("runs/entropy-quick", entropy=3, seed=0)
@@ -265,8 +268,8 @@ def load(
     return [kind(sweep, records[i], step, row) for i, row in zip(runs.run_id, named, strict=True)]
 
 
-def _current(runs: Any, revision: int) -> Any:
-    """Weights that another revision wrote may mean something else to today's code."""
+def _current(runs: pd.DataFrame, revision: int) -> pd.DataFrame:
+    """Keeps the runs of this revision, since older weights may not fit today's model."""
     if revision not in set(runs.revision):
         raise UsageError(
             f"These runs are of revision {runs.revision.max()}, and the family is at {revision}. "

@@ -22,7 +22,7 @@ def predict(
     family: families.Family | None = None,
     **where: Any,
 ) -> pd.DataFrame:
-    """Greedy outputs of a sweep's finished runs: a row for each run and distinct input.
+    """Decodes inputs greedily with a sweep's finished runs: a row for each run and input.
 
     Example:
         sgjax.predict("runs/entropy-quick", "jump twice and walk", entropy=3, seed=[0, 1])

@@ -1,12 +1,13 @@
 """Lexicon-based augmentation: swaps words on both sides, or reweights the examples."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from sgjax.arrays import Array
 from sgjax.data.examples import Examples
 from sgjax.data.lexicon import Lexicon
 from sgjax.prng import hash_bits, shuffled_index
@@ -17,10 +18,10 @@ _BALANCING_ROUNDS = 200
 class Swaps(NamedTuple):
     """A lexicon's classes as arrays of a fixed shape, which list one class after another."""
 
-    members: Any  # [side, entry]: the input token and the output token.
-    entry: Any  # [side, token]: where it is listed, or -1.
-    first: Any  # [entry]: where its class starts.
-    size: Any  # [entry]: of its class.
+    members: Array  # [side, entry]: the input token and the output token.
+    entry: Array  # [side, token]: where it is listed, or -1.
+    first: Array  # [entry]: where its class starts.
+    size: Array  # [entry]: of its class.
 
     @classmethod
     def of(cls, lexicon: Lexicon, vocabulary: int) -> "Swaps":
@@ -49,7 +50,7 @@ class Swaps(NamedTuple):
 
 
 def balancing_weights(lexicon: Lexicon, train: Examples, vocabulary: int) -> np.ndarray:
-    """[example], with mean 1: makes the words of each class as equally frequent as can be.
+    """Returns weights [example], with mean 1, that even out word frequencies in each class.
 
     This is iterative scaling (Darroch and Ratcliff, 1972), which moves the weights least.
     """

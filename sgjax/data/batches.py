@@ -20,7 +20,7 @@ def take(tree: T, index: Array | slice) -> T:
 def epoch_order(
     key: jax.Array, place: jax.Array, size: int, streams: int | None = None
 ) -> tuple[jax.Array, jax.Array]:
-    """The seed of the epoch that holds each `place`, and which of `size` rows comes there.
+    """Returns the shuffle seed of each `place`'s epoch, and which of `size` rows comes there.
 
     Several `streams` each shuffle on their own, and give arrays [stream] for one place.
     """
@@ -30,7 +30,7 @@ def epoch_order(
 
 
 def batch_rows(key: jax.Array, step: jax.Array, size: int, batch_size: int) -> jax.Array:
-    """The rows of one step, where all are equally long and so need no strata."""
+    """Returns one step's rows, for examples of equal length, which need no strata."""
     count = min(batch_size, size)
     places = step.astype(jnp.uint32) * count + jnp.arange(count, dtype=jnp.uint32)
     return epoch_order(key, places, size)[1]

@@ -39,13 +39,13 @@ def learn(train: Examples, vocabulary: int) -> Lexicon:
 
 
 def translations(train: Examples, vocabulary: int) -> list[tuple[int, int]]:
-    """Each input token that aligns with another token than itself, and that output token."""
+    """Returns the aligned (input, output) tokens that differ."""
     partners = _align(_evidence(train), vocabulary)
     return [(token, partner) for token, partner in partners.items() if token != partner]
 
 
 def recreated(lexicon: Lexicon, train: Examples, test: Examples) -> np.ndarray:
-    """[test example]: whether some swap turns a training input into its input."""
+    """Returns [test example]: whether some swap turns a training input into its input."""
     class_of = {token: n for n, members in enumerate(lexicon.classes) for token in members}
 
     def template(sentence: Sentence) -> tuple:
@@ -63,7 +63,7 @@ def _sentences(tokens: Iterable) -> Iterator[Sentence]:
 
 
 def _evidence(train: Examples) -> list[Pair]:
-    """The distinct pairs, without those whose words are all well attested already."""
+    """Returns the distinct pairs, without those whose words are all well attested already."""
     order = np.random.default_rng(0).permutation(train.size)
     sources, targets = (np.asarray(side)[order] for side in train)
     uses: collections.Counter[int] = collections.Counter()
@@ -78,7 +78,7 @@ def _evidence(train: Examples) -> list[Pair]:
 
 
 def _incidence(rows: Sequence[Iterable[int]], columns: int) -> sparse.csr_array:
-    """[row, column]: how often each row lists each column."""
+    """Returns [row, column]: how often each row lists each column."""
     listed = list(map(list, rows))
     flat = np.fromiter(itertools.chain.from_iterable(listed), int)
     row = np.repeat(np.arange(len(listed)), list(map(len, listed)))
@@ -86,7 +86,7 @@ def _incidence(rows: Sequence[Iterable[int]], columns: int) -> sparse.csr_array:
 
 
 def _align(pairs: Sequence[Pair], vocabulary: int) -> dict[int, int]:
-    """Two words align if they occur in the same examples, and no third word does."""
+    """Aligns two words if they occur in the same examples, and no third word does."""
     source, target = (
         _incidence([set(pair[side]) for pair in pairs], vocabulary) for side in (0, 1)
     )

@@ -58,7 +58,7 @@ class Packing:
         return jnp.where(owned, values, 0).sum((1, 2))
 
     def overflow(self, strata: Examples) -> jax.Array:
-        """How many of the examples [slot, member, token] are too long for their slot."""
+        """Counts the examples [slot, member, token] that are too long for their slot."""
         source_lengths, target_lengths = np.array(self.slot_lengths).T[:, :, None]
         return (
             (lengths(strata.source) > source_lengths) | (lengths(strata.target) > target_lengths)
@@ -67,7 +67,7 @@ class Packing:
 
 @functools.cache
 def packed(slot_lengths: SlotLengths) -> Packing:
-    """The cheapest layout that we find. Fewer rows pad less, but attention costs their square."""
+    """Searches for a cheap layout. Fewer rows pad less, but attention costs their square."""
     longest, total = (
         max(target for _, target in slot_lengths),
         sum(target for _, target in slot_lengths),
@@ -79,7 +79,7 @@ def packed(slot_lengths: SlotLengths) -> Packing:
 
 
 def padded(slot_lengths: SlotLengths) -> Packing:
-    """The ordinary layout, with one example a row."""
+    """Returns the ordinary layout, with one example a row."""
     return in_rows(slot_lengths, [[slot] for slot in range(len(slot_lengths))])
 
 
@@ -112,7 +112,7 @@ def _balance(slot_lengths: SlotLengths, count: int) -> list[list[int]]:
 
 
 def in_rows(slot_lengths: SlotLengths, rows: Sequence[Sequence[int]]) -> Packing:
-    """The layout whose rows hold these slots."""
+    """Returns the layout whose rows hold these slots."""
 
     def side(sizes: Sequence[int]) -> _Side:
         width = max(sum(sizes[slot] for slot in row) for row in rows)

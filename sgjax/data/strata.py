@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array
 from sgjax.data.batches import epoch_order
 from sgjax.data.examples import Examples, lengths
 from sgjax.prng import hash_bits, stream_id
@@ -36,7 +37,7 @@ class LengthBound:
 
     @classmethod
     def of(cls, source_lengths: np.ndarray, target_lengths: np.ndarray) -> Self:
-        """The exact bound of known examples."""
+        """Returns the exact bound of known examples."""
         counts = np.bincount(target_lengths)
         source = np.zeros_like(counts)
         np.maximum.at(source, target_lengths, source_lengths)
@@ -45,11 +46,11 @@ class LengthBound:
 
     @classmethod
     def at_most(cls, size: int, source: int, target: int) -> Self:
-        """The bound of `size` examples with up to so many tokens on each side, EOS included."""
+        """Bounds `size` examples with up to so many tokens on each side, EOS included."""
         return cls.of(np.full(size, source), np.full(size, target))
 
     def sample(self, size: int) -> Self:
-        """A bound for `size` random draws from examples with these exact lengths.
+        """Bounds `size` random draws from examples with these exact lengths.
 
         This is Chernoff's, which also holds without replacement (Hoeffding, 1963).
         """
@@ -67,7 +68,7 @@ class LengthBound:
         return dataclasses.replace(self, size=size, longer=longer)
 
     def __add__(self, other: "LengthBound") -> "LengthBound":
-        """The bound of both sets together."""
+        """Returns the bound of both sets together."""
         width = max(len(self.longer), len(other.longer))
 
         def extended(values: np.ndarray) -> np.ndarray:
@@ -80,7 +81,7 @@ class LengthBound:
         )
 
     def slot_lengths(self, slots: int) -> tuple[tuple[int, int], ...]:
-        """The source and target tokens that each slot needs. Strata of blanks get no slot."""
+        """Returns each slot's source and target length. Strata of blanks get no slot."""
         ranks = range(0, self.size, math.ceil(self.size / slots))
         targets = [int(np.argmax(self.longer <= rank)) for rank in ranks]
         return tuple((int(self.source[target]), target) for target in targets)
@@ -93,15 +94,15 @@ class Strata(NamedTuple):
     origin: jax.Array  # [stratum, member]: the row before sorting; past the end for a blank.
 
     def training_batch(self, key: jax.Array, step: jax.Array) -> Examples:
-        """One member of each stratum. An epoch shows each once, in an order that `key` fixes."""
+        """Takes one member of each stratum. An epoch shows each once, shuffled by `key`."""
         return self._members(self._epoch_order(key, step)[1])
 
-    def running_weights(self, weights: jax.Array) -> jax.Array:
-        """[stratum, member]: the running sums of weights [example], for `weighted_batch`."""
-        return weights.at[self.origin].get(mode="fill", fill_value=0).cumsum(1)
+    def running_weights(self, weights: Array) -> jax.Array:
+        """Returns cumulative sums [stratum, member] of weights [example], for `weighted_batch`."""
+        return jnp.asarray(weights).at[self.origin].get(mode="fill", fill_value=0).cumsum(1)
 
     def weighted_batch(self, key: jax.Array, step: jax.Array, running: jax.Array) -> Examples:
-        """One member of each stratum. An epoch shows each in proportion to its weight.
+        """Takes one member of each stratum, with probability proportional to its weight.
 
         Strata differ in total weight, so their losses must be weighted by `running[:, -1]`.
         """
@@ -112,7 +113,7 @@ class Strata(NamedTuple):
         return self._members(jnp.minimum(chosen, self.origin.shape[1] - 1))
 
     def _epoch_order(self, key: jax.Array, step: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """[stratum] each: its seed in this epoch, and the member whose turn it is."""
+        """Returns each stratum's shuffle seed in this epoch, and its member at this step."""
         count, members = self.origin.shape
         return epoch_order(key, step, members, streams=count)
 
@@ -120,7 +121,7 @@ class Strata(NamedTuple):
         return jax.tree.map(lambda tokens: tokens[np.arange(len(chosen)), chosen], self.examples)
 
     def all_batches(self) -> Examples:
-        """Every example once, as [batch, slot, token]."""
+        """Returns every example once, as [batch, slot, token]."""
         return jax.tree.map(lambda tokens: tokens.swapaxes(0, 1), self.examples)
 
     def in_original_order(self, values: jax.Array) -> jax.Array:

@@ -39,12 +39,12 @@ class Family(Experiment):
 
 
 def presenter(package: str) -> Callable[[Tables], Sequence[Section]]:
-    """The `present` of a package's module `figures`, imported late since matplotlib is slow."""
+    """Wraps a package's `figures.present`, imported lazily since matplotlib is slow."""
     return lambda tables: importlib.import_module(f"{package}.figures").present(tables)
 
 
 def load(name: str) -> Family:
-    """A built-in family. The name may come from someone else's files, so nothing else loads."""
+    """Imports a built-in family, and nothing else: the name may come from someone else's files."""
     if name not in BUILT_IN:
         raise UsageError(
             f"The family {name!r} is unknown.{did_you_mean(name, BUILT_IN)} "

@@ -7,7 +7,8 @@ around our own losses, and any other code gets layers that JAX can transform in 
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
-from typing import Any
+
+import jax
 
 _enabled = contextvars.ContextVar("custom_gradients", default=False)
 
@@ -21,6 +22,6 @@ def custom_gradients(enabled: bool = True) -> Iterator[None]:
         _enabled.reset(token)
 
 
-def maybe_custom(custom_vjp: Any) -> Callable[..., Any]:
-    """A `jax.custom_vjp` function, with or without its rule."""
+def maybe_custom(custom_vjp: jax.custom_vjp[jax.Array]) -> Callable[..., jax.Array]:
+    """Returns a `jax.custom_vjp` function, without its rule unless custom gradients are on."""
     return custom_vjp if _enabled.get() else custom_vjp.fun

@@ -6,7 +6,6 @@ returns activations, and sums in float32. The inner `jit`s let layers of one sha
 """
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +18,7 @@ _barrier = jax.lax.optimization_barrier  # XLA must hold such an array in its ow
 
 @jax.jit
 def _summed_over_rows(a: jax.Array, b: jax.Array) -> jax.Array:
-    """[..., A, B] from a [..., N, A] and b [..., N, B]."""
+    """Returns [..., A, B] from a [..., N, A] and b [..., N, B]."""
 
     def by_transposing(a: jax.Array, b: jax.Array) -> jax.Array:
         if a.shape[-1] <= b.shape[-1]:
@@ -31,7 +30,7 @@ def _summed_over_rows(a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 def linear(x: jax.Array, kernel: jax.Array, bias: jax.Array | None = None) -> jax.Array:
-    """x [..., inputs] times kernel [inputs, outputs], plus bias [outputs]."""
+    """Computes x [..., inputs] @ kernel [inputs, outputs] + bias [outputs]."""
     rows = narrow(x).reshape(-1, x.shape[-1])
     bias = None if bias is None else narrow(bias)
     y = maybe_custom(_linear)(rows, held_if_narrow(narrow(kernel)), bias)
@@ -43,7 +42,9 @@ def _linear(x: jax.Array, kernel: jax.Array, bias: jax.Array | None) -> jax.Arra
     return x @ kernel if bias is None else (wide(x @ kernel) + wide(bias)).astype(x.dtype)
 
 
-def _linear_backward(residuals: Any, g: jax.Array) -> Any:
+def _linear_backward(
+    residuals: tuple[jax.Array, ...], g: jax.Array
+) -> tuple[jax.Array | None, ...]:
     (x, kernel, bias), g = residuals, held_if_narrow(g)
     d_bias = None if bias is None else wide(g).sum(0).astype(bias.dtype)
     return jnp.einsum("no,io->ni", g, kernel), _summed_over_rows(x, g), d_bias
@@ -62,14 +63,18 @@ def _layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float)
 
 
 @functools.partial(jax.jit, static_argnums=3)
-def _layer_norm_forward(x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float) -> Any:
+def _layer_norm_forward(
+    x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
     mean = wide(x).mean(-1, keepdims=True)
     inv_std = jax.lax.rsqrt(jnp.square(x - mean).mean(-1, keepdims=True) + epsilon)
     return ((x - mean) * inv_std * scale + bias).astype(x.dtype), (x, mean, inv_std, scale)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _layer_norm_backward(epsilon: float, residuals: Any, g: jax.Array) -> Any:
+def _layer_norm_backward(
+    epsilon: float, residuals: tuple[jax.Array, ...], g: jax.Array
+) -> tuple[jax.Array, ...]:
     x, mean, inv_std, scale = residuals
     y, d_y = (x - mean) * inv_std, g * scale
     d_x = d_y - d_y.mean(-1, keepdims=True) - y * (d_y * y).mean(-1, keepdims=True)
@@ -83,7 +88,7 @@ _layer_norm.defvjp(_layer_norm_forward, _layer_norm_backward)
 def attend(
     query: jax.Array, key: jax.Array, value: jax.Array, bias: jax.Array, kept: jax.Array | None
 ) -> jax.Array:
-    """softmax(query · key + bias) @ value, as [R, H, Q, d].
+    """Computes softmax(query · key + bias) @ value, as [R, H, Q, d].
 
     Args:
         query: [R, H, Q, d]. `key` and `value` are [R, H, K, d].
@@ -94,14 +99,14 @@ def attend(
 
 
 @jax.custom_vjp
-def _attend(*args: Any) -> jax.Array:
+def _attend(*args: jax.Array) -> jax.Array:
     return _attend_forward(*args)[0]
 
 
 @jax.jit
 def _attend_forward(
     query: jax.Array, key: jax.Array, value: jax.Array, bias: jax.Array, kept: jax.Array | None
-) -> Any:
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
     query, key, value = _barrier((query, key, value))
     scores = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32) + bias
     # The weights stay unnormalised, since dividing what they read is less work.
@@ -113,7 +118,9 @@ def _attend_forward(
 
 
 @jax.jit
-def _attend_backward(residuals: Any, g: jax.Array) -> Any:
+def _attend_backward(
+    residuals: tuple[jax.Array, ...], g: jax.Array
+) -> tuple[jax.Array | None, ...]:
     query, key, value, weights, used, inv_sum, read = residuals
     mean = (wide(g) * read).sum(-1, keepdims=True) * inv_sum
     g = _barrier((g * inv_sum).astype(g.dtype))

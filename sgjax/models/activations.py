@@ -1,15 +1,17 @@
 """What each layer of a module returns, by its path."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
+
+from sgjax.arrays import PyTree
 
 INTERMEDIATES = "intermediates"
 
 
-def captured(module: nn.Module, params: Any, *inputs: Any) -> tuple[Any, dict[str, jax.Array]]:
-    """The module's result, and each layer's array under a name such as "decoder/layer_0"."""
+def captured(
+    module: nn.Module, params: PyTree, *inputs: PyTree
+) -> tuple[PyTree, dict[str, jax.Array]]:
+    """Applies the module, and also returns each layer's output, by names like "decoder/layer_0"."""
     result, state = module.apply({"params": params}, *inputs, capture_intermediates=True)
     found = {}
     for path, array in jax.tree.leaves_with_path(state[INTERMEDIATES]):
@@ -20,8 +22,8 @@ def captured(module: nn.Module, params: Any, *inputs: Any) -> tuple[Any, dict[st
     return result, found
 
 
-def by_token(activations: dict[str, Any], rows: int, columns: int) -> dict[str, Any]:
-    """A Transformer works on [R × C, D]. This gives those arrays as [R, C, D]."""
+def by_token(activations: dict[str, jax.Array], rows: int, columns: int) -> dict[str, jax.Array]:
+    """Reshapes a Transformer's activations [R × C, D] to [R, C, D]."""
     return {
         name: array.reshape(rows, columns, -1) if array.shape[:-1] == (rows * columns,) else array
         for name, array in activations.items()

@@ -23,7 +23,7 @@ _HEAD_WIDTH = 64
 
 
 def head_count(width: int, heads: int | None, rotary: bool = False) -> int:
-    """What `--heads` comes to. None stands for auto."""
+    """Resolves and checks `--heads`. None stands for auto."""
     heads = heads or max(1, width // _HEAD_WIDTH)
     if width % heads:
         raise UsageError(
@@ -39,7 +39,7 @@ def head_count(width: int, heads: int | None, rotary: bool = False) -> int:
 
 
 def visibility(queries: Tokens, keys: Tokens, causal: bool = False) -> jax.Array:
-    """[R, Q, K]: whether a query may read a key. What padding reads is never used."""
+    """Returns the attention mask [R, Q, K]. What padding attends to is never used."""
     visible = queries.segments[:, :, None] == keys.segments[:, None, :]
     if causal:
         visible &= queries.positions[:, :, None] >= keys.positions[:, None, :]
@@ -85,7 +85,7 @@ class Attention(nn.Module):
     def __call__(
         self, x: jax.Array, context: jax.Array, view: View, noise: Noise | None
     ) -> jax.Array:
-        """x [R × Q, D] reads context [R × K, D]."""
+        """Attends from x [R × Q, D] to context [R × K, D]."""
         (rows, queries), width = view.queries.ids.shape, x.shape[-1]
         chex.assert_shape(x, (rows * queries, width))
         head_shape = (self.heads, width // self.heads)
@@ -148,7 +148,7 @@ def _heads_first(key: jax.Array, value: jax.Array) -> tuple[jax.Array, jax.Array
 
 
 def _by_sinusoid_offset(query: jax.Array, project: Dense, view: View) -> jax.Array:
-    """[R, H, Q, K]: query [R, Q, H, d] times each offset's projected sinusoid (Dai et al., 2019).
+    """Scores [R, H, Q, K] query [R, Q, H, d] against projected sinusoids (Dai et al., 2019).
 
     Within an example, offsets are differences of columns, so the scores are a shear and no gather.
     """
@@ -166,7 +166,7 @@ def _by_sinusoid_offset(query: jax.Array, project: Dense, view: View) -> jax.Arr
 
 
 def _by_offset(content: jax.Array, table: jax.Array, offsets: jax.Array) -> jax.Array:
-    """[R, H, A, B]: content [R, A, H, d] times the row of table [N, H, d] for offsets [R, A, B]."""
+    """Scores [R, H, A, B] content [R, A, H, d] against table [N, H, d] at offsets [R, A, B]."""
 
     def gathered(scores: jax.Array, rows: jax.Array) -> jax.Array:
         return jnp.take_along_axis(scores, rows[:, None], -1, mode="clip")
@@ -177,5 +177,5 @@ def _by_offset(content: jax.Array, table: jax.Array, offsets: jax.Array) -> jax.
 
 
 def selected(scores: jax.Array, rows: jax.Array) -> jax.Array:
-    """[R, H, A, B]: the entries rows [R, A, B] of scores [R, H, A, N]. A TPU gathers slowly."""
+    """Gathers rows [R, A, B] of scores [R, H, A, N] by a matmul, since a TPU gathers slowly."""
     return jnp.einsum("rhan,rabn->rhab", scores, jax.nn.one_hot(rows, scores.shape[-1]))

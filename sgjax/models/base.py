@@ -1,11 +1,10 @@
 """What every sequence-to-sequence model offers: a full pass, and decoding from a cache."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
 from sgjax.models.dropout import Noise
 
@@ -28,21 +27,21 @@ class EncoderDecoder(nn.Module):
         return False
 
     def __call__(self, source: Tokens, target: Tokens, noise: Noise | None = None) -> jax.Array:
-        """Logits [R, T, V] of the token after each one of `target`."""
+        """Returns logits [R, T, V] of the token after each one of `target`."""
         return self.decode(self.encode(source, noise), source, target, noise)
 
-    def encode(self, source: Tokens, noise: Noise | None = None) -> Any:
+    def encode(self, source: Tokens, noise: Noise | None = None) -> PyTree:
         raise NotImplementedError
 
     def decode(
         self,
-        memory: Any,
+        memory: PyTree,
         source: Tokens,
         target: Tokens,
         noise: Noise | None = None,
         horizon: int = 0,
     ) -> jax.Array:
-        """Logits [R, T, V], given what `encode` returned.
+        """Returns logits [R, T, V], given what `encode` returned.
 
         A `horizon` above 0 decodes stepwise: each row holds one example, `target` is its next
         column, and the mutable collection "cache" keeps what up to `horizon` earlier calls saw.
@@ -56,7 +55,7 @@ class History(nn.Module):
     length: int
 
     @nn.compact
-    def __call__(self, new: Any) -> Any:
+    def __call__(self, new: PyTree) -> PyTree:
         def blank(array: jax.Array) -> jax.Array:
             return jnp.zeros((len(array), self.length, *array.shape[2:]), array.dtype)
 

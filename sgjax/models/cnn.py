@@ -5,7 +5,7 @@ batch. Here a convolution sees zeros beyond its example, and the length is the e
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -27,7 +27,7 @@ class Memory(NamedTuple):
 
 
 def _dense(name: str, features: int, gain: float = 1, noise: Noise | None = None) -> Dense:
-    """A layer whose weights start with variance gain × (1 - dropout rate) / inputs."""
+    """Builds a layer whose weights start with variance gain × (1 - dropout rate) / inputs."""
     kept = 1 if noise is None else 1 - noise.rate
 
     def init(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -110,7 +110,7 @@ class ConvSeq2Seq(EncoderDecoder):
         shape = (self.vocabulary, self.width, self.layers, self.kernel_size)
         self.encoder, self.decoder = Side(*shape), Side(*shape)
 
-    def encode(self, source: Tokens, noise: Noise | None = None) -> Any:
+    def encode(self, source: Tokens, noise: Noise | None = None) -> Memory:
         keys, values = self.encoder(source, noise)
         share = 1 / (2 * self.layers)  # Of the gradient, which every decoder layer sends back.
         keys = share * keys + jax.lax.stop_gradient((1 - share) * keys)
@@ -119,7 +119,7 @@ class ConvSeq2Seq(EncoderDecoder):
     @nn.compact
     def decode(
         self,
-        memory: Any,
+        memory: Memory,
         source: Tokens,
         target: Tokens,
         noise: Noise | None = None,

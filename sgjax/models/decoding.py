@@ -3,11 +3,12 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import BOS, EOS, PAD
 from sgjax.models.base import CACHE, EncoderDecoder
@@ -17,7 +18,7 @@ _SHORTEST_HORIZON, _ROWS_AT_ONCE = 64, 64
 # Maps logits [R, V], the rows so far [R, T] and the column to fill to a token for each row.
 Choose = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 # Maps a cache, the newest tokens [R, 1] and their column to the next cache and logits [R, V].
-Read = Callable[[Any, jax.Array, jax.Array], tuple[Any, jax.Array]]
+Read = Callable[[PyTree, jax.Array, jax.Array], tuple[PyTree, jax.Array]]
 
 
 def greedy(logits: jax.Array, rows: jax.Array, column: jax.Array) -> jax.Array:
@@ -25,7 +26,7 @@ def greedy(logits: jax.Array, rows: jax.Array, column: jax.Array) -> jax.Array:
 
 
 class _DecodeState(NamedTuple):
-    cache: Any
+    cache: PyTree
     rows: jax.Array  # [R, T]
     ended: jax.Array  # [R]
     column: jax.Array  # The next to fill.
@@ -33,14 +34,14 @@ class _DecodeState(NamedTuple):
 
 def decode_loop(
     read: Read,
-    cache: Any,
+    cache: PyTree,
     logits: jax.Array | None,
     prompts: jax.Array,
     new_tokens: int,
     choose: Choose,
     ends: Sequence[int],
 ) -> jax.Array:
-    """The tokens [R, new_tokens] that follow prompts [R, P], with PAD after one of `ends`.
+    """Generates tokens [R, new_tokens] after prompts [R, P], with PAD after one of `ends`.
 
     `logits` are those of the first new token, or None if the cache lacks the last column.
     """
@@ -66,13 +67,13 @@ def decode_loop(
 
 
 def decode(
-    model: EncoderDecoder, params: Any, sources: jax.Array, horizon: int, choose: Choose = greedy
+    model: EncoderDecoder, params: PyTree, sources: jax.Array, horizon: int, choose: Choose = greedy
 ) -> jax.Array:
-    """The tokens [R, horizon] for sources [R, S], with PAD after the end."""
+    """Decodes sources [R, S] into tokens [R, horizon], with PAD after the end."""
     source, start = Tokens.one_per_row(sources), jnp.full((len(sources), 1), BOS, jnp.int32)
     memory = model.apply({"params": params}, source, method="encode")
 
-    def read(cache: Any, newest: jax.Array, column: jax.Array) -> tuple[Any, jax.Array]:
+    def read(cache: PyTree, newest: jax.Array, column: jax.Array) -> tuple[PyTree, jax.Array]:
         ones = jnp.ones_like(newest)
         logits, cache = model.apply(
             {"params": params, **cache},
@@ -92,12 +93,12 @@ def decode(
 
 def decode_strata(
     model: EncoderDecoder,
-    params: Any,
+    params: PyTree,
     sources: jax.Array,
     slot_lengths: Sequence[tuple[int, int]],
     longest: int,
 ) -> jax.Array:
-    """The tokens [stratum, member, longest] for sources [stratum, member, S], longest first.
+    """Decodes sources [stratum, member, S], longest first, into [stratum, member, longest].
 
     A step costs in proportion to the horizon, so short strata get a short one. It is still twice
     their targets' length, unless that passes `longest`.

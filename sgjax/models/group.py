@@ -17,7 +17,7 @@ Symmetry = tuple[tuple[int, ...], ...]
 
 
 def rotation(vocabulary: int, cycles: list[list[int]]) -> Symmetry:
-    """The group that turns each of the equally long cycles of tokens, and fixes all others."""
+    """Builds the group that rotates each of the equally long token cycles, and fixes all others."""
     table = np.tile(np.arange(vocabulary), (len(cycles[0]) if cycles else 1, 1))
     for element, row in enumerate(table):
         for cycle in cycles:

@@ -21,7 +21,7 @@ _showing_progress = contextvars.ContextVar("showing_progress", default=True)
 
 @contextlib.contextmanager
 def progress_bars(showing: bool) -> Iterator[None]:
-    """Whether downloads inside it draw bars."""
+    """Shows or hides the progress bars of downloads."""
     before = _showing_progress.set(showing)
     try:
         yield
@@ -34,20 +34,20 @@ def is_named(model: str) -> bool:
 
 
 def canonical(model: str, flag: str, hint: str) -> str:
-    """`hf:NAME` or `hf:FOLDER`, from either or from a bare folder."""
+    """Returns `hf:NAME` or `hf:FOLDER`, from either or from a bare folder."""
     if not is_named(model) and not Path(model).expanduser().is_dir():
         raise UsageError(f"--{flag}={shown(model)} is no folder. {hint}")
     return PREFIX + model.removeprefix(PREFIX)
 
 
 def folder(model: str) -> Path:
-    """The folder of `hf:NAME` or `hf:FOLDER`. It holds data alone: no code of its runs."""
+    """Returns the folder of `hf:NAME` or `hf:FOLDER`. Only data is fetched, never code."""
     _folder(model, _NEEDED[:-1], _NEEDED[:-1])  # The small files first.
     return _folder(model, _FILES, _NEEDED)
 
 
 def outline(model: str) -> Path:
-    """A folder with at least its config.json, by which to refuse it before its weights download."""
+    """Fetches config.json alone, to refuse a checkpoint before its weights download."""
     found = _folder(model, (_CONFIG,), (_CONFIG,))
     config = files.read_json(found / _CONFIG, "Restore it.", dict)
     if config.get("quantization_config") or config.get("quantization"):

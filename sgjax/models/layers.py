@@ -23,7 +23,7 @@ def uniform(bound: float) -> Initializer:
 
 
 def contract(subscripts: str, a: jax.Array, b: jax.Array | np.ndarray) -> jax.Array:
-    """An einsum in the policy's precision, whose result has the type of `a`."""
+    """Computes an einsum in the policy's precision, with a result of the type of `a`."""
     return jnp.einsum(subscripts, narrow(a), narrow(b)).astype(jnp.result_type(a))
 
 
@@ -50,7 +50,7 @@ class Dense(nn.Module):
 
 
 def side_by_side(layers: Sequence[Dense], x: jax.Array) -> list[jax.Array]:
-    """What each layer makes of x, from one wide product. They all have a bias, or none has."""
+    """Applies several layers to x in one matmul. They all have a bias, or none has."""
     if x.size < x.shape[-1] ** 2:  # With so few rows, joining the kernels is most of the work.
         return [layer(x) for layer in layers]
     kernels, biases = zip(*(layer.weights(x.shape[-1]) for layer in layers), strict=True)
@@ -60,7 +60,7 @@ def side_by_side(layers: Sequence[Dense], x: jax.Array) -> list[jax.Array]:
 
 
 def plain_dense(features: int, inputs: int, name: str, bias: bool = True) -> Dense:
-    """A layer that starts as PyTorch's do."""
+    """Builds a dense layer with PyTorch's default initialisation."""
     init = uniform(inputs**-0.5)
     return Dense(features, init, init if bias else None, name=name)
 
@@ -106,12 +106,12 @@ class RMSNorm(nn.Module):
 
 
 def gelu(x: jax.Array) -> jax.Array:
-    """The exact GELU. jax.nn.gelu computes it through erfc, which is much slower on a CPU."""
+    """Computes the exact GELU. jax.nn.gelu uses erfc, which is much slower on a CPU."""
     return 0.5 * x * (1 + jax.lax.erf(x * math.sqrt(0.5)))
 
 
 def sinusoids(positions: jax.Array, width: int) -> jax.Array:
-    """[..., width], with sines on the even channels and cosines on the odd."""
+    """Returns [..., width], with sines on the even channels and cosines on the odd."""
     channel = np.arange(width)
     angles = positions[..., None] * (10_000.0 ** -(channel // 2 * 2 / width)).astype(np.float32)
     return jnp.where(channel % 2 == 0, jnp.sin(angles), jnp.cos(angles))

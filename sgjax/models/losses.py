@@ -7,7 +7,7 @@ from sgjax.precision import wide
 
 
 def cross_entropy(logits: jax.Array, labels: jax.Array, smoothing: float = 0) -> jax.Array:
-    """[...] for logits [..., V] and labels that broadcast to [...]. It gathers nothing."""
+    """Returns losses [...] for logits [..., V] and labels that broadcast, without a gather."""
     logits = wide(logits)
     chosen = labels[..., None] == jnp.arange(logits.shape[-1])
     wanted = (1 - smoothing) * chosen + smoothing / logits.shape[-1]

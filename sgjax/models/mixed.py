@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from sgjax.arrays import PyTree
 from sgjax.precision import activation_type, wide
 
 T = TypeVar("T")
@@ -30,8 +31,12 @@ def under_policy(apply: Callable[[], T]) -> T:
 
 
 def _in_policy(
-    method: Callable[..., Any], arguments: Any, named: Any, context: Any, widened: bool = False
-) -> Any:
+    method: Callable[..., PyTree],
+    arguments: tuple,
+    named: dict,
+    context: nn.module.InterceptorContext,
+    widened: bool = False,
+) -> PyTree:
     layer = context.module
     if not type(layer).__module__.startswith("flax.") or not hasattr(layer, "dtype"):
         return method(*arguments, **named)
@@ -43,5 +48,5 @@ def _in_policy(
     return jax.tree.map(_widened, result) if widened else result
 
 
-def _widened(leaf: Any) -> Any:
+def _widened(leaf: PyTree) -> PyTree:
     return wide(leaf) if getattr(leaf, "dtype", None) == activation_type() else leaf

@@ -1,11 +1,10 @@
 """Lets an ordinary module, which maps token ids to logits, stand as an encoder-decoder."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import BOS, EOS, PAD
 from sgjax.models.activations import INTERMEDIATES
@@ -21,19 +20,19 @@ class Plain(EncoderDecoder):
     """
 
     kind: type
-    fields: tuple[tuple[str, Any], ...]
+    fields: tuple[tuple[str, object], ...]
 
     @property
     def packs(self) -> bool:
         return bool(getattr(self.kind, "packed", False))
 
-    def encode(self, source: Tokens, noise: Noise | None = None) -> Any:
+    def encode(self, source: Tokens, noise: Noise | None = None) -> PyTree:
         return None
 
     @nn.compact
     def decode(
         self,
-        memory: Any,
+        memory: PyTree,
         source: Tokens,
         target: Tokens,
         noise: Noise | None = None,
@@ -49,7 +48,7 @@ class Plain(EncoderDecoder):
         adapter = adapter_of(self.kind)(self.kind, dict(self.fields))
         inputs = (source, target) if self.packs else (_filled(source, EOS), _filled(target, BOS))
         if self.has_variable("params", "module"):
-            params: Any = self.get_variable("params", "module")
+            params: PyTree = self.get_variable("params", "module")
         else:
             params = self.param("module", lambda key: adapter.init(key, inputs))
         key = None if noise is None else jax.random.key(noise.seed, impl="threefry2x32")
@@ -65,5 +64,5 @@ class Plain(EncoderDecoder):
 
 
 def _filled(tokens: Tokens, token: int) -> jax.Array:
-    """The ids, with a token in each blank row. Attention over nothing at all would give NaN."""
+    """Puts a token in each blank row, since attention over nothing would give NaN."""
     return tokens.ids.at[:, 0].set(jnp.where(tokens.ids[:, 0] == PAD, token, tokens.ids[:, 0]))

@@ -16,7 +16,7 @@ _FARTHEST_OFFSET = 1023  # Where DeBERTa's logarithmic buckets end.
 def rotate(
     x: jax.Array, positions: jax.Array, frequencies: np.ndarray, as_published: bool = False
 ) -> jax.Array:
-    """Rotary positions (Su et al., 2021) on x [R, C, H, channel], with positions [R or 1, C].
+    """Applies RoPE (Su et al., 2021) to x [R, C, H, channel], at positions [R or 1, C].
 
     Channel c turns with channel c ± half. Wold et al. give the two different frequencies, so
     theirs is no rotation and its scores depend on more than the offset; `as_published` does too.
@@ -45,7 +45,7 @@ class RelativeTable(nn.Module):
 
 
 def relative_rows(offsets: jax.Array, rows: int) -> jax.Array:
-    """The table row of each offset: its own up to half the buckets, then a shared one."""
+    """Buckets each offset: its own row up to half the buckets, then a shared one."""
     buckets = (rows + 1) // 2
     exact, distance = buckets // 2, np.arange(_FARTHEST_OFFSET + 1)
     scale = np.log(np.maximum(distance, exact) / exact) / math.log(_FARTHEST_OFFSET / exact)

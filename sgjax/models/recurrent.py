@@ -4,7 +4,7 @@ A scan runs along the columns of a packed row, and starts afresh at each example
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -62,7 +62,7 @@ class Direction(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, starts: jax.Array, reverse: bool) -> State:
-        """x is [C, R, inputs], and starts [C, R, 1] marks where the state is reset."""
+        """Scans x [C, R, inputs]. starts [C, R, 1] marks where the state is reset."""
         gates = self.cell.gates * self.channels
         from_input = GroupAffine(x.shape[-1] // self.order, gates, self.order, name="input")()
         from_state = GroupAffine(self.channels, gates, self.order, name="state")()
@@ -92,7 +92,7 @@ class RecurrentSeq2Seq(EncoderDecoder):
         return len(self.symmetry)
 
     @nn.compact
-    def encode(self, source: Tokens, noise: Noise | None = None) -> Any:
+    def encode(self, source: Tokens, noise: Noise | None = None) -> Memory:
         x = self._embed("source_embedding", source.ids.T, self.width)
         segments = jnp.pad(source.segments.T, ((1, 1), (0, 0)), constant_values=-1)[..., None]
         firsts, lasts = segments[1:-1] != segments[:-2], segments[1:-1] != segments[2:]
@@ -109,7 +109,7 @@ class RecurrentSeq2Seq(EncoderDecoder):
     @nn.compact
     def decode(
         self,
-        memory: Any,
+        memory: Memory,
         source: Tokens,
         target: Tokens,
         noise: Noise | None = None,
@@ -127,7 +127,9 @@ class RecurrentSeq2Seq(EncoderDecoder):
         visible = visibility(target, source)
         initial = tuple(jnp.einsum("rts,rsd->trd", 1.0 * visible, part) for part in memory.finals)
 
-        def step(state: State, column: tuple[Any, ...]) -> tuple[State, jax.Array]:
+        def step(
+            state: State, column: tuple[jax.Array, jax.Array, jax.Array, State]
+        ) -> tuple[State, jax.Array]:
             word, sees, start, first_state = column
             state = jax.tree.map(lambda new, old: jnp.where(start, new, old), first_state, state)
             weights = masked_softmax((state[0][:, None] * memory.outputs).sum(-1), sees)

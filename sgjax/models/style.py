@@ -59,7 +59,7 @@ class Style:
         return gelu(x)
 
     def frequencies(self, channels: int) -> np.ndarray:
-        """Of rotary positions, for each pair of a head's channels."""
+        """Returns the RoPE frequency of each pair of a head's channels."""
         return self.rope_base ** (-2 * np.arange(channels // 2) / channels)
 
     def embedding_scale(self, width: int) -> float:
@@ -78,7 +78,7 @@ class Style:
         return LayerNorm(name=name)
 
     def dense(self, name: str, features: int, width: int, heads: int | None = None) -> Dense:
-        """The layer `name` of a block. `heads` is given for those of an attention."""
+        """Builds the layer `name` of a block. `heads` is given for those of an attention."""
         raise NotImplementedError
 
 

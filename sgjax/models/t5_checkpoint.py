@@ -3,10 +3,10 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from sgjax.arrays import PyTree
 from sgjax.errors import UsageError
 from sgjax.models import hub
 
@@ -16,7 +16,7 @@ _PAD, _EOS, _UNKNOWN = range(3)  # T5's own ids. Its decoder starts from the pad
 
 
 def sizes(folder: Path) -> dict[str, int]:
-    """The width, layers and heads. Refuses a network that T5Style does not build."""
+    """Returns the width, layers and heads. Refuses a network that T5Style does not build."""
     try:
         config = json.loads((folder / "config.json").read_bytes())
         kind = config["model_type"]
@@ -45,8 +45,8 @@ def sizes(folder: Path) -> dict[str, int]:
     return {"width": width, "layers": layers, "heads": heads}
 
 
-def parameters(folder: Path) -> dict[str, Any]:
-    """With the checkpoint's own vocabulary of word pieces."""
+def parameters(folder: Path) -> dict[str, PyTree]:
+    """Loads the weights, with the checkpoint's own vocabulary of word pieces."""
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
@@ -57,8 +57,8 @@ def parameters(folder: Path) -> dict[str, Any]:
         raise UsageError(f"{folder} holds an incomplete T5 ({error!r}). Restore it.") from None
 
 
-def for_words(folder: Path, words: Sequence[str]) -> dict[str, Any]:
-    """With a row for each of our tokens: the special ones, then the mean of each word's pieces."""
+def for_words(folder: Path, words: Sequence[str]) -> dict[str, PyTree]:
+    """Loads the weights for our vocabulary. A word's embedding is the mean of its pieces'."""
     from tokenizers import Tokenizer
 
     tokenizer, params = Tokenizer.from_file(str(folder / "tokenizer.json")), parameters(folder)
@@ -68,11 +68,11 @@ def for_words(folder: Path, words: Sequence[str]) -> dict[str, Any]:
     return {**params, "embedding": {"table": np.stack(rows)}}
 
 
-def _converted(tensors: dict[str, np.ndarray], layers: int) -> dict[str, Any]:
+def _converted(tensors: dict[str, np.ndarray], layers: int) -> dict[str, PyTree]:
     def weight(name: str) -> np.ndarray:
         return tensors[f"{name}.weight"].astype(np.float32)
 
-    params: dict[str, Any] = {"embedding": {"table": weight("shared")}}
+    params: dict[str, PyTree] = {"embedding": {"table": weight("shared")}}
     for stack in ("encoder", "decoder"):
         parts = [("attention", "SelfAttention", _ATTENTION)]
         parts += [("cross_attention", "EncDecAttention", _ATTENTION)] * (stack == "decoder")
@@ -81,7 +81,7 @@ def _converted(tensors: dict[str, np.ndarray], layers: int) -> dict[str, Any]:
         params[stack] = {"positions": {"table": bias}}
         params[stack]["norm"] = {"scale": weight(f"{stack}.final_layer_norm")}
         for layer in range(layers):
-            block: dict[str, Any] = params[stack].setdefault(f"layer_{layer}", {})
+            block: dict[str, PyTree] = params[stack].setdefault(f"layer_{layer}", {})
             for index, (ours, theirs, matrices) in enumerate(parts):
                 at = f"{stack}.block.{layer}.layer.{index}"
                 block[f"{ours}_norm"] = {"scale": weight(f"{at}.layer_norm")}

@@ -1,13 +1,14 @@
 """Transformers: the encoder-decoder in each style, and a decoder alone."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import PAD
 from sgjax.models.attention import Attention, View, visibility
@@ -135,11 +136,16 @@ class Stack(nn.Module):
 
     @nn.nowrap
     def _shared_layer(
-        self, layer: int, x: jax.Array, view: View, across: Any, noise: Noise | None
+        self,
+        layer: int,
+        x: jax.Array,
+        view: View,
+        across: tuple[jax.Array, View] | None,
+        noise: Noise | None,
     ) -> jax.Array:
-        """With its weights, but with a cache and dropout masks of its own."""
+        """Applies layer 0's weights again, with this layer's own cache and dropout masks."""
         name = f"layer_{layer}"
-        variables: dict[str, Any] = {"params": self.get_variable("params", "layer_0")}
+        variables: dict[str, PyTree] = {"params": self.get_variable("params", "layer_0")}
         if self.has_variable(CACHE, name):
             variables[CACHE] = self.get_variable(CACHE, name)
         noise = noise and noise._replace(
@@ -164,7 +170,7 @@ class Pointer(nn.Module):
     def __call__(
         self, logits: jax.Array, x: jax.Array, target: Tokens, memory: Memory
     ) -> jax.Array:
-        """From logits [R, T, V] and the decoder's states [R × T, D]."""
+        """Mixes copying into logits [R, T, V], given the decoder's states [R × T, D]."""
         rows, width = len(logits), x.shape[-1]
         query = Dense(width, nn.initializers.lecun_normal(), name="query")(x) * width**-0.5
         sides = (states.reshape(rows, -1, width) for states in (query, memory.states))
@@ -194,14 +200,14 @@ class Transformer(EncoderDecoder):
         self.logits = Dense(self.vocabulary, init)
         self.pointer = Pointer(self.style.translations)
 
-    def encode(self, source: Tokens, noise: Noise | None = None) -> Any:
+    def encode(self, source: Tokens, noise: Noise | None = None) -> PyTree:
         return self.encoder(
             source, None, noise, embedding=self.embedding if self.style.tied else None
         )
 
     def decode(
         self,
-        memory: Any,
+        memory: PyTree,
         source: Tokens,
         target: Tokens,
         noise: Noise | None = None,
@@ -223,12 +229,12 @@ class DecoderOnly(Transformer):
     def prefills(self) -> bool:
         return True
 
-    def encode(self, source: Tokens, noise: Noise | None = None) -> Any:
+    def encode(self, source: Tokens, noise: Noise | None = None) -> PyTree:
         return None
 
     def decode(
         self,
-        memory: Any,
+        memory: PyTree,
         source: Tokens,
         target: Tokens,
         noise: Noise | None = None,

@@ -78,8 +78,8 @@ def learns_positions(model: str) -> bool:
     return model in TRANSFORMERS and TRANSFORMERS[model].positions == "learned"
 
 
-def has_fixed_length(settings: Any) -> bool:
-    """Whether the model has weights for each position, and so none for later ones."""
+def has_fixed_length(settings: StyleSettings) -> bool:
+    """Checks whether the model has weights for each position, and so none for later ones."""
     if user_models.is_named(settings.model):
         return user_models.is_told_the_length(settings.model)
     return learns_positions(settings.model)
@@ -92,7 +92,7 @@ def build_model(
     cycles: list[list[int]],
     translations: Sequence[Sequence[int]] = (),
 ) -> EncoderDecoder:
-    """The model of resolved Seq2SeqSettings.
+    """Builds the model of resolved settings.
 
     Args:
         longest: The most tokens in a source or a target.

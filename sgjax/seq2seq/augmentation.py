@@ -1,9 +1,10 @@
 """`--augment`: what a run learns from its training pairs before it starts, and reports of it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from sgjax.arrays import Array
 from sgjax.config.runs import Row
 from sgjax.data import lexicon
 from sgjax.data.augmentation import Swaps, balancing_weights
@@ -15,13 +16,13 @@ AUGMENTS = ("none", "lexical", "rebalance")
 
 class Augmentation(NamedTuple):
     swaps: Swaps
-    partners: Any  # [token]: the output token that an input token aligns with, or -1.
-    weights: Any = None  # [training example], for rebalance.
-    recreated: Any = None  # [test example], for lexical.
+    partners: Array  # [token]: the output token that an input token aligns with, or -1.
+    weights: Array | None = None  # [training example], for rebalance.
+    recreated: Array | None = None  # [test example], for lexical.
 
 
 def prepare(augment: str, train: Examples, test: Examples, vocabulary: int) -> Augmentation:
-    """The test inputs only serve to say afterwards which of them the swaps can recreate."""
+    """Learns from `train`. `test` only serves to report which inputs the swaps can recreate."""
     learned = lexicon.learn(train, vocabulary)
     partners = np.full(vocabulary, -1, np.int32)
     partners[list(learned.partners)] = list(learned.partners.values())
@@ -32,7 +33,7 @@ def prepare(augment: str, train: Examples, test: Examples, vocabulary: int) -> A
 
 
 def summarize(augmentation: Augmentation, vocabulary: Vocabulary) -> tuple[Row, list[Row]]:
-    """A run's metrics, and its rows of lexicon.csv. Class 0 holds the words that have none."""
+    """Returns a run's metrics and rows of lexicon.csv. Class 0 holds the words that have none."""
     swaps, words = augmentation.swaps, vocabulary.words
     starts = np.unique(swaps.first[swaps.size > 1]).tolist()
     rows: list[Row] = []
@@ -46,6 +47,6 @@ def summarize(augmentation: Augmentation, vocabulary: Vocabulary) -> tuple[Row, 
     if augmentation.recreated is not None:
         metrics["ood_recreated"] = int(augmentation.recreated.sum())
     if augmentation.weights is not None:  # Kish's effective sample size.
-        weights = augmentation.weights.astype(float)
+        weights = np.asarray(augmentation.weights, float)
         metrics["effective_examples"] = round(weights.sum() ** 2 / (weights**2).sum(), 1)
     return metrics, rows

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax import precision
+from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
 from sgjax.data.readers.pairs import MOST_WORDS
 from sgjax.data.vocabulary import BOS, EOS, PAD, Vocabulary
@@ -27,9 +28,9 @@ _decode = jax.jit(decode, static_argnums=(0, 3))
 
 
 def translate(
-    settings: Seq2SeqSettings, about: Mapping[str, Any], params: Any, inputs: Sequence[str]
+    settings: Seq2SeqSettings, about: Mapping[str, Any], params: PyTree, inputs: Sequence[str]
 ) -> list[str]:
-    """One run's greedy outputs. `about` is what its task described, so no data file is needed."""
+    """Decodes greedily. `about` is from `Task.describe`, so no data file is needed."""
     vocabulary, longest = Vocabulary(about["words"]), about["longest"]
     model = _described_model(settings, about)
     known = dict.fromkeys(about["words"])
@@ -50,11 +51,11 @@ def translate(
 def teacher_forced(
     settings: Seq2SeqSettings,
     about: Mapping[str, Any],
-    params: Any,
+    params: PyTree,
     source: Any,
     target: Any = None,
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
-    """Logits [R, T, V] of each token of `target`, and what each layer returned.
+    """Returns logits [R, T, V] of each token of `target`, and what each layer returned.
 
     Both sides are texts, or ids as a run's data has them. The target is by default its own output.
     """
@@ -77,7 +78,9 @@ def teacher_forced(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _captured(model: Any, params: Any, source: jax.Array, target: jax.Array) -> Any:
+def _captured(
+    model: EncoderDecoder, params: PyTree, source: jax.Array, target: jax.Array
+) -> tuple[jax.Array, dict[str, jax.Array]]:
     shifted = jnp.where(target == PAD, PAD, jnp.roll(target, 1, 1).at[:, 0].set(BOS))
     logits, found = activations.captured(model, params, *map(Tokens.one_per_row, (source, shifted)))
     encoder = {name: array for name, array in found.items() if name.startswith("encoder")}
@@ -88,25 +91,25 @@ def _captured(model: Any, params: Any, source: jax.Array, target: jax.Array) -> 
 
 
 def _horizon(about: Mapping[str, Any], words: int, most: int) -> int:
-    """The longest output. It grows for an input that is longer than any in the run's data."""
+    """Returns the output limit. It grows for an input longer than any in the run's data."""
     usual = about["longest_source"] - 1
     return min(most, about["longest"] * (1 if words <= usual else 2 * -(-words // usual)))
 
 
 def padded_rows(rows: Sequence[Sequence[int]]) -> np.ndarray:
-    """[row, token]: each row's tokens, then EOS, then PAD."""
+    """Returns [row, token]: each row's tokens, then EOS, then PAD."""
     width = max(map(len, rows))
     return np.array([[*row, EOS] + [PAD] * (width - len(row)) for row in rows], np.int32)
 
 
 def network_of(settings: Seq2SeqSettings, about: Mapping[str, Any]) -> dict[str, str]:
-    """What a user's model computes from its weights, to tell later whether it is still the same."""
+    """Hashes the jaxpr of a user's model, to tell later whether it has changed."""
     model = _described_model(settings, about)
 
-    def logits(params: Any, ids: jax.Array) -> Any:
+    def logits(params: PyTree, ids: jax.Array) -> PyTree:
         return model.apply({"params": params}, *[Tokens.one_per_row(ids)] * 2)
 
-    def initial(ids: jax.Array) -> Any:
+    def initial(ids: jax.Array) -> PyTree:
         key = jax.random.key(0, impl="threefry2x32")
         return model.init(key, *[Tokens.one_per_row(ids)] * 2)["params"]
 

@@ -49,7 +49,7 @@ _SMOKE = {"width": 16, "layers": 1, "learning_rate": 1e-2, "steps": 40, "evaluat
 
 
 def recipe(preset: str, model: str) -> dict[str, Any]:
-    """The model's size and training under a preset, for about 6,000 examples."""
+    """Returns the model's size and training under a preset, for about 6,000 examples."""
     particular = user_models.defaults(model) if user_models.is_named(model) else {}
     particular |= _AT_EVERY_SCALE.get(model, {})
     if preset == "smoke":

@@ -20,7 +20,7 @@ class Scores(NamedTuple):
 
 
 def token_losses(logits: jax.Array, labels: jax.Array, smoothing: float = 0) -> jax.Array:
-    """The cross-entropy [R, T] of each label, and 0 at padding."""
+    """Returns the cross-entropy [R, T] of each label, and 0 at padding."""
     chex.assert_shape(logits, (*labels.shape, None))
     return jnp.where(labels != PAD, cross_entropy(logits, labels, smoothing), 0)
 
@@ -32,7 +32,7 @@ def mean_token_loss(
     weights: jax.Array | None = None,
     counted: jax.Array | None = None,
 ) -> jax.Array:
-    """A label that is not `counted` has no loss, but keeps its place in the mean."""
+    """Averages the loss. A label that is not `counted` has none, but counts in the denominator."""
     losses, real = token_losses(logits, labels, smoothing), labels != PAD
     losses = losses if counted is None else jnp.where(counted, losses, 0)
     if weights is None:
@@ -41,7 +41,7 @@ def mean_token_loss(
 
 
 def score(logits: jax.Array, labels: jax.Array, packing: Packing) -> Scores:
-    """Greedy decoding gives the target exactly when every teacher-forced argmax is right."""
+    """Scores exact match: greedy decoding is right iff every teacher-forced argmax is."""
     real = labels != PAD
     wrong = (logits.argmax(-1) != labels) | (labels == UNKNOWN)
     return Scores(

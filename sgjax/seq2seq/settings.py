@@ -65,7 +65,7 @@ class Seq2SeqSettings(StyleSettings):
         return own | super().users_code()
 
     def tokens_of_input(self, text: str, known: Collection[str]) -> list[str]:
-        """For `predict`. In a generated language an unknown word can only be a slip."""
+        """Splits an input of `predict`. In a generated language an unknown word is a typo."""
         for word in (word for word in text.split() if word not in known):
             hint = did_you_mean(word, known) or f" It knows {', '.join(list(known)[:30])}."
             raise UsageError(f"The model has never seen the word {word!r}.{hint}")
@@ -75,8 +75,8 @@ class Seq2SeqSettings(StyleSettings):
         return ("id_accuracy", "id_loss", "train_loss")
 
     @classmethod
-    def check_command(cls, given: Mapping[str, Any], runs: Sequence[Any]) -> None:
-        """A field may be missing from some of the models, but not from all."""
+    def check_command(cls, given: Mapping[str, object], runs: Sequence[Any]) -> None:
+        """Refuses a field that none of the models has."""
         models = filter(user_models.is_named, {run.model for run in runs})
         known = {name for model in models for name in user_models.field_names(model)}
         knobs.check_known("model", given, known, "package.module:Class")
@@ -108,7 +108,7 @@ class Seq2SeqSettings(StyleSettings):
         }
 
     def _of_users_model(self) -> dict[str, Any]:
-        """Its fields hold all that applies to it. Our settings of the same names mirror them."""
+        """Resolves a user's model's fields, which our settings of the same names mirror."""
         shared = {name: getattr(self, name) for name in user_models.FOLLOWS_FLAG}
         fields = user_models.resolve_fields(self.model, self.model_fields, shared)
         mirrored = {name: dict(fields).get(name) for name in shared}

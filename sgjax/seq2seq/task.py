@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
+from sgjax.arrays import PyTree
 from sgjax.config import user_code
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
@@ -38,6 +39,7 @@ _MOST_EVALUATION_SLOTS = 64
 NOT_RECREATED = "ood_accuracy_not_recreated"
 
 S = TypeVar("S", bound=Seq2SeqSettings)
+T = TypeVar("T")
 
 
 class Seq2SeqData(NamedTuple):
@@ -58,18 +60,18 @@ class Seq2SeqTask(NetworkTask[S]):
 
     @abc.abstractmethod
     def length_bounds(self) -> Mapping[str, LengthBound]:
-        """A bound for each split: "train", "id", "ood" and any others. From static settings."""
+        """Bounds each split's lengths from static settings: "train", "id", "ood" and any others."""
 
     @abc.abstractmethod
     def draw(self, key: jax.Array) -> tuple[Mapping[str, Examples], Mapping[str, jax.Array]]:
-        """The examples of each split, and scalar facts about them for results.csv."""
+        """Draws the examples of each split, and scalar facts about them for results.csv."""
 
     def cycles(self) -> list[list[int]]:
-        """Equally long lists of tokens that can be rotated together without changing the task."""
+        """Lists equally long token cycles that can rotate together without changing the task."""
         return []
 
     def copied_translations(self) -> Sequence[tuple[int, int]]:
-        """Source tokens, and what a decoder that copies writes for each, if not the same."""
+        """Pairs source tokens with what a copying decoder writes for each, if not the same."""
         return []
 
     @functools.cached_property
@@ -95,7 +97,7 @@ class Seq2SeqTask(NetworkTask[S]):
         return batch_size_warnings(settings.batch_size, real)
 
     @classmethod
-    def describe(cls, settings: S) -> Any:
+    def describe(cls, settings: S) -> Mapping[str, object]:
         task = cls(settings)
         words = task.vocabulary.words[UNKNOWN + 1 :]
         longest_source = max(bound.slot_lengths(1)[0][0] for bound in task.length_bounds().values())
@@ -112,14 +114,14 @@ class Seq2SeqTask(NetworkTask[S]):
         return cls(settings).vocabulary
 
     @classmethod
-    def load_shared(cls, settings: S) -> Any:
+    def load_shared(cls, settings: S) -> PyTree:
         if not settings.pretrained:
             return {}
         words = cls(settings).vocabulary.words[UNKNOWN + 1 :]
         return {"pretrained": t5_checkpoint.for_words(hub.folder(settings.model), words)}
 
     def draw_alone(self) -> tuple[Mapping[str, Examples], Mapping[str, jax.Array]]:
-        """What `draw` gives this run inside a wave, in NumPy."""
+        """Returns in NumPy what `draw` gives this run inside a wave."""
         traced = jax.tree.map(lambda values: values[0], traced_arrays([self.settings]))
         text = {n: v for n, v in traced_values(self.settings).items() if n not in traced}
         static = dataclasses.replace(static_part(self.settings), **text)
@@ -138,7 +140,10 @@ class Seq2SeqTask(NetworkTask[S]):
         return self._arranged(*self.draw(key), self.prepared)
 
     def _arranged(
-        self, splits: Mapping[str, Examples], facts: Any, augmentation: Augmentation | None
+        self,
+        splits: Mapping[str, Examples],
+        facts: Mapping[str, jax.Array],
+        augmentation: Augmentation | None,
     ) -> Seq2SeqData:
         train = stratify(splits["train"], self.settings.batch_size)
         held_out = concatenate([splits[name] for name in self._held_out_bounds])
@@ -147,14 +152,14 @@ class Seq2SeqTask(NetworkTask[S]):
             return data
         return data._replace(running_weights=train.running_weights(augmentation.weights))
 
-    def init(self, key: jax.Array) -> Any:
+    def init(self, key: jax.Array) -> PyTree:
         if self.settings.pretrained:
             return self.shared["pretrained"]
         token = Tokens(*jnp.ones((3, 1, 1), jnp.int32))
         noise = Noise.draw(self.settings.dropout, key)  # The CNN scales its weights by the rate.
         return self.model.init(cheap_key(key), token, token, noise)["params"]
 
-    def loss(self, params: Any, data: Seq2SeqData, step: jax.Array, key: jax.Array) -> jax.Array:
+    def loss(self, params: PyTree, data: Seq2SeqData, step: jax.Array, key: jax.Array) -> jax.Array:
         examples, weights = self.training_batch(data, step, key)
         batch = self.training_packing.pack(examples)
         inputs, counted = batch.target, None
@@ -166,8 +171,8 @@ class Seq2SeqTask(NetworkTask[S]):
         smoothing = self.settings.label_smoothing
         return scoring.mean_token_loss(logits, batch.labels, smoothing, token_weights, counted)
 
-    def _free_running(self, params: Any, examples: Examples) -> tuple[Tokens, jax.Array]:
-        """The model's own outputs as its inputs, and which labels [R, T] come before it ends.
+    def _free_running(self, params: PyTree, examples: Examples) -> tuple[Tokens, jax.Array]:
+        """Returns the model's outputs as its inputs, and which labels [R, T] precede their end.
 
         No gradient passes through a choice of token, so a second pass over them has it all.
         """
@@ -182,7 +187,7 @@ class Seq2SeqTask(NetworkTask[S]):
     def training_batch(
         self, data: Seq2SeqData, step: jax.Array, key: jax.Array
     ) -> tuple[Examples, jax.Array | None]:
-        """A step's examples, and their weights [example] if those differ."""
+        """Returns a step's examples, and their weights [example] if those differ."""
         order = named_key(self.settings.seed, "order")
         if (running := data.running_weights) is not None:
             return data.train.weighted_batch(order, step, running), running[:, -1]
@@ -193,11 +198,11 @@ class Seq2SeqTask(NetworkTask[S]):
             )
         return examples, None
 
-    def evaluate(self, params: Any, data: Seq2SeqData) -> Metrics | tuple[Metrics, Any]:
+    def evaluate(self, params: PyTree, data: Seq2SeqData) -> Metrics | tuple[Metrics, PyTree]:
         return split_metrics(self.scores(params, data), data)
 
-    def scores(self, params: Any, data: Seq2SeqData) -> dict[str, scoring.Scores]:
-        """The scores of each evaluated split, in the order of its examples."""
+    def scores(self, params: PyTree, data: Seq2SeqData) -> dict[str, scoring.Scores]:
+        """Returns the scores of each evaluated split, in the order of its examples."""
         packing = self._evaluation_packing
 
         def score(examples: Examples) -> scoring.Scores:
@@ -208,15 +213,15 @@ class Seq2SeqTask(NetworkTask[S]):
         by_batch = jax.lax.map(score, data.held_out.all_batches())
         return self._by_split(jax.tree.map(data.held_out.in_original_order, by_batch))
 
-    def greedy_outputs(self, params: Any, data: Seq2SeqData) -> dict[str, jax.Array]:
-        """[example, token] for each evaluated split, in the order of its examples."""
+    def greedy_outputs(self, params: PyTree, data: Seq2SeqData) -> dict[str, jax.Array]:
+        """Returns [example, token] for each evaluated split, in the order of its examples."""
         slot_lengths, strata = self._evaluation_packing.slot_lengths, data.held_out
         outputs = decode_strata(
             self.model, params, strata.examples.source, slot_lengths, self.longest
         )
         return self._by_split(jax.lax.collapse(outputs, 0, 2)[jnp.argsort(strata.origin.ravel())])
 
-    def _by_split(self, tree: Any) -> dict[str, Any]:
+    def _by_split(self, tree: T) -> dict[str, T]:
         """Cuts arrays [held-out example, ...]."""
         by_split, first = {}, 0
         for name, bound in self._held_out_bounds.items():
@@ -226,13 +231,13 @@ class Seq2SeqTask(NetworkTask[S]):
             first += bound.size
         return by_split
 
-    def inspect(self, params: Any, data: Seq2SeqData, details: Any) -> dict[str, Any]:
+    def inspect(self, params: PyTree, data: Seq2SeqData, details: PyTree) -> dict[str, PyTree]:
         overflow = self.training_packing.overflow(data.train.examples)
         overflow += self._evaluation_packing.overflow(data.held_out.examples)
         return {"facts": data.facts, "overflow": overflow, "augmentation": data.augmentation}
 
     def dataset(self, data: Seq2SeqData) -> dict[str, Examples]:
-        """Each split in its own order, without blanks."""
+        """Returns each split in its own order, without blanks."""
 
         def in_order(strata: Strata) -> Examples:
             rows = strata.origin.ravel().argsort()
@@ -243,7 +248,7 @@ class Seq2SeqTask(NetworkTask[S]):
 
     @classmethod
     def summarize(
-        cls, settings: S, curve: Sequence[Row], findings: Any
+        cls, settings: S, curve: Sequence[Row], findings: PyTree
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         if findings["overflow"]:
             raise RuntimeError(
@@ -286,7 +291,9 @@ class Seq2SeqTask(NetworkTask[S]):
         return {name: bound for name, bound in self.length_bounds().items() if name != "train"}
 
 
-def split_metrics(by_split: Mapping[str, scoring.Scores], data: Seq2SeqData) -> dict[str, Any]:
+def split_metrics(
+    by_split: Mapping[str, scoring.Scores], data: Seq2SeqData
+) -> dict[str, jax.Array]:
     metrics = {}
     for name, scores in by_split.items():
         real = scores.tokens > 0  # Blanks may fill a split up to its bound.
@@ -303,6 +310,8 @@ def split_metrics(by_split: Mapping[str, scoring.Scores], data: Seq2SeqData) -> 
 
 
 @functools.lru_cache(16)
-def _compiled_draw(task: Any, static: Any, command: user_code.Command) -> Any:
-    """Compiled once for each command, since a user's code may have changed between two."""
+def _compiled_draw(
+    task: type[Seq2SeqTask], static: Seq2SeqSettings, command: user_code.Command
+) -> jax.stages.Wrapped:
+    """Compiles `draw` once for each command, since a user's code may change between two."""
     return jax.jit(lambda traced, key: task(dataclasses.replace(static, **traced)).draw(key))

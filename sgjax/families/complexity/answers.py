@@ -17,8 +17,8 @@ _MOST_CITIES = 14
 _DEPTHS = {"l": 1, "l1": 1, "l2": 1, "D": 2, "k": 0, "a": 0, "b": 0}
 
 
-def verify(task: str, instance: Instance, answer: Any) -> bool:
-    """Whether `answer`, a number or a list, is a valid one. If none exists, nothing is.
+def verify(task: str, instance: Instance, answer: object) -> bool:
+    """Checks `answer`, a number or a list. If the instance has no answer, none is valid.
 
     Example:
         verify("two_sum", {"l": [4, 1, 5, 4], "k": 8}, [4, 4])
@@ -29,13 +29,13 @@ def verify(task: str, instance: Instance, answer: Any) -> bool:
 
 
 def solve(task: str, instance: Instance) -> Answer | None:
-    """One valid answer, or None if there is none."""
+    """Returns one valid answer, or None if there is none."""
     problem = problems.named(task)
     return solution(problem, _checked(problem, instance))
 
 
-def is_valid(problem: Problem, instance: Instance, answer: Any) -> bool:
-    """`verify`, for plain integers."""
+def is_valid(problem: Problem, instance: Instance, answer: object) -> bool:
+    """Does what `verify` does, without checking the inputs' types."""
     if not isinstance(answer, list if problem.answers_list else int):
         return False
     given: Any = answer
@@ -64,7 +64,7 @@ def is_valid(problem: Problem, instance: Instance, answer: Any) -> bool:
 
 
 def solution(problem: Problem, instance: Instance) -> Answer | None:
-    """`solve`, for plain integers."""
+    """Does what `solve` does, without checking the inputs' types."""
     values = instance.get("l", [])
     if problem.rule:
         picks = itertools.combinations(values, problem.size) if problem.size else _subsets(values)
@@ -116,7 +116,7 @@ def _meets(problem: Problem, instance: Instance, total: int) -> bool:
 
 
 def _subsets(values: Sequence[int]) -> list[tuple[int, ...]]:
-    """One non-empty pick for each sum that can be reached."""
+    """Returns one non-empty pick for each sum that can be reached."""
     by_sum: dict[int, tuple[int, ...]] = {}
     for value in values:
         longer = {total + value: (*pick, value) for total, pick in by_sum.items()}
@@ -130,7 +130,7 @@ def _length(distances: Sequence[Sequence[int]], tour: Sequence[int]) -> int:
 
 @functools.lru_cache(4096)
 def _shortest_tour(distances: tuple[tuple[int, ...], ...]) -> tuple[int, ...]:
-    """Held and Karp's method: the shortest path for each set of cities and last city."""
+    """Solves the TSP by Held-Karp: the shortest path for each set of cities and last city."""
     paths: dict[tuple[int, int], tuple[int, tuple[int, ...]]] = {(1, 0): (0, (0,))}
     for _ in distances[1:]:
         longer: dict[tuple[int, int], tuple[int, tuple[int, ...]]] = {}
@@ -158,7 +158,7 @@ def _checked(problem: Problem, instance: Instance) -> dict[str, Any]:
 
 
 def _integers(value: Any, depth: int) -> Any:
-    """As plain integers in lists so deep, or None."""
+    """Converts to plain integers in lists nested `depth` deep, or returns None."""
     value = value.tolist() if hasattr(value, "__array__") and hasattr(value, "tolist") else value
     if not depth:
         is_integer = isinstance(value, numbers.Real) and value % 1 == 0

@@ -37,7 +37,7 @@ def respond(
 
 
 def _generation(chat: Chat, request: Request, prompt: Prompt) -> Generation:
-    """It ends with the model's turn, with a finished answer, or where a probe turns to words."""
+    """Sets a request to stop at an end token, a finished answer, or a probe's first letter."""
 
     def is_finished(output: list[int]) -> bool:
         if output[-1] in chat.ends:
@@ -54,5 +54,5 @@ def _generation(chat: Chat, request: Request, prompt: Prompt) -> Generation:
 
 
 def _think_prefix(prompt: Prompt) -> str:
-    """A reasoning model's template opens its thoughts for it."""
+    """Returns the <think> tag if the template has opened one."""
     return "<think>" if prompt.text.rstrip().endswith("<think>") else ""

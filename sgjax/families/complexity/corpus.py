@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sgjax.arrays import Array
 from sgjax.data.vocabulary import PAD
 from sgjax.engine.task import seed_of_data
 from sgjax.families.complexity import digits, familiarity, scoring
@@ -21,7 +22,7 @@ _USUAL_PLACES, _LONG_PLACES = 2, 4
 
 class Rows(NamedTuple):
     tokens: Any  # [task, instance, column]: prompt, answer, EOS and padding.
-    known: Any  # [task, instance]: the length of the prompt.
+    known: Array  # [task, instance]: the length of the prompt.
 
 
 class Test(NamedTuple):
@@ -62,7 +63,7 @@ class Corpus:
         return [group for group in both if group]
 
     def max_tokens(self, problem: Problem, places: int) -> tuple[int, int]:
-        """The most tokens of a prompt and of an answer, if no number has over `places` digits."""
+        """Bounds a prompt's and an answer's length, for numbers of up to `places` digits."""
         length = max(self.lengths(problem))
         if problem.name == "tsp":
             return length * (length - 1) // 2 * places + length, length + 2
@@ -88,7 +89,7 @@ class Corpus:
         )
 
     def training(self, problem: Problem, long: bool = False) -> list[Example]:
-        """The usual instances, or the rare ones of long numbers. None has a test's input."""
+        """Draws the usual instances, or the rare ones of long numbers, excluding test inputs."""
         share = self.long_share if long else 1 - self.long_share
         size = -(-max(1, round(share * self.train_size)) // len(self.tasks))
         source = self._source(problem, "train", familiarity.split_values(self.seed)[0])
@@ -104,7 +105,7 @@ class Corpus:
 
     @functools.lru_cache(8)  # noqa: B019
     def arrays(self) -> dict[str, list[Rows]]:
-        """The rows of each group, by split. Those of "long" are one group, of every task."""
+        """Returns each group's rows, by split. "long" is one group of every task."""
         found: dict[str, list[Rows]] = {"train": [], "id": [], "ood": []}
         for group in self.groups():
             found["train"].append(self._rows(group, list(map(self.training, group)), _USUAL_PLACES))
@@ -123,7 +124,7 @@ class Corpus:
     def _rows(
         self, group: Sequence[Problem], posed: Sequence[Sequence[Example]], places: int
     ) -> Rows:
-        """Of as many instances for each task."""
+        """Tokenizes and pads the instances. Each task has the same number of them."""
         columns = max(sum(self.max_tokens(problem, places)) for problem in group)
         tokens = np.full((len(group), len(posed[0]), columns), PAD, np.uint8)
         known = np.zeros(tokens.shape[:2], np.uint8)

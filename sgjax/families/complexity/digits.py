@@ -7,7 +7,6 @@ a new combination of trained tokens, and a units digit ends a number.
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 from sgjax.data.vocabulary import EOS, Vocabulary
 from sgjax.families.complexity.answers import Answer, Instance
@@ -20,7 +19,7 @@ _ZERO, _NEXT, _ANSWER = VOCABULARY.encode(["0e0", "|", "="])
 
 
 def prompt(problem: Problem, instance: Instance) -> list[int]:
-    """The task, then the fields. A matrix is the rows of its upper triangle."""
+    """Tokenizes the task, then the fields. A matrix is the rows of its upper triangle."""
     if problem.name == "tsp":
         parts = [row[index + 1 :] for index, row in enumerate(instance["D"][:-1])]
     else:
@@ -39,8 +38,8 @@ def completion(problem: Problem, answer: Answer) -> list[int]:
     ]
 
 
-def read(problem: Problem, tokens: Sequence[int]) -> Any:
-    """The answer that these tokens spell exactly, or None."""
+def read(problem: Problem, tokens: Sequence[int]) -> int | list[int] | None:
+    """Returns the answer that these tokens spell exactly, or None."""
     tokens = list(tokens[: tokens.index(EOS) + 1]) if EOS in tokens else []
     numbers, value = [], 0
     for place, digit in (divmod(token - _ZERO, 10) for token in tokens[:-1]):

@@ -65,7 +65,7 @@ def respond(
     halted = threading.Event()
 
     def attempt(request: Request) -> tuple[Request, Reply | None]:
-        """The client retries what may pass. This gives a rejection one more try."""
+        """Retries a rejection once. The client itself retries transient errors."""
         for _ in range(0 if halted.is_set() else 1 + bool(options.retries)):
             try:
                 reply = server.ask(request)
@@ -166,7 +166,7 @@ class _Server:
         raise first
 
     def _candidates(self, reason: str) -> list[tuple[str, ...]]:
-        """The concessions so far and each set of further ones, those complained of first."""
+        """Lists the sets of fallbacks to try, first those that the error names."""
         left = [name for name in _FALLBACKS if name not in self._fallbacks]
         named = [name for name in left if re.search(_FALLBACKS[name], reason)]
         # Once a request has worked, an error that names no parameter is due to the prompt.

@@ -3,7 +3,7 @@
 import collections
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -25,12 +25,12 @@ class Twins(NamedTuple):
 
 
 def generator(seed: int, purpose: str) -> np.random.Generator:
-    """Each task has its own, so that its instances do not depend on the others chosen."""
+    """Returns an RNG for one purpose, so that a task's instances do not depend on other tasks."""
     return np.random.default_rng([seed, int(stream_id(purpose))])
 
 
 def split_values(seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """70 and 30 of the values 0 to 99. Each digit is held out three times in each place."""
+    """Splits the values 0 to 99 into 70 and 30. Each digit is held out three times a place."""
     tens, units = (generator(seed, place).permutation(10) for place in ("tens", "units"))
     held_out = ((tens[:, None] + units) % 10 < 3).ravel()
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
@@ -43,7 +43,7 @@ def four_digit_pool(problem: Problem) -> np.ndarray:
 def drawn(
     problem: Problem, count: int, source: Source, lengths: Sequence[int] = LENGTHS
 ) -> dict[Shape, list[Example]]:
-    """`count` instances, as many of each length."""
+    """Draws `count` instances, as many of each length."""
     shapes = [(length,) * (2 if problem.name == "lcs" else 1) for length in lengths]
     return {
         shape: instances.fresh(problem, shape, len(range(index, count, len(shapes))), source)
@@ -58,7 +58,7 @@ def known_pairs(
     unfamiliar: Source,
     lengths: Sequence[int] = LENGTHS,
 ) -> list[Twins]:
-    """The test where the familiar values are given, and need no probing."""
+    """Builds the test set from given familiar values, without probing."""
     pairs: list[Twins] = []
     while len(pairs) < count:
         pairs += _paired(problem, drawn(problem, count - len(pairs), familiar, lengths), unfamiliar)
@@ -68,7 +68,7 @@ def known_pairs(
 def probed_pairs(
     problem: Problem, count: int, replies: Sequence[str], unfamiliar: str, seed: int
 ) -> list[Twins]:
-    """The test that a model's own proposals give. It is shorter than `count` if they are few."""
+    """Builds the test set from a model's proposals. It is shorter than `count` if they are few."""
     values = [value for reply in replies for value in bracketed(reply)]
     elements = sorted(number for value in values for number in _numbers(value))
     proposed = sorted({found for value in values for found in _inputs(problem, value)})
@@ -130,22 +130,24 @@ def _rarely_written(elements: Sequence[int], random: np.random.Generator) -> Sou
     return Source(pool, draw, random)
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> TypeGuard[int]:
     return type(value) is int and 0 <= value <= _LARGEST
 
 
-def _numbers(value: Any) -> Iterator[int]:
+def _numbers(value: object) -> Iterator[int]:
     if _is_number(value):
         yield value
     for item in value if isinstance(value, list) else ():
         yield from _numbers(item)
 
 
-def _inputs(problem: Problem, value: Any) -> Iterator[tuple[Shape, tuple[int, ...]]]:
-    """The shape and row of every input of the task's form that a JSON value holds."""
+def _inputs(problem: Problem, value: object) -> Iterator[tuple[Shape, tuple[int, ...]]]:
+    """Yields the shape and row of every input of the task's form in a JSON value."""
 
-    def is_list(candidate: Any) -> bool:
-        fits = isinstance(candidate, list) and problem.shortest <= len(candidate) <= problem.longest
+    def is_list(candidate: object) -> bool:
+        if not isinstance(candidate, list):
+            return False
+        fits = problem.shortest <= len(candidate) <= problem.longest
         return fits and all(map(_is_number, candidate))
 
     if not isinstance(value, list):

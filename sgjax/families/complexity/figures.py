@@ -72,7 +72,7 @@ def present(tables: Tables) -> list[Section]:
 
 
 def _levels(rows: pd.DataFrame) -> pd.DataFrame:
-    """By level, each value with its `_low` and `_high`."""
+    """Tabulates each value by level, with its `_low` and `_high`."""
     if rows.run_id.nunique() == 1:
         return rows.set_index("level")
     summary = summarise(rows, ["level"], [*_SHOWN, "id_chance"]).set_index("level")

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from sgjax.families.complexity import answers
 from sgjax.families.complexity.problems import Problem
@@ -23,7 +24,7 @@ _KEEP_REPEATS = ("find_mode", "remove_duplicates")
 
 
 class Example(NamedTuple):
-    instance: dict[str, Any]
+    instance: answers.Instance
     answer: answers.Answer  # The intended one. Others may be valid too.
     row: np.ndarray
     repaired: bool
@@ -37,14 +38,14 @@ class Source(NamedTuple):
     random: np.random.Generator
 
     @classmethod
-    def uniform(cls, pool: Any, random: np.random.Generator) -> "Source":
-        """A value that `pool` repeats is drawn that much more often."""
+    def uniform(cls, pool: npt.ArrayLike, random: np.random.Generator) -> "Source":
+        """Draws uniformly from `pool`, counting repeats."""
         values = np.asarray(pool)
         return cls(np.unique(values), lambda like: random.choice(values, like.shape), random)
 
 
 def fresh(problem: Problem, shape: Shape, count: int, source: Source) -> list[Example]:
-    """`count` instances, with the repeats, runs or shared blocks that the task is about."""
+    """Draws `count` instances, with the repeats, runs or shared blocks that the task is about."""
     numbers = shape[0] * (shape[0] - 1) // 2 if problem.name == "tsp" else sum(shape)
     found: list[Example] = []
     while len(found) < count:
@@ -58,7 +59,7 @@ def fresh(problem: Problem, shape: Shape, count: int, source: Source) -> list[Ex
 def matched(
     problem: Problem, shape: Shape, rows: np.ndarray, source: Source
 ) -> list[Example | None]:
-    """An instance like each of rows [input, number], with other values, or else None."""
+    """Draws an instance like each of rows [input, number] with other values, or None."""
     drawn = source.draw(rows)
     if problem.name not in _KEEP_REPEATS:
         return repaired(problem, shape, _planted(problem, shape, drawn, source), source)
@@ -102,7 +103,7 @@ def _planted(problem: Problem, shape: Shape, rows: np.ndarray, source: Source) -
 
 
 def _changed(problem: Problem, rows: np.ndarray, source: Source, related: float) -> np.ndarray:
-    """With the chance `related`, the new value repeats or adjoins another, where that helps."""
+    """Replaces a value in each row. With probability `related` it repeats or adjoins another."""
     random, every, rows = source.random, np.arange(len(rows)), rows.copy()
     place, other = random.integers(rows.shape[1], size=(2, len(rows)))
     values = source.draw(rows[every, place])
@@ -116,13 +117,14 @@ def _changed(problem: Problem, rows: np.ndarray, source: Source, related: float)
 
 def _pose(
     problem: Problem, shape: Shape, rows: np.ndarray, random: np.random.Generator
-) -> dict[int, tuple[dict[str, Any], Any]]:
-    """The instance and answer of each admissible row, by its place."""
+) -> dict[int, tuple[answers.Instance, answers.Answer]]:
+    """Returns the instance and answer of each admissible row, by its place."""
     if not problem.rule and problem.name != "tsp":
         own = (_pose_simple(problem, shape, row, random) for row in rows.tolist())
         return {place: posed for place, posed in enumerate(own) if posed}
     sets = _tours(shape[0])[1] if problem.name == "tsp" else _picks(problem, shape[0])
-    found, at_once = {}, max(1, _SUMS_AT_ONCE // len(sets))
+    found: dict[int, tuple[answers.Instance, answers.Answer]] = {}
+    at_once = max(1, _SUMS_AT_ONCE // len(sets))
     for first in range(0, len(rows), at_once):
         part = rows[first : first + at_once]
         sums = (part @ sets.T).astype(np.int64)  # [input, set]
@@ -143,7 +145,7 @@ def _pose(
 def _choose(
     problem: Problem, sums: np.ndarray, sizes: np.ndarray, random: np.random.Generator
 ) -> list[tuple[Any, Any, dict[str, int]]]:
-    """For each admissible input: its place, the set that answers it, and its further fields."""
+    """Returns each admissible input's index, the set that answers it, and its further fields."""
     if problem.rule in (None, "ten"):
         wanted = sums % 10 == 0 if problem.rule else sums == sums.min(1, keepdims=True)
         return [(place, wanted[place].argmax(), {}) for place in np.flatnonzero(wanted.sum(1) == 1)]
@@ -161,7 +163,7 @@ def _choose(
 
 def _pose_simple(
     problem: Problem, shape: Shape, row: list[int], random: np.random.Generator
-) -> tuple[dict[str, Any], Any] | None:
+) -> tuple[answers.Instance, answers.Answer] | None:
     instance: dict[str, Any] = {"l": row}
     if problem.name == "lcs":
         instance = {"l1": row[: shape[0]], "l2": row[shape[0] :]}
@@ -182,7 +184,7 @@ def _pose_simple(
 
 @functools.cache
 def _picks(problem: Problem, length: int) -> np.ndarray:
-    """[set, place]: the sets of places whose sums decide whether a list is admissible."""
+    """Returns [set, place]: the index sets whose sums decide whether a list is admissible."""
     sets = np.arange(1, 2**length)[:, None] >> np.arange(length) & 1
     if problem.name != "subset_sum":
         sets = sets[np.isin(sets.sum(1), problem.size or _SUBSET_SIZES)]
@@ -191,7 +193,7 @@ def _picks(problem: Problem, length: int) -> np.ndarray:
 
 @functools.cache
 def _tours(cities: int) -> tuple[np.ndarray, np.ndarray]:
-    """Every tour [tour, stop] up to reversal, and its edges [tour, place in the upper triangle]."""
+    """Returns every tour [tour, stop] up to reversal, and its edges [tour, upper triangle]."""
     orders = itertools.permutations(range(1, cities))
     tours = np.array([(0, *order, 0) for order in orders if order[0] < order[-1]])
     used = np.zeros((len(tours), cities, cities), bool)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from etils import epath
 from tqdm.auto import tqdm
@@ -43,7 +44,7 @@ def results(job: Job) -> Iterator[Result]:
 
 
 def workload(runs: Sequence[Run], directory: epath.Path) -> str:
-    """What a dry run says of the requests."""
+    """Counts the requests, for a dry run."""
     total, left, unknown = 0, set[tuple[str, Request]](), 0
     for settings in (r.settings for r in runs if isinstance(r.settings, ComplexitySettings)):
         if settings.from_scratch:
@@ -63,7 +64,7 @@ def workload(runs: Sequence[Run], directory: epath.Path) -> str:
 
 
 def rescore(
-    directory: epath.PathLike, extract: Callable[[str, bool], Any] = replies.extract
+    directory: epath.PathLike, extract: Callable[[str, bool], object] = replies.extract
 ) -> pd.DataFrame:
     """Marks the stored replies of a sweep's finished runs again. It needs no model or server.
 
@@ -82,7 +83,7 @@ def rescore(
             reply = Responses(store.directory, settings).reply(row["response"])
             instance, text = json.loads(row["instance"]), reply.text
             if extract is replies.extract:
-                answer = _answer(problem, instance, reply)
+                answer: object = _answer(problem, instance, reply)
             else:
                 answer = extract(text, problem.answers_list)
             mark = scoring.marked(problem, row["split"], instance, answer)
@@ -96,7 +97,7 @@ def rescore(
 
 
 def parameters_in_name(model: str) -> float:
-    """What a name such as Qwen1.5-32B says, or NaN."""
+    """Parses the parameter count from a name such as Qwen1.5-32B, or returns NaN."""
     found = re.search(
         r"(?<![\w.])(\d+(?:\.\d+)?)([bm])(?![a-z0-9])", model.lower().replace("_", "-")
     )
@@ -147,7 +148,7 @@ def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
         familiar, unfamiliar = (
             Source.uniform(pool, familiarity.generator(seed, f"{name} {split}"))
             for split, pool in {
-                "id": range(100),
+                "id": np.arange(100),
                 "ood": familiarity.four_digit_pool(problem),
             }.items()
         )
@@ -166,12 +167,12 @@ def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
     return tests
 
 
-def _question(settings: Any, problem: Problem, instance: Any) -> Request:
+def _question(settings: ComplexitySettings, problem: Problem, instance: Instance) -> Request:
     prompt = prompts.solving(problem, instance)
     return Request(prompt, settings.new_tokens, answers_list=problem.answers_list)
 
 
-def _answer(problem: Problem, instance: Instance, reply: Reply) -> Any:
+def _answer(problem: Problem, instance: Instance, reply: Reply) -> replies.Extracted | None:
     numbers = [] if problem.name == "tsp" else instance[problem.fields[0]]
     return None if reply.refused else replies.extract(reply.text, problem.answers_list, numbers)
 

@@ -14,7 +14,7 @@ _SHAPES = {
 
 
 def probing(problem: Problem) -> str:
-    """It shows no digit, which would become the familiar one."""
+    """Builds the probing prompt. It shows no digit, which would become the familiar one."""
     return (
         f"Here is a task called {problem.name.replace('_', ' ')}. {problem.statement}\n"
         f"Write different random test inputs for it. Each input is {_SHAPES[problem.fields[0]]}, "
@@ -24,7 +24,7 @@ def probing(problem: Problem) -> str:
 
 
 def start_of_probe(problem: Problem) -> str:
-    """Left to begin as it likes, a small model writes code or prose."""
+    """Returns the reply's prefix. Without one, a small model writes code or prose."""
     return "[" if problem.fields[0] == "l" else "[["
 
 

@@ -6,11 +6,11 @@ Only unfamiliar inputs have four digits, so a misread way of writing numbers wou
 import json
 import re
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from sgjax.families.complexity.problems import PROBLEMS
 
 Number = int | float
+Extracted = Number | list[Number]
 
 _STARTS, _ENDS = (rf"[<\[]{slash}(?:think|thinking|thought|reasoning)[>\]]" for slash in ("", "/"))
 _THOUGHT = re.compile(rf"{_STARTS}.*?(?:{_ENDS}|\Z)", re.DOTALL)
@@ -51,8 +51,8 @@ _LAST_RESORT = r"\b(?:is|are)[\s:]*+"  # Before a list without square brackets.
 _MOST_DIGITS, _DEEPEST = 15, 4
 
 
-def extract(text: str, answers_list: bool, numbers: Collection[int] = ()) -> Any:
-    """The answer that a reply ends on: a number or a list of them, or None.
+def extract(text: str, answers_list: bool, numbers: Collection[int] = ()) -> Extracted | None:
+    """Extracts the answer that a reply ends on: a number or a list of them, or None.
 
     That is the last one marked, by "answer is" or a box, or else the last anywhere. Thoughts in
     tags are left out, and so is all from a further question of the model's own. A negative or
@@ -75,14 +75,14 @@ def extract(text: str, answers_list: bool, numbers: Collection[int] = ()) -> Any
 
 
 def has_answered(text: str, answers_list: bool) -> bool:
-    """Whether a reply so far has ended a line on its marked answer, outside its thoughts."""
+    """Checks whether a reply has ended a line on its marked answer, outside its thoughts."""
     text = _plain(text)
     ends = (end for end, _ in _found(text, _MARKER, answers_list, ()))
     return any(re.match(r"[ .!\]]*\n", text[end:]) for end in ends)
 
 
 def _plain(text: str) -> str:
-    """In lower case, without thoughts or markup. A box becomes a marker."""
+    """Lowercases and strips thoughts and markup. A box becomes a marker."""
     text = _UNOPENED_THOUGHT.sub("", _THOUGHT.sub("", text.lower())).replace("−", "-")
     text = _BOXES_IN_A_ROW.sub(", ", _SURE_GROUPING.sub("", text))
     text = _BETWEEN.sub(", ", _CLOSING.sub("]", _OPENING.sub("[", text)))
@@ -93,8 +93,8 @@ def _plain(text: str) -> str:
 
 def _found(
     text: str, marker: str, answers_list: bool, numbers: Collection[int]
-) -> list[tuple[int, Any]]:
-    """Each answer after the marker, and where it ends. Unmarked, only the plainest forms count."""
+) -> list[tuple[int, Extracted]]:
+    """Finds each answer after the marker, and its end. Unmarked, only plain forms count."""
     if answers_list:
         pattern = rf"{_BRACKETED}|\([^()]*\)|{_BARE}" if marker else _BRACKETED
     else:
@@ -113,7 +113,7 @@ def _number(text: str) -> Number:
 
 
 def _list(text: str, numbers: Collection[int]) -> list[Number] | None:
-    """A comma groups digits only where something else parts the items."""
+    """Parses a list. A comma groups digits only where something else separates the items."""
     text = " ".join(text.strip("[]() \n").split())
     items = re.split(r" ?(?:,? and |, | ,|;) ?", text)
     if len(items) == 1 or not all(re.fullmatch(f"{_SPACED}|[^ ]+", item) for item in items):
@@ -133,8 +133,8 @@ def _parts(item: str, among_others: bool) -> list[str]:
     return [part for part in item.split(",") if part]
 
 
-def bracketed(reply: str) -> Iterator[Any]:
-    """Each outermost closed bracket that is JSON. A reply that was cut off keeps its inner ones."""
+def bracketed(reply: str) -> Iterator[object]:
+    """Yields each outermost closed bracket that is JSON, also from a truncated reply."""
     opened: list[int] = []
     spans: list[tuple[int, int, int]] = []  # Start, end and depth.
     for mark in re.finditer(r"[\[\]]", reply):

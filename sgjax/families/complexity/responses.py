@@ -3,8 +3,8 @@
 import functools
 import hashlib
 import json
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from etils import epath
 
@@ -39,7 +39,7 @@ class Request(NamedTuple):
 class Reply(NamedTuple):
     text: str
     truncated: bool
-    sent: dict[str, Any]  # The templated prompt and the decoder's settings that took effect.
+    sent: Mapping[str, object]  # The templated prompt and the decoder's settings that took effect.
     refused: bool = False
     adapted: bool = False  # The server would not take the request in its usual form.
     tags_thoughts: bool = (
@@ -64,7 +64,7 @@ class Responses:
         ]
 
     def _is_stale(self, request: Request) -> bool:
-        """Whether the reply is to another prompt, or may be a thought that reads as an answer."""
+        """Checks for a reply to another prompt, or one that may be an untagged thought."""
         reply = self.reply(request.name)
         if self._settings.endpoint is None:
             return reply.sent["prompt"] != self._chat.render(request.messages) + request.start
@@ -82,5 +82,5 @@ class Responses:
         return files.read_json(path, "Delete it, to ask again.", lambda stored: Reply(**stored))
 
 
-def _digest(letter: str, value: Any) -> str:
+def _digest(letter: str, value: object) -> str:
     return letter + hashlib.sha256(json.dumps(value).encode()).hexdigest()[:23]

@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 from scipy import special
 
@@ -18,8 +18,10 @@ _BY_SPLIT = ("parsed", "truncated", "refused")
 _RESAMPLES, _GUESSES = 2000, 8
 
 
-def level_values(id_accuracy: Any, ood_accuracy: Any, levels: Sequence[int]) -> dict[str, Any]:
-    """Arrays [..., level] from accuracies [..., task]. The gap is clipped for each task first."""
+def level_values(
+    id_accuracy: npt.ArrayLike, ood_accuracy: npt.ArrayLike, levels: Sequence[int]
+) -> dict[str, np.ndarray]:
+    """Averages accuracies [..., task] into [..., level]. The gap is clipped per task first."""
     id_accuracy, ood_accuracy = np.asarray(id_accuracy), np.asarray(ood_accuracy)
     gap = np.maximum(id_accuracy - ood_accuracy, 0)
     members = np.array(levels)[:, None] == np.unique(levels)
@@ -34,7 +36,7 @@ def level_values(id_accuracy: Any, ood_accuracy: Any, levels: Sequence[int]) -> 
 
 
 def shown_peak(levels: pd.DataFrame) -> float:
-    """The critical level among those whose signed gap differs from 0, or NaN if none does.
+    """Returns the critical level among those whose signed gap differs from 0, or NaN.
 
     Each level's 95% interval is first widened for their number, by Bonferroni's rule.
     """
@@ -44,28 +46,28 @@ def shown_peak(levels: pd.DataFrame) -> float:
     return float(critical_level(gaps.to_numpy(), levels.index))
 
 
-def critical_level(gaps: np.ndarray, levels: Sequence[int]) -> Any:
-    """The level of the largest of gaps [..., level]: the lowest of a tie, and NaN if all are 0."""
+def critical_level(gaps: np.ndarray, levels: Sequence[int]) -> np.ndarray:
+    """Returns the level of the largest gap [..., level]: the lowest of a tie, NaN if all are 0."""
     gaps = gaps.round(9)
     return np.where(gaps.any(-1), np.unique(levels)[gaps.argmax(-1)], np.nan)
 
 
 def placement(levels: Sequence[int], curve: Sequence[float], accuracy: float) -> float:
-    """Where OOD accuracy against level first meets a probe task's, or NaN if it never does."""
+    """Finds the level at which OOD accuracy first meets a probe task's, or NaN."""
     for (x0, y0), (x1, y1) in itertools.pairwise(zip(levels, curve, strict=True)):
         if y0 != y1 and min(y0, y1) <= accuracy <= max(y0, y1):
             return x0 + (x1 - x0) * (accuracy - y0) / (y1 - y0)
     return np.nan
 
 
-def marked(problem: Problem, split: str, instance: Instance, answer: Any) -> dict[str, Any]:
-    """An answer that could not be read is wrong."""
+def marked(problem: Problem, split: str, instance: Instance, answer: object) -> dict[str, object]:
+    """Scores one answer. One that could not be parsed is wrong."""
     correct = answers.is_valid(problem, instance, answer)
     return {"task": problem.name, "split": split, "correct": correct, "parsed": answer is not None}
 
 
 def chance(problem: Problem, posed: Iterable[Instance]) -> float:
-    """The accuracy of well-formed random guesses made of the input's own numbers."""
+    """Returns the accuracy of well-formed random guesses made of the input's own numbers."""
     random = np.random.default_rng(0)
     right = [
         answers.is_valid(problem, instance, _guess(problem, instance, random))
@@ -75,7 +77,7 @@ def chance(problem: Problem, posed: Iterable[Instance]) -> float:
     return float(np.mean(right))
 
 
-def _guess(problem: Problem, instance: Instance, random: np.random.Generator) -> Any:
+def _guess(problem: Problem, instance: Instance, random: np.random.Generator) -> answers.Answer:
     if problem.name == "tsp":
         return [0, *(1 + random.permutation(len(instance["D"]) - 1)).tolist(), 0]
     values = instance[problem.fields[0]]
@@ -93,7 +95,7 @@ def _guess(problem: Problem, instance: Instance, random: np.random.Generator) ->
 def summary(
     marks: Sequence[Row], chances: Mapping[tuple[str, str], float]
 ) -> tuple[dict[str, float], dict[str, list[Row]]]:
-    """A run's metrics, and its tables of tasks and levels.
+    """Returns a run's metrics, and its tables of tasks and levels.
 
     Args:
         marks: The rows of `marked`, and any other booleans, with both splits in the same order.

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array, PyTree
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.data.batches import batch_rows
@@ -46,11 +47,11 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
     def data(self, key: jax.Array) -> Data:
         return self.prepared
 
-    def init(self, key: jax.Array) -> Any:
+    def init(self, key: jax.Array) -> PyTree:
         return self.model.initial(key)
 
-    def loss(self, params: Any, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
-        """Every batch has as many instances of each task, and each instance weighs the same."""
+    def loss(self, params: PyTree, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
+        """Averages over instances. Every batch has as many of each task."""
         settings, losses = self.settings, []
         (each, long), order = _batch_shape(settings), named_key(settings.seed, "order")
         chosen = batch_rows(order, step, data["train"][0].known.shape[1], each)
@@ -68,7 +69,7 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
             + settings.long_share * of_rare
         )
 
-    def evaluate(self, params: Any, data: Data) -> dict[str, jax.Array]:
+    def evaluate(self, params: PyTree, data: Data) -> dict[str, jax.Array]:
         losses = [
             jax.lax.map(lambda task_rows: self._losses(params, task_rows), both)
             for both in _tests(data)
@@ -76,7 +77,7 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         by_split = jnp.hstack([of_group.reshape(2, -1) for of_group in losses]).mean(1)
         return {"id_loss": by_split[0], "ood_loss": by_split[1]}
 
-    def inspect(self, params: Any, data: Data, details: Any) -> dict[str, Any]:
+    def inspect(self, params: PyTree, data: Data, details: PyTree) -> dict[str, PyTree]:
         corpus, completions = Corpus.of(self.settings), []
         for group, both in zip(corpus.groups(), _tests(data), strict=True):
             longest, new = np.max([corpus.max_tokens(p, corpus.test_places) for p in group], 0)
@@ -90,12 +91,14 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         count = sum(leaf.size for leaf in jax.tree.leaves(params))
         return {"completions": completions, "parameters": jnp.float32(count)}
 
-    def apply_trained(self, params: Any, data: Any, *inputs: Any) -> tuple[Any, Any]:
+    def apply_trained(
+        self, params: PyTree, data: Data, *inputs: Array
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
         return self.model.with_activations(params, *inputs)
 
     @classmethod
     def summarize(
-        cls, settings: ComplexitySettings, curve: Sequence[Row], findings: Any
+        cls, settings: ComplexitySettings, curve: Sequence[Row], findings: PyTree
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         corpus, marks, chances = Corpus.of(settings), [], {}
         for group, both in zip(corpus.groups(), findings["completions"], strict=True):
@@ -112,8 +115,8 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         losses = {name: value for name, value in curve[-1].items() if name != "step"}
         return {**metrics, "parameters": float(findings["parameters"]), **losses}, tables
 
-    def _losses(self, params: Any, rows: Rows, noise: Noise | None = None) -> jax.Array:
-        """[instance]: the mean over its answer's tokens."""
+    def _losses(self, params: PyTree, rows: Rows, noise: Noise | None = None) -> jax.Array:
+        """Returns each instance's mean loss over its answer's tokens."""
         inputs, labels = Tokens.one_per_row(rows.tokens[:, :-1]), rows.tokens[:, 1:]
         logits: Any = self.model.apply({"params": params}, inputs, noise)
         losses = cross_entropy(logits, labels)
@@ -121,7 +124,7 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
 
 
 def _batch_shape(settings: ComplexitySettings) -> tuple[int, int]:
-    """A step's usual instances of each task, and its long ones in all."""
+    """Returns a step's usual instances of each task, and its long ones in all."""
     count, long = len(settings.tasks), math.ceil(settings.long_share * settings.batch_size)
     return min(
         max(1, (settings.batch_size - long) // count), -(-settings.train_size // count)
@@ -129,5 +132,5 @@ def _batch_shape(settings: ComplexitySettings) -> tuple[int, int]:
 
 
 def _tests(data: Data) -> list[Rows]:
-    """Each group's arrays [ID tasks and then OOD tasks, instance, ...]."""
+    """Returns each group's arrays [ID tasks and then OOD tasks, instance, ...]."""
     return jax.tree.map(lambda *splits: jnp.concatenate(splits), data["id"], data["ood"])

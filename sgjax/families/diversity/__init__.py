@@ -1,7 +1,5 @@
 """Attribute diversity and the systematicity gap (Berlot-Attwell et al., 2024), at a small scale."""
 
-from typing import Any
-
 import jax
 
 from sgjax.engine.pretraining import WithBase
@@ -18,12 +16,12 @@ from sgjax.families.diversity.task import DiversityTask
 __all__ = ["FAMILY", "execute", "export_data", "split_clevr"]
 
 
-def encoder_of(settings: Any) -> EncoderSettings | None:
+def encoder_of(settings: DiversitySettings) -> EncoderSettings | None:
     return EncoderSettings.for_run(settings) if settings.has_encoder else None
 
 
 def _trainer(encoder: BaseWeights) -> Trainer:
-    """Each run has its own encoder, so a cohort shares only the way to it, which holds no array."""
+    """Builds the trainer. Each run has its own encoder, so a cohort shares only its loader."""
     weights_of = jax.tree_util.Partial(lambda settings: encoder(EncoderTask, encoder_of(settings)))
     return Trainer(DiversityTask, lambda settings: weights_of if settings.has_encoder else None)
 

@@ -42,7 +42,7 @@ class Pair(NamedTuple):
 
     @classmethod
     def named(cls, name: str) -> "Pair":
-        """From two values in either order, such as "rubber cylinder", or the authors' index."""
+        """Parses two values in either order, such as "rubber cylinder", or the authors' index."""
         indices = {str(index): pair for index, pair in enumerate(PAIRS)}
         words = re.split(r"[\s_-]+", indices.get(str(name), str(name)).strip().lower())
         values = sorted(VALUES.index(word) for word in words if word in VALUES)
@@ -67,11 +67,11 @@ class Pair(NamedTuple):
         return int(np.bincount(TYPE_OF)[list(self.types)].prod())
 
     def kinds(self) -> np.ndarray:
-        """Whether each of KINDS has both values."""
+        """Returns whether each of KINDS has both values."""
         return np.isin(KINDS, self).sum(1) == 2
 
     def values_at(self, diversity: int) -> np.ndarray:
-        """Whether each value exists. The control keeps the pair's own, and those next to them."""
+        """Masks the values that exist. The control keeps the pair's own and their neighbours."""
         exists = np.ones(len(VALUES), bool)
         if diversity != self.diversity:
             for value, count in zip(self, CONTROLS[diversity], strict=True):

@@ -1,7 +1,7 @@
 """One run's data: its splits, and what the model is shown of their scenes."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
@@ -27,7 +27,7 @@ class Shown(NamedTuple):
 class Data(NamedTuple):
     splits: Mapping[str, Split]
     acceptance_rate: jax.Array
-    mixer: Any
+    mixer: tuple[jax.Array, jax.Array]
     regions: Mapping[str, Objects]  # Encoded once, since the encoder is frozen.
 
     @classmethod
@@ -50,6 +50,6 @@ class Data(NamedTuple):
         return cls(drawn, rate, encodings.mixer(keys[3]), encoded)
 
     def shown(self, split: str, asked: Questions) -> tuple[Scene, Objects | None]:
-        """The scene of each of a split's questions, and its regions if those are the encoding."""
+        """Returns each question's scene, and its regions if those are the encoding."""
         both = self.splits[split].scenes, self.regions.get(_SAME_SCENES.get(split, split))
         return take(both, asked.scene)

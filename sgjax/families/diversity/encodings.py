@@ -1,7 +1,5 @@
 """What a model sees of a scene. These constants were fixed before any OOD score was read."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -17,7 +15,7 @@ _GAIN, _NOISE = 1.5, 0.05
 
 
 def mixer(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The frozen network of `entangled`. About six of its inputs are active at once."""
+    """Draws the frozen network of `entangled`. About six of its inputs are active at once."""
     first, second = jax.random.split(key)
     return (
         jax.random.normal(first, (_INPUTS, _HIDDEN)) * _GAIN / 6**0.5,
@@ -26,13 +24,15 @@ def mixer(key: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def images(scenes: Scene, width: int) -> tuple[jax.Array, jax.Array]:
-    """Those of scenes [R, ...], and the object in the middle of each cell [R, cell], or -1."""
+    """Renders scenes [R, ...]. Also returns the object at each cell's centre [R, cell], or -1."""
     drawn, owner = jax.vmap(lambda scene: rendering.render(scene, width))(scenes)
     return drawn, owner[:, CELL // 2 :: CELL, CELL // 2 :: CELL].reshape(len(drawn), -1)
 
 
-def objects(encoding: str, scenes: Scene, weights: Any, key: jax.Array) -> Objects:
-    """The attributes of scenes [R, ...], factored or entangled."""
+def objects(
+    encoding: str, scenes: Scene, weights: tuple[jax.Array, jax.Array], key: jax.Array
+) -> Objects:
+    """Encodes the attributes of scenes [R, ...], factored or entangled."""
     place = jnp.stack([(scenes.position * own).sum(-1) for own in (RIGHT, BEHIND)], -1) / HALF_WIDTH
     features = jax.nn.one_hot(scenes.values, len(VALUES)).sum(-2)
     if encoding == "entangled":

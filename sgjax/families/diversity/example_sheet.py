@@ -40,7 +40,7 @@ def section(tables: Tables, named: list[str]) -> Section:
 
 
 def _scene(objects: str) -> Scene:
-    """From rows of four values, x, y and rotation. It is padded, to compile the drawing once."""
+    """Builds a scene from rows of four values, x, y and rotation, padded to compile once."""
     rows = np.array(json.loads(objects), np.float32)
     padded = rows[np.minimum(np.arange(_ROOM), len(rows) - 1)]
     columns = (

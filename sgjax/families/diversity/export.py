@@ -12,6 +12,7 @@ from etils import epath
 from tqdm import tqdm
 
 from sgjax import files
+from sgjax.arrays import Array
 from sgjax.config import grid
 from sgjax.data.batches import take
 from sgjax.engine.task import data_key, seed_of_data
@@ -83,7 +84,7 @@ def _write_split(folder: epath.Path, name: str, split: Split, width: int) -> dic
             "question_family_index": int(asked.family[index]),
             "question": WORDS.decode(asked.text[index, 1:]).capitalize() + "?",
             "answer": ANSWERS[asked.answer[index]],
-            "program": records.program_record(asked.program[index]),
+            "program": records.program_record(asked.program[index].tolist()),
         }
         for index in range(len(images))
     ]
@@ -103,7 +104,9 @@ def _look(scene: Scene, width: int) -> tuple[jax.Array, ...]:
     )
 
 
-def _scene_record(scene: Any, width: int, centres: Any, radii: Any, related: Any) -> dict[str, Any]:
+def _scene_record(
+    scene: Scene, width: int, centres: Array, radii: Array, related: Array
+) -> dict[str, object]:
     members, scale = np.flatnonzero(scene.present), width / rendering.CLEVR_WIDTH
     objects = [
         {

@@ -75,7 +75,7 @@ def _split(tables: Tables, runs: pd.DataFrame, first: Sequence[str], *along: str
 
 
 def _in_points(lines: Sequence[Line], x: str) -> list[Line]:
-    """Those that have several values of `x`, with one row for each value and seed."""
+    """Keeps the lines with several values of `x`, with one row for each value and seed."""
     return [
         Line(
             label,
@@ -110,7 +110,7 @@ def _gaps(title: str, text: str, name: str, lines: Sequence[Line], x: str) -> Se
 
 
 def _change(line: Line, x: str) -> str:
-    """From the lowest `x` to the highest, paired by seed."""
+    """Computes the change from the lowest `x` to the highest, paired by seed."""
     first, last = line.runs[x].min(), line.runs[x].max()
     gaps = line.runs.set_index([x, "seed"])[list(_GAPS)]
     ends = (f"{gaps.gap[at].mean():+.1f} at {x}={show_value(at)}" for at in (first, last))

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array
 from sgjax.data.vocabulary import BOS, Vocabulary
 from sgjax.families.diversity.attributes import RELATIONS, TYPES, VALUES
 from sgjax.families.diversity.programs import ANSWER_OFFSET, ARITY, TOKEN_OF, TOKENS, postfix_inputs
@@ -37,11 +38,11 @@ _SYNONYMS = {
 _CHOICES, _RELATION_WORDS = 6, 5  # Every number of synonyms divides the first.
 _INTERSECT_EFFORT = 12  # Few of its candidates need both of their relations.
 
-Place = tuple[Any, int]  # A table's name, and a filler's number.
+Place = tuple[str, int]  # A table's name, and a filler's number.
 
 
 def _spellings(names: Sequence[str], ending: str = "", word: int = 0) -> list[list[str]]:
-    """[filler, choice]: word number `word` of each name's synonyms, or nothing."""
+    """Returns [filler, choice]: word number `word` of each name's synonyms, or nothing."""
     rows = [
         list(itertools.islice(itertools.cycle(_SYNONYMS.get(n, (n,))), _CHOICES)) for n in names
     ]
@@ -91,33 +92,33 @@ _TOKEN_TABLES = {
 
 
 class Slot(NamedTuple):
-    entry: Any  # The node whose set it filters.
-    subsets: Any  # [subset]: which sets of types it may name. None may for a slot that is absent.
-    unique: Any
-    hop: Any
-    decoy_chance: Any
+    entry: Array | int  # The node whose set it filters.
+    subsets: Array  # [subset]: which sets of types it may name. None may for a slot that is absent.
+    unique: Array | bool
+    hop: Array | bool
+    decoy_chance: Array | float
 
 
 class Form(NamedTuple):
     """One template's arrays, or those of several stacked."""
 
-    program: Any  # [node, 2]: places.
-    inputs: Any  # [node, 2]
-    texts: Any  # [phrasing, word, 2]: places.
+    program: Array  # [node, 2]: places.
+    inputs: Array  # [node, 2]
+    texts: Array  # [phrasing, word, 2]: places.
     slots: Slot
-    answer_offset: Any
-    differ: Any  # [2]: nodes whose sets must differ, or the same node twice.
-    needed: Any  # [2]: relations without which the answer must change, or -1.
+    answer_offset: Array | int
+    differ: Array  # [2]: nodes whose sets must differ, or the same node twice.
+    needed: Array  # [2]: relations without which the answer must change, or -1.
     family: Any  # Its place in TEMPLATES.
     effort: Any  # How many candidates it gets for each of an easy template's.
 
     def tokens(self, fillers: jax.Array) -> jax.Array:
-        """[node], with 0 where a filter is blank."""
+        """Returns the program's tokens [node], with 0 where a filter is blank."""
         table, filler = self.program.T
         return jnp.asarray(np.array(list(_TOKEN_TABLES.values())))[table, fillers[filler]]
 
     def text(self, fillers: jax.Array, key: jax.Array) -> jax.Array:
-        """BOS, the words of a random phrasing with random synonyms, and padding."""
+        """Returns BOS, the words of a random phrasing with random synonyms, and padding."""
         choices = jax.random.randint(key, (CONSTANT + 1,), 0, _CHOICES)
         table, filler = jnp.asarray(self.texts)[choices[CONSTANT] % 2].T
         words = jnp.asarray(_WORD_IDS)[table, fillers[filler], choices[filler]]
@@ -125,14 +126,14 @@ class Form(NamedTuple):
 
 
 def squeezed(entries: jax.Array) -> jax.Array:
-    """The entries that are not 0, followed by the zeros."""
+    """Moves the zeros to the end."""
     places = jnp.where(entries != 0, (entries != 0).cumsum() - 1, len(entries))
     return jnp.zeros(len(entries), jnp.uint8).at[places].set(entries.astype(jnp.uint8), mode="drop")
 
 
 @functools.cache
 def forms(templates: tuple[Template, ...]) -> Form:
-    """The templates' forms, stacked, and no larger than these need."""
+    """Returns the templates' forms, stacked, and no larger than these need."""
     nodes = max(len(_program(template)[0]) for template in templates)
     words = max(len(_text_places(text)) for template in templates for text in template.phrasings)
     slots = max(template.program.count("F") for template in templates)

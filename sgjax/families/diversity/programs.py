@@ -3,12 +3,13 @@
 Every result is one integer. A set or an object has a bit for each of its objects.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array, PyTree
 from sgjax.families.diversity.attributes import FIRST_VALUE, NO, RELATIONS, TYPES, VALUES
 
 MOST_OBJECTS = 31
@@ -63,7 +64,7 @@ class SceneIndex(NamedTuple):
     related: jax.Array  # [relation, object]: the set that lies in that direction.
 
     @classmethod
-    def of(cls, values: Any, present: Any, related: Any) -> "SceneIndex":
+    def of(cls, values: jax.Array, present: jax.Array, related: jax.Array) -> "SceneIndex":
         having = (values == jnp.arange(len(VALUES))[:, None, None]).any(-1) & present
         return cls(values.astype(jnp.int32), as_set(present), as_set(having), as_set(related))
 
@@ -72,11 +73,11 @@ def as_set(members: jax.Array) -> jax.Array:
     return (members.astype(jnp.int32) << jnp.arange(members.shape[-1])).sum(-1)
 
 
-def run(tokens: jax.Array, inputs: jax.Array, world: SceneIndex) -> tuple[jax.Array, jax.Array]:
-    """The results [node] of tokens [node] with inputs [node, 2], and whether each is defined."""
+def run(tokens: jax.Array, inputs: Array, world: SceneIndex) -> tuple[jax.Array, jax.Array]:
+    """Executes tokens [node] with inputs [node, 2]. Returns each result, and if it is defined."""
     size = jax.lax.population_count
 
-    def step(results: jax.Array, node: Any) -> tuple[jax.Array, jax.Array]:
+    def step(results: jax.Array, node: PyTree) -> tuple[jax.Array, jax.Array]:
         index, operation, argument, own_inputs = node
         a, b = results[own_inputs]
         member = size(a - 1)  # Of a single object.
@@ -107,7 +108,7 @@ def run(tokens: jax.Array, inputs: jax.Array, world: SceneIndex) -> tuple[jax.Ar
 
 
 def postfix_inputs(arities: list[int]) -> list[list[int]]:
-    """The inputs of each node of a program in postfix order."""
+    """Returns the inputs of each node of a program in postfix order."""
     inputs, stack = [], []  # type: ignore[var-annotated]
     for index, arity in enumerate(arities):
         inputs.append([stack.pop() for _ in range(arity)][::-1])

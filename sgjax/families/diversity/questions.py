@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array
 from sgjax.data.batches import take
 from sgjax.families.diversity import programs
 from sgjax.families.diversity.attributes import ANSWERS, KINDS, RELATIONS
@@ -33,8 +34,8 @@ class Questions(NamedTuple):
 class Constraints(NamedTuple):
     """What a split's questions may say."""
 
-    allowed: jax.Array  # [kind]: those that a decoy may describe.
-    mentioned: jax.Array | None = None  # [2]: values that one slot must hold.
+    allowed: Array  # [kind]: those that a decoy may describe.
+    mentioned: Array | None = None  # [2]: values that one slot must hold.
 
 
 class Part(NamedTuple):
@@ -48,7 +49,7 @@ class Part(NamedTuple):
 def draw(
     key: jax.Array, forms: Form, scenes: Scene, rules: Constraints, parts: Sequence[Part]
 ) -> tuple[list[Questions], jax.Array]:
-    """Each part's questions, on its own run of the scenes, and the share of candidates that were
+    """Draws each part's questions on its own scenes. Also returns the share of candidates that were
     valid and passed the balance."""
     for_candidates, for_balance, for_text = jax.random.split(key, 3)
     worlds = jax.vmap(lambda s: SceneIndex.of(s.values, s.present, s.related()))(scenes)
@@ -61,7 +62,7 @@ def draw(
         ]
     )
 
-    def candidate(number: jax.Array) -> Any:
+    def candidate(number: jax.Array) -> tuple[jax.Array, ...]:
         for_template, for_rest = jax.random.split(jax.random.fold_in(for_candidates, number))
         template = pick(for_template, stacked.effort)
         world = take(worlds, scene[number])
@@ -86,9 +87,15 @@ def draw(
 
 
 def spelled(
-    key: jax.Array, forms: Form, template: Any, fillers: Any, scene: Any, answer: Any, real: Any
+    key: jax.Array,
+    forms: Form,
+    template: jax.Array,
+    fillers: jax.Array,
+    scene: jax.Array,
+    answer: jax.Array,
+    real: jax.Array,
 ) -> Questions:
-    def render(key: jax.Array, template: jax.Array, fillers: jax.Array) -> Any:
+    def render(key: jax.Array, template: jax.Array, fillers: jax.Array) -> tuple[jax.Array, ...]:
         form = take(jax.tree.map(jnp.asarray, forms), template)
         return form.family, form.text(fillers, key), squeezed(form.tokens(fillers))
 
@@ -101,7 +108,7 @@ def spelled(
 def balanced_turns(
     key: jax.Array, template: jax.Array, answer: jax.Array, valid: jax.Array, templates: int
 ) -> jax.Array:
-    """When each candidate is taken, or infinity for never.
+    """Returns each candidate's priority, lowest first, or infinity if it is rejected.
 
     A template's commonest answer is thinned to its second commonest, and templates take turns.
     """
@@ -117,17 +124,19 @@ def balanced_turns(
 
 def _fill(
     key: jax.Array, form: Form, world: SceneIndex, rules: Constraints, checks_hops: bool
-) -> Any:
-    """One candidate's fillers, its answer, and whether it is valid."""
+) -> tuple[jax.Array, ...]:
+    """Draws one candidate: its fillers, its answer, and whether it is valid."""
     for_relations, for_forced, for_slots = jax.random.split(key, 3)
     relations = jax.random.randint(for_relations, (CONSTANT - FIRST_RELATION,), 0, len(RELATIONS))
     fillers = jnp.zeros(CONSTANT + 1, jnp.int32).at[FIRST_RELATION:CONSTANT].set(relations)
-    slot_numbers, valid, forced = jnp.arange(len(form.slots.entry)), world.everything != 0, -1
+    slot_numbers, valid, forced = jnp.arange(len(form.slots.subsets)), world.everything != 0, -1
     if rules.mentioned is not None:
-        can_hold = (form.slots.subsets & _mention(KINDS, rules.mentioned).any(0)).any(1)
+        can_hold = jnp.any(form.slots.subsets & _mention(KINDS, rules.mentioned).any(0), 1)
         forced, valid = pick(for_forced, can_hold), valid & can_hold.any()  # type: ignore[assignment]
 
-    def fill_slot(fillers: jax.Array, numbered: Any) -> tuple[jax.Array, jax.Array]:
+    def fill_slot(
+        fillers: jax.Array, numbered: tuple[jax.Array, Slot]
+    ) -> tuple[jax.Array, jax.Array]:
         number, slot = numbered
         entering = programs.run(form.tokens(fillers), form.inputs, world)[0][slot.entry]
         key = jax.random.fold_in(for_slots, number)
@@ -141,7 +150,7 @@ def _fill(
     first, second = form.differ
     valid &= found.all() & defined.all() & ((first == second) | (results[first] != results[second]))
 
-    def matters(hop: jax.Array) -> jax.Array:
+    def matters(hop: Array) -> Array:
         other, defined = programs.run(tokens.at[hop].set(SCENE), form.inputs, world)
         return (hop < 0) | ~defined.all() | (other[-1] != results[-1])
 
@@ -150,8 +159,8 @@ def _fill(
     return fillers.astype(jnp.int8), jnp.where(valid, results[-1] + form.answer_offset, 0), valid
 
 
-def _mention(values: Any, pair: jax.Array) -> jax.Array:
-    """[thing, subset]: whether naming those of its values [thing, type] names both of the pair."""
+def _mention(values: Array, pair: Array) -> jax.Array:
+    """Returns [thing, subset]: whether that subset of its values includes both of the pair."""
     return ((values[..., None] == pair).any(-1)[:, None] & SUBSETS).sum(-1) == 2
 
 
@@ -163,7 +172,7 @@ def _describe(
     rules: Constraints,
     forced: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    """A slot's four fillers, and whether any description suits it."""
+    """Draws a slot's four fillers. Also returns whether any description suits it."""
     for_real, for_decoy, for_kind, for_subset = jax.random.split(key, 4)
     size, objects = jax.lax.population_count, len(world.values)
     having = world.having[world.values]  # [object, type]
@@ -187,4 +196,4 @@ def _describe(
     decoy = jax.random.uniform(for_decoy) < slot.decoy_chance
     values = jnp.where(decoy, jnp.asarray(KINDS)[pick(for_kind, kinds)], world.values[member])
     named = jnp.asarray(SUBSETS)[jnp.where(decoy, pick(for_subset, subsets), subset)]
-    return jnp.where(named, values + 1, 0), weights.any()
+    return jnp.where(named, values + 1, 0), jnp.any(weights)

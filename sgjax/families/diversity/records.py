@@ -17,7 +17,7 @@ MOST_NODES = 64
 
 
 def execute(program: Sequence[Record], scene: Record) -> str:
-    """The answer to a CLEVR program on a CLEVR scene, such as "3", "yes" or "rubber".
+    """Runs a CLEVR program on a CLEVR scene, for an answer such as "3", "yes" or "rubber".
 
     Raises:
         UsageError: A record is malformed, or a `unique` node has no sole object.
@@ -48,12 +48,12 @@ def execute(program: Sequence[Record], scene: Record) -> str:
 
 
 @jax.jit
-def _run(tokens: Any, inputs: Any, *scene: Any) -> tuple[jax.Array, jax.Array]:
+def _run(tokens: jax.Array, inputs: jax.Array, *scene: jax.Array) -> tuple[jax.Array, jax.Array]:
     return programs.run(tokens, inputs, SceneIndex.of(*scene))
 
 
-def read_program(program: Any) -> tuple[list[int], list[list[int]]]:
-    """Each node's token and two inputs. Raw generator output, with `type`, is read too."""
+def read_program(program: object) -> tuple[list[int], list[list[int]]]:
+    """Parses each node's token and two inputs. Raw generator output, with `type`, is read too."""
     if not isinstance(program, list | tuple) or not 0 < len(program) <= MOST_NODES:
         raise UsageError(f"A program is a list of 1 to {MOST_NODES} nodes, not {_brief(program)}.")
     tokens: list[int] = []
@@ -92,8 +92,8 @@ def _read_token(node: Any, index: int) -> int:
     raise UsageError(f"Node {index} has the value_inputs {_brief(given)}. Choose from: {wanted}.")
 
 
-def read_objects(scene: Any) -> np.ndarray:
-    """[object, type]: places in VALUES."""
+def read_objects(scene: object) -> np.ndarray:
+    """Returns [object, type]: indices into VALUES."""
     objects = scene.get("objects") if isinstance(scene, Mapping) else None
     if not isinstance(objects, list | tuple) or len(objects) > MOST_OBJECTS:
         raise UsageError(f"A scene is a record whose `objects` lists at most {MOST_OBJECTS}.")
@@ -111,7 +111,7 @@ def read_objects(scene: Any) -> np.ndarray:
 
 
 def _read_relations(scene: Record, count: int) -> np.ndarray:
-    """[relation, i, j]. Where the record lists none, they follow from the coordinates."""
+    """Returns [relation, i, j], from the coordinates if the record lists none."""
     try:
         if "relationships" in scene:
             lists = [scene["relationships"][relation] for relation in RELATIONS]
@@ -132,7 +132,7 @@ def _read_relations(scene: Record, count: int) -> np.ndarray:
 
 
 def slots(tokens: Sequence[int], inputs: Sequence[Sequence[int]]) -> list[set[int]]:
-    """For each node, the values of the unbroken chain of filters that ends there."""
+    """Returns, for each node, the values of the unbroken chain of filters that ends there."""
     chains: list[set[int]] = []
     for token, sources in zip((TOKENS[index] for index in tokens), inputs, strict=True):
         chains.append(
@@ -141,8 +141,8 @@ def slots(tokens: Sequence[int], inputs: Sequence[Sequence[int]]) -> list[set[in
     return chains
 
 
-def program_record(tokens: Sequence[int]) -> list[dict[str, Any]]:
-    """The nodes of generated tokens, which are in postfix order."""
+def program_record(tokens: Sequence[int]) -> list[dict[str, object]]:
+    """Returns the nodes of generated tokens, which are in postfix order."""
     real_tokens: list[Token] = [TOKENS[index] for index in tokens if index]
     inputs = programs.postfix_inputs([len(token.takes) for token in real_tokens])
     return [
@@ -151,9 +151,9 @@ def program_record(tokens: Sequence[int]) -> list[dict[str, Any]]:
     ]
 
 
-def _is_index(value: Any, count: int) -> bool:
+def _is_index(value: object, count: int) -> bool:
     return isinstance(value, int | np.integer) and 0 <= int(value) < count
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     return shown(repr(value))

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array, PyTree
 from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting
 from sgjax.data.batches import batch_rows, take
@@ -55,8 +56,8 @@ class Regions(NamedTuple):
     present: jax.Array  # [region]
 
 
-def encoded(scenes: Scene, weights: Any, width: int) -> Objects:
-    """What a model sees of scenes [R, ...]: as in the paper, features and a box for each region."""
+def encoded(scenes: Scene, weights: PyTree, width: int) -> Objects:
+    """Encodes scenes [R, ...] as in the paper: features and a box for each region."""
 
     def encode(scene: Scene) -> Objects:
         crops, boxes = _cut(scene, width)
@@ -67,7 +68,7 @@ def encoded(scenes: Scene, weights: Any, width: int) -> Objects:
 
 
 def blank() -> Objects:
-    """One region of one scene, for its shapes."""
+    """Returns one region of one scene, for its shapes."""
     features = ENCODER.features + len(_BOX_MIDDLE)
     return Objects(jnp.zeros((1, 1, features)), jnp.zeros((1, 1, 2)), jnp.ones((1, 1), bool))
 
@@ -81,7 +82,7 @@ def _cut(scene: Scene, width: int) -> tuple[jax.Array, jax.Array]:
 class EncoderTask(NetworkTask[EncoderSettings]):
     draws_on_host = False
 
-    def prepare(self) -> np.ndarray:
+    def prepare(self) -> Array:
         settings = self.settings
         pair = Pair.named(settings.pair)
         return splits.design(pair, settings.diversity, settings.hold_out).familiar
@@ -103,23 +104,25 @@ class EncoderTask(NetworkTask[EncoderSettings]):
             for name, rows in parts.items()
         }
 
-    def init(self, key: jax.Array) -> Any:
+    def init(self, key: jax.Array) -> PyTree:
         blank = jnp.zeros((1, CELL, CELL, 3)), jnp.zeros((1, 3))
         return ENCODER.init(cheap_key(key), *blank)["params"]
 
-    def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
+    def loss(
+        self, params: PyTree, data: dict[str, Regions], step: jax.Array, key: jax.Array
+    ) -> jax.Array:
         order, count = named_key(self.settings.seed, "order"), len(data["train"].present)
         rows = batch_rows(order, step, count, self.settings.batch_size)
         batch = take(data["train"], rows)
         return cross_entropy(_logits(params, batch), batch.values).sum(-1).mean(where=batch.present)
 
-    def evaluate(self, params: Any, data: Any) -> dict[str, jax.Array]:
+    def evaluate(self, params: PyTree, data: dict[str, Regions]) -> dict[str, jax.Array]:
         right = (_logits(params, data["id"]).argmax(-1) == data["id"].values).all(-1)
         return {"id_accuracy": right.mean(where=data["id"].present)}
 
 
-def _logits(params: Any, regions: Regions) -> jax.Array:
-    """[region, type, value], in which each type chooses among its own values."""
+def _logits(params: PyTree, regions: Regions) -> jax.Array:
+    """Returns [region, type, value], in which each type chooses among its own values."""
     logits: Any
     _, logits = ENCODER.apply({"params": params}, regions.crops, regions.boxes)
     return jnp.where(_OF_TYPE, logits[:, None], -1e9)

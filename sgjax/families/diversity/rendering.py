@@ -1,11 +1,10 @@
 """Draws a scene as shaded sprites, through a camera fitted to CLEVR's own."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array
 from sgjax.families.diversity.attributes import COLOR, MATERIAL, SHAPE, TYPES, VALUES
 from sgjax.families.diversity.scenes import Scene
 
@@ -38,26 +37,26 @@ _BOX_RADII = 1.25  # A cylinder reaches 1.2 radii from its centre.
 
 
 def projected(scene: Scene) -> jax.Array:
-    """[object, 3]: the centre's pixel across and down in CLEVR's image, and its depth."""
+    """Returns [object, 3]: the centre's pixel across and down in CLEVR's image, and its depth."""
     points = jnp.column_stack([scene.position, scene.radius, jnp.ones_like(scene.radius)])
     u, v, depth = (points[:, None] * _CAMERA).sum(-1).T
     return jnp.stack([u / depth, v / depth, depth], -1)
 
 
 def render(scene: Scene, width: int) -> tuple[jax.Array, jax.Array]:
-    """The image [height, width, 3] in 0 to 1, and the object at each pixel, or -1."""
+    """Renders the image [height, width, 3] in 0 to 1, and the object at each pixel, or -1."""
     columns = np.arange(width, dtype="f")
     return _pixels(scene, width, columns, columns[: 2 * width // 3, None])
 
 
 def boxes(scene: Scene) -> jax.Array:
-    """[object, 3]: the centre, across and down, and half the side of a square around each."""
+    """Returns [object, 3]: the centre's x and y, and half the side of a square around each."""
     u, v, depth = projected(scene).T
     return jnp.stack([u, v, _BOX_RADII * scene.radius * _FOCAL_LENGTH / depth], -1)
 
 
 def crops(scene: Scene, width: int, side: int) -> jax.Array:
-    """[object, side, side, 3]: each box of the image, resized by taking the nearest pixels.
+    """Crops each box to [object, side, side, 3], with nearest-neighbour resizing.
 
     Only those pixels are drawn, which is several times faster than cutting them from `render`.
     """
@@ -68,8 +67,8 @@ def crops(scene: Scene, width: int, side: int) -> jax.Array:
     return _pixels(scene, width, columns[:, None], rows[..., None])[0]
 
 
-def _pixels(scene: Scene, width: int, columns: Any, rows: Any) -> tuple[jax.Array, jax.Array]:
-    """The colours [..., 3] and owners of an image's pixels. `columns` and `rows` broadcast."""
+def _pixels(scene: Scene, width: int, columns: Array, rows: Array) -> tuple[jax.Array, jax.Array]:
+    """Returns the pixels' colours [..., 3] and objects. `columns` and `rows` broadcast."""
     pixel, centres = CLEVR_WIDTH / width, projected(scene)
     across, down = (columns + 0.5) * pixel, (rows + 0.5) * pixel
     shape = np.broadcast_shapes(across.shape, down.shape)
@@ -93,7 +92,7 @@ def _pixels(scene: Scene, width: int, columns: Any, rows: Any) -> tuple[jax.Arra
 
 
 def _sprite(shape: jax.Array, x: jax.Array, y: jax.Array, rotation: jax.Array) -> tuple:
-    """How far inside its outline each point lies, and how much light it gets. In radii."""
+    """Returns each point's depth inside the outline, in radii, and how much light it gets."""
     edge = 0.9 * (rotation % 90 / 45 - 1)  # Where a cube's two visible sides meet.
     side = jnp.where(x < edge, 0.8, 0.5)
     cube = 0.85 - jnp.maximum(abs(x), abs(y)), jnp.where(y < -0.35, 1, side)

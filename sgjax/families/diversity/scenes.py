@@ -1,11 +1,12 @@
 """A pure, fixed-shape generator of CLEVR scenes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array, PyTree
 from sgjax.families.diversity.attributes import KINDS, SIZE, VALUES
 
 RIGHT, BEHIND = np.array([0.6563, 0.7545], "f"), np.array([-0.7545, 0.6563], "f")
@@ -26,21 +27,21 @@ class Scene(NamedTuple):
     def radius(self) -> jax.Array:
         return jnp.where(self.values[..., SIZE] == VALUES.index("large"), 0.7, 0.35)
 
-    def related(self, directions: Any = DIRECTIONS) -> jax.Array:
-        """[relation, i, j]: whether j lies in that direction from i."""
+    def related(self, directions: Array = DIRECTIONS) -> jax.Array:
+        """Returns [relation, i, j]: whether j lies in that direction from i."""
         along = (directions[:, None] * self.position).sum(-1)
         return (along[:, None] - along[..., None] > RELATION_MARGIN) & self.present
 
 
-def pick(key: jax.Array, weights: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
+def pick(key: jax.Array, weights: Array, shape: tuple[int, ...] = ()) -> jax.Array:
     """Indices drawn in proportion to weights [option]."""
     running = jnp.cumsum(weights.astype(jnp.float32))
     marks = (1 - jax.random.uniform(key, (*shape, 1))) * running[-1]
     return (running < marks).sum(-1)
 
 
-def draw(key: jax.Array, objects: int, allowed: jax.Array, wanted: jax.Array) -> Scene:
-    """Up to `objects` of the `allowed` kinds. If any kind is `wanted`, at least one is such.
+def draw(key: jax.Array, objects: int, allowed: Array, wanted: Array) -> Scene:
+    """Draws up to `objects` of the `allowed` kinds, at least one of a `wanted` kind if any is.
 
     A scene too crowded to place after all restarts comes back empty.
     """
@@ -58,7 +59,7 @@ def draw(key: jax.Array, objects: int, allowed: jax.Array, wanted: jax.Array) ->
     rotation = 360 * jax.random.uniform(for_rotation, (objects,))
     scene = Scene(jnp.asarray(KINDS, jnp.int8)[kinds], jnp.zeros((objects, 2)), rotation, present)
 
-    def restart(state: Any) -> Any:
+    def restart(state: PyTree) -> PyTree:
         return *_place(jax.random.fold_in(for_places, state[2]), scene), state[2] + 1
 
     start = (scene.position, jnp.bool_(False), 0)
@@ -67,7 +68,7 @@ def draw(key: jax.Array, objects: int, allowed: jax.Array, wanted: jax.Array) ->
 
 
 def _place(key: jax.Array, scene: Scene) -> tuple[jax.Array, jax.Array]:
-    """Positions, one object after another, and whether every object found one."""
+    """Places the objects one by one. Also returns whether all found a position."""
     place, radius = jnp.arange(len(scene.present)), scene.radius
 
     def add(position: jax.Array, index: jax.Array) -> tuple[jax.Array, jax.Array]:

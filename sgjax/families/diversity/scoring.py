@@ -1,7 +1,6 @@
 """A run's row of results, from its answers to the four tests."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,10 @@ import pandas as pd
 LEARNED_BALANCED, LEARNED_LEAD = 0.9, 0.15
 
 
-def summary(answers: Mapping[str, Mapping[str, Any]], train_counts: np.ndarray) -> dict[str, float]:
-    """`answers` has, by split, the columns real, family, answer, model and question_only."""
+def summary(
+    answers: Mapping[str, Mapping[str, np.ndarray]], train_counts: np.ndarray
+) -> dict[str, float]:
+    """Computes the metrics from each split's real, family, answer, model and question_only."""
     tests = {name: pd.DataFrame(columns).query("real") for name, columns in answers.items()}
     row = {}
     for name, test in tests.items():
@@ -36,7 +37,7 @@ def summary(answers: Mapping[str, Mapping[str, Any]], train_counts: np.ndarray) 
 
 
 def learned(runs: pd.DataFrame, conditions: list[str]) -> pd.Series:
-    """For each run, whether the seeds of its condition have learned the task on average."""
+    """Marks the runs whose condition has learned the task, on average over seeds."""
     scores = runs.assign(lead=runs.id_accuracy - runs.id_accuracy_question_only)
     means = scores.groupby(conditions, dropna=False)[["lead", "minimal_id_balanced_accuracy"]]
     return (means.transform("mean") >= [LEARNED_LEAD, LEARNED_BALANCED]).all(axis=1)

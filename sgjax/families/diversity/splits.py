@@ -1,15 +1,17 @@
 """The five splits of a held-out pair: train, complex IID and OOD, and minimal IID and OOD."""
 
 import itertools
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array, PyTree
 from sgjax.families.diversity import questions, scenes
 from sgjax.families.diversity.attributes import KINDS, NO, TYPE_OF, Pair
-from sgjax.families.diversity.forms import CONSTANT, forms
+from sgjax.families.diversity.forms import CONSTANT, Form, forms
 from sgjax.families.diversity.questions import Constraints, Questions
 from sgjax.families.diversity.scenes import HALF_WIDTH, Scene
 from sgjax.families.diversity.templates import GROUPS
@@ -29,12 +31,12 @@ class Split(NamedTuple):
 class PairArrays(NamedTuple):
     """A pair as arrays, whose shapes are the same for every pair."""
 
-    pair: Any  # [2]
-    held_out: Any  # [kind]
-    existing: Any  # [kind]
-    familiar: Any  # [kind]: those of training.
-    minimal: dict[str, Any]  # [question, 4]: two asked values, the kind shown, the variant or -1.
-    encoder: Any = None  # The frozen weights of `regions`, which never saw the pair.
+    pair: Array  # [2]
+    held_out: Array  # [kind]
+    existing: Array  # [kind]
+    familiar: Array  # [kind]: those of training.
+    minimal: Mapping[str, Array]  # [question, 4]: two asked values, kind shown, variant or -1.
+    encoder: PyTree = None  # The frozen weights of `regions`, which never saw the pair.
 
 
 def design(pair: Pair, diversity: int, hold_out: bool = True) -> PairArrays:
@@ -73,7 +75,7 @@ def design(pair: Pair, diversity: int, hold_out: bool = True) -> PairArrays:
 def draw_familiar(
     key: jax.Array, design: PairArrays, groups: tuple[str, ...], objects: int, sizes: dict[str, int]
 ) -> tuple[dict[str, Split], jax.Array]:
-    """Splits of these sizes without the pair, on scenes of their own, and the acceptance rate.
+    """Draws splits without the pair, on scenes of their own, and gives the acceptance rate.
 
     Each is balanced by itself, but one program draws the candidates of all.
     """
@@ -94,7 +96,7 @@ def draw_familiar(
 def draw_unfamiliar(
     key: jax.Array, design: PairArrays, groups: tuple[str, ...], objects: int, size: int
 ) -> Split:
-    """Complex OOD: every scene holds the pair, and every question mentions it."""
+    """Draws complex OOD: every scene holds the pair, and every question mentions it."""
     for_scenes, for_questions = jax.random.split(key)
     drawn = draw_scenes(for_scenes, size, objects, design.existing, design.held_out)
     part = questions.Part(size, size, _candidates(_OOD_CANDIDATES * size, groups))
@@ -104,7 +106,7 @@ def draw_unfamiliar(
 
 
 def draw_minimal(key: jax.Array, design: PairArrays) -> dict[str, Split]:
-    """Scenes of one object, each with the question whether there is one with two values."""
+    """Draws one-object scenes, each with the question whether an object has two values."""
     for_places, for_text = jax.random.split(key)
     rows = jnp.concatenate([design.minimal[name] for name in _MINIMAL_ROOM]).astype(jnp.int32)
     asked, values, variant = rows[:, :2], jnp.asarray(KINDS, jnp.int8)[rows[:, 2]], rows[:, 3]
@@ -129,11 +131,11 @@ def _candidates(count: int, groups: tuple[str, ...]) -> int:
     return max(int(count * _forms(groups).effort.mean()), _FEWEST_CANDIDATES)
 
 
-def _forms(groups: tuple[str, ...]) -> Any:
+def _forms(groups: tuple[str, ...]) -> Form:
     return forms(tuple(template for group in groups for template in GROUPS[group]))
 
 
-def draw_scenes(key: jax.Array, count: int, objects: int, allowed: Any, wanted: Any) -> Scene:
+def draw_scenes(key: jax.Array, count: int, objects: int, allowed: Array, wanted: Array) -> Scene:
     # In batches, since a batch restarts for as long as its most crowded scene does.
     at_once = min(count, 64)
     keys = jax.random.split(key, -(-count // at_once) * at_once)

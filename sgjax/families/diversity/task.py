@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from sgjax.arrays import PyTree
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.data.batches import batch_rows, take
@@ -45,7 +46,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
     draws_on_host = False  # Sampling half a million questions for each run is real work.
 
     @property
-    def model(self) -> Any:
+    def model(self) -> ModuleNetwork | CrossModal:
         settings: Any = self.settings
         if settings.model == "tensor_nmn":
             branches = bool(_BRANCHING_GROUPS & set(settings.groups))
@@ -69,7 +70,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
     def data(self, key: jax.Array) -> Data:
         return Data.draw(key, self.settings, self.prepared)
 
-    def init(self, key: jax.Array) -> Any:
+    def init(self, key: jax.Array) -> PyTree:
         ones, key = jnp.ones((1, 1), jnp.int32), cheap_key(key)
         scene = Scene(jnp.zeros((1, 1, 4), int), jnp.zeros((1, 1, 2)), 0.0 * ones, ones > 0)
         encoded = regions.blank() if self.settings.has_encoder else None
@@ -80,12 +81,12 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         }
 
     def optimizer(self) -> optax.GradientTransformation:
-        """The baseline's gradient plays no part in clipping the model's."""
+        """Optimizes the model and the baseline apart, so that each is clipped by its own norm."""
         parts = {name: name for name in ("model", "question_only")}
         by_part = optax.partition(dict.fromkeys(parts, super().optimizer()), parts)
         return ElementwiseInParts(*by_part) if self.optimizes_elementwise else by_part
 
-    def loss(self, params: Any, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
+    def loss(self, params: PyTree, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
         settings, order = self.settings, named_key(self.settings.seed, "order")
 
         def batch(name: str) -> Questions:
@@ -126,7 +127,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return loss + (baseline_loss - jax.lax.stop_gradient(baseline_loss))
 
     def evaluate(
-        self, params: Any, data: Data
+        self, params: PyTree, data: Data
     ) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
         row, last, logits = {}, {}, self._logits(params, data, ("id", "ood"))
         for name, scores in logits.items():
@@ -135,7 +136,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             last[f"{name}_loss"] = cross_entropy(scores, asked.answer).mean(where=asked.real)
         return row | last, logits
 
-    def inspect(self, params: Any, data: Data, details: Any) -> dict[str, Any]:
+    def inspect(self, params: PyTree, data: Data, details: PyTree) -> dict[str, PyTree]:
         logits = details | self._logits(params, data, ("minimal_id", "minimal_ood"))
         answers = {}
         for name, scores in logits.items():
@@ -154,17 +155,19 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         }
 
     def dataset(self, data: Data) -> dict[str, Shown]:
-        """Each split's real questions, with what each is asked of."""
+        """Returns each split's real questions, with what each is asked of."""
         found = {}
         for name, (_, questions) in data.splits.items():
             asked = take(questions, questions.real)
             found[name] = Shown(asked, *data.shown(name, asked))
         return found
 
-    def apply_trained(self, params: Any, data: Data, *inputs: Any) -> tuple[Any, Any]:
-        """On one of those splits."""
-        (asked, *shown), key = inputs[0], cheap_key(named_key(self.settings.seed, "tests"))
-        seen, _ = self._visual_input(shown[0], shown[1], data.mixer, key)
+    def apply_trained(
+        self, params: PyTree, data: Data, *inputs: Shown
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """Applies the model to one of the splits of `dataset`."""
+        (asked, scenes, encoded), key = inputs[0], cheap_key(named_key(self.settings.seed, "tests"))
+        seen, _ = self._visual_input(scenes, encoded, data.mixer, key)
         outputs, found = activations.captured(
             self.model, params["model"], self._question_tokens(asked), seen
         )
@@ -172,7 +175,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
 
     @classmethod
     def summarize(
-        cls, settings: DiversitySettings, curve: Sequence[Row], findings: Any
+        cls, settings: DiversitySettings, curve: Sequence[Row], findings: PyTree
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         metrics = scoring.summary(findings["answers"], findings["train_counts"])
         metrics |= {name: value for name, value in curve[-1].items() if name.endswith("_loss")}
@@ -200,16 +203,26 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return self.settings.model == "lxmert_pretrained"
 
     def _visual_input(
-        self, scenes: Scene, encoded: Objects | None, mixer: Any, key: jax.Array
-    ) -> tuple[Any, jax.Array]:
-        """The model's input, and the object behind each of its tokens [R, token], or -1."""
+        self,
+        scenes: Scene,
+        encoded: Objects | None,
+        mixer: tuple[jax.Array, jax.Array],
+        key: jax.Array,
+    ) -> tuple[Objects | jax.Array, jax.Array]:
+        """Returns the model's input, and the object behind each of its tokens [R, token], or -1."""
         settings = self.settings
         if settings.encoding == "rendered":
             return encodings.images(scenes, settings.picture_width)
         owner = jnp.where(scenes.present, jnp.arange(scenes.present.shape[1]), -1)
         return encoded or encodings.objects(settings.encoding, scenes, mixer, key), owner
 
-    def _answer(self, params: Any, asked: Questions, seen: Any, noise: Noise | None = None) -> Any:
+    def _answer(
+        self,
+        params: PyTree,
+        asked: Questions,
+        seen: Objects | jax.Array,
+        noise: Noise | None = None,
+    ) -> Any:
         return self.model.apply(
             {"params": params["model"]}, self._question_tokens(asked), seen, noise
         )
@@ -218,8 +231,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         question = asked.program if self.settings.model == "tensor_nmn" else asked.text
         return question.astype(jnp.int32)
 
-    def _logits(self, params: Any, data: Data, names: Sequence[str]) -> dict[str, jax.Array]:
-        """Those of two splits of one shape, which are joined to compile the model once."""
+    def _logits(self, params: PyTree, data: Data, names: Sequence[str]) -> dict[str, jax.Array]:
+        """Returns the logits of two splits of one shape, joined to compile the model once."""
         parts = {name: data.splits[name].questions for name in names}
         with_scenes = [(data.shown(name, asked), asked) for name, asked in parts.items()]
         joined = jax.tree.map(lambda *columns: jnp.concatenate(columns), *with_scenes)

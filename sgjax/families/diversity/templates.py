@@ -27,7 +27,7 @@ class _Chain(NamedTuple):
 
 
 def _chain(hops: int, last: str = "F", slot: int = 0, relation: int = 0) -> _Chain:
-    """`slot` and `relation` count those of the program before it."""
+    """Builds a chain of hops. `slot` and `relation` count those of the program before it."""
     where = "".join(f" {{r{relation + hop}}} the {{{slot + hop}}}" for hop in reversed(range(hops)))
     end = slot + hops
     return _Chain(

@@ -40,7 +40,7 @@ def export_data(
 
 
 def _data_conditions(runs: list[Any]) -> list[EntropySettings]:
-    """The runs' settings with all that does not shape the data left out, and so their repeats."""
+    """Returns the distinct values of the settings that determine the data."""
     conditions = (
         EntropySettings(
             seed=seed_of_data(s),

@@ -61,7 +61,7 @@ def present(tables: Tables) -> list[Section]:
 
 
 def _other_axes(tables: Tables, lines: list[Line]) -> list[Section]:
-    """The same curves against what else might explain them, where the sweep can tell."""
+    """Plots the same curves against other explanatory variables, where the sweep can tell."""
     varying, sections = set(tables.varying()), []
 
     def against(x: str, label: str, title: str, lines: list[Line], findings: list[str]) -> None:
@@ -93,7 +93,7 @@ def _entropy_share(runs: pd.DataFrame) -> pd.Series:
 
 
 def _mistakes(tables: Tables, lines: list[Line]) -> list[Section]:
-    """For each line and level, how often the error is the barred verb, and a middling example."""
+    """Tabulates by line and level how often the error is the barred verb, with an example."""
     rows = []
     for line in lines:
         for level, runs in line.runs.groupby("entropy"):
@@ -127,7 +127,7 @@ def _accuracy_figure(
 
 
 def _critical_entropy(tables: Tables, line: Line) -> str:
-    """Where the mean test accuracy crosses one half, in words."""
+    """Describes where the mean test accuracy crosses one half."""
     done = line.runs[line.runs.status == "done"]
     if done.empty:
         return "no critical entropy, as every run diverged."

@@ -74,7 +74,7 @@ class Language:
         return table(words), table(actions)
 
     def render(self, commands: Commands) -> Examples:
-        """The words [command, 10] and actions [command, 49] of the commands."""
+        """Returns the words [command, 10] and actions [command, 49] of the commands."""
         words, actions = map(jnp.asarray, self.clauses)
         first, second, joint = commands
         reverse = (joint == CONJUNCTIONS.index("after"))[:, None]

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,13 +15,13 @@ _EXAMPLES_KEPT = 5
 
 
 def sample(size: int) -> np.ndarray:
-    """Distinct rows of the test set. A stride near its golden section spreads them evenly."""
+    """Picks distinct test rows. A stride near the golden section spreads them evenly."""
     strides = itertools.count(math.ceil(size * (math.sqrt(5) - 1) / 2))
     return np.arange(SAMPLE_SIZE) * next(s for s in strides if math.gcd(s, size) == 1) % size
 
 
-def classify(decoded: dict[str, Any], language: Language) -> tuple[float, Sequence[Row]]:
-    """The share of errors that are a wrong verb in the barred slot and nothing else, and examples.
+def classify(decoded: dict[str, np.ndarray], language: Language) -> tuple[float, Sequence[Row]]:
+    """Returns the share of errors that are only a wrong verb in the barred slot, and examples.
 
     Args:
         decoded: The arrays source, target and output [example, token], and `barred`, which marks

@@ -25,7 +25,7 @@ _AUTHORS_RNN = {
 
 
 def preset(name: str, settings: EntropySettings) -> dict[str, Any]:
-    """Only the paper's horizontal levels differ in steps. Elsewhere the data alone differ."""
+    """Returns a preset's values. Only the paper's horizontal levels differ in steps."""
     scaling = settings.design.scaling
     uniform = scaling.uniform_levels
     levels = np.linspace(0, uniform[-1], _LEVELS[name]).round(2).tolist()
@@ -48,7 +48,7 @@ def preset(name: str, settings: EntropySettings) -> dict[str, Any]:
 
 
 def _authors_horizontal(model: str, level: float, commands_per_verb: int) -> dict[str, Any]:
-    """Their job scripts: their number of steps, and an evaluation for each epoch."""
+    """Follows the authors' job scripts: their steps, and an evaluation for each epoch."""
     verbs = round(2**level)
     epochs = (88 if model in ("rnn", "gru", "lstm") else 72) - 8 * verbs
     values: dict[str, Any] = {"evaluations": epochs}

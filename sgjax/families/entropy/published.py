@@ -17,7 +17,7 @@ _AUTHORS_SIZES = {6000: 6174, 4000: 4116, 3000: 3086}  # The paper's round sizes
 
 
 def published_curve(line: Tables) -> pd.DataFrame | None:
-    """The entropy, accuracy and std that the paper gives for one line of runs, if it has any."""
+    """Returns the paper's entropy, accuracy and std for one line of runs, if it has any."""
     first = line.results.iloc[0]
     free = (*_FREE, "train_size") if first.scaling == "vertical" else _FREE
     # The equivariant model's recipe is unpublished, so ours is our own.

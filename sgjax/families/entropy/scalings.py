@@ -59,7 +59,7 @@ class Scaling:
         return math.floor(self.capacity / share + 1e-6) - ID_SIZE - spare
 
     def _curve(self) -> tuple[np.ndarray, np.ndarray]:
-        """Rising entropies [point], and the shares [point, rank] at each, to interpolate in."""
+        """Tabulates rising entropies [point] and their shares [point, rank], for interpolation."""
         grid = np.append(0, _GRID)[:, None]
         if self.name == "zipf":
             shares = grid ** np.log2(1 + np.arange(self.values))  # That is rank ** -exponent.

@@ -74,7 +74,7 @@ class EntropySettings(Seq2SeqSettings):
         )
 
     def level(self) -> float:
-        """The entropy in canonical form."""
+        """Returns the entropy in canonical form."""
         levels = self.design.scaling.uniform_levels
         if self.entropy > levels[-1] + _ROUNDING:
             raise UsageError(

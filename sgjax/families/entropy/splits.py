@@ -65,7 +65,7 @@ class Design:
     def draw(
         self, key: jax.Array, entropy: jax.Array | float, train_size: int
     ) -> dict[str, Commands]:
-        """The splits "train", "id" and "ood". Only `key` and `entropy` may be traced."""
+        """Draws the splits "train", "id" and "ood". Only `key` and `entropy` may be traced."""
         (values, manners), total = self.clauses.shape, train_size + ID_SIZE
         counts = self.scaling.counts(entropy, total)
         # List the commands value by value, alternating the conjunctions.
@@ -91,7 +91,7 @@ class Design:
         }
 
     def test_commands(self) -> Commands:
-        """Every command with the held-out value in the barred slot."""
+        """Returns every command with the held-out value in the barred slot."""
         values, manners = self.clauses.shape
         columns = np.indices((1, manners, values, manners, len(CONJUNCTIONS))).reshape(5, -1)
         # Without the barrier, XLA spends seconds rendering the test set while it compiles.
@@ -102,13 +102,13 @@ class Design:
         return jnp.asarray(np.argsort(self.clauses.ravel()) // self.clauses.shape[1])[free]
 
     def entropy_of(self, ranks: jax.Array, weights: jax.Array | None = None) -> jax.Array:
-        """The entropy in bits of ranks [command]."""
+        """Returns the entropy in bits of ranks [command]."""
         shares = jnp.average(jax.nn.one_hot(ranks, len(self.clauses)), 0, weights)
         return jax.scipy.special.entr(shares).sum() / np.log(2)
 
     @functools.cache  # noqa: B019
     def length_bounds(self, train_size: int) -> dict[str, LengthBound]:
-        """They hold at every level, since no value makes longer clauses than the held-out one."""
+        """Bounds lengths at every level: no value makes longer clauses than the held-out one."""
         words, actions = ((table != PAD).sum(-1) for table in self.language.clauses)
 
         def bound(barred: np.ndarray, free: np.ndarray) -> LengthBound:
@@ -134,7 +134,7 @@ class Design:
 
 
 def _id_places(total: int) -> np.ndarray:
-    """Evenly spaced pairs of places, so that both parts keep the mix of values and conjunctions."""
+    """Picks evenly spaced pairs of places, to keep the mix of values and conjunctions."""
     pairs = ID_SIZE // 2
     starts = 2 * ((2 * np.arange(pairs) + 1) * (total // 2) // (2 * pairs))
     return np.concatenate([starts, starts + 1])

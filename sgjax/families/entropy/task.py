@@ -1,11 +1,11 @@
 """One run of the entropy study."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
+from sgjax.arrays import PyTree
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.data.batches import take
@@ -40,7 +40,7 @@ class EntropyTask(Seq2SeqTask[EntropySettings]):
             facts["entropy_sampled"] = design.entropy_of(free, self.prepared.weights)
         return {name: design.language.render(commands) for name, commands in drawn.items()}, facts
 
-    def inspect(self, params: Any, data: Seq2SeqData, details: Any) -> dict[str, Any]:
+    def inspect(self, params: PyTree, data: Seq2SeqData, details: PyTree) -> dict[str, PyTree]:
         design = self.settings.design
         rows = mistakes.sample(design.test_size)
         sample = take(design.test_commands(), rows)
@@ -53,7 +53,7 @@ class EntropyTask(Seq2SeqTask[EntropySettings]):
 
     @classmethod
     def summarize(
-        cls, settings: EntropySettings, curve: Sequence[Row], findings: Any
+        cls, settings: EntropySettings, curve: Sequence[Row], findings: PyTree
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         metrics, tables = super().summarize(settings, curve, findings)
         share, examples = mistakes.classify(findings["decoded"], settings.design.language)

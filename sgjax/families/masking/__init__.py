@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sgjax.arrays import PyTree
 from sgjax.engine.pretraining import WithBase
 from sgjax.engine.trainer import BaseWeights, Trainer
 from sgjax.families import Family, presenter
@@ -31,7 +32,7 @@ def _trainer(base: BaseWeights) -> Trainer:
     )
 
 
-def checkpoint_base(settings: Any) -> Any:
+def checkpoint_base(settings: MaskingSettings) -> PyTree:
     return llama_checkpoint.parameters(hub.folder(settings.base), settings.precision)
 
 

@@ -1,7 +1,6 @@
 """The packet audit: intervene at each edge of the chain, and see what the answer becomes."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,9 +30,9 @@ def intervene(
     correct: jax.Array,
     answer: Callable[[Episodes, Transplant], jax.Array],
 ) -> dict[str, jax.Array]:
-    """`right` and `counted` [edge, intervention, episode], from packets [episode, cell, vector, D].
+    """Returns `right` and `counted` [edge, intervention, episode].
 
-    Only episodes that were right take part, as hosts or as donors.
+    `packets` is [episode, cell, vector, D]. Only correct episodes take part, as hosts or donors.
     """
     values, count = running_values(world, episodes), len(correct)
     others, cases = correct & ~jnp.eye(count, dtype=bool), []
@@ -70,8 +69,8 @@ def intervene(
     return {"right": right.reshape(shape), "counted": counted.reshape(shape)}
 
 
-def summary(found: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, list[Row]]]:
-    """`found` has what `intervene` returned, and the `packets` and running `values`."""
+def summary(found: Mapping[str, np.ndarray]) -> tuple[dict[str, float], dict[str, list[Row]]]:
+    """Summarizes what `intervene` returned, with the `packets` and running `values`."""
     hits, counts = (found["right"] & found["counted"]).sum(-1), found["counted"].sum(-1)
     rows: list[Row] = []
     for edge, index in zip(*np.nonzero(counts), strict=True):
@@ -92,7 +91,7 @@ def summary(found: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, list[
 
 
 def _projected(packets: np.ndarray, values: np.ndarray) -> list[Row]:
-    """Each edge's packets on their first two principal components."""
+    """Projects each edge's packets on their first two principal components."""
     rows: list[Row] = []
     for edge in range(STEPS):
         flat = packets[:, edge].reshape(len(packets), -1).astype(float)

@@ -3,12 +3,13 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array
 from sgjax.config.inputs import digest
 from sgjax.data.batches import take
 from sgjax.families.masking import gates
@@ -25,14 +26,14 @@ _AUDITED, _MARKER_PROGRAMS = 180, 24
 class Episodes(NamedTuple):
     """Cell 0 has the start value, and cells 1 to 3 a step each."""
 
-    value: Any  # [episode]
-    operations: Any  # [episode, step], or IDLE.
-    phrasings: Any  # [episode, step]
-    slots: Any  # [episode, step]: where the step's sentence stands, if slots are shuffled.
+    value: Array  # [episode]
+    operations: Array  # [episode, step], or IDLE.
+    phrasings: Array  # [episode, step]
+    slots: Array  # [episode, step]: where the step's sentence stands, if slots are shuffled.
 
 
 def running_values(setup: World, episodes: Episodes) -> jax.Array:
-    """[episode, cell]: the value that each cell should pass on. The last is the answer."""
+    """Returns [episode, cell]: the value that each cell should pass on. The last is the answer."""
     values, maps = [episodes.value], jnp.array([*setup.maps, (1, 0)])[episodes.operations]
     for step in range(STEPS):
         values.append((maps[:, step, 0] * values[-1] + maps[:, step, 1]) % MODULUS)
@@ -40,7 +41,7 @@ def running_values(setup: World, episodes: Episodes) -> jax.Array:
 
 
 def draw(key: jax.Array, setup: World, count: int, phrasings: range, deepest: int = 3) -> Episodes:
-    """A batch of training programs."""
+    """Draws a batch of training programs."""
     placed = [_placed(setup.train[depth]) for depth in range(deepest + 1)]
     shares = np.hstack([[s / len(p)] * len(p) for s, p in zip(_DEPTH_SHARES, placed, strict=False)])
     keys = jax.random.split(key, 4)
@@ -55,11 +56,11 @@ def draw(key: jax.Array, setup: World, count: int, phrasings: range, deepest: in
 
 @functools.cache
 def banks(world_number: int, most: int | None = None) -> dict[str, Episodes]:
-    """Each is cut to `most` episodes. Blocks of 17 differ in the start value alone."""
+    """Draws the test banks, of up to `most` episodes. Blocks of 17 differ only in start value."""
     setup, random = world(world_number), np.random.default_rng(world_number)
 
     def bank(programs: Sequence[Program], split: str, blocks: int | None = None) -> Episodes:
-        """Every program in four rotations of the phrasings, or so many blocks of those."""
+        """Returns every program in four rotations of the phrasings, or so many blocks of those."""
         placed, known = _placed(programs), np.array(PHRASINGS[split])
         row, turn = np.divmod(random.permutation(4 * len(placed))[:blocks], 4)
         phrasings = known[(placed[row] + turn[:, None] * len(known) // 4) % len(known)]
@@ -81,7 +82,7 @@ def banks(world_number: int, most: int | None = None) -> dict[str, Episodes]:
 
 
 def reassigned(episodes: Episodes) -> Episodes:
-    """The same text six times over, with the cells taking its slots in each order, in turn."""
+    """Repeats the same text six times, with the cells taking its slots in each order."""
     orders = [
         Episodes(
             episodes.value,
@@ -96,13 +97,13 @@ def reassigned(episodes: Episodes) -> Episodes:
 
 @functools.cache
 def seal(world_number: int, most: int | None) -> str:
-    """A digest of the world, its sentences, the gates, and the banks, which NumPy draws."""
+    """Hashes the world, its sentences, the gates, and the banks, which NumPy draws."""
     listed = jax.tree.map(np.ndarray.tolist, banks(world_number, most))
     return digest([world(world_number), TEMPLATES, listed, gates.SEALED], "s")
 
 
 def _placed(programs: Sequence[Program]) -> np.ndarray:
-    """[row, step]. A lone operation stands in each slot in turn, and longer programs first."""
+    """Pads programs to [row, step]. A lone operation stands in each slot, longer ones first."""
     rows = [
         (*[IDLE] * before, *program, *[IDLE] * (STEPS - before - len(program)))
         for program in programs

@@ -39,7 +39,7 @@ SEALED = (
 
 
 def twins(runs: pd.DataFrame, first: str, second: str) -> pd.DataFrame:
-    """A row for each matched pair. The second arm's columns end in `_twin`."""
+    """Joins the runs into a row for each matched pair. The second arm's columns end in `_twin`."""
     sides = (runs[runs.arm == arm] for arm in (first, second))
     return pd.merge(*sides, on=_TWINS, suffixes=("", "_twin"))
 
@@ -49,7 +49,7 @@ def advantage(pairs: pd.DataFrame, metric: str) -> pd.Series:
 
 
 def median_interval(pairs: pd.DataFrame, metric: str) -> tuple[float, float, float]:
-    """The median advantage and its 95% interval, from resampling the initialisations."""
+    """Returns the median advantage and its 95% interval, bootstrapped over initialisations."""
     leads = advantage(pairs, metric).dropna()
     groups = [own.to_numpy() for _, own in leads.groupby(pairs.seed)]
     if len(groups) < 3:
@@ -60,7 +60,7 @@ def median_interval(pairs: pd.DataFrame, metric: str) -> tuple[float, float, flo
 
 
 def judge(pairs: pd.DataFrame, battery: Battery) -> pd.DataFrame:
-    """Each gate, with its `value` and whether it `passed`. A diverged run passes nothing."""
+    """Evaluates each gate: its `value` and whether it `passed`. A diverged run passes nothing."""
     needed = math.ceil(round(battery.share * len(pairs), 9))
     leads = pd.DataFrame({depth: advantage(pairs, f"accuracy_depth{depth}") for depth in DEPTHS})
     own = pairs[[f"accuracy_depth{depth}" for depth in DEPTHS]].fillna(0).set_axis(DEPTHS, axis=1)
@@ -84,7 +84,7 @@ def judge(pairs: pd.DataFrame, battery: Battery) -> pd.DataFrame:
 
 
 def passes_audit(intervention: str, accuracy: float) -> bool:
-    """On episodes that were all right before the intervention."""
+    """Checks an accuracy on episodes that were all right before the intervention."""
     if intervention in ("zeros", "noise"):
         return accuracy <= _NEAR_CHANCE
     return accuracy <= 1 - _SCRAMBLE_COST if intervention == "random" else accuracy >= _TRANSPLANT

@@ -1,7 +1,7 @@
 """Which banks a finished society plays, and its row of results from what it got right."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,8 +46,10 @@ def final(settings: MaskingSettings) -> dict[str, Trial]:
     return trials
 
 
-def summary(settings: MaskingSettings, right: Mapping[str, Any], answers: Any) -> dict[str, float]:
-    """`right` has each trial's booleans [episode], and `answers` are those of the marker audit."""
+def summary(
+    settings: MaskingSettings, right: Mapping[str, np.ndarray], answers: np.ndarray
+) -> dict[str, float]:
+    """Computes the metrics from each trial's `right` [episode] and the marker audit's `answers`."""
     own, trials = world(settings.world), final(settings)
     row = {name: right[name].mean() for name in trials if name != "marker" and len(right[name])}
     for name in ("train_accuracy", "crossed_train_accuracy"):

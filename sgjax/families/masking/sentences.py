@@ -26,7 +26,7 @@ _QUESTION = "Follow the steps, and give the final value as a letter, from A for 
 
 
 def _templates() -> list[str]:
-    """Eight that cover every word, then the others in a fixed, shuffled order."""
+    """Orders the templates: eight that cover every word, then the others in a fixed shuffle."""
 
     def template(multiply: int, add: int, order: int, ending: int) -> str:
         return f"{_ORDERS[order].format(_MULTIPLY[multiply], _ADD[add])} {_ENDINGS[ending]}"

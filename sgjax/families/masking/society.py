@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
+from sgjax.arrays import Array, PyTree
 from sgjax.data.examples import Tokens
 from sgjax.families.masking.episodes import IN_ORDER, Episodes
 from sgjax.families.masking.sentences import Text
@@ -29,18 +30,18 @@ _ADAPTER_SCALE = 2  # LoRA's alpha over its rank.
 class Rules(NamedTuple):
     """Booleans [episode], or one for all."""
 
-    restricted: Any
-    neutral: Any  # Foreign sentences become filler.
-    shuffled: Any
-    cut: Any = False  # Every cell is treated like cell 0.
-    centralized: Any = False  # A cell reads the slots up to its own.
+    restricted: Array
+    neutral: Array  # Foreign sentences become filler.
+    shuffled: Array
+    cut: Array = np.array(False)  # Every cell is treated like cell 0.
+    centralized: Array = np.array(False)  # A cell reads the slots up to its own.
 
     @classmethod
     def of(cls, arm: str) -> "Rules":
-        return cls(*(np.bool_(kind in arm.split("_")) for kind in cls._fields))
+        return cls(*(np.array(kind in arm.split("_")) for kind in cls._fields))
 
     def readable(self, slot_of: np.ndarray, own: jax.Array) -> jax.Array:
-        """[episode, column], for the owner of the slots [episode]. Booleans are [episode, 1]."""
+        """Masks [episode, column] for the owner of the slots [episode]. Rules are [episode, 1]."""
         foreign, later = (slot_of >= 0) & (slot_of != own[:, None]), slot_of > own[:, None]
         return ~(foreign & self.restricted | later & self.centralized)
 
@@ -51,7 +52,7 @@ class Transplant(NamedTuple):
 
 
 class _Encoded(NamedTuple):
-    cache: Any
+    cache: PyTree
     real: jax.Array  # [episode, column]
     slot_of: np.ndarray  # [column]
     end: int  # The position after the text.
@@ -61,22 +62,24 @@ def normalised(x: jax.Array) -> jax.Array:
     return x * jax.lax.rsqrt(jnp.maximum((x * x).mean(-1, keepdims=True), _SMALLEST_SQUARE))
 
 
-def slot_sentences(text: Text, episodes: Episodes, slots: jax.Array) -> jax.Array:
-    """[episode, slot, column], with the steps' sentences in slots [episode, step]."""
+def slot_sentences(text: Text, episodes: Episodes, slots: Array) -> jax.Array:
+    """Returns [episode, slot, column], with the steps' sentences in slots [episode, step]."""
     steps = jnp.asarray(text.steps)[episodes.operations, episodes.phrasings]
     steps = jnp.take_along_axis(steps, jnp.argsort(slots)[..., None], 1)
     return jnp.concatenate([jnp.asarray(text.starts)[episodes.value][:, None], steps], 1)
 
 
-def marked(text: Text, sentences: jax.Array, own: jax.Array, neutral: Any) -> tuple[Any, Any]:
-    """The headers and sentences of a marked arm, for the cell that owns the slots [episode]."""
+def marked(
+    text: Text, sentences: jax.Array, own: jax.Array, neutral: Array
+) -> tuple[jax.Array, jax.Array]:
+    """Returns a marked arm's headers and sentences, for the cell that owns slots [episode]."""
     foreign = jnp.arange(CELLS) != own[:, None]
     blanked = (foreign & neutral)[..., None] & (sentences >= 0)
     return jnp.where(foreign, OTHER, MINE), jnp.where(blanked, text.filler, sentences)
 
 
 def row(text: Text, headers: jax.Array, sentences: jax.Array) -> tuple[jax.Array, np.ndarray]:
-    """The ids [episode, column] of the question and the slots, and each column's slot or -1."""
+    """Returns the ids [episode, column] of the question and slots, and each column's slot or -1."""
     slots = jnp.concatenate([jnp.asarray(text.headers)[headers], sentences], -1)
     question = jnp.broadcast_to(text.question, (len(slots), len(text.question)))
     slot_of = np.hstack([[-1] * len(text.question), np.arange(CELLS).repeat(slots.shape[-1])])
@@ -84,7 +87,7 @@ def row(text: Text, headers: jax.Array, sentences: jax.Array) -> tuple[jax.Array
 
 
 def _at(positions: Any, ids: jax.Array) -> Tokens:
-    """All episodes share these NumPy positions [column], which makes their rotations constants."""
+    """Builds tokens at shared NumPy positions [column], which makes their rotations constants."""
     return Tokens.one_per_row(ids)._replace(positions=positions[None].astype(np.int32))
 
 
@@ -93,20 +96,20 @@ class Society:
     """`headers` is "plain", or says which role markers a cell can read: its "own" or "all"."""
 
     model: Llama
-    base: Any
+    base: PyTree
     text: Text
     headers: str
-    write_scale: Any
-    readout_scale: Any
+    write_scale: float
+    readout_scale: float
     unrolled: bool = False  # Its gradient then copies less, but takes longer to compile.
 
-    def initial(self, key: jax.Array, rank: int, adapts_feed_forward: bool) -> dict[str, Any]:
+    def initial(self, key: jax.Array, rank: int, adapts_feed_forward: bool) -> dict[str, PyTree]:
         width, parts = self.model.width, {"attention", *["feed_forward"] * adapts_feed_forward}
         named = traverse_util.flatten_dict(self.base).items()
         kernels = {path: leaf for path, leaf in named if parts & {*path} and path[-1] == "kernel"}
         keys = iter(jax.random.split(key, len(kernels) + 4))
 
-        def matrix(inputs: int, outputs: int, scale: Any = 1) -> jax.Array:
+        def matrix(inputs: int, outputs: int, scale: jax.Array | float = 1) -> jax.Array:
             return jax.random.normal(next(keys), (inputs, outputs)) * scale / math.sqrt(inputs)
 
         adapter = {
@@ -121,11 +124,11 @@ class Society:
         }
         return {"adapter": traverse_util.unflatten_dict(adapter), "relay": relay}
 
-    def adapted(self, params: Any) -> Any:
-        """The base's parameters with the adapter added in."""
+    def adapted(self, params: PyTree) -> PyTree:
+        """Returns the base's parameters with the adapter added in."""
         low_rank = traverse_util.flatten_dict(params["adapter"])
 
-        def add(path: tuple[Any, ...], kernel: jax.Array) -> jax.Array:
+        def add(path: tuple[object, ...], kernel: jax.Array) -> jax.Array:
             if path[-1] != "kernel" or (*path[:-1], "up") not in low_rank:
                 return kernel
             down, up = (low_rank[*path[:-1], side] for side in ("down", "up"))
@@ -134,16 +137,16 @@ class Society:
         return traverse_util.path_aware_map(add, self.base)
 
     def packets(
-        self, params: Any, episodes: Episodes, rules: Rules, transplant: Transplant | None = None
+        self, params: PyTree, episodes: Episodes, rules: Rules, transplant: Transplant | None = None
     ) -> jax.Array:
-        """[cell, episode, vector, D]: what each cell passes on."""
+        """Returns [cell, episode, vector, D]: what each cell passes on."""
         count, relay, weights = len(episodes.value), params["relay"], self.adapted(params)
         rules = Rules(*(jnp.broadcast_to(flag, count)[:, None] for flag in rules))
         slots = jnp.where(rules.shuffled, episodes.slots, IN_ORDER)
         sentences = slot_sentences(self.text, episodes, slots)
 
         def encode(own: jax.Array | None) -> _Encoded:
-            """For the cell that owns the slots [episode], or for all cells at once."""
+            """Encodes for the cell that owns the slots [episode], or for all cells at once."""
             headers, shown = jnp.full((count, CELLS), MINE * (self.headers == "own")), sentences
             if own is not None:
                 headers, shown = marked(self.text, sentences, own, rules.neutral)
@@ -151,7 +154,9 @@ class Society:
 
         once = None if self.headers == "all" else encode(None)
 
-        def cell(incoming: jax.Array, given: Any) -> tuple[jax.Array, jax.Array]:
+        def cell(
+            incoming: jax.Array, given: tuple[jax.Array, jax.Array]
+        ) -> tuple[jax.Array, jax.Array]:
             number, own = given
             no_packet = rules.cut | (number == 0)
             message = jnp.where(no_packet[..., None], 0, normalised(incoming))
@@ -168,8 +173,8 @@ class Society:
         zeros = jnp.zeros((count, VECTORS, self.model.width))
         return jax.lax.scan(cell, zeros, cells, unroll=self.unrolled)[1]
 
-    def logits(self, params: Any, packet: jax.Array) -> jax.Array:
-        """[episode, value], through the frozen head, from the last cell's packet."""
+    def logits(self, params: PyTree, packet: jax.Array) -> jax.Array:
+        """Returns logits [episode, value] of the last cell's packet, through the frozen head."""
         shift = contract("ri,io->ro", packet.reshape(len(packet), -1), params["relay"]["readout"])
         return self.readout_scale * contract("rd,vd->rv", shift, self._label_rows())
 
@@ -177,9 +182,9 @@ class Society:
         return self.base.get("head", self.base["embedding"])["table"][self.text.labels]
 
     def _encode(
-        self, weights: Any, ids: jax.Array, slot_of: np.ndarray, restricted: Any
+        self, weights: PyTree, ids: jax.Array, slot_of: np.ndarray, restricted: Array
     ) -> _Encoded:
-        """Under the restriction each slot reads the question and itself, as in its own cell."""
+        """Encodes the text. Under the restriction each slot reads only the question and itself."""
         # Most of slot 0 is always padding. Those columns go, and the others keep their positions.
         filled = self.text.headers.shape[1] + (self.text.starts >= 0).sum(1).max()
         columns = np.flatnonzero((slot_of != 0) | ((slot_of == 0).cumsum() <= filled))
@@ -191,16 +196,29 @@ class Society:
         return _Encoded(self._states(weights, {}, tokens, None, visible)[1], real, slot_of, end)
 
     def _read(
-        self, weights: Any, encoded: _Encoded, own: Any, rules: Rules, inputs: Any, no_packet: Any
+        self,
+        weights: PyTree,
+        encoded: _Encoded,
+        own: jax.Array,
+        rules: Rules,
+        inputs: jax.Array,
+        no_packet: Array,
     ) -> jax.Array:
-        """The final states [episode, vector, D] of the packet's columns."""
+        """Returns the final states [episode, vector, D] of the packet's columns."""
         text = encoded.real & rules.readable(encoded.slot_of, own)
         packet = np.tri(VECTORS, dtype=bool) & ~no_packet[..., None]
         visible = jnp.concatenate([text[:, None].repeat(VECTORS, 1), packet], -1)
         tokens = _at(encoded.end + np.arange(VECTORS), jnp.ones(inputs.shape[:2], jnp.int32))
         return self._states(weights, encoded.cache, tokens, inputs, visible)[0]
 
-    def _states(self, weights: Any, cache: Any, tokens: Tokens, inputs: Any, visible: Any) -> Any:
+    def _states(
+        self,
+        weights: PyTree,
+        cache: PyTree,
+        tokens: Tokens,
+        inputs: jax.Array | None,
+        visible: jax.Array,
+    ) -> tuple[jax.Array, PyTree]:
         given = (tokens, None, visible.shape[-1], inputs, visible)
         return self.model.apply(
             {"params": weights, **cache}, *given, method="states", mutable=[CACHE]

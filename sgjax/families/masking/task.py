@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
+from sgjax.arrays import PyTree
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.data.batches import take
@@ -30,6 +30,8 @@ from sgjax.prng import cheap_key
 
 _AUXILIARY_FADES, _AUXILIARY_WEIGHT = (0.2, 0.5), 0.5  # It fades between these shares of the steps.
 _EVALUATION_BATCH = 4 * MODULUS
+
+Data = tuple[jax.Array, Rules]  # The key of the training stream, and the arm's rules.
 
 
 @built_in
@@ -53,17 +55,17 @@ class MaskingTask(NetworkTask[MaskingSettings]):
     def prepare(self) -> Rules:
         return Rules.of(self.settings.arm)
 
-    def data(self, key: jax.Array) -> tuple[jax.Array, Rules]:
+    def data(self, key: jax.Array) -> Data:
         return jax.random.key_data(key), self.prepared
 
-    def init(self, key: jax.Array) -> Any:
+    def init(self, key: jax.Array) -> PyTree:
         settings = self.settings
         return self.society.initial(cheap_key(key), settings.rank, settings.adapt_feed_forward)
 
     def optimizer(self) -> optax.GradientTransformation:
         settings = self.settings
 
-        def at(peak: Any, decay: Any) -> optax.GradientTransformation:
+        def at(peak: float, decay: float) -> optax.GradientTransformation:
             return self.chosen_optimizer(lambda step: peak * self.rate_factor(step), decay)
 
         parts = {
@@ -76,7 +78,7 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         return ElementwiseInParts(*chained) if self.optimizes_elementwise else chained
 
     def loss(
-        self, params: Any, data: Any, step: jax.Array, key: jax.Array
+        self, params: PyTree, data: Data, step: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         society = dataclasses.replace(self.society, unrolled=self.settings.base == TINY)
         batch = self.batch(data, step)
@@ -91,17 +93,17 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         fade = jnp.clip((end - step / self.steps_of_run) / (end - start), 0, 1)
         return main + _AUXILIARY_WEIGHT * fade * auxiliary, jnp.column_stack(batch)
 
-    def batch(self, data: Any, step: jax.Array) -> Episodes:
+    def batch(self, data: Data, step: jax.Array) -> Episodes:
         key = jax.random.fold_in(jax.random.wrap_key_data(data[0], impl="threefry2x32"), step)
         return episodes.draw(
             cheap_key(key), self.world, self.settings.batch_size, PHRASINGS["train"]
         )
 
-    def evaluate(self, params: Any, data: Any) -> dict[str, jax.Array]:
+    def evaluate(self, params: PyTree, data: Data) -> dict[str, jax.Array]:
         right = self._play(self.society, params, data[1], scoring.watched(self.settings))
         return {name: marks.mean() for name, marks in right.items()}
 
-    def inspect(self, params: Any, data: Any, details: Any) -> dict[str, Any]:
+    def inspect(self, params: PyTree, data: Data, details: PyTree) -> dict[str, PyTree]:
         settings, society, rules = self.settings, self.society, data[1]
         trials = scoring.final(settings)
         # Under the other mask, a restricted cell meets foreign headers too.
@@ -135,7 +137,7 @@ class MaskingTask(NetworkTask[MaskingSettings]):
             "audit": {**found, "packets": packets, "values": values},
         }
 
-    def dataset(self, data: Any) -> dict[str, Episodes]:
+    def dataset(self, data: Data) -> dict[str, Episodes]:
         settings = self.settings
         if episodes.seal(settings.world, settings.test_size) != settings.seal:
             raise UsageError(
@@ -144,30 +146,34 @@ class MaskingTask(NetworkTask[MaskingSettings]):
             )
         return episodes.banks(settings.world, settings.test_size)
 
-    def apply_trained(self, params: Any, data: Any, *inputs: Any) -> tuple[Any, Any]:
-        """On one of its banks."""
+    def apply_trained(
+        self, params: PyTree, data: Data, *inputs: Episodes
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """Applies the society to one of its banks."""
         packets = self.society.packets(params, Episodes(*inputs[0]), data[1])
         return self.society.logits(params, packets[-1]), {"packets": packets.swapaxes(0, 1)}
 
     @classmethod
     def summarize(
-        cls, settings: MaskingSettings, curve: Sequence[Row], findings: Any
+        cls, settings: MaskingSettings, curve: Sequence[Row], findings: PyTree
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         metrics = scoring.summary(settings, findings["right"], findings["marker_answers"])
         audited, tables = audit.summary(findings["audit"])
         return metrics | audited | {"train_loss": curve[-1]["train_loss"]}, tables
 
     def _play(
-        self, society: Society, params: Any, rules: Rules, trials: Mapping[str, Trial]
+        self, society: Society, params: PyTree, rules: Rules, trials: Mapping[str, Trial]
     ) -> dict[str, jax.Array]:
-        """Whether each episode of each trial is answered rightly. They share one program."""
+        """Returns whether each episode of each trial is answered correctly, in one program."""
         played = jax.tree.map(
             lambda *parts: np.concatenate(parts), *(t.episodes for t in trials.values())
         )
         sizes = [len(trial.episodes.value) for trial in trials.values()]
         cut, crossed, reordered = np.repeat([t[1:] for t in trials.values()], sizes, 0).T
 
-        def answer(batch: Episodes, cut: Any, crossed: Any, reordered: Any) -> jax.Array:
+        def answer(
+            batch: Episodes, cut: jax.Array, crossed: jax.Array, reordered: jax.Array
+        ) -> jax.Array:
             changed = rules._replace(
                 restricted=rules.restricted ^ crossed, shuffled=rules.shuffled | reordered, cut=cut
             )
@@ -178,7 +184,7 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         return dict(zip(trials, jnp.split(right, np.cumsum(sizes)[:-1]), strict=True))
 
 
-def _in_batches(function: Callable[..., jax.Array], *columns: Any) -> jax.Array:
+def _in_batches(function: Callable[..., jax.Array], *columns: PyTree) -> jax.Array:
     count = len(jax.tree.leaves(columns)[0])
     batches = -(-count // _EVALUATION_BATCH)
     rows = np.resize(np.arange(count), (batches, -(-count // batches)))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import PyTree
 from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting
 from sgjax.data.examples import Tokens
@@ -51,20 +52,22 @@ class BaseTask(NetworkTask[BaseSettings]):
     def data(self, key: jax.Array) -> jax.Array:
         return jax.random.key_data(key)
 
-    def init(self, key: jax.Array) -> Any:
+    def init(self, key: jax.Array) -> PyTree:
         return network(self.settings).initial(key)
 
-    def loss(self, params: Any, data: Any, step: jax.Array, key: jax.Array) -> jax.Array:
+    def loss(self, params: PyTree, data: jax.Array, step: jax.Array, key: jax.Array) -> jax.Array:
         logits, answers = self._answer(params, key, self.settings.batch_size, "pretrain")
         return cross_entropy(logits, answers).mean()
 
-    def evaluate(self, params: Any, data: Any) -> dict[str, jax.Array]:
+    def evaluate(self, params: PyTree, data: jax.Array) -> dict[str, jax.Array]:
         key = jax.random.wrap_key_data(data, impl="threefry2x32")
         logits, answers = self._answer(params, key, _VALIDATION_SIZE, "validation")
         return {"id_accuracy": (logits.argmax(-1) == answers).mean()}
 
-    def _answer(self, params: Any, key: jax.Array, count: int, split: str) -> tuple[Any, Any]:
-        """Logits [episode, vector, value] at the packet's columns, and the answers."""
+    def _answer(
+        self, params: PyTree, key: jax.Array, count: int, split: str
+    ) -> tuple[jax.Array, jax.Array]:
+        """Returns logits [episode, vector, value] at the packet's columns, and the answers."""
         setup, words = world(self.settings.world), text(TINY, self.settings.world)
         *keys, for_noise = jax.random.split(cheap_key(key), 4)
         draw = _for_restricted if self.settings.pretrain_for == "restricted" else for_every_arm
@@ -91,7 +94,7 @@ class BaseTask(NetworkTask[BaseSettings]):
 def for_every_arm(
     keys: list[jax.Array], setup: World, words: Text, count: int, phrasings: range
 ) -> Batch:
-    """One cell's job in a random arm: its own slot's step, on the value in the packet.
+    """Draws one cell's job in a random arm: its own slot's step, on the value in the packet.
 
     The slots are unrelated. Where neither mask nor header says which is the cell's own, the
     packet's first vector does, and the cell counts it on.
@@ -128,7 +131,7 @@ def for_every_arm(
 def _for_restricted(
     keys: list[jax.Array], setup: World, words: Text, count: int, phrasings: range
 ) -> Batch:
-    """One step at most, under random headers.
+    """Draws episodes of at most one step, under random headers.
 
     Half the time each, the value comes as a packet, and idle slots are hidden.
     """
@@ -143,7 +146,7 @@ def _for_restricted(
     idle = (sentences == words.steps[episodes.IDLE, 0]).all(-1)[:, slot_of] & (slot_of >= 0)
     return Batch(
         jnp.where(idle & hides, -1, ids),
-        drawn.value[:, None].repeat(VECTORS, 1),
+        jnp.repeat(drawn.value[:, None], VECTORS, 1),
         as_packet,
         episodes.running_values(setup, drawn)[:, -1:].repeat(VECTORS, 1),
     )

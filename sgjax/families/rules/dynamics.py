@@ -21,7 +21,7 @@ CLASSES = {
 
 
 def tables(curve: Sequence[Row]) -> dict[str, list[Row]]:
-    """Each class's share at every step, and every string at three: the first, the last, and the
+    """Tabulates each class's share at every step, and every string at the first, the last, and the
     one between at which the strings of rule 2 alone have most."""
     logs = np.array([row[LOG_PROBABILITIES] for row in curve], float)  # [step, string]
     shares = {name: special.softmax(logs, 1)[:, own].sum(1) for name, own in CLASSES.items()}

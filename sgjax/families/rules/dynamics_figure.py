@@ -16,7 +16,7 @@ _LOWEST_LOG = -30
 
 
 def sections(tables: Tables) -> list[Section]:
-    """Of runs that have their label in the column `row`."""
+    """Builds the sections for runs that have their label in the column `row`."""
     if "dynamics" not in tables.details:
         return []
     shares, strings = (

@@ -88,7 +88,7 @@ def _who_learned(runs: pd.DataFrame) -> list[str]:
 
 
 def _unequal_budgets(runs: pd.DataFrame) -> list[str]:
-    """Early stopping is the same rule for all, so only the limits are compared."""
+    """Compares the step limits alone, since early stopping is the same rule for all."""
     examples = (runs.steps * runs.batch_size).astype(float).groupby([runs.language, runs.model])
     most = examples.max().dropna().groupby("language")
     return [

@@ -46,7 +46,7 @@ class Verdict(NamedTuple):
 
 
 def check(language: str, word: str, as_published: bool = False) -> Verdict:
-    """Which rules a word obeys, as in `check("L3", "aabb")`.
+    """Checks which rules a word obeys, as in `check("L3", "aabb")`.
 
     With `as_published`, the first rule of L2 counts only the a after the last b.
     """
@@ -101,7 +101,7 @@ def _balanced(opens: jax.Array, closes: jax.Array) -> jax.Array:
 
 
 def _nested(tokens: jax.Array) -> jax.Array:
-    """Sorted by depth, each closer of a nested word comes straight after its own opener."""
+    """Checks nesting: sorted by depth, each closer comes straight after its own opener."""
     opens = (tokens == OPEN_ROUND) | (tokens == OPEN_SQUARE)
     closes = (tokens == CLOSE_ROUND) | (tokens == CLOSE_SQUARE)
     level = jnp.where(opens | closes, (1 * opens - closes).cumsum(-1) + closes, 0)

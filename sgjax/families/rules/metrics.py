@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array
 from sgjax.config.runs import Row
 from sgjax.data.vocabulary import EOS, PAD
 from sgjax.families.rules import languages
@@ -20,9 +20,9 @@ _CHANCE_SAMPLES, _CHANCE_TOKENS = 2**16, 40  # Under one in 7,000 is still going
 
 
 def score(
-    language: str, as_published: bool, split: str, prompts: jax.Array, completions: jax.Array
+    language: str, as_published: bool, split: str, prompts: Array, completions: jax.Array
 ) -> dict[str, jax.Array]:
-    """Rule accuracies count the finished completions alone, and are 0 if none finishes.
+    """Scores completions. Rule accuracies count finished ones alone, and are 0 if none is.
 
     `accuracy` counts all: a completion must finish and be grammatical or, after an OOD prompt,
     keep rule 1.
@@ -46,8 +46,8 @@ def score(
 compiled_score = jax.jit(score, static_argnums=(0, 1, 2))
 
 
-def chance(language: str, as_published: bool, prompts: Mapping[str, Any]) -> dict[str, float]:
-    """The scores of a simulated predictor that is uniform over the symbols and EOS."""
+def chance(language: str, as_published: bool, prompts: Mapping[str, Array]) -> dict[str, float]:
+    """Returns the scores of a simulated predictor that is uniform over the symbols and EOS."""
     noise = _uniform_tokens(len(LANGUAGES[language].symbols))
     scores: dict[str, jax.Array] = {}
     for split in SPLITS:
@@ -63,7 +63,7 @@ def _uniform_tokens(symbols: int) -> np.ndarray:
 
 
 def summary(curve: Sequence[Row], by_chance: Mapping[str, float]) -> dict[str, float]:
-    """Each score at the last step, by chance, at its own best, and where the loss was lowest."""
+    """Returns each score at the last step, by chance, at its best, and at the lowest loss."""
     names = [f"{split}_{name}" for split in SPLITS for name in SCORES]
     losses = [name for name in curve[-1] if name.endswith("_loss")]
     lowest = min(curve, key=lambda row: row["test_loss"])

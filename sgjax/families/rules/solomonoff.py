@@ -69,7 +69,7 @@ class Mixture(NamedTuple):
     hypotheses: list[tuple[tuple[int, ...], np.ndarray]]
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        """[prefix, outcome], where the outcomes are EOS and then the symbols."""
+        """Predicts [prefix, outcome], where the outcomes are EOS and then the symbols."""
         return np.sum([table[_contexts(features, own)] for own, table in self.hypotheses], 0)
 
     def complete(self, prompts: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
@@ -85,7 +85,7 @@ class Mixture(NamedTuple):
 
 
 def fit(language: str, rows: np.ndarray) -> Mixture:
-    """The posterior after training rows [word, BOS + symbols + EOS + padding]."""
+    """Returns the posterior after training rows [word, BOS + symbols + EOS + padding]."""
     outcomes = len(LANGUAGES[language].symbols) + 1
     seen, times = np.unique(np.column_stack(_events(language, rows)), axis=0, return_counts=True)
     features, outcome = seen[:, :-1], seen[:, -1]
@@ -128,7 +128,7 @@ def _metrics(settings: RulesSettings) -> dict[str, float]:
 
 
 def _events(language: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The features [event, feature] before each symbol and EOS of the rows, and its outcome."""
+    """Returns the features [event, feature] before each symbol and EOS, and the outcomes."""
     prefixes, features = Prefixes(language, *rows.shape), []
     for tokens in rows.T[1:]:
         features.append(prefixes.features()[tokens != PAD])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from sgjax.arrays import Array, PyTree
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.data.batches import batch_rows
@@ -35,7 +36,7 @@ _FEWEST_SAMPLES = 256  # Of a split, when decoding samples. Its prompts are repe
 class Corpus(NamedTuple):
     train: jax.Array  # [word, max_length + 2]
     validation: jax.Array
-    prompts: Mapping[str, jax.Array]  # [prompt, symbol] for each split.
+    prompts: Mapping[str, Array]  # [prompt, symbol] for each split.
 
 
 def draw_corpus(language: str, train_size: int, max_length: int, key: jax.Array) -> Corpus:
@@ -46,7 +47,7 @@ def draw_corpus(language: str, train_size: int, max_length: int, key: jax.Array)
 
 
 def build_model(settings: Any) -> LanguageModel:
-    """The network of resolved RulesSettings."""
+    """Builds the network of resolved settings."""
     shape = (LANGUAGES[settings.language].vocabulary, settings.width, settings.layers)
     if settings.model == "linear":
         return Linear(*shape, settings.max_length + 1, settings.as_published)
@@ -72,17 +73,17 @@ class RulesTask(NetworkTask[RulesSettings]):
         settings = self.settings
         return draw_corpus(settings.language, settings.train_size, settings.max_length, key)
 
-    def init(self, key: jax.Array) -> Any:
+    def init(self, key: jax.Array) -> PyTree:
         return self.model.initial(key)
 
-    def learning_rate(self, step: Any) -> jax.Array:
+    def learning_rate(self, step: jax.Array) -> jax.Array:
         """Unless --schedule is given: linear warm-up, then the inverse square root."""
         if self.settings.schedule:
             return super().learning_rate(step)
         progress = (step + 1) / jnp.maximum(self.settings.warmup * self.steps_of_run, 1)
         return self.settings.learning_rate * jnp.minimum(progress, progress**-0.5)
 
-    def loss(self, params: Any, data: Corpus, step: jax.Array, key: jax.Array) -> jax.Array:
+    def loss(self, params: PyTree, data: Corpus, step: jax.Array, key: jax.Array) -> jax.Array:
         settings = self.settings
         order = named_key(settings.seed, "order")
         rows = data.train[batch_rows(order, step, settings.train_size, settings.batch_size)]
@@ -90,7 +91,7 @@ class RulesTask(NetworkTask[RulesSettings]):
         # The authors count the padding in every loss but the linear model's.
         return losses.mean(where=rows[:, 1:] != PAD if settings.model == "linear" else None)
 
-    def evaluate(self, params: Any, data: Corpus) -> dict[str, jax.Array]:
+    def evaluate(self, params: PyTree, data: Corpus) -> dict[str, jax.Array]:
         losses = self._token_losses(params, data.validation)
         row = {
             "id_loss": losses.mean(where=data.validation[:, 1:] != PAD),
@@ -101,8 +102,10 @@ class RulesTask(NetworkTask[RulesSettings]):
             row |= metrics.score(language, as_published, split, prompts, completions)
         return row | self._dynamics(params)
 
-    def complete(self, params: Any, prompts: Mapping[str, jax.Array]) -> dict[str, Any]:
-        """Each split's prompts and their completions, all decoded as one batch."""
+    def complete(
+        self, params: PyTree, prompts: Mapping[str, Array]
+    ) -> dict[str, tuple[Array, jax.Array]]:
+        """Returns each split's prompts and their completions, all decoded as one batch."""
         settings, choose = self.settings, greedy
         # The published Transformer reads a prompt's number within its split.
         numbered = [(given, jnp.arange(len(given))[:, None] + 1) for given in prompts.values()]
@@ -124,24 +127,28 @@ class RulesTask(NetworkTask[RulesSettings]):
             split: (given, made) for split, ((given, _), made) in zip(prompts, parts, strict=True)
         }
 
-    def inspect(self, params: Any, data: Corpus, details: Any) -> Any:
+    def inspect(self, params: PyTree, data: Corpus, details: PyTree) -> dict[str, PyTree]:
         untrained = self._dynamics(self.init(named_key(self.settings.seed, "init")))
         return {"prompts": data.prompts, "untrained": untrained}
 
-    def apply_trained(self, params: Any, data: Any, *inputs: Any) -> tuple[Any, Any]:
+    def apply_trained(
+        self, params: PyTree, data: Corpus, *inputs: Array
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
         return self.model.with_activations(params, *inputs)
 
     @classmethod
     def summarize(
-        cls, settings: RulesSettings, curve: Sequence[Row], findings: Any
+        cls, settings: RulesSettings, curve: Sequence[Row], findings: PyTree
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         by_chance = metrics.chance(settings.language, settings.as_published, findings["prompts"])
         start = {"step": 0, **findings["untrained"]}
         tables = dynamics.tables([start, *curve]) if findings["untrained"] else {}
         return metrics.summary(curve, by_chance), tables
 
-    def _token_losses(self, params: Any, rows: jax.Array, noise: Noise | None = None) -> jax.Array:
-        """[row, column]. Examples are numbered within batches, for the published Transformer."""
+    def _token_losses(
+        self, params: PyTree, rows: jax.Array, noise: Noise | None = None
+    ) -> jax.Array:
+        """Returns losses [row, column]. The published Transformer reads a row's batch index."""
         rows = rows.astype(jnp.int32)
         tokens = Tokens.one_per_row(rows[:, :-1])
         numbers = jnp.arange(len(rows))[:, None] % self.settings.batch_size + 1
@@ -149,7 +156,7 @@ class RulesTask(NetworkTask[RulesSettings]):
         logits: Any = self.model.apply({"params": params}, tokens, noise)
         return cross_entropy(logits, rows[:, 1:])
 
-    def _dynamics(self, params: Any) -> dict[str, jax.Array]:
+    def _dynamics(self, params: PyTree) -> dict[str, jax.Array]:
         if self.settings.language != "L3":
             return {}
         losses = self._token_losses(params, words.rows(jnp.asarray(dynamics.STRINGS)))

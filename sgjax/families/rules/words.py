@@ -1,12 +1,12 @@
 """Pure, fixed-shape generators of each language's words and prompts. Every draw is uniform."""
 
 import itertools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array
 from sgjax.data.vocabulary import BOS, EOS, PAD
 from sgjax.families.rules.languages import (
     BRACKETS,
@@ -24,7 +24,7 @@ _DRAWN_PROMPTS, _BRACKET_PROMPTS = 128, 32
 
 
 def draw(language: str, key: jax.Array, count: int, max_length: int) -> jax.Array:
-    """Words [count, max_length], filled with PAD. L3 and L5 give their words by length."""
+    """Draws words [count, max_length], padded with PAD. L3 and L5 give their words by length."""
     column = jnp.arange(max_length)
     if language in BLOCKS:
         block = column // jnp.arange(1, count + 1)[:, None]
@@ -45,13 +45,13 @@ def draw(language: str, key: jax.Array, count: int, max_length: int) -> jax.Arra
 
 
 def rows(words: jax.Array) -> jax.Array:
-    """[count, max_length + 2]: BOS, the word, EOS and padding."""
+    """Returns [count, max_length + 2]: BOS, the word, EOS and padding."""
     padded = jnp.pad(words, ((0, 0), (1, 1)), constant_values=PAD).at[:, 0].set(BOS)
     return jnp.where((padded == PAD).cumsum(1) == 1, EOS, padded).astype(jnp.int8)
 
 
-def prompts(language: str, key: jax.Array) -> dict[str, Any]:
-    """The "id" and "ood" prompts [count, length], without BOS."""
+def prompts(language: str, key: jax.Array) -> dict[str, Array]:
+    """Returns the "id" and "ood" prompts [count, length], without BOS."""
     if language in BRACKETS:
         # 16 in 27 draws reach the full length, so eight times as many always suffice.
         draws = _brackets(key, jnp.full(8 * _BRACKET_PROMPTS, 6), 6, crossing=False)
@@ -80,16 +80,18 @@ def prompts(language: str, key: jax.Array) -> dict[str, Any]:
 
 
 def all_strings(symbols: tuple[int, ...], length: int) -> np.ndarray:
-    """In alphabetical order."""
+    """Lists all strings of this length, in alphabetical order."""
     return np.array(list(itertools.product(symbols, repeat=length)), np.int32)
 
 
 def _brackets(key: jax.Array, budget: jax.Array, columns: int, crossing: bool) -> jax.Array:
-    """A word for each even budget. Without crossing, it ends once its first bracket closes."""
+    """Draws a word for each even budget. Without crossing, it ends as its first bracket closes."""
     count = len(budget)
     kinds, places = jnp.arange(2), jnp.arange(columns)
 
-    def step(state: Any, inputs: Any) -> tuple[Any, jax.Array]:
+    def step(
+        state: tuple[jax.Array, jax.Array], inputs: tuple[jax.Array, jax.Array]
+    ) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
         (stack, open_counts), (column, noise) = state, inputs
         depth = open_counts.sum(1)
         top = (stack * (places == depth[:, None] - 1)).sum(1)

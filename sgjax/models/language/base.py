@@ -1,12 +1,12 @@
 """What every next-token model offers, and the two ways in which the recurrent ones remember."""
 
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from sgjax.arrays import Array, PyTree
 from sgjax.data.examples import Tokens
 from sgjax.models import activations
 from sgjax.models.base import CACHE
@@ -21,7 +21,7 @@ class LanguageModel(nn.Module):
     layers: int
 
     def __call__(self, tokens: Tokens, noise: Noise | None = None, horizon: int = 0) -> jax.Array:
-        """Logits [R, T, V] of the token after each one. A row is one sequence, from its start.
+        """Returns next-token logits [R, T, V]. A row is one sequence, from its start.
 
         A `horizon` above 0 goes stepwise: `tokens` are the next columns, and the mutable
         collection "cache" keeps what earlier calls saw, up to `horizon` columns in all.
@@ -29,13 +29,15 @@ class LanguageModel(nn.Module):
         raise NotImplementedError
 
     @nn.nowrap
-    def initial(self, key: jax.Array) -> Any:
-        """The parameters with which training starts."""
+    def initial(self, key: jax.Array) -> PyTree:
+        """Initialises the parameters."""
         return self.init(cheap_key(key), Tokens(*jnp.ones((3, 1, 1), jnp.int32)))["params"]
 
     @nn.nowrap
-    def with_activations(self, params: Any, ids: Any) -> tuple[jax.Array, dict[str, jax.Array]]:
-        """Logits [R, T, V] for ids [R, T], and what each layer returned."""
+    def with_activations(
+        self, params: PyTree, ids: Array
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """Returns logits [R, T, V] for ids [R, T], and what each layer returned."""
         logits, found = activations.captured(self, params, Tokens.one_per_row(jnp.asarray(ids)))
         return logits, activations.by_token(found, *logits.shape[:2])
 
@@ -46,7 +48,12 @@ class Recurrence(nn.Module):
     horizon: int
 
     @nn.compact
-    def __call__(self, step: Callable[[Any, Any], Any], initial: Any, columns: Any) -> jax.Array:
+    def __call__(
+        self,
+        step: Callable[[PyTree, PyTree], tuple[PyTree, jax.Array]],
+        initial: PyTree,
+        columns: PyTree,
+    ) -> jax.Array:
         cache = self.variable(CACHE, "state", lambda: initial) if self.horizon else None
         columns = jax.tree.map(lambda array: array.swapaxes(0, 1), columns)
         state, outputs = jax.lax.scan(step, cache.value if cache else initial, columns)

@@ -92,7 +92,7 @@ class Chat:
             self._refuse(str(error))
 
     def reply(self, tokens: Sequence[int]) -> tuple[str, bool]:
-        """The text before the first end token, and whether there was none."""
+        """Returns the text before the first end token, and whether there was none."""
         end = next((place for place, token in enumerate(tokens) if token in self.ends), None)
         return self.tokenizer.decode(tokens[:end]), end is None
 

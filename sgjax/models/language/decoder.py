@@ -1,10 +1,9 @@
 """A causal Transformer as a next-token model."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 
+from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
 from sgjax.models.dropout import Noise
 from sgjax.models.language.base import LanguageModel
@@ -29,7 +28,7 @@ class Decoder(LanguageModel):
         return wide(logits).reshape(*tokens.ids.shape, -1)
 
     @nn.nowrap
-    def initial(self, key: jax.Array) -> Any:
+    def initial(self, key: jax.Array) -> PyTree:
         params = super().initial(key)
         for layer in range(1, self.layers if self.cloned_layers else 0):
             params["stack"][f"layer_{layer}"] = params["stack"]["layer_0"]

@@ -1,11 +1,11 @@
 """Continues a batch of prompts from a model's cache, greedily or by sampling."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import EOS
 from sgjax.models.base import CACHE
@@ -21,7 +21,7 @@ def sampling(key: jax.Array) -> Choose:
 def nucleus(
     key: jax.Array, logits: jax.Array, temperature: float, top_p: float, top_k: int
 ) -> jax.Array:
-    """One token from logits [V], drawn as Transformers does."""
+    """Samples one token from logits [V] with top-k and top-p, as Transformers does."""
     scores, tokens = jax.lax.top_k(logits / temperature, min(top_k, len(logits)))
     shares = jax.nn.softmax(scores)
     scores = jnp.where(shares.cumsum() - shares < top_p, scores, -jnp.inf)
@@ -30,14 +30,14 @@ def nucleus(
 
 def generate(
     model: LanguageModel,
-    params: Any,
+    params: PyTree,
     prompts: jax.Array,
     new_tokens: int,
     choose: Choose = greedy,
     ends: Sequence[int] = (EOS,),
     segments: jax.Array | None = None,
 ) -> jax.Array:
-    """The tokens [R, new_tokens] that follow prompts [R, P], with PAD after one of `ends`.
+    """Generates tokens [R, new_tokens] after prompts [R, P], with PAD after one of `ends`.
 
     Args:
         segments: Of the prompts, [R, P] or [R, 1]. A Transformer skips leading tokens with 0.
@@ -47,13 +47,15 @@ def generate(
     owners = jnp.broadcast_to(1 if segments is None else segments, prompts.shape).astype(jnp.int32)
     positions = jnp.maximum((owners > 0).cumsum(1) - 1, 0)
 
-    def read(cache: Any, tokens: Tokens) -> tuple[Any, jax.Array]:
+    def read(cache: PyTree, tokens: Tokens) -> tuple[PyTree, jax.Array]:
         logits, cache = model.apply(
             {"params": params, **cache}, tokens, None, horizon, mutable=[CACHE]
         )
         return cache, logits[:, -1]
 
-    def read_newest(cache: Any, newest: jax.Array, column: jax.Array) -> tuple[Any, jax.Array]:
+    def read_newest(
+        cache: PyTree, newest: jax.Array, column: jax.Array
+    ) -> tuple[PyTree, jax.Array]:
         return read(cache, Tokens(newest, positions[:, -1:] + column + 1 - known, owners[:, -1:]))
 
     cache, logits = read({}, Tokens(prompts, positions, owners))

@@ -23,7 +23,7 @@ class Llama(LanguageModel):
         self.stack = Stack(*shape, longest=0, causal=True)
 
     def __call__(self, tokens: Tokens, noise: Noise | None = None, horizon: int = 0) -> jax.Array:
-        """Stepwise, only the last column gets logits: a real vocabulary makes them costly."""
+        """Returns logits, stepwise only of the last column: a real vocabulary makes them costly."""
         x = self.states(tokens, noise, horizon)
         return (self.head or self.embedding).logits(x[:, -1:] if horizon else x)
 
@@ -35,7 +35,7 @@ class Llama(LanguageModel):
         inputs: jax.Array | None = None,
         visible: jax.Array | None = None,
     ) -> jax.Array:
-        """The final hidden states [R, T, D].
+        """Returns the final hidden states [R, T, D].
 
         Args:
             inputs: [R, T, D], in place of the tokens' embeddings.

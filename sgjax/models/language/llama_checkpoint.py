@@ -3,11 +3,11 @@
 import json
 import math
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from sgjax.arrays import PyTree
 from sgjax.errors import UsageError
 from sgjax.models import hub
 from sgjax.models.language.llama import Llama
@@ -64,8 +64,8 @@ def parameter_count(folder: Path) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
 
 
-def parameters(folder: Path, precision: str = "float32") -> dict[str, Any]:
-    """The layers' matrices are held as `precision` multiplies them, and the rest in float32."""
+def parameters(folder: Path, precision: str = "float32") -> dict[str, PyTree]:
+    """Loads the weights: the layers' matrices in `precision`, and the rest in float32."""
     from safetensors import SafetensorError
     from safetensors.flax import load_file
 
@@ -73,7 +73,7 @@ def parameters(folder: Path, precision: str = "float32") -> dict[str, Any]:
     matrix_type = jnp.bfloat16 if precision == "bfloat16" else jnp.float32
     tensors: dict[str, jax.Array] = {}
 
-    def weight(name: str, dtype: Any = jnp.float32) -> jax.Array:
+    def weight(name: str, dtype: jax.typing.DTypeLike = jnp.float32) -> jax.Array:
         tensor = tensors.pop(f"{name}.weight")
         if tensor.dtype.itemsize < 2 or not jnp.issubdtype(tensor.dtype, jnp.floating):
             raise UsageError(
@@ -84,10 +84,12 @@ def parameters(folder: Path, precision: str = "float32") -> dict[str, Any]:
     try:
         for path in hub.weight_files(folder):
             tensors |= load_file(path)
-        stack: dict[str, Any] = {"norm": {"scale": weight("model.norm")}}
+        stack: dict[str, PyTree] = {"norm": {"scale": weight("model.norm")}}
         for layer in range(model.layers):
             at = f"model.layers.{layer}"
-            block: dict[str, Any] = {o: {"scale": weight(f"{at}.{t}")} for o, t in _NORMS.items()}
+            block: dict[str, PyTree] = {
+                o: {"scale": weight(f"{at}.{t}")} for o, t in _NORMS.items()
+            }
             for (ours, theirs), matrices in _MATRICES.items():
                 block[ours] = {
                     name: {"kernel": weight(f"{at}.{theirs}.{matrix}_proj", matrix_type).T}

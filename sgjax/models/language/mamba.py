@@ -19,7 +19,7 @@ _STEP_SIZES = (0.001, 0.1)  # At the start.
 
 
 def _step_bias(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """Its softplus is log-uniform between the step sizes."""
+    """Initialises a bias whose softplus is log-uniform between the step sizes."""
     low, high = map(math.log, _STEP_SIZES)
     return jnp.log(jnp.expm1(jnp.exp(jax.random.uniform(key, shape, minval=low, maxval=high))))
 

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax import precision
+from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
 from sgjax.models.attention import View
 from sgjax.models.language.generation import nucleus
@@ -28,7 +29,8 @@ from sgjax.models.transformer import Block
 _COLUMNS, _CHUNK = 64, 16  # Caches and prefill chunks are multiples of these.
 _MAX_CHUNK = 128
 
-Cache = list[tuple[jax.Array, jax.Array]]  # Each layer's keys and values, [row, head, column, d].
+KeyValue = tuple[jax.Array, ...]  # A layer's keys and values, [row, head, column, d] each.
+Cache = list[KeyValue]
 
 
 class Sampling(NamedTuple):
@@ -60,13 +62,15 @@ class Generation:
 class Sampler:
     """Decodes greedily, or by `sampling` from each generation's seed."""
 
-    def __init__(self, model: Llama, params: Any, policy: str, sampling: Sampling | None) -> None:
+    def __init__(
+        self, model: Llama, params: PyTree, policy: str, sampling: Sampling | None
+    ) -> None:
         self._model, self._params, self._policy, self._sampling = model, params, policy, sampling
         self._last_prompt: list[int] = []
         self._prompt_cache = self._empty_cache(1)
 
     def generate(self, generations: Sequence[Generation], rows: int) -> Iterator[Generation]:
-        """Each draft as it ends."""
+        """Yields each generation as it ends."""
         waiting = collections.deque(sorted(generations, key=lambda generation: generation.prompt))
         batch: list[Generation | None] = [None] * min(rows, len(generations))
         cache = self._empty_cache(len(batch))
@@ -108,7 +112,7 @@ class Sampler:
         return self._sample(states, len(chunk) - 1, [generation])[0]
 
     def _forward(self, cache: Cache, ids: np.ndarray, starts: np.ndarray) -> jax.Array:
-        """The states [R × Q, D] of ids [R, Q], which enter the cache at the columns starts [R]."""
+        """Returns states [R × Q, D] for ids [R, Q], and caches them from the columns starts [R]."""
         positions = jnp.asarray(starts[:, None] + np.arange(ids.shape[1]), jnp.int32)
         with precision.policy(self._policy):
             x = _embedded(self._params["embedding"]["table"], ids.ravel())
@@ -138,7 +142,7 @@ class Sampler:
 
 
 def _fit_cache(cache: Cache, length: int) -> Cache:
-    """With room for `length` columns. It shrinks late, so as not to change at every reply."""
+    """Resizes the cache for `length` columns. It shrinks late, to change shape rarely."""
     if length <= cache[0][0].shape[2] < length + 2 * _COLUMNS:
         return cache
     for layer, pair in enumerate(cache):  # One at a time, since the cache may fill the memory.
@@ -147,19 +151,19 @@ def _fit_cache(cache: Cache, length: int) -> Cache:
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _resized(pair: Any, columns: int) -> Any:
+def _resized(pair: KeyValue, columns: int) -> KeyValue:
     edges = ((0, 0, 0), (0, 0, 0), (0, columns - pair[0].shape[2], 0), (0, 0, 0))
     return tuple(jax.lax.pad(part, jnp.zeros((), part.dtype), edges) for part in pair)
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _with_row(pair: Any, single: Any, row: int) -> Any:
+def _with_row(pair: KeyValue, single: KeyValue, row: int) -> KeyValue:
     single = _resized(single, pair[0].shape[2])
     return tuple(part.at[row].set(new[0]) for part, new in zip(pair, single, strict=True))
 
 
 @jax.jit
-def _rows(pair: Any, rows: jax.Array) -> Any:
+def _rows(pair: KeyValue, rows: jax.Array) -> KeyValue:
     return tuple(part[rows] for part in pair)
 
 
@@ -174,28 +178,35 @@ def _column(states: jax.Array, rows: int, column: int) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
-def _layer(model: Llama, weights: Any, x: jax.Array, pair: Any, positions: jax.Array) -> Any:
+def _layer(
+    model: Llama, weights: PyTree, x: jax.Array, pair: KeyValue, positions: jax.Array
+) -> tuple[jax.Array, KeyValue]:
     kept, rows = list(pair), np.arange(len(positions))[:, None]
 
-    def update_cache(*new: jax.Array) -> Any:
+    def update_cache(*new: jax.Array) -> tuple[jax.Array, jax.Array]:
         kept[:] = (
             old.at[rows, :, positions].set(part) for old, part in zip(pair, new, strict=True)
         )
-        return kept
+        return kept[0], kept[1]
 
     tokens = Tokens(positions, positions, positions)
     visible = jnp.arange(pair[0].shape[2]) <= positions[..., None]
     view = View(tokens, tokens, visible=visible, update_cache=update_cache)
-    states = Block(model.heads, model.style).apply({"params": weights}, x, view, None, None)
+    states: Any = Block(model.heads, model.style).apply({"params": weights}, x, view, None, None)
     return states, tuple(kept)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _next_tokens(
-    model: Llama, sampling: Sampling | None, norm: Any, table: Any, states: Any, draws: Any
+    model: Llama,
+    sampling: Sampling | None,
+    norm: PyTree,
+    table: jax.Array,
+    states: jax.Array,
+    draws: jax.Array,
 ) -> jax.Array:
-    states = model.style.norm("norm").apply({"params": norm}, states)
-    logits = precision.wide(contract("rd,vd->rv", states, table))
+    normed: Any = model.style.norm("norm").apply({"params": norm}, states)
+    logits = precision.wide(contract("rd,vd->rv", normed, table))
     if sampling is None:
         return logits.argmax(-1)
 

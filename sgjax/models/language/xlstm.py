@@ -4,7 +4,6 @@ Both gate their input by an exponential, so each keeps its state divided by exp(
 """
 
 import math
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -60,7 +59,7 @@ class BlockDiagonal(nn.Module):
 
 
 def _all_at_once(*columns: jax.Array) -> jax.Array:
-    """The matrix memory as attention. The vectors are [R, T, H, d], and the gates [R, T, H]."""
+    """Computes the matrix memory as attention. Vectors are [R, T, H, d], and gates [R, T, H]."""
     query, key, value, write, keep = columns
     write, kept = write.swapaxes(1, 2), keep.swapaxes(1, 2).cumsum(-1)
     weights = kept[..., None] + (write - kept)[..., None, :]  # [R, H, Q, K], as logarithms.
@@ -72,12 +71,14 @@ def _all_at_once(*columns: jax.Array) -> jax.Array:
 
 
 def _stabilised(write: jax.Array, keep: jax.Array, peak: jax.Array) -> tuple[jax.Array, ...]:
-    """The two gates, from their logarithms, and the next peak."""
+    """Returns the two gates, from their logarithms, and the next peak."""
     next_peak = jax.lax.stop_gradient(jnp.maximum(keep + peak, write))
     return jnp.exp(write - next_peak), jnp.exp(keep + peak - next_peak), next_peak
 
 
-def _matrix_step(state: Any, column: Any) -> tuple[Any, jax.Array]:
+def _matrix_step(
+    state: tuple[jax.Array, ...], column: tuple[jax.Array, ...]
+) -> tuple[tuple[jax.Array, ...], jax.Array]:
     (memory, total, peak), (query, key, value, write, keep) = state, column
     write, keep, peak = _stabilised(write[..., None], keep[..., None], peak)
     memory = keep[..., None] * memory + (write * key)[..., None] * value[..., None, :]
@@ -138,7 +139,9 @@ class ScalarBlock(nn.Module):
         own_head = np.eye(heads, dtype=np.float32)[:, None, None, :, None]
         recurrent = (own_head * kernel[:, :, :, None]).reshape(width, 4 * width)
 
-        def step(state: Any, projected: jax.Array) -> tuple[Any, jax.Array]:
+        def step(
+            state: tuple[jax.Array, ...], projected: jax.Array
+        ) -> tuple[tuple[jax.Array, ...], jax.Array]:
             output, cell, total, peak = state
             gates = projected + contract("ri,io->ro", output, recurrent)
             write, keep, new, show = jnp.split(gates, 4, -1)

@@ -36,7 +36,7 @@ class CrossModal(nn.Module):
     def __call__(
         self, text: jax.Array, seen: Objects | jax.Array, noise: Noise | None = None
     ) -> Outputs:
-        """`text` [R, T] starts with the token from which the answer is read."""
+        """Answers `text` [R, T]. The answer is read from its first token."""
         objects = Sight(self.width, name="sight")(seen)
         words, things = (
             Tokens.one_per_row(text),

@@ -5,7 +5,6 @@ convolves over an image, a module here sums the other objects through learned ga
 """
 
 import math
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -46,7 +45,9 @@ class ModuleNetwork(nn.Module):
         shapes |= {"merge": (2 * width, width)} if self.branches else {}
         tables = {name: self._tables(name, *shape) for name, shape in shapes.items()}
 
-        def step(stack: Any, tokens: jax.Array) -> tuple[Any, None]:
+        def step(
+            stack: tuple[jax.Array, jax.Array], tokens: jax.Array
+        ) -> tuple[tuple[jax.Array, jax.Array], None]:
             def layer(name: str, x: jax.Array) -> jax.Array:
                 kernel, bias = (look_up(table, tokens) for table in tables[name])
                 return (
@@ -75,7 +76,7 @@ class ModuleNetwork(nn.Module):
         return Outputs(wide(dense(self.answers, "answers")(hidden)))
 
     def _tables(self, name: str, inputs: int, outputs: int) -> tuple[jax.Array, jax.Array]:
-        """A kernel and a bias for each token. Each module starts close to the identity."""
+        """Creates a kernel and a bias for each token. Each module starts close to the identity."""
         count, scale = len(self.arities), 0.1 if name == "write" else 1
         init = nn.initializers.normal(scale / math.sqrt(inputs))
         return (

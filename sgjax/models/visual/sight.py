@@ -59,14 +59,14 @@ class RegionEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, crops: jax.Array, boxes: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """From crops [R, CELL, CELL, 3], and their boxes [R, 3], which show an object's size."""
+        """Encodes crops [R, CELL, CELL, 3], and their boxes [R, 3], which show an object's size."""
         x = jnp.concatenate([_convolved(crops).reshape(len(crops), -1), boxes], -1)
         x = standardised(nn.relu(dense(self.features, "features")(x)), 1e-6)
         return x, dense(self.labels, "labels")(x)
 
 
 def _convolved(images: jax.Array) -> jax.Array:
-    """[R, down, across, channel]: a vector for each cell. Its layers are the calling module's."""
+    """Returns features [R, y, x, channel] of each cell. Its layers join the calling module."""
     rows, height, width, _ = images.shape
     x = images.reshape(rows, height // _PATCH, _PATCH, width // _PATCH, -1).swapaxes(2, 3)
     x = nn.relu(dense(_CHANNELS, "patches")(4 * (x.reshape(*x.shape[:3], -1) - 0.6)))
