@@ -68,11 +68,8 @@ class Packing:
 @functools.cache
 def packed(slot_lengths: SlotLengths) -> Packing:
     """Searches for a cheap layout. Fewer rows pad less, but attention costs their square."""
-    longest, total = (
-        max(target for _, target in slot_lengths),
-        sum(target for _, target in slot_lengths),
-    )
-    most = max(1, -(-total // longest))
+    targets = [target for _, target in slot_lengths]
+    most = max(1, -(-sum(targets) // max(targets)))
     counts = {min(len(slot_lengths), max(1, round(most * share / 16))) for share in range(6, 19)}
     layouts = [in_rows(slot_lengths, _balance(slot_lengths, count)) for count in sorted(counts)]
     return min([*layouts, padded(slot_lengths)], key=_cost)
@@ -94,9 +91,7 @@ def _balance(slot_lengths: SlotLengths, count: int) -> list[list[int]]:
     sizes = np.array(slot_lengths)  # [slot, side]
     row_of = np.zeros(len(slot_lengths), int)
     load = np.zeros((count, 2), int)
-    for first in range(
-        0, len(slot_lengths), count
-    ):  # Each round gives the longest to the emptiest row.
+    for first in range(0, len(slot_lengths), count):  # The longest goes to the emptiest row.
         for slot, row in zip(range(first, len(slot_lengths)), np.argsort(load[:, 1]), strict=False):
             row_of[slot] = row
             load[row] += sizes[slot]

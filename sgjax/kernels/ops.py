@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from sgjax.kernels.gradients import maybe_custom
 from sgjax.precision import held_if_narrow, narrow, wide
 
+Arrays = tuple[jax.Array, ...]
+Cotangents = tuple[jax.Array | None, ...]
 _barrier = jax.lax.optimization_barrier  # XLA must hold such an array in its own shape and type.
 
 
@@ -42,9 +44,7 @@ def _linear(x: jax.Array, kernel: jax.Array, bias: jax.Array | None) -> jax.Arra
     return x @ kernel if bias is None else (wide(x @ kernel) + wide(bias)).astype(x.dtype)
 
 
-def _linear_backward(
-    residuals: tuple[jax.Array, ...], g: jax.Array
-) -> tuple[jax.Array | None, ...]:
+def _linear_backward(residuals: Arrays, g: jax.Array) -> Cotangents:
     (x, kernel, bias), g = residuals, held_if_narrow(g)
     d_bias = None if bias is None else wide(g).sum(0).astype(bias.dtype)
     return jnp.einsum("no,io->ni", g, kernel), _summed_over_rows(x, g), d_bias
@@ -65,16 +65,14 @@ def _layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float)
 @functools.partial(jax.jit, static_argnums=3)
 def _layer_norm_forward(
     x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float
-) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+) -> tuple[jax.Array, Arrays]:
     mean = wide(x).mean(-1, keepdims=True)
     inv_std = jax.lax.rsqrt(jnp.square(x - mean).mean(-1, keepdims=True) + epsilon)
     return ((x - mean) * inv_std * scale + bias).astype(x.dtype), (x, mean, inv_std, scale)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _layer_norm_backward(
-    epsilon: float, residuals: tuple[jax.Array, ...], g: jax.Array
-) -> tuple[jax.Array, ...]:
+def _layer_norm_backward(epsilon: float, residuals: Arrays, g: jax.Array) -> Arrays:
     x, mean, inv_std, scale = residuals
     y, d_y = (x - mean) * inv_std, g * scale
     d_x = d_y - d_y.mean(-1, keepdims=True) - y * (d_y * y).mean(-1, keepdims=True)
@@ -106,7 +104,7 @@ def _attend(*args: jax.Array) -> jax.Array:
 @jax.jit
 def _attend_forward(
     query: jax.Array, key: jax.Array, value: jax.Array, bias: jax.Array, kept: jax.Array | None
-) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+) -> tuple[jax.Array, Arrays]:
     query, key, value = _barrier((query, key, value))
     scores = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32) + bias
     # The weights stay unnormalised, since dividing what they read is less work.
@@ -118,9 +116,7 @@ def _attend_forward(
 
 
 @jax.jit
-def _attend_backward(
-    residuals: tuple[jax.Array, ...], g: jax.Array
-) -> tuple[jax.Array | None, ...]:
+def _attend_backward(residuals: Arrays, g: jax.Array) -> Cotangents:
     query, key, value, weights, used, inv_sum, read = residuals
     mean = (wide(g) * read).sum(-1, keepdims=True) * inv_sum
     g = _barrier((g * inv_sum).astype(g.dtype))

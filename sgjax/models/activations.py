@@ -6,6 +6,7 @@ import jax
 from sgjax.arrays import PyTree
 
 INTERMEDIATES = "intermediates"
+Captured = tuple[jax.Array, dict[str, jax.Array]]  # Logits, and each layer's output by name.
 
 
 def captured(

@@ -54,7 +54,7 @@ def teacher_forced(
     params: PyTree,
     source: Any,
     target: Any = None,
-) -> tuple[jax.Array, dict[str, jax.Array]]:
+) -> activations.Captured:
     """Returns logits [R, T, V] of each token of `target`, and what each layer returned.
 
     Both sides are texts, or ids as a run's data has them. The target is by default its own output.
@@ -80,7 +80,7 @@ def teacher_forced(
 @functools.partial(jax.jit, static_argnums=0)
 def _captured(
     model: EncoderDecoder, params: PyTree, source: jax.Array, target: jax.Array
-) -> tuple[jax.Array, dict[str, jax.Array]]:
+) -> activations.Captured:
     shifted = jnp.where(target == PAD, PAD, jnp.roll(target, 1, 1).at[:, 0].set(BOS))
     logits, found = activations.captured(model, params, *map(Tokens.one_per_row, (source, shifted)))
     encoder = {name: array for name, array in found.items() if name.startswith("encoder")}

@@ -35,10 +35,7 @@ _QUICK_AND_PAPER = {
     "decoder_only": (Recipe(32, 4, 3e-3, 18), Recipe(128, 6, 1e-3, 24)),
 }
 _USERS = (Recipe(64, 2, 1e-3, 18), Recipe(128, 3, 1e-3, 24))
-_CHECKPOINTS = (
-    Recipe(512, 6, 3e-4, 4),
-    Recipe(512, 6, 3e-4, 24),
-)  # Each brings its particular size.
+_CHECKPOINTS = (Recipe(512, 6, 3e-4, 4), Recipe(512, 6, 3e-4, 24))  # Each has its own size.
 _AT_EVERY_SCALE: dict[str, dict[str, Any]] = {
     "equivariant": {"dropout": 0.0},
     "csordas_absolute": {"heads": 4},

@@ -193,9 +193,8 @@ class Seq2SeqTask(NetworkTask[S]):
             return data.train.weighted_batch(order, step, running), running[:, -1]
         examples = data.train.training_batch(order, step)
         if data.augmentation is not None:
-            examples = data.augmentation.swaps.apply(
-                examples, jax.random.fold_in(key, stream_id("swaps"))
-            )
+            key = jax.random.fold_in(key, stream_id("swaps"))
+            examples = data.augmentation.swaps.apply(examples, key)
         return examples, None
 
     def evaluate(self, params: PyTree, data: Seq2SeqData) -> Metrics | tuple[Metrics, PyTree]:
@@ -299,11 +298,7 @@ def split_metrics(
         real = scores.tokens > 0  # Blanks may fill a split up to its bound.
         metrics[f"{name}_accuracy"] = (scores.correct & real).sum() / real.sum()
         metrics[f"{name}_loss"] = scores.loss.sum() / scores.tokens.sum()
-        if (
-            name == "ood"
-            and data.augmentation is not None
-            and data.augmentation.recreated is not None
-        ):
+        if name == "ood" and data.augmentation and data.augmentation.recreated is not None:
             new = ~data.augmentation.recreated & real
             metrics[NOT_RECREATED] = (scores.correct & new).sum() / new.sum()
     return metrics

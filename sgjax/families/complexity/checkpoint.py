@@ -28,9 +28,8 @@ def respond(
         sampler = Sampler(model, params, settings.precision, sampling)
         for generation in sampler.generate(generations, options.concurrency):
             request, prompt = batch[indices[id(generation)]], prompts[indices[id(generation)]]
-            decoder = (
-                {**sampling._asdict(), "seed": request.seed} if sampling else {"temperature": 0}
-            )
+            seed = generation.seed
+            decoder = {**sampling._asdict(), "seed": seed} if sampling else {"temperature": 0}
             sent = {"prompt": prompt.text, "max_tokens": request.new_tokens, **decoder}
             text = _think_prefix(prompt) + request.start + chat.reply(generation.output)[0]
             yield request, Reply(text, not generation.is_finished(generation.output), sent)

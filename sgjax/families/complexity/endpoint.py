@@ -146,9 +146,8 @@ class _Server:
         if not (first.status_code in _BAD_REQUEST or of_template) or "context" in reason:
             raise first
         with self._negotiating:
-            for fallbacks in (
-                () if self._gave_up else self._candidates("system" if of_template else reason)
-            ):
+            candidates = self._candidates("system" if of_template else reason)
+            for fallbacks in () if self._gave_up else candidates:
                 try:
                     reply = self._send(request, fallbacks)
                 except openai.APIStatusError as error:
@@ -207,15 +206,13 @@ def _read(choice: Any, sent: dict[str, Any]) -> Reply:
     if isinstance(content, list):
         parts = [part if isinstance(part, dict) else {"text": part} for part in content]
         refusal = refusal or any(part.get("type") == "refusal" for part in parts)
-        texts = (part for part in parts if part.get("type", "text") in ("text", "output_text"))
-        content = "".join(part.get("text") or "" for part in texts)
+        text_parts = (part for part in parts if part.get("type", "text") in ("text", "output_text"))
+        content = "".join(part.get("text") or "" for part in text_parts)
     if refusal:
         return Reply(content if isinstance(content, str) else "", False, sent, refused=True)
     thoughts = (getattr(message, name, None) for name in ("reasoning_content", "reasoning"))
-    text = next(
-        (text for text in (content, *thoughts) if isinstance(text, str) and text.strip()), ""
-    )
-    truncated = ending == "length"
+    texts = (text for text in (content, *thoughts) if isinstance(text, str) and text.strip())
+    text, truncated = next(texts, ""), ending == "length"
     if truncated and text and text != content:
         text = f"<think>{text}"  # As a server without a reasoning parser would send it.
     return Reply(text, truncated, sent, tags_thoughts=True)

@@ -178,10 +178,8 @@ def _answer(problem: Problem, instance: Instance, reply: Reply) -> replies.Extra
 
 
 def _questions(settings: ComplexitySettings, tests: Tests) -> list[Request]:
-    examples = (
-        (problem, example) for problem, pairs in tests.items() for pair in pairs for example in pair
-    )
-    return [_question(settings, problem, example.instance) for problem, example in examples]
+    pairs = ((problem, pair) for problem in tests for pair in tests[problem])
+    return [_question(settings, problem, side.instance) for problem, pair in pairs for side in pair]
 
 
 def _scored(run: Run, tests: Tests, responses: Responses) -> Result:
@@ -189,9 +187,7 @@ def _scored(run: Run, tests: Tests, responses: Responses) -> Result:
     marks, chances = [], {}
     for problem, pairs in tests.items():
         for split, side in zip(scoring.SPLITS, zip(*pairs, strict=True), strict=True):
-            chances[problem.name, split] = scoring.chance(
-                problem, (example.instance for example in side)
-            )
+            chances[problem.name, split] = scoring.chance(problem, (e.instance for e in side))
             for example in side:
                 name = _question(settings, problem, example.instance).name
                 reply = responses.reply(name)
@@ -200,9 +196,8 @@ def _scored(run: Run, tests: Tests, responses: Responses) -> Result:
                 mark |= {"truncated": reply.truncated, "refused": reply.refused}
                 mark["lost"] = not mark["correct"] and (reply.truncated or not mark["parsed"])
                 mark |= {"adapted": reply.adapted, "repaired": example.repaired, "response": name}
-                marks.append(
-                    mark | {"instance": json.dumps(example.instance), "answer": str(answer)}
-                )
+                mark |= {"instance": json.dumps(example.instance), "answer": str(answer)}
+                marks.append(mark)
     metrics, tables = scoring.summary(marks, chances)
     metrics["parameters"] = (
         parameters_in_name(settings.model)

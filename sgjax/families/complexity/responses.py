@@ -42,9 +42,7 @@ class Reply(NamedTuple):
     sent: Mapping[str, object]  # The templated prompt and the decoder's settings that took effect.
     refused: bool = False
     adapted: bool = False  # The server would not take the request in its usual form.
-    tags_thoughts: bool = (
-        False  # If a server's text is a truncated thought, it starts with <think>.
-    )
+    tags_thoughts: bool = False  # A server's truncated thought would start with <think>.
 
 
 class Responses:
@@ -57,11 +55,7 @@ class Responses:
     def missing(self, requests: Sequence[Request]) -> list[Request]:
         """Returns the distinct requests that have no usable reply."""
         stored = {path.stem for path in files.visible_entries(self._folder)}
-        return [
-            request
-            for request in dict.fromkeys(requests)
-            if request.name not in stored or self._is_stale(request)
-        ]
+        return [r for r in dict.fromkeys(requests) if r.name not in stored or self._is_stale(r)]
 
     def _is_stale(self, request: Request) -> bool:
         """Checks for a reply to another prompt, or one that may be an untagged thought."""

@@ -19,6 +19,7 @@ from sgjax.engine.task import batch_size_warnings, named_key
 from sgjax.families.complexity import digits, scoring
 from sgjax.families.complexity.corpus import Corpus, Rows
 from sgjax.families.complexity.settings import ComplexitySettings
+from sgjax.models import activations
 from sgjax.models.dropout import Noise
 from sgjax.models.language.generation import generate
 from sgjax.models.language.llama import Llama
@@ -91,9 +92,7 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         count = sum(leaf.size for leaf in jax.tree.leaves(params))
         return {"completions": completions, "parameters": jnp.float32(count)}
 
-    def apply_trained(
-        self, params: PyTree, data: Data, *inputs: Array
-    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+    def apply_trained(self, params: PyTree, data: Data, *inputs: Array) -> activations.Captured:
         return self.model.with_activations(params, *inputs)
 
     @classmethod
@@ -126,9 +125,8 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
 def _batch_shape(settings: ComplexitySettings) -> tuple[int, int]:
     """Returns a step's usual instances of each task, and its long ones in all."""
     count, long = len(settings.tasks), math.ceil(settings.long_share * settings.batch_size)
-    return min(
-        max(1, (settings.batch_size - long) // count), -(-settings.train_size // count)
-    ), long
+    usual = min(max(1, (settings.batch_size - long) // count), -(-settings.train_size // count))
+    return usual, long
 
 
 def _tests(data: Data) -> list[Rows]:

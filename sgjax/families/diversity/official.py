@@ -60,7 +60,7 @@ def split_clevr(
     return pd.DataFrame(rows)
 
 
-def _scene_of(question: Any, scenes: Mapping[int, object]) -> int:
+def _scene_of(question: Any, scenes: Mapping[int, Any]) -> int:
     if not isinstance(question, dict) or "program" not in question:
         raise UsageError("It has no program. CLEVR's test questions have none: use train or val.")
     index, image = question.get("image_index"), question.get("image_filename")

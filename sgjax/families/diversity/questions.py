@@ -99,9 +99,8 @@ def spelled(
         form = take(jax.tree.map(jnp.asarray, forms), template)
         return form.family, form.text(fillers, key), squeezed(form.tokens(fillers))
 
-    family, text, program = jax.vmap(render)(
-        jax.random.split(key, len(template)), template, fillers
-    )
+    keys = jax.random.split(key, len(template))
+    family, text, program = jax.vmap(render)(keys, template, fillers)
     return Questions(scene, family, text, program, answer, real)
 
 

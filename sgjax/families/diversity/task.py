@@ -74,7 +74,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         ones, key = jnp.ones((1, 1), jnp.int32), cheap_key(key)
         scene = Scene(jnp.zeros((1, 1, 4), int), jnp.zeros((1, 1, 2)), 0.0 * ones, ones > 0)
         encoded = regions.blank() if self.settings.has_encoder else None
-        seen, _ = self._visual_input(scene, encoded, encodings.mixer(key), key)
+        seen, _ = self._vision(scene, encoded, encodings.mixer(key), key)
         return {
             "model": self.model.init(key, ones, seen)["params"],
             "question_only": _BASELINE.init(key, ones)["params"],
@@ -92,9 +92,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         def batch(name: str) -> Questions:
             questions = data.splits[name].questions
             rows = batch_rows(order, step, len(questions.answer), _batch_size(settings))
-            rows %= jnp.maximum(
-                questions.real.sum(), 1
-            )  # Padding comes last, if the draw fell short.
+            rows %= jnp.maximum(questions.real.sum(), 1)  # Any padding comes last.
             return take(questions, rows)
 
         asked = batch("train")
@@ -111,7 +109,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             hidden &= pretraining & (words > UNKNOWN)
             asked = asked._replace(text=jnp.where(hidden, UNKNOWN, words))
         shown, encoded = data.shown("train", asked)
-        seen, owner = self._visual_input(shown, encoded, data.mixer, for_noise)
+        seen, owner = self._vision(shown, encoded, data.mixer, for_noise)
         outputs = self._answer(params, asked, seen, Noise.draw(settings.dropout, key))
         loss = cross_entropy(outputs.answers, asked.answer).mean()
         if self._pretrains:  # On hidden words and on each object's values, and not on answers.
@@ -119,9 +117,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             labels = jax.nn.one_hot(owner, values.shape[1]) @ values
             counted = (owner >= 0) | (settings.encoding == "rendered")
             grounding = optax.sigmoid_binary_cross_entropy(outputs.labels, labels).sum(-1)
-            masked_lm = (cross_entropy(outputs.words, words) * hidden).sum() / jnp.maximum(
-                hidden.sum(), 1
-            )
+            masked_lm = (cross_entropy(outputs.words, words) * hidden).sum()
+            masked_lm /= jnp.maximum(hidden.sum(), 1)
             loss = jnp.where(pretraining, masked_lm + grounding.mean(where=counted), loss)
         # The baseline adds its gradient, but nothing to the value that is reported.
         return loss + (baseline_loss - jax.lax.stop_gradient(baseline_loss))
@@ -162,14 +159,12 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             found[name] = Shown(asked, *data.shown(name, asked))
         return found
 
-    def apply_trained(
-        self, params: PyTree, data: Data, *inputs: Shown
-    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+    def apply_trained(self, params: PyTree, data: Data, *inputs: Shown) -> activations.Captured:
         """Applies the model to one of the splits of `dataset`."""
         (asked, scenes, encoded), key = inputs[0], cheap_key(named_key(self.settings.seed, "tests"))
-        seen, _ = self._visual_input(scenes, encoded, data.mixer, key)
+        seen, _ = self._vision(scenes, encoded, data.mixer, key)
         outputs, found = activations.captured(
-            self.model, params["model"], self._question_tokens(asked), seen
+            self.model, params["model"], self._question(asked), seen
         )
         return outputs.answers, found
 
@@ -202,7 +197,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
     def _pretrains(self) -> bool:
         return self.settings.model == "lxmert_pretrained"
 
-    def _visual_input(
+    def _vision(
         self,
         scenes: Scene,
         encoded: Objects | None,
@@ -223,11 +218,9 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         seen: Objects | jax.Array,
         noise: Noise | None = None,
     ) -> Any:
-        return self.model.apply(
-            {"params": params["model"]}, self._question_tokens(asked), seen, noise
-        )
+        return self.model.apply({"params": params["model"]}, self._question(asked), seen, noise)
 
-    def _question_tokens(self, asked: Questions) -> jax.Array:
+    def _question(self, asked: Questions) -> jax.Array:
         question = asked.program if self.settings.model == "tensor_nmn" else asked.text
         return question.astype(jnp.int32)
 
@@ -241,9 +234,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         def answer(first: jax.Array) -> jax.Array:
             rows = first + jnp.arange(_EVALUATION_BATCH)
             (scenes, encoded), asked = take(joined, rows)
-            seen, _ = self._visual_input(
-                scenes, encoded, data.mixer, jax.random.fold_in(key, first)
-            )
+            seen, _ = self._vision(scenes, encoded, data.mixer, jax.random.fold_in(key, first))
             return self._answer(params, asked, seen).answers
 
         logits = jax.lax.map(answer, jnp.arange(0, count, _EVALUATION_BATCH)).reshape(

@@ -43,8 +43,7 @@ def _data_conditions(runs: list[Any]) -> list[EntropySettings]:
     """Returns the distinct values of the settings that determine the data."""
     conditions = (
         EntropySettings(
-            seed=seed_of_data(s),
-            **{name: getattr(s, name) for name in (*_STATIC, "entropy")},
+            seed=seed_of_data(s), **{name: getattr(s, name) for name in (*_STATIC, "entropy")}
         )
         for s in (run.settings for run in runs)
     )

@@ -15,13 +15,7 @@ import numpy as np
 
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import PAD
-from sgjax.families.entropy.grammar import (
-    CONJUNCTIONS,
-    DIRECTIONS,
-    REPETITIONS,
-    Commands,
-    Language,
-)
+from sgjax.families.entropy.grammar import CONJUNCTIONS, DIRECTIONS, REPETITIONS, Commands, Language
 from sgjax.families.entropy.scalings import ID_SIZE, Scaling
 
 CONSTITUENTS = ("verb", "direction", "repetition")

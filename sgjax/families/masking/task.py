@@ -23,7 +23,7 @@ from sgjax.families.masking.sentences import PHRASINGS, TINY, text
 from sgjax.families.masking.settings import MaskingSettings
 from sgjax.families.masking.society import Rules, Society, Transplant
 from sgjax.families.masking.world import MODULUS, World, world
-from sgjax.models import hub
+from sgjax.models import activations, hub
 from sgjax.models.language import llama_checkpoint
 from sgjax.models.losses import cross_entropy
 from sgjax.prng import cheap_key
@@ -146,9 +146,7 @@ class MaskingTask(NetworkTask[MaskingSettings]):
             )
         return episodes.banks(settings.world, settings.test_size)
 
-    def apply_trained(
-        self, params: PyTree, data: Data, *inputs: Episodes
-    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+    def apply_trained(self, params: PyTree, data: Data, *inputs: Episodes) -> activations.Captured:
         """Applies the society to one of its banks."""
         packets = self.society.packets(params, Episodes(*inputs[0]), data[1])
         return self.society.logits(params, packets[-1]), {"packets": packets.swapaxes(0, 1)}

@@ -17,6 +17,7 @@ from sgjax.engine.task import named_key
 from sgjax.families.rules import dynamics, metrics, words
 from sgjax.families.rules.languages import LANGUAGES
 from sgjax.families.rules.settings import RulesSettings
+from sgjax.models import activations
 from sgjax.models.decoding import greedy
 from sgjax.models.dropout import Noise
 from sgjax.models.language import generation
@@ -131,9 +132,7 @@ class RulesTask(NetworkTask[RulesSettings]):
         untrained = self._dynamics(self.init(named_key(self.settings.seed, "init")))
         return {"prompts": data.prompts, "untrained": untrained}
 
-    def apply_trained(
-        self, params: PyTree, data: Corpus, *inputs: Array
-    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+    def apply_trained(self, params: PyTree, data: Corpus, *inputs: Array) -> activations.Captured:
         return self.model.with_activations(params, *inputs)
 
     @classmethod

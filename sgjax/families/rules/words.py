@@ -8,15 +8,7 @@ import numpy as np
 
 from sgjax.arrays import Array
 from sgjax.data.vocabulary import BOS, EOS, PAD
-from sgjax.families.rules.languages import (
-    BRACKETS,
-    CLOSE_ROUND,
-    OPEN_ROUND,
-    OPEN_SQUARE,
-    A,
-    B,
-    C,
-)
+from sgjax.families.rules.languages import BRACKETS, CLOSE_ROUND, OPEN_ROUND, OPEN_SQUARE, A, B, C
 
 BLOCKS = {"L3": 2, "L5": 3}  # These have one word of each length, made of so many equal blocks.
 _PROMPT_LENGTH = 8

@@ -34,9 +34,7 @@ class LanguageModel(nn.Module):
         return self.init(cheap_key(key), Tokens(*jnp.ones((3, 1, 1), jnp.int32)))["params"]
 
     @nn.nowrap
-    def with_activations(
-        self, params: PyTree, ids: Array
-    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+    def with_activations(self, params: PyTree, ids: Array) -> activations.Captured:
         """Returns logits [R, T, V] for ids [R, T], and what each layer returned."""
         logits, found = activations.captured(self, params, Tokens.one_per_row(jnp.asarray(ids)))
         return logits, activations.by_token(found, *logits.shape[:2])

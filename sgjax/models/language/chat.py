@@ -65,9 +65,10 @@ class Chat:
             lstrip_blocks=True,
             extensions=[jinja2.ext.loopcontrols, _GenerationTag],
         )
-        functions = {"raise_exception": self._refuse, "strftime_now": _TODAY.strftime}
+        environment.globals.update(tools=None, documents=None)
+        environment.globals.update(raise_exception=self._refuse, strftime_now=_TODAY.strftime)
         try:
-            self._template = environment.from_string(source or "", functions)
+            self._template = environment.from_string(source or "")
         except jinja2.TemplateError as error:
             self._refuse(str(error))
 
@@ -82,11 +83,7 @@ class Chat:
             return "".join(f"{message['content']}\n" for message in messages)
         try:
             return self._template.render(
-                self._special,
-                messages=messages,
-                tools=None,
-                documents=None,
-                add_generation_prompt=True,
+                self._special, messages=messages, add_generation_prompt=True
             )
         except jinja2.TemplateError as error:
             self._refuse(str(error))

@@ -124,9 +124,7 @@ class Sampler:
     def _sample(
         self, states: jax.Array, column: int, batch: Sequence[Generation | None]
     ) -> list[int]:
-        draws = np.array(
-            [(slot.seed, len(slot.output)) if slot else (0, 0) for slot in batch], "u4"
-        )
+        draws = np.array([(g.seed, len(g.output)) if g else (0, 0) for g in batch], "u4")
         table = self._params.get("head", self._params["embedding"])["table"]
         weights = self._params["stack"]["norm"], table
         with precision.policy(self._policy):

@@ -23,6 +23,8 @@ _BLOCK = 4  # Channels that a query, key or value mixes.
 _SCALAR_LAYER = 1
 _NO_PEAK = -1e30
 
+Arrays = tuple[jax.Array, ...]
+
 
 def _small(width: int) -> Initializer:
     return nn.initializers.normal(math.sqrt(2 / (5 * width)))
@@ -70,15 +72,13 @@ def _all_at_once(*columns: jax.Array) -> jax.Array:
     return contract("rhqk,rkhd->rqhd", scores, value)
 
 
-def _stabilised(write: jax.Array, keep: jax.Array, peak: jax.Array) -> tuple[jax.Array, ...]:
+def _stabilised(write: jax.Array, keep: jax.Array, peak: jax.Array) -> Arrays:
     """Returns the two gates, from their logarithms, and the next peak."""
     next_peak = jax.lax.stop_gradient(jnp.maximum(keep + peak, write))
     return jnp.exp(write - next_peak), jnp.exp(keep + peak - next_peak), next_peak
 
 
-def _matrix_step(
-    state: tuple[jax.Array, ...], column: tuple[jax.Array, ...]
-) -> tuple[tuple[jax.Array, ...], jax.Array]:
+def _matrix_step(state: Arrays, column: Arrays) -> tuple[Arrays, jax.Array]:
     (memory, total, peak), (query, key, value, write, keep) = state, column
     write, keep, peak = _stabilised(write[..., None], keep[..., None], peak)
     memory = keep[..., None] * memory + (write * key)[..., None] * value[..., None, :]
@@ -139,9 +139,7 @@ class ScalarBlock(nn.Module):
         own_head = np.eye(heads, dtype=np.float32)[:, None, None, :, None]
         recurrent = (own_head * kernel[:, :, :, None]).reshape(width, 4 * width)
 
-        def step(
-            state: tuple[jax.Array, ...], projected: jax.Array
-        ) -> tuple[tuple[jax.Array, ...], jax.Array]:
+        def step(state: Arrays, projected: jax.Array) -> tuple[Arrays, jax.Array]:
             output, cell, total, peak = state
             gates = projected + contract("ri,io->ro", output, recurrent)
             write, keep, new, show = jnp.split(gates, 4, -1)
