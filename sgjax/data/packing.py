@@ -14,7 +14,7 @@ from sgjax.data.vocabulary import BOS, PAD
 
 # One token costs about as much as this many attention scores, in the models that we train.
 _SCORES_PER_TOKEN = 600
-_MOST_SWAPS = 1000  # Keeps laying out a huge batch quick.
+_MAX_SWAPS = 1000  # Keeps laying out a huge batch quick.
 
 SlotLengths = tuple[tuple[int, int], ...]  # Source and target tokens of each slot.
 
@@ -58,28 +58,25 @@ class Packing:
         return jnp.where(owned, values, 0).sum((1, 2))
 
     def overflow(self, strata: Examples) -> jax.Array:
-        """How many of the examples [slot, member, token] are too long for their slot."""
-        source_room, target_room = np.array(self.slot_lengths).T[:, :, None]
+        """Counts the examples [slot, member, token] that are too long for their slot."""
+        source_lengths, target_lengths = np.array(self.slot_lengths).T[:, :, None]
         return (
-            (lengths(strata.source) > source_room) | (lengths(strata.target) > target_room)
+            (lengths(strata.source) > source_lengths) | (lengths(strata.target) > target_lengths)
         ).sum()
 
 
 @functools.cache
 def packed(slot_lengths: SlotLengths) -> Packing:
-    """The cheapest layout that we find. Fewer rows pad less, but attention costs their square."""
-    longest, total = (
-        max(target for _, target in slot_lengths),
-        sum(target for _, target in slot_lengths),
-    )
-    most = max(1, -(-total // longest))
+    """Searches for a cheap layout. Fewer rows pad less, but attention costs their square."""
+    targets = [target for _, target in slot_lengths]
+    most = max(1, -(-sum(targets) // max(targets)))
     counts = {min(len(slot_lengths), max(1, round(most * share / 16))) for share in range(6, 19)}
     layouts = [in_rows(slot_lengths, _balance(slot_lengths, count)) for count in sorted(counts)]
     return min([*layouts, padded(slot_lengths)], key=_cost)
 
 
 def padded(slot_lengths: SlotLengths) -> Packing:
-    """The ordinary layout, with one example a row."""
+    """Returns the ordinary layout, with one example a row."""
     return in_rows(slot_lengths, [[slot] for slot in range(len(slot_lengths))])
 
 
@@ -94,13 +91,11 @@ def _balance(slot_lengths: SlotLengths, count: int) -> list[list[int]]:
     sizes = np.array(slot_lengths)  # [slot, side]
     row_of = np.zeros(len(slot_lengths), int)
     load = np.zeros((count, 2), int)
-    for first in range(
-        0, len(slot_lengths), count
-    ):  # Each round gives the longest to the emptiest row.
+    for first in range(0, len(slot_lengths), count):  # The longest goes to the emptiest row.
         for slot, row in zip(range(first, len(slot_lengths)), np.argsort(load[:, 1]), strict=False):
             row_of[slot] = row
             load[row] += sizes[slot]
-    for slot in ([*range(len(slot_lengths))] * 3)[:_MOST_SWAPS]:
+    for slot in ([*range(len(slot_lengths))] * 3)[:_MAX_SWAPS]:
         moved = sizes[slot] - sizes  # What its row would hand to the row of each other slot.
         gain = (moved * (load[row_of[slot]] - load[row_of] - moved)).sum(1)
         other = int(gain.argmax())
@@ -112,18 +107,18 @@ def _balance(slot_lengths: SlotLengths, count: int) -> list[list[int]]:
 
 
 def in_rows(slot_lengths: SlotLengths, rows: Sequence[Sequence[int]]) -> Packing:
-    """The layout whose rows hold these slots."""
+    """Returns the layout whose rows hold these slots."""
 
-    def side(room: Sequence[int]) -> _Side:
-        width = max(sum(room[slot] for slot in row) for row in rows)
+    def side(sizes: Sequence[int]) -> _Side:
+        width = max(sum(sizes[slot] for slot in row) for row in rows)
         slots = np.full((len(rows), width), -1, np.int32)
         positions = np.zeros_like(slots)
         for index, row in enumerate(rows):
             column = 0
             for slot in row:
-                slots[index, column : column + room[slot]] = slot
-                positions[index, column : column + room[slot]] = np.arange(room[slot])
-                column += room[slot]
+                slots[index, column : column + sizes[slot]] = slot
+                positions[index, column : column + sizes[slot]] = np.arange(sizes[slot])
+                column += sizes[slot]
         return _Side(slots, positions)
 
     sources, targets = zip(*slot_lengths, strict=True)

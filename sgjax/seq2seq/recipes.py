@@ -35,10 +35,7 @@ _QUICK_AND_PAPER = {
     "decoder_only": (Recipe(32, 4, 3e-3, 18), Recipe(128, 6, 1e-3, 24)),
 }
 _USERS = (Recipe(64, 2, 1e-3, 18), Recipe(128, 3, 1e-3, 24))
-_CHECKPOINTS = (
-    Recipe(512, 6, 3e-4, 4),
-    Recipe(512, 6, 3e-4, 24),
-)  # Each brings its particular size.
+_CHECKPOINTS = (Recipe(512, 6, 3e-4, 4), Recipe(512, 6, 3e-4, 24))  # Each has its own size.
 _AT_EVERY_SCALE: dict[str, dict[str, Any]] = {
     "equivariant": {"dropout": 0.0},
     "csordas_absolute": {"heads": 4},
@@ -49,7 +46,7 @@ _SMOKE = {"width": 16, "layers": 1, "learning_rate": 1e-2, "steps": 40, "evaluat
 
 
 def recipe(preset: str, model: str) -> dict[str, Any]:
-    """The model's size and training under a preset, for about 6,000 examples."""
+    """Returns the model's size and training under a preset, for about 6,000 examples."""
     particular = user_models.defaults(model) if user_models.is_named(model) else {}
     particular |= _AT_EVERY_SCALE.get(model, {})
     if preset == "smoke":

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
+from sgjax.arrays import PyTree
 from sgjax.config import user_code
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
@@ -30,6 +31,7 @@ from sgjax.models.dropout import Noise
 from sgjax.prng import cheap_key, stream_id
 from sgjax.seq2seq import augmentation, predict, scoring, user_models
 from sgjax.seq2seq.architectures import build_model
+from sgjax.seq2seq.augmentation import Augmentation
 from sgjax.seq2seq.leaks import LEAKS, find_leaks
 from sgjax.seq2seq.settings import Seq2SeqSettings
 
@@ -37,13 +39,14 @@ _MOST_EVALUATION_SLOTS = 64
 NOT_RECREATED = "ood_accuracy_not_recreated"
 
 S = TypeVar("S", bound=Seq2SeqSettings)
+T = TypeVar("T")
 
 
 class Seq2SeqData(NamedTuple):
     train: Strata
     held_out: Strata  # All evaluated splits as one, so that the model is compiled for them once.
     facts: Mapping[str, jax.Array]
-    remedy: augmentation.Augmentation | None = None
+    augmentation: Augmentation | None = None
     running_weights: jax.Array | None = None
 
 
@@ -57,18 +60,18 @@ class Seq2SeqTask(NetworkTask[S]):
 
     @abc.abstractmethod
     def length_bounds(self) -> Mapping[str, LengthBound]:
-        """A bound for each split: "train", "id", "ood" and any others. From static settings."""
+        """Bounds each split's lengths from static settings: "train", "id", "ood" and any others."""
 
     @abc.abstractmethod
     def draw(self, key: jax.Array) -> tuple[Mapping[str, Examples], Mapping[str, jax.Array]]:
-        """The examples of each split, and scalar facts about them for results.csv."""
+        """Draws the examples of each split, and scalar facts about them for results.csv."""
 
     def cycles(self) -> list[list[int]]:
-        """Equally long lists of tokens that can be rotated together without changing the task."""
+        """Lists equally long token cycles that can rotate together without changing the task."""
         return []
 
     def copied_translations(self) -> Sequence[tuple[int, int]]:
-        """Source tokens, and what a decoder that copies writes for each, if not the same."""
+        """Pairs source tokens with what a copying decoder writes for each, if not the same."""
         return []
 
     @functools.cached_property
@@ -88,13 +91,13 @@ class Seq2SeqTask(NetworkTask[S]):
             with user_code.wrap_user_errors("model", settings.model, "fails on a small batch"):
                 leaks = find_leaks(task.model, task.longest)
             if leaks:
-                complaints = " It also ".join(LEAKS[leak] for leak in leaks)
-                raise UsageError(f"--model={settings.model} {complaints}")
+                reasons = " It also ".join(LEAKS[leak] for leak in leaks)
+                raise UsageError(f"--model={settings.model} {reasons}")
         real = len(task.length_bounds()["train"].slot_lengths(settings.batch_size))
         return batch_size_warnings(settings.batch_size, real)
 
     @classmethod
-    def describe(cls, settings: S) -> Any:
+    def describe(cls, settings: S) -> Mapping[str, object]:
         task = cls(settings)
         words = task.vocabulary.words[UNKNOWN + 1 :]
         longest_source = max(bound.slot_lengths(1)[0][0] for bound in task.length_bounds().values())
@@ -111,22 +114,22 @@ class Seq2SeqTask(NetworkTask[S]):
         return cls(settings).vocabulary
 
     @classmethod
-    def load_shared(cls, settings: S) -> Any:
+    def load_shared(cls, settings: S) -> PyTree:
         if not settings.pretrained:
             return {}
         words = cls(settings).vocabulary.words[UNKNOWN + 1 :]
         return {"pretrained": t5_checkpoint.for_words(hub.folder(settings.model), words)}
 
     def draw_alone(self) -> tuple[Mapping[str, Examples], Mapping[str, jax.Array]]:
-        """What `draw` gives this run inside a wave, in NumPy."""
+        """Returns in NumPy what `draw` gives this run inside a wave."""
         traced = jax.tree.map(lambda values: values[0], traced_arrays([self.settings]))
         text = {n: v for n, v in traced_values(self.settings).items() if n not in traced}
         static = dataclasses.replace(static_part(self.settings), **text)
         with jax.default_device(runtime.host_cpu() if self.draws_on_host else None):
-            draw = _drawing(type(self), static, user_code.command())
+            draw = _compiled_draw(type(self), static, user_code.command())
             return jax.device_get(draw(traced, data_key(self.settings)))
 
-    def prepare(self) -> augmentation.Augmentation | None:
+    def prepare(self) -> Augmentation | None:
         if self.settings.augment == "none":
             return None
         splits, _ = self.draw_alone()
@@ -137,23 +140,26 @@ class Seq2SeqTask(NetworkTask[S]):
         return self._arranged(*self.draw(key), self.prepared)
 
     def _arranged(
-        self, splits: Mapping[str, Examples], facts: Any, remedy: augmentation.Augmentation | None
+        self,
+        splits: Mapping[str, Examples],
+        facts: Mapping[str, jax.Array],
+        augmentation: Augmentation | None,
     ) -> Seq2SeqData:
         train = stratify(splits["train"], self.settings.batch_size)
         held_out = concatenate([splits[name] for name in self._held_out_bounds])
-        data = Seq2SeqData(train, stratify(held_out, self._evaluation_slots), facts, remedy)
-        if remedy is None or remedy.weights is None:
+        data = Seq2SeqData(train, stratify(held_out, self._evaluation_slots), facts, augmentation)
+        if augmentation is None or augmentation.weights is None:
             return data
-        return data._replace(running_weights=train.running_weights(remedy.weights))
+        return data._replace(running_weights=train.running_weights(augmentation.weights))
 
-    def init(self, key: jax.Array) -> Any:
+    def init(self, key: jax.Array) -> PyTree:
         if self.settings.pretrained:
             return self.shared["pretrained"]
         token = Tokens(*jnp.ones((3, 1, 1), jnp.int32))
         noise = Noise.draw(self.settings.dropout, key)  # The CNN scales its weights by the rate.
         return self.model.init(cheap_key(key), token, token, noise)["params"]
 
-    def loss(self, params: Any, data: Seq2SeqData, step: jax.Array, key: jax.Array) -> jax.Array:
+    def loss(self, params: PyTree, data: Seq2SeqData, step: jax.Array, key: jax.Array) -> jax.Array:
         examples, weights = self.training_batch(data, step, key)
         batch = self.training_packing.pack(examples)
         inputs, counted = batch.target, None
@@ -161,19 +167,19 @@ class Seq2SeqTask(NetworkTask[S]):
             inputs, counted = self._free_running(params, examples)
         noise = Noise.draw(self.settings.dropout, key)
         logits: Any = self.model.apply({"params": params}, batch.source, inputs, noise)
-        by_token = None if weights is None else weights[self.training_packing.target.slot]
+        token_weights = None if weights is None else weights[self.training_packing.target.slot]
         smoothing = self.settings.label_smoothing
-        return scoring.mean_token_loss(logits, batch.labels, smoothing, by_token, counted)
+        return scoring.mean_token_loss(logits, batch.labels, smoothing, token_weights, counted)
 
-    def _free_running(self, params: Any, examples: Examples) -> tuple[Tokens, jax.Array]:
-        """The model's own outputs as its inputs, and which labels [R, T] come before it ends.
+    def _free_running(self, params: PyTree, examples: Examples) -> tuple[Tokens, jax.Array]:
+        """Returns the model's outputs as its inputs, and which labels [R, T] precede their end.
 
         No gradient passes through a choice of token, so a second pass over them has it all.
         """
         sources, real = examples.source.astype(jnp.int32), examples.target != PAD
-        written = decode(self.model, jax.lax.stop_gradient(params), sources, real.shape[1])
-        ended = (written == EOS) | (written == PAD)
-        fed = jnp.where(real, jnp.where(ended, EOS, written), PAD)
+        outputs = decode(self.model, jax.lax.stop_gradient(params), sources, real.shape[1])
+        ended = (outputs == EOS) | (outputs == PAD)
+        fed = jnp.where(real, jnp.where(ended, EOS, outputs), PAD)
         before_the_end = real & (ended.cumsum(1) - ended == 0)
         inputs = self.training_packing.pack(examples._replace(target=fed)).target
         return inputs, self.training_packing.target.lay_out(1 * before_the_end).ids > 0
@@ -181,22 +187,21 @@ class Seq2SeqTask(NetworkTask[S]):
     def training_batch(
         self, data: Seq2SeqData, step: jax.Array, key: jax.Array
     ) -> tuple[Examples, jax.Array | None]:
-        """A step's examples, and their weights [example] if those differ."""
+        """Returns a step's examples, and their weights [example] if those differ."""
         order = named_key(self.settings.seed, "order")
         if (running := data.running_weights) is not None:
             return data.train.weighted_batch(order, step, running), running[:, -1]
         examples = data.train.training_batch(order, step)
-        if data.remedy is not None:
-            examples = data.remedy.swaps.apply(
-                examples, jax.random.fold_in(key, stream_id("swaps"))
-            )
+        if data.augmentation is not None:
+            key = jax.random.fold_in(key, stream_id("swaps"))
+            examples = data.augmentation.swaps.apply(examples, key)
         return examples, None
 
-    def evaluate(self, params: Any, data: Seq2SeqData) -> Metrics | tuple[Metrics, Any]:
+    def evaluate(self, params: PyTree, data: Seq2SeqData) -> Metrics | tuple[Metrics, PyTree]:
         return split_metrics(self.scores(params, data), data)
 
-    def scores(self, params: Any, data: Seq2SeqData) -> dict[str, scoring.Scores]:
-        """The scores of each evaluated split, in the order of its examples."""
+    def scores(self, params: PyTree, data: Seq2SeqData) -> dict[str, scoring.Scores]:
+        """Returns the scores of each evaluated split, in the order of its examples."""
         packing = self._evaluation_packing
 
         def score(examples: Examples) -> scoring.Scores:
@@ -207,15 +212,15 @@ class Seq2SeqTask(NetworkTask[S]):
         by_batch = jax.lax.map(score, data.held_out.all_batches())
         return self._by_split(jax.tree.map(data.held_out.in_original_order, by_batch))
 
-    def greedy_outputs(self, params: Any, data: Seq2SeqData) -> dict[str, jax.Array]:
-        """[example, token] for each evaluated split, in the order of its examples."""
+    def greedy_outputs(self, params: PyTree, data: Seq2SeqData) -> dict[str, jax.Array]:
+        """Returns [example, token] for each evaluated split, in the order of its examples."""
         slot_lengths, strata = self._evaluation_packing.slot_lengths, data.held_out
         outputs = decode_strata(
             self.model, params, strata.examples.source, slot_lengths, self.longest
         )
         return self._by_split(jax.lax.collapse(outputs, 0, 2)[jnp.argsort(strata.origin.ravel())])
 
-    def _by_split(self, tree: Any) -> dict[str, Any]:
+    def _by_split(self, tree: T) -> dict[str, T]:
         """Cuts arrays [held-out example, ...]."""
         by_split, first = {}, 0
         for name, bound in self._held_out_bounds.items():
@@ -225,13 +230,13 @@ class Seq2SeqTask(NetworkTask[S]):
             first += bound.size
         return by_split
 
-    def inspect(self, params: Any, data: Seq2SeqData, details: Any) -> dict[str, Any]:
+    def inspect(self, params: PyTree, data: Seq2SeqData, details: PyTree) -> dict[str, PyTree]:
         overflow = self.training_packing.overflow(data.train.examples)
         overflow += self._evaluation_packing.overflow(data.held_out.examples)
-        return {"facts": data.facts, "overflow": overflow, "remedy": data.remedy}
+        return {"facts": data.facts, "overflow": overflow, "augmentation": data.augmentation}
 
     def dataset(self, data: Seq2SeqData) -> dict[str, Examples]:
-        """Each split in its own order, without blanks."""
+        """Returns each split in its own order, without blanks."""
 
         def in_order(strata: Strata) -> Examples:
             rows = strata.origin.ravel().argsort()
@@ -242,7 +247,7 @@ class Seq2SeqTask(NetworkTask[S]):
 
     @classmethod
     def summarize(
-        cls, settings: S, curve: Sequence[Row], findings: Any
+        cls, settings: S, curve: Sequence[Row], findings: PyTree
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         if findings["overflow"]:
             raise RuntimeError(
@@ -257,27 +262,27 @@ class Seq2SeqTask(NetworkTask[S]):
             "ood_accuracy_test_selected": best_on_test["ood_accuracy"],
             **{name: value for name, value in last.items() if name.endswith("_loss")},
         }
-        if findings.get("remedy") is None:
+        if findings.get("augmentation") is None:
             return metrics, {}
         learned, lexicon = augmentation.summarize(
-            findings["remedy"], cls.vocabulary_of_run(settings)
+            findings["augmentation"], cls.vocabulary_of_run(settings)
         )
         return {**metrics, **learned}, {"lexicon": lexicon}
 
     @functools.cached_property
     def training_packing(self) -> Packing:
-        return self._laid_out(self.length_bounds()["train"].slot_lengths(self.settings.batch_size))
+        return self._packing(self.length_bounds()["train"].slot_lengths(self.settings.batch_size))
 
     @functools.cached_property
     def _evaluation_packing(self) -> Packing:
         together = functools.reduce(operator.add, self._held_out_bounds.values())
-        return self._laid_out(together.slot_lengths(self._evaluation_slots))
+        return self._packing(together.slot_lengths(self._evaluation_slots))
 
     @property
     def _evaluation_slots(self) -> int:
         return min(_MOST_EVALUATION_SLOTS, 2 * self.settings.batch_size)
 
-    def _laid_out(self, slot_lengths: SlotLengths) -> Packing:
+    def _packing(self, slot_lengths: SlotLengths) -> Packing:
         return packed(slot_lengths) if self.model.packs else padded(slot_lengths)
 
     @functools.cached_property
@@ -285,19 +290,23 @@ class Seq2SeqTask(NetworkTask[S]):
         return {name: bound for name, bound in self.length_bounds().items() if name != "train"}
 
 
-def split_metrics(by_split: Mapping[str, scoring.Scores], data: Seq2SeqData) -> dict[str, Any]:
+def split_metrics(
+    by_split: Mapping[str, scoring.Scores], data: Seq2SeqData
+) -> dict[str, jax.Array]:
     metrics = {}
     for name, scores in by_split.items():
         real = scores.tokens > 0  # Blanks may fill a split up to its bound.
         metrics[f"{name}_accuracy"] = (scores.correct & real).sum() / real.sum()
         metrics[f"{name}_loss"] = scores.loss.sum() / scores.tokens.sum()
-        if name == "ood" and data.remedy is not None and data.remedy.recreated is not None:
-            new = ~data.remedy.recreated & real
+        if name == "ood" and data.augmentation and data.augmentation.recreated is not None:
+            new = ~data.augmentation.recreated & real
             metrics[NOT_RECREATED] = (scores.correct & new).sum() / new.sum()
     return metrics
 
 
 @functools.lru_cache(16)
-def _drawing(task: Any, static: Any, command: user_code.Command) -> Any:
-    """Compiled once for each command, since a user's code may have changed between two."""
+def _compiled_draw(
+    task: type[Seq2SeqTask], static: Seq2SeqSettings, command: user_code.Command
+) -> jax.stages.Wrapped:
+    """Compiles `draw` once for each command, since a user's code may change between two."""
     return jax.jit(lambda traced, key: task(dataclasses.replace(static, **traced)).draw(key))

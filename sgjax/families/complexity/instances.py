@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from sgjax.families.complexity import answers
 from sgjax.families.complexity.problems import Problem
@@ -22,8 +23,8 @@ _SUMS_AT_ONCE = 2**22
 _KEEP_REPEATS = ("find_mode", "remove_duplicates")
 
 
-class Posed(NamedTuple):
-    instance: dict[str, Any]
+class Example(NamedTuple):
+    instance: answers.Instance
     answer: answers.Answer  # The intended one. Others may be valid too.
     row: np.ndarray
     repaired: bool
@@ -37,16 +38,16 @@ class Source(NamedTuple):
     random: np.random.Generator
 
     @classmethod
-    def uniform(cls, pool: Any, random: np.random.Generator) -> "Source":
-        """A value that `pool` repeats is drawn that much more often."""
+    def uniform(cls, pool: npt.ArrayLike, random: np.random.Generator) -> "Source":
+        """Draws uniformly from `pool`, counting repeats."""
         values = np.asarray(pool)
         return cls(np.unique(values), lambda like: random.choice(values, like.shape), random)
 
 
-def fresh(problem: Problem, shape: Shape, count: int, source: Source) -> list[Posed]:
-    """`count` instances, with the repeats, runs or shared blocks that the task is about."""
+def fresh(problem: Problem, shape: Shape, count: int, source: Source) -> list[Example]:
+    """Draws `count` instances, with the repeats, runs or shared blocks that the task is about."""
     numbers = shape[0] * (shape[0] - 1) // 2 if problem.name == "tsp" else sum(shape)
-    found: list[Posed] = []
+    found: list[Example] = []
     while len(found) < count:
         rows = source.draw(np.zeros((count - len(found), numbers), int))
         found += filter(
@@ -55,8 +56,10 @@ def fresh(problem: Problem, shape: Shape, count: int, source: Source) -> list[Po
     return found
 
 
-def matched(problem: Problem, shape: Shape, rows: np.ndarray, source: Source) -> list[Posed | None]:
-    """An instance like each of rows [input, number], with other values, or else None."""
+def matched(
+    problem: Problem, shape: Shape, rows: np.ndarray, source: Source
+) -> list[Example | None]:
+    """Draws an instance like each of rows [input, number] with other values, or None."""
     drawn = source.draw(rows)
     if problem.name not in _KEEP_REPEATS:
         return repaired(problem, shape, _planted(problem, shape, drawn, source), source)
@@ -73,15 +76,15 @@ def matched(problem: Problem, shape: Shape, rows: np.ndarray, source: Source) ->
 
 def repaired(
     problem: Problem, shape: Shape, rows: np.ndarray, source: Source
-) -> list[Posed | None]:
+) -> list[Example | None]:
     """Overwrites one number at a time until each input is admissible. Lengths never change."""
     rows, waiting = rows.copy(), np.arange(len(rows))
-    found: list[Posed | None] = [None] * len(rows)
+    found: list[Example | None] = [None] * len(rows)
     for changes in range(_MOST_CHANGES):
         for place, (instance, answer) in _pose(
             problem, shape, rows[waiting], source.random
         ).items():
-            found[waiting[place]] = Posed(instance, answer, rows[waiting[place]], changes > 0)
+            found[waiting[place]] = Example(instance, answer, rows[waiting[place]], changes > 0)
         waiting = waiting[[found[index] is None for index in waiting]]
         if not len(waiting):
             break
@@ -100,7 +103,7 @@ def _planted(problem: Problem, shape: Shape, rows: np.ndarray, source: Source) -
 
 
 def _changed(problem: Problem, rows: np.ndarray, source: Source, related: float) -> np.ndarray:
-    """With the chance `related`, the new value repeats or adjoins another, where that helps."""
+    """Replaces a value in each row. With probability `related` it repeats or adjoins another."""
     random, every, rows = source.random, np.arange(len(rows)), rows.copy()
     place, other = random.integers(rows.shape[1], size=(2, len(rows)))
     values = source.draw(rows[every, place])
@@ -114,13 +117,14 @@ def _changed(problem: Problem, rows: np.ndarray, source: Source, related: float)
 
 def _pose(
     problem: Problem, shape: Shape, rows: np.ndarray, random: np.random.Generator
-) -> dict[int, tuple[dict[str, Any], Any]]:
-    """The instance and answer of each admissible row, by its place."""
+) -> dict[int, tuple[answers.Instance, answers.Answer]]:
+    """Returns the instance and answer of each admissible row, by its place."""
     if not problem.rule and problem.name != "tsp":
         own = (_pose_simple(problem, shape, row, random) for row in rows.tolist())
         return {place: posed for place, posed in enumerate(own) if posed}
     sets = _tours(shape[0])[1] if problem.name == "tsp" else _picks(problem, shape[0])
-    found, at_once = {}, max(1, _SUMS_AT_ONCE // len(sets))
+    found: dict[int, tuple[answers.Instance, answers.Answer]] = {}
+    at_once = max(1, _SUMS_AT_ONCE // len(sets))
     for first in range(0, len(rows), at_once):
         part = rows[first : first + at_once]
         sums = (part @ sets.T).astype(np.int64)  # [input, set]
@@ -141,7 +145,7 @@ def _pose(
 def _choose(
     problem: Problem, sums: np.ndarray, sizes: np.ndarray, random: np.random.Generator
 ) -> list[tuple[Any, Any, dict[str, int]]]:
-    """For each admissible input: its place, the set that answers it, and its further fields."""
+    """Returns each admissible input's index, the set that answers it, and its further fields."""
     if problem.rule in (None, "ten"):
         wanted = sums % 10 == 0 if problem.rule else sums == sums.min(1, keepdims=True)
         return [(place, wanted[place].argmax(), {}) for place in np.flatnonzero(wanted.sum(1) == 1)]
@@ -159,7 +163,7 @@ def _choose(
 
 def _pose_simple(
     problem: Problem, shape: Shape, row: list[int], random: np.random.Generator
-) -> tuple[dict[str, Any], Any] | None:
+) -> tuple[answers.Instance, answers.Answer] | None:
     instance: dict[str, Any] = {"l": row}
     if problem.name == "lcs":
         instance = {"l1": row[: shape[0]], "l2": row[shape[0] :]}
@@ -180,7 +184,7 @@ def _pose_simple(
 
 @functools.cache
 def _picks(problem: Problem, length: int) -> np.ndarray:
-    """[set, place]: the sets of places whose sums decide whether a list is admissible."""
+    """Returns [set, place]: the index sets whose sums decide whether a list is admissible."""
     sets = np.arange(1, 2**length)[:, None] >> np.arange(length) & 1
     if problem.name != "subset_sum":
         sets = sets[np.isin(sets.sum(1), problem.size or _SUBSET_SIZES)]
@@ -189,7 +193,7 @@ def _picks(problem: Problem, length: int) -> np.ndarray:
 
 @functools.cache
 def _tours(cities: int) -> tuple[np.ndarray, np.ndarray]:
-    """Every tour [tour, stop] up to reversal, and its edges [tour, place in the upper triangle]."""
+    """Returns every tour [tour, stop] up to reversal, and its edges [tour, upper triangle]."""
     orders = itertools.permutations(range(1, cities))
     tours = np.array([(0, *order, 0) for order in orders if order[0] < order[-1]])
     used = np.zeros((len(tours), cities, cities), bool)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from etils import epath
 from tqdm.auto import tqdm
@@ -43,7 +44,7 @@ def results(job: Job) -> Iterator[Result]:
 
 
 def workload(runs: Sequence[Run], directory: epath.Path) -> str:
-    """What a dry run says of the requests."""
+    """Counts the requests, for a dry run."""
     total, left, unknown = 0, set[tuple[str, Request]](), 0
     for settings in (r.settings for r in runs if isinstance(r.settings, ComplexitySettings)):
         if settings.from_scratch:
@@ -63,7 +64,7 @@ def workload(runs: Sequence[Run], directory: epath.Path) -> str:
 
 
 def rescore(
-    directory: epath.PathLike, extract: Callable[[str, bool], Any] = replies.extract
+    directory: epath.PathLike, extract: Callable[[str, bool], object] = replies.extract
 ) -> pd.DataFrame:
     """Marks the stored replies of a sweep's finished runs again. It needs no model or server.
 
@@ -82,7 +83,7 @@ def rescore(
             reply = Responses(store.directory, settings).reply(row["response"])
             instance, text = json.loads(row["instance"]), reply.text
             if extract is replies.extract:
-                answer = _answer(problem, instance, reply)
+                answer: object = _answer(problem, instance, reply)
             else:
                 answer = extract(text, problem.answers_list)
             mark = scoring.marked(problem, row["split"], instance, answer)
@@ -96,7 +97,7 @@ def rescore(
 
 
 def parameters_in_name(model: str) -> float:
-    """What a name such as Qwen1.5-32B says, or NaN."""
+    """Parses the parameter count from a name such as Qwen1.5-32B, or returns NaN."""
     found = re.search(
         r"(?<![\w.])(\d+(?:\.\d+)?)([bm])(?![a-z0-9])", model.lower().replace("_", "-")
     )
@@ -147,13 +148,13 @@ def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
         familiar, unfamiliar = (
             Source.uniform(pool, familiarity.generator(seed, f"{name} {split}"))
             for split, pool in {
-                "id": range(100),
+                "id": np.arange(100),
                 "ood": familiarity.four_digit_pool(problem),
             }.items()
         )
         tests[problem] = familiarity.known_pairs(problem, size, familiar, unfamiliar)
     if short := [f"{p.name} has {len(pairs)}" for p, pairs in tests.items() if len(pairs) < size]:
-        remedy = (
+        hint = (
             "All probes of a task got the same reply, so the server ignores the temperature. "
             "Turn its sampling on and choose a new --out"
             if unsampled
@@ -161,24 +162,24 @@ def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
         )
         raise UsageError(
             f"{settings.model} proposed too few usable inputs for --test_size={size}: "
-            f"{', '.join(short)}. {remedy}, or give --familiar=uniform."
+            f"{', '.join(short)}. {hint}, or give --familiar=uniform."
         )
     return tests
 
 
-def _question(settings: Any, problem: Problem, instance: Any) -> Request:
+def _question(settings: ComplexitySettings, problem: Problem, instance: Instance) -> Request:
     prompt = prompts.solving(problem, instance)
     return Request(prompt, settings.new_tokens, answers_list=problem.answers_list)
 
 
-def _answer(problem: Problem, instance: Instance, reply: Reply) -> Any:
+def _answer(problem: Problem, instance: Instance, reply: Reply) -> replies.Extracted | None:
     numbers = [] if problem.name == "tsp" else instance[problem.fields[0]]
     return None if reply.refused else replies.extract(reply.text, problem.answers_list, numbers)
 
 
 def _questions(settings: ComplexitySettings, tests: Tests) -> list[Request]:
-    posed = ((problem, one) for problem, pairs in tests.items() for pair in pairs for one in pair)
-    return [_question(settings, problem, one.instance) for problem, one in posed]
+    pairs = ((problem, pair) for problem in tests for pair in tests[problem])
+    return [_question(settings, problem, side.instance) for problem, pair in pairs for side in pair]
 
 
 def _scored(run: Run, tests: Tests, responses: Responses) -> Result:
@@ -186,16 +187,17 @@ def _scored(run: Run, tests: Tests, responses: Responses) -> Result:
     marks, chances = [], {}
     for problem, pairs in tests.items():
         for split, side in zip(scoring.SPLITS, zip(*pairs, strict=True), strict=True):
-            chances[problem.name, split] = scoring.chance(problem, (one.instance for one in side))
-            for one in side:
-                name = _question(settings, problem, one.instance).name
+            chances[problem.name, split] = scoring.chance(problem, (e.instance for e in side))
+            for example in side:
+                name = _question(settings, problem, example.instance).name
                 reply = responses.reply(name)
-                answer = _answer(problem, one.instance, reply)
-                mark = scoring.marked(problem, split, one.instance, answer)
+                answer = _answer(problem, example.instance, reply)
+                mark = scoring.marked(problem, split, example.instance, answer)
                 mark |= {"truncated": reply.truncated, "refused": reply.refused}
                 mark["lost"] = not mark["correct"] and (reply.truncated or not mark["parsed"])
-                mark |= {"adapted": reply.adapted, "repaired": one.repaired, "response": name}
-                marks.append(mark | {"instance": json.dumps(one.instance), "answer": str(answer)})
+                mark |= {"adapted": reply.adapted, "repaired": example.repaired, "response": name}
+                mark |= {"instance": json.dumps(example.instance), "answer": str(answer)}
+                marks.append(mark)
     metrics, tables = scoring.summary(marks, chances)
     metrics["parameters"] = (
         parameters_in_name(settings.model)

@@ -104,14 +104,16 @@ class ComplexitySettings(NetworkSettings):
         return dataclasses.replace(super().resolved(), **changes)
 
     def patch(self) -> int:
-        return super().patch() + (not self.from_scratch)  # Replies may group their digits.
+        # 1: replies may group their digits. 2: templates get tools=None, and a truncated thought
+        # is no answer.
+        return super().patch() + (0 if self.from_scratch else 2)
 
     def development_metrics(self) -> Sequence[str]:
         return ("id_accuracy", "id_loss") if self.from_scratch else ()
 
     def _checkpoint(self) -> dict[str, str]:
-        remedy = f"Give {SCRATCH}, hf:NAME for the Hugging Face Hub, or add --endpoint=URL."
-        model = hub.canonical(self.model, "model", remedy)
+        hint = f"Give {SCRATCH}, hf:NAME for the Hugging Face Hub, or add --endpoint=URL."
+        model = hub.canonical(self.model, "model", hint)
         llama_checkpoint.network(hub.outline(model))
         return {"model": model, "identity": hub.digest(model)}
 

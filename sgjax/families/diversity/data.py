@@ -1,10 +1,11 @@
 """One run's data: its splits, and what the model is shown of their scenes."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
+from sgjax.data.batches import take
 from sgjax.families.diversity import encodings, regions, splits
 from sgjax.families.diversity.questions import Questions
 from sgjax.families.diversity.scenes import Scene
@@ -26,7 +27,7 @@ class Shown(NamedTuple):
 class Data(NamedTuple):
     splits: Mapping[str, Split]
     acceptance_rate: jax.Array
-    mixer: Any
+    mixer: tuple[jax.Array, jax.Array]
     regions: Mapping[str, Objects]  # Encoded once, since the encoder is frozen.
 
     @classmethod
@@ -49,6 +50,6 @@ class Data(NamedTuple):
         return cls(drawn, rate, encodings.mixer(keys[3]), encoded)
 
     def shown(self, split: str, asked: Questions) -> tuple[Scene, Objects | None]:
-        """The scene of each of a split's questions, and its regions if those are the encoding."""
+        """Returns each question's scene, and its regions if those are the encoding."""
         both = self.splits[split].scenes, self.regions.get(_SAME_SCENES.get(split, split))
-        return jax.tree.map(lambda column: column[asked.scene], both)
+        return take(both, asked.scene)

@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array
+from sgjax.data.batches import take
 from sgjax.families.diversity import programs
 from sgjax.families.diversity.attributes import ANSWERS, KINDS, RELATIONS
 from sgjax.families.diversity.forms import CONSTANT, FIRST_RELATION, SUBSETS, Form, Slot, squeezed
@@ -32,8 +34,8 @@ class Questions(NamedTuple):
 class Constraints(NamedTuple):
     """What a split's questions may say."""
 
-    allowed: jax.Array  # [kind]: those that a decoy may describe.
-    mentioned: jax.Array | None = None  # [2]: values that one slot must hold.
+    allowed: Array  # [kind]: those that a decoy may describe.
+    mentioned: Array | None = None  # [2]: values that one slot must hold.
 
 
 class Part(NamedTuple):
@@ -47,7 +49,7 @@ class Part(NamedTuple):
 def draw(
     key: jax.Array, forms: Form, scenes: Scene, rules: Constraints, parts: Sequence[Part]
 ) -> tuple[list[Questions], jax.Array]:
-    """Each part's questions, on its own run of the scenes, and the share of candidates that were
+    """Draws each part's questions on its own scenes. Also returns the share of candidates that were
     valid and passed the balance."""
     for_candidates, for_balance, for_text = jax.random.split(key, 3)
     worlds = jax.vmap(lambda s: SceneIndex.of(s.values, s.present, s.related()))(scenes)
@@ -60,11 +62,11 @@ def draw(
         ]
     )
 
-    def candidate(number: jax.Array) -> Any:
+    def candidate(number: jax.Array) -> tuple[jax.Array, ...]:
         for_template, for_rest = jax.random.split(jax.random.fold_in(for_candidates, number))
         template = pick(for_template, stacked.effort)
-        world = _row(worlds, scene[number])
-        return template, *_fill(for_rest, _row(stacked, template), world, rules, checks_hops)
+        world = take(worlds, scene[number])
+        return template, *_fill(for_rest, take(stacked, template), world, rules, checks_hops)
 
     numbers = jnp.arange(-(-len(scene) // _AT_ONCE) * _AT_ONCE)
     template, fillers, answer, valid = jax.lax.map(candidate, numbers, batch_size=_AT_ONCE)
@@ -78,57 +80,62 @@ def draw(
         )
         chosen.append(first + jnp.argsort(turns[-1])[: part.questions])
     accepted = jnp.isfinite(jnp.concatenate(turns))
-    columns = _row((template, fillers, scene, answer, accepted), jnp.concatenate(chosen))
+    columns = take((template, fillers, scene, answer, accepted), jnp.concatenate(chosen))
     every = spelled(for_text, forms, *columns)
     ends = itertools.pairwise(np.cumsum([0, *(part.questions for part in parts)]))
-    return [_row(every, slice(*span)) for span in ends], accepted.mean()
+    return [take(every, slice(*span)) for span in ends], accepted.mean()
 
 
 def spelled(
-    key: jax.Array, forms: Form, template: Any, fillers: Any, scene: Any, answer: Any, real: Any
+    key: jax.Array,
+    forms: Form,
+    template: jax.Array,
+    fillers: jax.Array,
+    scene: jax.Array,
+    answer: jax.Array,
+    real: jax.Array,
 ) -> Questions:
-    def one(key: jax.Array, template: jax.Array, fillers: jax.Array) -> Any:
-        form = _row(jax.tree.map(jnp.asarray, forms), template)
+    def render(key: jax.Array, template: jax.Array, fillers: jax.Array) -> tuple[jax.Array, ...]:
+        form = take(jax.tree.map(jnp.asarray, forms), template)
         return form.family, form.text(fillers, key), squeezed(form.tokens(fillers))
 
-    family, text, program = jax.vmap(one)(jax.random.split(key, len(template)), template, fillers)
+    keys = jax.random.split(key, len(template))
+    family, text, program = jax.vmap(render)(keys, template, fillers)
     return Questions(scene, family, text, program, answer, real)
 
 
 def balanced_turns(
     key: jax.Array, template: jax.Array, answer: jax.Array, valid: jax.Array, templates: int
 ) -> jax.Array:
-    """When each candidate is taken, or infinity for never.
+    """Returns each candidate's priority, lowest first, or infinity if it is rejected.
 
     A template's commonest answer is thinned to its second commonest, and templates take turns.
     """
     counts = jnp.zeros((templates, len(ANSWERS))).at[template, answer].add(1.0 * valid)
     most = jnp.maximum(jnp.sort(counts)[:, -2], 1)
-    luck = (
+    priority = (
         jax.random.uniform(key, answer.shape)
         * jnp.maximum(counts / most[:, None], 1)[template, answer]
     )
     kept = jnp.minimum(counts, most[:, None]).sum(1)
-    return jnp.where(valid & (luck < 1), luck * kept[template], jnp.inf)
-
-
-def _row(tree: Any, index: Any) -> Any:
-    return jax.tree.map(lambda array: array[index], tree)
+    return jnp.where(valid & (priority < 1), priority * kept[template], jnp.inf)
 
 
 def _fill(
     key: jax.Array, form: Form, world: SceneIndex, rules: Constraints, checks_hops: bool
-) -> Any:
-    """One candidate's fillers, its answer, and whether it is valid."""
+) -> tuple[jax.Array, ...]:
+    """Draws one candidate: its fillers, its answer, and whether it is valid."""
     for_relations, for_forced, for_slots = jax.random.split(key, 3)
     relations = jax.random.randint(for_relations, (CONSTANT - FIRST_RELATION,), 0, len(RELATIONS))
     fillers = jnp.zeros(CONSTANT + 1, jnp.int32).at[FIRST_RELATION:CONSTANT].set(relations)
-    slot_numbers, valid, forced = jnp.arange(len(form.slots.entry)), world.everything != 0, -1
+    slot_numbers, valid, forced = jnp.arange(len(form.slots.subsets)), world.everything != 0, -1
     if rules.mentioned is not None:
-        can_hold = (form.slots.subsets & _mention(KINDS, rules.mentioned).any(0)).any(1)
+        can_hold = jnp.any(form.slots.subsets & _mention(KINDS, rules.mentioned).any(0), 1)
         forced, valid = pick(for_forced, can_hold), valid & can_hold.any()  # type: ignore[assignment]
 
-    def fill_slot(fillers: jax.Array, numbered: Any) -> tuple[jax.Array, jax.Array]:
+    def fill_slot(
+        fillers: jax.Array, numbered: tuple[jax.Array, Slot]
+    ) -> tuple[jax.Array, jax.Array]:
         number, slot = numbered
         entering = programs.run(form.tokens(fillers), form.inputs, world)[0][slot.entry]
         key = jax.random.fold_in(for_slots, number)
@@ -142,7 +149,7 @@ def _fill(
     first, second = form.differ
     valid &= found.all() & defined.all() & ((first == second) | (results[first] != results[second]))
 
-    def matters(hop: jax.Array) -> jax.Array:
+    def matters(hop: Array) -> Array:
         other, defined = programs.run(tokens.at[hop].set(SCENE), form.inputs, world)
         return (hop < 0) | ~defined.all() | (other[-1] != results[-1])
 
@@ -151,8 +158,8 @@ def _fill(
     return fillers.astype(jnp.int8), jnp.where(valid, results[-1] + form.answer_offset, 0), valid
 
 
-def _mention(values: Any, pair: jax.Array) -> jax.Array:
-    """[thing, subset]: whether naming those of its values [thing, type] names both of the pair."""
+def _mention(values: Array, pair: Array) -> jax.Array:
+    """Returns [thing, subset]: whether that subset of its values includes both of the pair."""
     return ((values[..., None] == pair).any(-1)[:, None] & SUBSETS).sum(-1) == 2
 
 
@@ -164,7 +171,7 @@ def _describe(
     rules: Constraints,
     forced: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    """A slot's four fillers, and whether any description suits it."""
+    """Draws a slot's four fillers. Also returns whether any description suits it."""
     for_real, for_decoy, for_kind, for_subset = jax.random.split(key, 4)
     size, objects = jax.lax.population_count, len(world.values)
     having = world.having[world.values]  # [object, type]
@@ -188,4 +195,4 @@ def _describe(
     decoy = jax.random.uniform(for_decoy) < slot.decoy_chance
     values = jnp.where(decoy, jnp.asarray(KINDS)[pick(for_kind, kinds)], world.values[member])
     named = jnp.asarray(SUBSETS)[jnp.where(decoy, pick(for_subset, subsets), subset)]
-    return jnp.where(named, values + 1, 0), weights.any()
+    return jnp.where(named, values + 1, 0), jnp.any(weights)

@@ -1,7 +1,6 @@
 """One model's run on one held-out pair, with a question-only baseline trained beside it."""
 
 import json
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from sgjax.arrays import PyTree
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
-from sgjax.data.batches import batch_rows
+from sgjax.data.batches import batch_rows, take
 from sgjax.data.vocabulary import UNKNOWN
 from sgjax.engine.flat_params import ElementwiseInParts
 from sgjax.engine.optim import NetworkTask
@@ -46,7 +46,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
     draws_on_host = False  # Sampling half a million questions for each run is real work.
 
     @property
-    def model(self) -> Any:
+    def model(self) -> ModuleNetwork | CrossModal:
         settings: Any = self.settings
         if settings.model == "tensor_nmn":
             branches = bool(_BRANCHING_GROUPS & set(settings.groups))
@@ -70,36 +70,34 @@ class DiversityTask(NetworkTask[DiversitySettings]):
     def data(self, key: jax.Array) -> Data:
         return Data.draw(key, self.settings, self.prepared)
 
-    def init(self, key: jax.Array) -> Any:
+    def init(self, key: jax.Array) -> PyTree:
         ones, key = jnp.ones((1, 1), jnp.int32), cheap_key(key)
         scene = Scene(jnp.zeros((1, 1, 4), int), jnp.zeros((1, 1, 2)), 0.0 * ones, ones > 0)
         encoded = regions.blank() if self.settings.has_encoder else None
-        seen, _ = self._see(scene, encoded, encodings.mixer(key), key)
+        seen, _ = self._vision(scene, encoded, encodings.mixer(key), key)
         return {
             "model": self.model.init(key, ones, seen)["params"],
             "question_only": _BASELINE.init(key, ones)["params"],
         }
 
     def optimizer(self) -> optax.GradientTransformation:
-        """The baseline's gradient plays no part in clipping the model's."""
+        """Optimizes the model and the baseline apart, so that each is clipped by its own norm."""
         parts = {name: name for name in ("model", "question_only")}
         by_part = optax.partition(dict.fromkeys(parts, super().optimizer()), parts)
         return ElementwiseInParts(*by_part) if self.optimizes_elementwise else by_part
 
-    def loss(self, params: Any, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
+    def loss(self, params: PyTree, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
         settings, order = self.settings, named_key(self.settings.seed, "order")
 
         def batch(name: str) -> Questions:
             questions = data.splits[name].questions
             rows = batch_rows(order, step, len(questions.answer), _batch_size(settings))
-            rows %= jnp.maximum(
-                questions.real.sum(), 1
-            )  # Padding comes last, if the draw fell short.
-            return jax.tree.map(lambda column: column[rows], questions)
+            rows %= jnp.maximum(questions.real.sum(), 1)  # Any padding comes last.
+            return take(questions, rows)
 
         asked = batch("train")
-        blind: Any = _BASELINE.apply({"params": params["question_only"]}, asked.text)
-        baseline_loss = cross_entropy(blind, asked.answer).mean()
+        baseline: Any = _BASELINE.apply({"params": params["question_only"]}, asked.text)
+        baseline_loss = cross_entropy(baseline, asked.answer).mean()
         for_noise, for_masks = jax.random.split(cheap_key(key))
         pretraining = step < (settings.pretrain_steps or 0)
         if self._pretrains:
@@ -111,23 +109,22 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             hidden &= pretraining & (words > UNKNOWN)
             asked = asked._replace(text=jnp.where(hidden, UNKNOWN, words))
         shown, encoded = data.shown("train", asked)
-        seen, owner = self._see(shown, encoded, data.mixer, for_noise)
-        guess = self._answer(params, asked, seen, Noise.draw(settings.dropout, key))
-        loss = cross_entropy(guess.answers, asked.answer).mean()
+        seen, owner = self._vision(shown, encoded, data.mixer, for_noise)
+        outputs = self._answer(params, asked, seen, Noise.draw(settings.dropout, key))
+        loss = cross_entropy(outputs.answers, asked.answer).mean()
         if self._pretrains:  # On hidden words and on each object's values, and not on answers.
             values = jax.nn.one_hot(shown.values, len(VALUES)).sum(-2)
             labels = jax.nn.one_hot(owner, values.shape[1]) @ values
             counted = (owner >= 0) | (settings.encoding == "rendered")
-            grounding = optax.sigmoid_binary_cross_entropy(guess.labels, labels).sum(-1)
-            filling = (cross_entropy(guess.words, words) * hidden).sum() / jnp.maximum(
-                hidden.sum(), 1
-            )
-            loss = jnp.where(pretraining, filling + grounding.mean(where=counted), loss)
+            grounding = optax.sigmoid_binary_cross_entropy(outputs.labels, labels).sum(-1)
+            masked_lm = (cross_entropy(outputs.words, words) * hidden).sum()
+            masked_lm /= jnp.maximum(hidden.sum(), 1)
+            loss = jnp.where(pretraining, masked_lm + grounding.mean(where=counted), loss)
         # The baseline adds its gradient, but nothing to the value that is reported.
         return loss + (baseline_loss - jax.lax.stop_gradient(baseline_loss))
 
     def evaluate(
-        self, params: Any, data: Data
+        self, params: PyTree, data: Data
     ) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
         row, last, logits = {}, {}, self._logits(params, data, ("id", "ood"))
         for name, scores in logits.items():
@@ -136,14 +133,14 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             last[f"{name}_loss"] = cross_entropy(scores, asked.answer).mean(where=asked.real)
         return row | last, logits
 
-    def inspect(self, params: Any, data: Data, details: Any) -> dict[str, Any]:
+    def inspect(self, params: PyTree, data: Data, details: PyTree) -> dict[str, PyTree]:
         logits = details | self._logits(params, data, ("minimal_id", "minimal_ood"))
         answers = {}
         for name, scores in logits.items():
             asked = data.splits[name].questions
-            blind: Any = _BASELINE.apply({"params": params["question_only"]}, asked.text)
+            baseline: Any = _BASELINE.apply({"params": params["question_only"]}, asked.text)
             answers[name] = {"real": asked.real, "family": asked.family, "answer": asked.answer}
-            answers[name] |= {"model": scores.argmax(-1), "question_only": blind.argmax(-1)}
+            answers[name] |= {"model": scores.argmax(-1), "question_only": baseline.argmax(-1)}
         train, (scenes, asked) = data.splits["train"].questions, data.splits["ood"]
         return {
             "answers": answers,
@@ -151,27 +148,29 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             "train_questions": train.real.sum(),
             "acceptance_rate": data.acceptance_rate,
             "texts": asked.text[:_EXAMPLES],
-            "scenes": jax.tree.map(lambda column: column[asked.scene[:_EXAMPLES]], scenes),
+            "scenes": take(scenes, asked.scene[:_EXAMPLES]),
         }
 
     def dataset(self, data: Data) -> dict[str, Shown]:
-        """Each split's real questions, with what each is asked of."""
+        """Returns each split's real questions, with what each is asked of."""
         found = {}
         for name, (_, questions) in data.splits.items():
-            asked = jax.tree.map(operator.itemgetter(questions.real), questions)
+            asked = take(questions, questions.real)
             found[name] = Shown(asked, *data.shown(name, asked))
         return found
 
-    def apply_trained(self, params: Any, data: Data, *inputs: Any) -> tuple[Any, Any]:
-        """On one of those splits."""
-        (asked, *shown), key = inputs[0], cheap_key(named_key(self.settings.seed, "tests"))
-        seen, _ = self._see(shown[0], shown[1], data.mixer, key)
-        guess, found = activations.captured(self.model, params["model"], self._asking(asked), seen)
-        return guess.answers, found
+    def apply_trained(self, params: PyTree, data: Data, *inputs: Shown) -> activations.Captured:
+        """Applies the model to one of the splits of `dataset`."""
+        (asked, scenes, encoded), key = inputs[0], cheap_key(named_key(self.settings.seed, "tests"))
+        seen, _ = self._vision(scenes, encoded, data.mixer, key)
+        outputs, found = activations.captured(
+            self.model, params["model"], self._question(asked), seen
+        )
+        return outputs.answers, found
 
     @classmethod
     def summarize(
-        cls, settings: DiversitySettings, curve: Sequence[Row], findings: Any
+        cls, settings: DiversitySettings, curve: Sequence[Row], findings: PyTree
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         metrics = scoring.summary(findings["answers"], findings["train_counts"])
         metrics |= {name: value for name, value in curve[-1].items() if name.endswith("_loss")}
@@ -198,25 +197,35 @@ class DiversityTask(NetworkTask[DiversitySettings]):
     def _pretrains(self) -> bool:
         return self.settings.model == "lxmert_pretrained"
 
-    def _see(
-        self, scenes: Scene, encoded: Objects | None, mixer: Any, key: jax.Array
-    ) -> tuple[Any, jax.Array]:
-        """The model's input, and the object behind each of its tokens [R, token], or -1."""
+    def _vision(
+        self,
+        scenes: Scene,
+        encoded: Objects | None,
+        mixer: tuple[jax.Array, jax.Array],
+        key: jax.Array,
+    ) -> tuple[Objects | jax.Array, jax.Array]:
+        """Returns the model's input, and the object behind each of its tokens [R, token], or -1."""
         settings = self.settings
         if settings.encoding == "rendered":
             return encodings.images(scenes, settings.picture_width)
         owner = jnp.where(scenes.present, jnp.arange(scenes.present.shape[1]), -1)
         return encoded or encodings.objects(settings.encoding, scenes, mixer, key), owner
 
-    def _answer(self, params: Any, asked: Questions, seen: Any, noise: Noise | None = None) -> Any:
-        return self.model.apply({"params": params["model"]}, self._asking(asked), seen, noise)
+    def _answer(
+        self,
+        params: PyTree,
+        asked: Questions,
+        seen: Objects | jax.Array,
+        noise: Noise | None = None,
+    ) -> Any:
+        return self.model.apply({"params": params["model"]}, self._question(asked), seen, noise)
 
-    def _asking(self, asked: Questions) -> jax.Array:
+    def _question(self, asked: Questions) -> jax.Array:
         question = asked.program if self.settings.model == "tensor_nmn" else asked.text
         return question.astype(jnp.int32)
 
-    def _logits(self, params: Any, data: Data, names: Sequence[str]) -> dict[str, jax.Array]:
-        """Those of two splits of one shape, which are joined to compile the model once."""
+    def _logits(self, params: PyTree, data: Data, names: Sequence[str]) -> dict[str, jax.Array]:
+        """Returns the logits of two splits of one shape, joined to compile the model once."""
         parts = {name: data.splits[name].questions for name in names}
         with_scenes = [(data.shown(name, asked), asked) for name, asked in parts.items()]
         joined = jax.tree.map(lambda *columns: jnp.concatenate(columns), *with_scenes)
@@ -224,8 +233,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
 
         def answer(first: jax.Array) -> jax.Array:
             rows = first + jnp.arange(_EVALUATION_BATCH)
-            (scenes, encoded), asked = jax.tree.map(lambda column: column[rows], joined)
-            seen, _ = self._see(scenes, encoded, data.mixer, jax.random.fold_in(key, first))
+            (scenes, encoded), asked = take(joined, rows)
+            seen, _ = self._vision(scenes, encoded, data.mixer, jax.random.fold_in(key, first))
             return self._answer(params, asked, seen).answers
 
         logits = jax.lax.map(answer, jnp.arange(0, count, _EVALUATION_BATCH)).reshape(

@@ -1,13 +1,14 @@
 """One run of the entropy study."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
+from sgjax.arrays import PyTree
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
+from sgjax.data.batches import take
 from sgjax.data.examples import Examples
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import Vocabulary
@@ -39,10 +40,10 @@ class EntropyTask(Seq2SeqTask[EntropySettings]):
             facts["entropy_sampled"] = design.entropy_of(free, self.prepared.weights)
         return {name: design.language.render(commands) for name, commands in drawn.items()}, facts
 
-    def inspect(self, params: Any, data: Seq2SeqData, details: Any) -> dict[str, Any]:
+    def inspect(self, params: PyTree, data: Seq2SeqData, details: PyTree) -> dict[str, PyTree]:
         design = self.settings.design
         rows = mistakes.sample(design.test_size)
-        sample = jax.tree.map(lambda column: column[rows], design.test_commands())
+        sample = take(design.test_commands(), rows)
         source, target = design.language.render(sample)
         output = decode(self.model, params, source, target.shape[1])
         first = np.arange(target.shape[1]) < design.language.actions_in(sample.first)[:, None]
@@ -52,7 +53,7 @@ class EntropyTask(Seq2SeqTask[EntropySettings]):
 
     @classmethod
     def summarize(
-        cls, settings: EntropySettings, curve: Sequence[Row], findings: Any
+        cls, settings: EntropySettings, curve: Sequence[Row], findings: PyTree
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         metrics, tables = super().summarize(settings, curve, findings)
         share, examples = mistakes.classify(findings["decoded"], settings.design.language)

@@ -1,10 +1,11 @@
 """Which banks a finished society plays, and its row of results from what it got right."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from sgjax.data.batches import take
 from sgjax.families.masking import episodes
 from sgjax.families.masking.episodes import Episodes
 from sgjax.families.masking.gates import DEPTHS
@@ -22,7 +23,7 @@ class Trial(NamedTuple):
 
 
 def watched(settings: MaskingSettings) -> dict[str, Trial]:
-    banks = episodes.take(episodes.banks(settings.world, settings.test_size), slice(_WATCHED))
+    banks = take(episodes.banks(settings.world, settings.test_size), slice(_WATCHED))
     named = {"train_accuracy_depth3": "train_depth3", "id_accuracy": "id"}
     named |= {f"accuracy_depth{depth}": f"depth{depth}" for depth in DEPTHS}
     return {metric: Trial(banks[name]) for metric, name in named.items()}
@@ -45,8 +46,10 @@ def final(settings: MaskingSettings) -> dict[str, Trial]:
     return trials
 
 
-def summary(settings: MaskingSettings, right: Mapping[str, Any], answers: Any) -> dict[str, float]:
-    """`right` has each trial's truths [episode], and `answers` are those of the marker audit."""
+def summary(
+    settings: MaskingSettings, right: Mapping[str, np.ndarray], answers: np.ndarray
+) -> dict[str, float]:
+    """Computes the metrics from each trial's `right` [episode] and the marker audit's `answers`."""
     own, trials = world(settings.world), final(settings)
     row = {name: right[name].mean() for name in trials if name != "marker" and len(right[name])}
     for name in ("train_accuracy", "crossed_train_accuracy"):

@@ -5,7 +5,6 @@ convolves over an image, a module here sums the other objects through learned ga
 """
 
 import math
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -13,7 +12,7 @@ import jax.numpy as jnp
 
 from sgjax.models.dropout import Noise
 from sgjax.models.layers import contract, look_up, standardised
-from sgjax.models.visual.sight import Guess, Objects, Sight, dense
+from sgjax.models.visual.sight import Objects, Outputs, Sight, dense
 from sgjax.precision import narrow, wide
 
 _KEY_WIDTH = 8
@@ -35,7 +34,7 @@ class ModuleNetwork(nn.Module):
     @nn.compact
     def __call__(
         self, program: jax.Array, seen: Objects | jax.Array, noise: Noise | None = None
-    ) -> Guess:
+    ) -> Outputs:
         stem, place, present = Sight(self.width, name="sight")(seen)
         width, arities = self.width, jnp.array(self.arities)
         shapes = {
@@ -46,7 +45,9 @@ class ModuleNetwork(nn.Module):
         shapes |= {"merge": (2 * width, width)} if self.branches else {}
         tables = {name: self._tables(name, *shape) for name, shape in shapes.items()}
 
-        def step(stack: Any, tokens: jax.Array) -> tuple[Any, None]:
+        def step(
+            stack: tuple[jax.Array, jax.Array], tokens: jax.Array
+        ) -> tuple[tuple[jax.Array, jax.Array], None]:
             def layer(name: str, x: jax.Array) -> jax.Array:
                 kernel, bias = (look_up(table, tokens) for table in tables[name])
                 return (
@@ -72,10 +73,10 @@ class ModuleNetwork(nn.Module):
         x = nn.relu(dense(2 * width, "head")(top)) * present[..., None]
         pooled = jnp.concatenate([x.sum(1), x.max(1)], -1)
         hidden = nn.relu(dense(4 * width, "pooled")(pooled))
-        return Guess(wide(dense(self.answers, "answers")(hidden)))
+        return Outputs(wide(dense(self.answers, "answers")(hidden)))
 
     def _tables(self, name: str, inputs: int, outputs: int) -> tuple[jax.Array, jax.Array]:
-        """A kernel and a bias for each token. Each module starts close to the identity."""
+        """Creates a kernel and a bias for each token. Each module starts close to the identity."""
         count, scale = len(self.arities), 0.1 if name == "write" else 1
         init = nn.initializers.normal(scale / math.sqrt(inputs))
         return (
