@@ -221,4 +221,4 @@ def _running_jobs(store: Store, options: Options) -> bool:
 
 
 def _precisions(runs: Sequence[Run]) -> list[str]:
-    return sorted({getattr(run.settings, "precision", "") for run in runs} - {""})
+    return sorted({getattr(run.settings, "precision", None) or "" for run in runs} - {""})
