@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -15,6 +16,16 @@ _SHUFFLE_ROUNDS = 16
 def stream_id(name: str) -> np.uint32:
     """A number that stands for a name, the same in every process."""
     return np.uint32(zlib.crc32(name.encode()))
+
+
+def reached_outputs(traced: Any, seeded: Sequence[bool]) -> list[bool]:
+    """Whether each output of a jaxpr is computed from one of the inputs that are `seeded`."""
+    jaxpr = traced if hasattr(traced, "invars") else traced.jaxpr  # Older versions wrap it.
+    reached = {id(v) for v, is_seeded in zip(jaxpr.invars, seeded, strict=False) if is_seeded}
+    for equation in jaxpr.eqns:
+        if reached.intersection(map(id, equation.invars)):
+            reached.update(map(id, equation.outvars))
+    return [id(variable) in reached for variable in jaxpr.outvars]
 
 
 def hash_bits(seed: jax.Array, counter: jax.Array | np.ndarray | np.uint32) -> jax.Array:

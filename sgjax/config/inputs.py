@@ -25,6 +25,7 @@ class Fingerprint(TypedDict):
         version: Counts the edits of that name in one directory. Runs of two never pool.
         splits: Of each evaluated split.
         libraries: Their versions, where the other digests depend on them.
+        patch: How many fixes of ours have changed what the same source trains to.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Fingerprint(TypedDict):
     version: NotRequired[int]
     splits: NotRequired[dict[str, str]]
     libraries: NotRequired[str]
+    patch: NotRequired[int]
 
 
 class Stored(NamedTuple):

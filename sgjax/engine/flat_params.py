@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sgjax.arrays import PyTree
+from sgjax.arrays import MODEL_STATE, PyTree
 
 _LARGEST_FLATTENED = 2**18  # Values. A larger array is worth its own kernels, and costly to copy.
 
@@ -69,11 +69,22 @@ class FlatParams:
         return self.structure.unflatten([next(small) if x is None else x for x in self.others])
 
 
+def split_state(params: PyTree) -> tuple[PyTree, dict[str, PyTree]]:
+    """The parameters that are trained, and a dictionary of the model's state if it has any."""
+    if not (isinstance(params, dict) and MODEL_STATE in params):
+        return params, {}
+    trained = dict(params)
+    return trained, {MODEL_STATE: trained.pop(MODEL_STATE)}
+
+
 def flatten(params: PyTree, optimizer: optax.GradientTransformation) -> PyTree:
     """Flattens the parameters as far as their optimiser cannot notice."""
-    if isinstance(optimizer, ElementwiseInParts):
-        return {name: FlatParams.of(part) for name, part in params.items()}
-    return FlatParams.of(params) if isinstance(optimizer, Elementwise) else params
+    trained, model_state = split_state(params)
+    if not isinstance(optimizer, Elementwise | ElementwiseInParts):
+        return params
+    if model_state or isinstance(optimizer, ElementwiseInParts):
+        return {name: FlatParams.of(part) for name, part in trained.items()} | model_state
+    return FlatParams.of(params)
 
 
 def unflatten(tree: PyTree, alike: bool = False) -> PyTree:

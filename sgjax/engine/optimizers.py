@@ -5,14 +5,17 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
+from sgjax.arrays import PyTree
 from sgjax.config import user_code
 from sgjax.errors import UsageError, did_you_mean, shown
 
 # Each maps the progress since the warm-up, and the step in warm-ups, to a share of the peak.
-SCHEDULES: dict[str, Callable[[Any, Any], Any]] = {
+SCHEDULES: dict[str, Callable[[jax.Array, jax.Array], ArrayLike]] = {
     "constant": lambda progress, warmups: 1,
     "cosine": lambda progress, warmups: 0.5 * (1 + jnp.cos(jnp.pi * progress)),
     "linear": lambda progress, warmups: 1 - progress,
@@ -64,14 +67,47 @@ def users_schedule(name: str, **offered: Any) -> optax.Schedule:
     return schedule
 
 
-def users_optimizer(name: str, **offered: Any) -> optax.GradientTransformation:
+def users_optimizer(name: str, **offered: Any) -> optax.GradientTransformationExtraArgs:
     optimizer = _call("optimizer", name, offered)
+    if isinstance(optimizer, optax.MultiSteps):
+        optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise UsageError(
             f"--optimizer={name} returns a {type(optimizer).__name__}. Return an optax "
             "optimiser, such as optax.sgd(learning_rate)."
         )
-    return optimizer
+
+    def init(params: PyTree) -> optax.OptState:
+        state = optimizer.init(params)
+        if any(map(_has_two_sets, jax.tree.leaves(state, is_leaf=_has_two_sets))):
+            raise UsageError(
+                f"--optimizer={name} trains one set of weights and is evaluated on another, as "
+                "lookahead and schedule_free are. A run has one set, so use another optimiser."
+            )
+        return state
+
+    update = optax.with_extra_args_support(optimizer).update
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _has_two_sets(state: optax.OptState) -> bool:
+    return isinstance(state, optax.LookaheadState | optax.contrib.ScheduleFreeState)
+
+
+def inside(
+    entry: str, optimizer: optax.GradientTransformation
+) -> optax.GradientTransformationExtraArgs:
+    """For parameters {entry: tree}, of which the optimiser is to see only the tree."""
+
+    def update(
+        gradient: PyTree, state: optax.OptState, params: PyTree = None, **extra: Any
+    ) -> tuple[PyTree, optax.OptState]:
+        if loss_of := extra.get("value_fn"):
+            extra |= {"grad": extra["grad"][entry], "value_fn": lambda tree: loss_of({entry: tree})}
+        updates, state = optimizer.update(gradient[entry], state, params[entry], **extra)
+        return {entry: updates}, state
+
+    return optax.GradientTransformationExtraArgs(lambda tree: optimizer.init(tree[entry]), update)
 
 
 def _call(flag: str, name: str, offered: dict[str, Any]) -> Any:

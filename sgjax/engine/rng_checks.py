@@ -12,9 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from sgjax.arrays import PyTree
 from sgjax.engine.cohort import Cohort
 from sgjax.engine.task import Task
 from sgjax.errors import UsageError
+from sgjax.prng import reached_outputs
 
 _REMEDY = "Draw with jax.random from the key that it is given, or in `prepare` from settings.seed."
 
@@ -46,16 +48,10 @@ def _check_start(cohort: Cohort) -> None:
     starting, active = cohort.arguments_of(), np.bool_(True)
     drawn = _same_twice("data", cohort.draw, starting, cohort.shared).jaxpr
     _same_twice("initial weights", cohort.start, starting, active, cohort.shared)
-    drawn = drawn if hasattr(drawn, "invars") else drawn.jaxpr  # Older versions wrap it.
-    reached = set(map(id, drawn.invars))
     names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(starting)]
-    for name, variable in zip(names, drawn.invars, strict=False):
-        if not ("seed" in name or "prepared" in name):
-            reached.remove(id(variable))
-    for equation in drawn.eqns:
-        if reached.intersection(map(id, equation.invars)):
-            reached.update(map(id, equation.outvars))
-    if drawn.outvars and not reached.intersection(map(id, drawn.outvars)):
+    seeded = ["seed" in name or "prepared" in name for name in names]
+    reached = reached_outputs(drawn, seeded + [True] * len(jax.tree.leaves(cohort.shared)))
+    if reached and not any(reached):
         _logger.warning(
             "Every seed gets the same data, since %s does not use its key, so the intervals cover "
             "training alone. If that is not meant: %s If it is, give the data in `load_shared`.",
@@ -82,7 +78,7 @@ def _names_in(method: Callable[..., Any]) -> tuple[str, ...]:
     return getattr(getattr(inspect.unwrap(method), "__code__", None), "co_names", ())
 
 
-def _same_twice(what: str, function: Callable[..., Any], *arguments: Any) -> Any:
+def _same_twice(what: str, function: Callable[..., Any], *arguments: PyTree) -> jax.stages.Traced:
     traces = [jax.jit(lambda *given: function(*given)).trace(*arguments) for _ in range(2)]
     first, second = (  # A callback's address changes from trace to trace.
         [line for line in trace.lower().as_text().splitlines() if "callback" not in line]

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import optax
 
-from sgjax.arrays import PyTree
+from sgjax.arrays import MODEL_STATE, PyTree
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.config.settings import MAX_SEED, Settings, setting
@@ -118,7 +118,10 @@ class Task(abc.ABC, Generic[S]):
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> PyTree:
-        """Returns the initial parameters, as nested dictionaries."""
+        """Returns the initial parameters, as nested dictionaries.
+
+        An entry "model_state" is not trained. It changes only by `next_model_state`.
+        """
 
     @abc.abstractmethod
     def loss(
@@ -139,6 +142,12 @@ class Task(abc.ABC, Generic[S]):
     def optimizer(self) -> optax.GradientTransformation:
         settings = self.settings
         return Elementwise(*optax.adamw(settings.learning_rate, weight_decay=settings.weight_decay))
+
+    def next_model_state(
+        self, params: PyTree, data: PyTree, step: jax.Array, key: jax.Array
+    ) -> PyTree:
+        """Returns the entry "model_state" after the step for which `loss` gets these arguments."""
+        return params[MODEL_STATE]
 
     def early_stopping(self) -> EarlyStop | None:
         return None

@@ -1,16 +1,24 @@
 """The training step of one run, and the scan over a chunk of steps. Nothing here is mapped."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
 import optax
+from jax.custom_derivatives import SymbolicZero
 
-from sgjax.arrays import PyTree
+from sgjax.arrays import MODEL_STATE, PyTree
 from sgjax.config.built_in import is_built_in
-from sgjax.engine.flat_params import flatten, flatten_like, unflatten
+from sgjax.engine.flat_params import (
+    Elementwise,
+    ElementwiseInParts,
+    flatten,
+    flatten_like,
+    split_state,
+    unflatten,
+)
 from sgjax.engine.task import Metrics, Task, named_key, with_extra
 from sgjax.errors import UsageError
 from sgjax.kernels import gradients
@@ -47,13 +55,30 @@ class RunState(NamedTuple):
         return found if self.early_stop is None else {**found, "steps_taken": taken}
 
 
+class Differentiated(NamedTuple):
+    """One step before its update.
+
+    Attributes:
+        fixed: For each trained array, whether it stays as it is, since no gradient can reach it.
+        model_state: As `split_state` gives it, after the step.
+        loss_of: The step's loss as a function of the trained parameters.
+    """
+
+    loss: jax.Array
+    batch: jax.Array | None
+    gradient: PyTree
+    fixed: PyTree
+    model_state: dict[str, PyTree]
+    loss_of: Callable[[PyTree], jax.Array]
+
+
 def start(task: Task, active: jax.Array) -> RunState:
     optimizer = task.optimizer()
     params = flatten(task.init(named_key(task.settings.seed, "init")), optimizer)
     counters = jnp.int32(0), jnp.float32(0), jnp.int32(0), jnp.zeros(2, jnp.uint32)
     rule = task.early_stopping()
     early_stop = EarlyStopState(jnp.float32(jnp.inf), jnp.int32(rule.patience)) if rule else None
-    return RunState(params, optimizer.init(params), active, *counters, early_stop)
+    return RunState(params, optimizer.init(split_state(params)[0]), active, *counters, early_stop)
 
 
 def train(task: Task, state: RunState, data: PyTree, steps: jax.Array, stop: jax.Array) -> RunState:
@@ -61,26 +86,29 @@ def train(task: Task, state: RunState, data: PyTree, steps: jax.Array, stop: jax
     chex.assert_rank([steps, stop], [1, 0])
     optimizer = task.optimizer()
     key = named_key(task.settings.seed, "steps")
-    differentiated = jax.value_and_grad(lambda *given: with_extra(task.loss(*given)), has_aux=True)
 
     def take(state: RunState, given: tuple[jax.Array, jax.Array]) -> tuple[RunState, None]:
         step, step_key = given
         with gradients.custom_gradients(is_built_in(type(task), "loss")):
-            (loss, batch), named = differentiated(unflatten(state.params), data, step, step_key)
-        gradient = _flattened(state.params, named)
+            found = differentiate(task, unflatten(state.params), data, step, step_key)
+        loss, trained = found.loss, split_state(state.params)[0]
+        gradient = _flattened(trained, found.gradient)
         due = step < stop if state.early_stop is None else (step < stop) & state.running
         finite = jnp.isfinite(loss) & jnp.isfinite(optax.tree.norm(gradient))
         active = state.active & (finite | ~due)
 
         def update(state: RunState) -> RunState:
-            updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
+            updates, optimizer_state = updates_of(
+                optimizer, found._replace(gradient=gradient), state.optimizer, trained
+            )
+            params = optax.apply_updates(trained, _zeroed(updates, found))
             return state._replace(
-                params=optax.apply_updates(state.params, updates),
+                params=params | found.model_state if found.model_state else params,
                 optimizer=optimizer_state,
                 steps_taken=state.steps_taken + 1,
                 loss_sum=state.loss_sum + loss,
                 loss_count=state.loss_count + 1,
-                batch_hash=_extended(state.batch_hash, batch),
+                batch_hash=_extended(state.batch_hash, found.batch),
             )
 
         # Under vmap this becomes a mask. For a lone run it spares a copy of the state.
@@ -89,6 +117,63 @@ def train(task: Task, state: RunState, data: PyTree, steps: jax.Array, stop: jax
 
     step_keys = jax.vmap(jax.random.fold_in, (None, 0))(key, steps)
     return jax.lax.scan(take, state, (steps, step_keys))[0]
+
+
+def differentiate(
+    task: Task, params: PyTree, data: PyTree, step: jax.Array, key: jax.Array
+) -> Differentiated:
+    trained, model_state = split_state(params)
+    # A family's own optimiser may mean to move what has no gradient, such as a running average.
+    is_users = not is_built_in(type(task)) or "model" in task.settings.users_code()
+    watches = is_users and is_built_in(type(task), "optimizer")
+    fixed = jax.tree.map(lambda _: False, trained)
+
+    def loss_and_batch(trained: PyTree) -> tuple[jax.Array, jax.Array | None]:
+        merged = trained | model_state if model_state else trained
+        return with_extra(task.loss(merged, data, step, key))
+
+    def note_zeros(_: None, gradient: PyTree) -> tuple[PyTree]:
+        nonlocal fixed
+        fixed = jax.tree.map(lambda leaf: isinstance(leaf, SymbolicZero), gradient)
+        return (gradient,)
+
+    # The identity, whose backward pass is told which gradients are zero whatever the values.
+    watched = jax.custom_vjp(lambda tree: tree)
+    watched.defvjp(
+        lambda tree: (jax.tree.map(lambda leaf: leaf.value, tree), None),
+        note_zeros,
+        symbolic_zeros=True,
+    )
+    (loss, batch), gradient = jax.value_and_grad(
+        lambda tree: loss_and_batch(watched(tree) if watches else tree), has_aux=True
+    )(trained)
+    updated = {MODEL_STATE: task.next_model_state(params, data, step, key)} if model_state else {}
+    return Differentiated(loss, batch, gradient, fixed, updated, lambda p: loss_and_batch(p)[0])
+
+
+def updates_of(
+    optimizer: optax.GradientTransformation,
+    step: Differentiated,
+    state: optax.OptState,
+    params: PyTree,
+) -> tuple[PyTree, optax.OptState]:
+    """Offers a user's optimiser what optax's line searches and plateau schedules ask for."""
+    if isinstance(optimizer, Elementwise | ElementwiseInParts):
+        return optimizer.update(step.gradient, state, params)
+    return optax.with_extra_args_support(optimizer).update(
+        step.gradient, state, params, value=step.loss, grad=step.gradient, value_fn=step.loss_of
+    )
+
+
+def _zeroed(updates: PyTree, step: Differentiated) -> PyTree:
+    """Without those of fixed arrays, which weight decay would otherwise shrink."""
+    if not any(jax.tree.leaves(step.fixed)):
+        return updates
+    named = jax.tree.map(
+        lambda update, fixed: jnp.zeros_like(update) if fixed else update,
+        *(unflatten(updates), step.fixed),
+    )
+    return flatten_like(updates, named)
 
 
 def _extended(batch_hash: jax.Array, batch: jax.Array | None) -> jax.Array:

@@ -16,8 +16,9 @@ from sgjax.config import user_code
 from sgjax.config.built_in import is_built_in
 from sgjax.config.inputs import CODE, FAMILY, Fingerprint, Input, Stored, digest, same_source
 from sgjax.config.settings import Settings, static_part
-from sgjax.engine import jaxprs, runtime
+from sgjax.engine import jaxprs, runtime, train_step
 from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced
+from sgjax.engine.flat_params import split_state
 from sgjax.engine.job import Experiment
 from sgjax.engine.pretraining import untrained
 from sgjax.engine.task import Task, data_key, named_key, with_extra
@@ -30,6 +31,7 @@ _TRACED_THROUGH = ("jax", "flax", "optax", "equinox")
 class _Digests(NamedTuple):
     training: str
     scoring: str
+    has_untrained_arrays: bool
 
 
 class UsersCode(Input):
@@ -48,7 +50,7 @@ class UsersCode(Input):
             return None
         runtime.use_cores()  # A trace starts JAX.
         with FAMILY_CODE:
-            training, scoring = self._digests(settings)
+            training, scoring, has_untrained_arrays = self._digests(settings)
             prepared = [self._prepared(settings, seed) for seed in (settings.seed, 0)]
         return Fingerprint(
             name=FAMILY if self._own else next(iter(names.values())),
@@ -57,6 +59,8 @@ class UsersCode(Input):
             condition=digest([training, scoring, prepared[1]]),
             sources=user_code.sources(names),
             libraries=libraries(),
+            # State is kept, fixed arrays do not decay, and an optimiser sees the model's names.
+            patch=int(has_untrained_arrays or {"model", "optimizer"} <= names.keys()),
         )
 
     def recheck(self, stored: Stored, asked: Sequence[Any]) -> tuple[Settings, Fingerprint] | None:
@@ -71,6 +75,8 @@ class UsersCode(Input):
             return settings, now
         if now and now["libraries"] == was.get("libraries"):
             return None
+        if now and now["patch"] > was.get("patch", 0):
+            return None
         names = {f: n for f, n in self._names(settings).items() if n in named or f == FAMILY}
         plain = all(map(user_code.follows_source, names.values()))
         same = plain and same_source(was, user_code.sources(names))
@@ -79,6 +85,8 @@ class UsersCode(Input):
     def describe_change(self, was: Fingerprint, now: Fingerprint) -> str:
         name = "The family" if self._own else now["name"]
         if was.get("libraries") != now["libraries"]:
+            if now["patch"] > was.get("patch", 0):
+                return f"A fix in sgjax has changed how {name} trains."
             return f"{name} ran with other versions of sgjax or JAX, and may have changed since."
         if was["sources"] == now["sources"]:
             return (
@@ -132,7 +140,7 @@ class UsersCode(Input):
         if rule or self._overrides("summarize"):
             # Then the weights alone do not give the scores.
             extra.append(scoring)
-        return _Digests(digest([training, extra]), digest(scoring))
+        return _Digests(digest([training, extra]), digest(scoring), bool(outputs[0][-1]))
 
     def _overrides(self, method: str) -> bool:
         return not is_built_in(self._trainer.task, method)
@@ -153,13 +161,16 @@ def _computed(
     key, optimizer = named_key(task.settings.seed, "init"), task.optimizer()
     data, params = task.data(data_key(task.settings)), task.init(key)
 
-    differentiated = jax.value_and_grad(lambda *given: with_extra(task.loss(*given)), has_aux=True)
-    loss, gradient = differentiated(params, data, step, key)
-    state = optimizer.init(params)
-    moved = optimizer.update(gradient, jax.lax.optimization_barrier(state), params)
+    found = train_step.differentiate(task, params, data, step, key)
+    trained = split_state(params)[0]
+    state = jax.lax.optimization_barrier(optimizer.init(trained))
+    moved = train_step.updates_of(optimizer, found, state, trained)
     row, details = with_extra(task.evaluate(params, data))
     findings = task.inspect(params, data, details) if inspects else None
-    return (params, loss, jax.tree.leaves(moved)), (row, findings)
+    fixed = [jax.tree_util.keystr(path) for path, f in jax.tree.leaves_with_path(found.fixed) if f]
+    untrained_arrays = found.model_state | dict.fromkeys(fixed, True)
+    training = params, (found.loss, found.batch), jax.tree.leaves(moved), untrained_arrays
+    return training, (row, findings)
 
 
 def _wrap_user_errors(settings: Settings) -> contextlib.AbstractContextManager:

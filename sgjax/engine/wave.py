@@ -13,7 +13,7 @@ from sgjax.arrays import PyTree
 from sgjax.config.runs import Result, Run
 from sgjax.engine import distributed
 from sgjax.engine.compile import Function, Program, put
-from sgjax.engine.flat_params import flatten_like, unflatten
+from sgjax.engine.flat_params import flatten_like, split_state, unflatten
 from sgjax.engine.results import diverged, plain, result_of
 from sgjax.engine.task import scalars
 from sgjax.store.checkpoints import SavedWave
@@ -141,7 +141,8 @@ class Wave:
             own, found = jax.tree.map(lambda leaf, index=index: leaf[index], (state, findings))
             curve, notes = self._curves[index], {"steps_taken": int(own.steps_taken)}
             # The last update can overflow with no later loss to show it.
-            if own.active and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(own.params)):
+            trained = jax.tree.leaves(split_state(own.params)[0])
+            if own.active and all(np.isfinite(leaf).all() for leaf in trained):
                 task = program.cohort.task
                 results.append(result_of(task, run, curve, found, notes, own.training_metrics()))
             else:

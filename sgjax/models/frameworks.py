@@ -1,99 +1,153 @@
-"""A Linen, NNX or Equinox class as two pure functions, whose weights are nested dictionaries."""
+"""A Linen, NNX or Equinox class as two pure functions, whose arrays are nested dictionaries."""
 
 import abc
 import dataclasses
 import inspect
 import sys
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from flax import traverse_util
 
+from sgjax.arrays import PyTree
+from sgjax.data.examples import Tokens
 from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.mixed import under_policy
+from sgjax.prng import reached_outputs
+
+Inputs: TypeAlias = tuple[jax.Array, jax.Array] | tuple[Tokens, Tokens]  # Source and target.
+Name: TypeAlias = tuple[str, ...]
 
 _TRAINING_ARGUMENTS = {"train": True, "training": True, "deterministic": False, "inference": False}
 
 
+class Variables(NamedTuple):
+    params: PyTree
+    state: PyTree  # Arrays that are not trained, but follow the seed or change in a step.
+
+
+class Applied(NamedTuple):
+    logits: jax.Array
+    state: PyTree  # As the call left it.
+    activations: PyTree  # By name, if they were to be captured.
+
+
 @dataclasses.dataclass(frozen=True)
 class Adapter(abc.ABC):
-    """`inputs` are the source and the target. `key` is dropout's, and None outside training."""
+    """The `key` of `apply` seeds a training step, and is None outside training."""
 
     kind: Any
     fields: Mapping[str, Any]
     supplies: ClassVar[tuple[str, ...]]  # Arguments of the constructor that no flag sets.
 
     @abc.abstractmethod
-    def init(self, key: jax.Array, inputs: tuple[Any, Any]) -> Any: ...
+    def init(self, key: jax.Array, inputs: Inputs) -> Variables: ...
 
     @abc.abstractmethod
     def apply(
-        self, params: Any, inputs: tuple[Any, Any], key: jax.Array | None, capture: bool
-    ) -> tuple[Any, Any]:
-        """The logits and, if they are to be captured, the activations by name."""
-
-    def _accepted(self, method: Any, **offered: Any) -> dict[str, Any]:
-        names = inspect.signature(method).parameters
-        return {name: value for name, value in offered.items() if name in names}
+        self, variables: Variables, inputs: Inputs, key: jax.Array | None, capture: bool
+    ) -> Applied: ...
 
     def _mode(self, training: bool) -> dict[str, Any]:
-        truths = {name: value == training for name, value in _TRAINING_ARGUMENTS.items()}
-        return self._accepted(self.kind.__call__, **truths)
+        flags = {name: value == training for name, value in _TRAINING_ARGUMENTS.items()}
+        return _accepted(self.kind.__call__, **flags)
 
 
 class Linen(Adapter):
     supplies = ("parent", "name")
 
-    def init(self, key: jax.Array, inputs: tuple[Any, Any]) -> Any:
-        variables = self.kind(**self.fields, parent=None).init(key, *inputs, **self._mode(False))
-        _refuse_state(variables.keys() - {"params"})
-        return variables["params"]
+    def init(self, key: jax.Array, inputs: Inputs) -> Variables:
+        state = dict(self.kind(**self.fields, parent=None).init(key, *inputs, **self._mode(False)))
+        return Variables(state.pop("params"), state)
 
     def apply(
-        self, params: Any, inputs: tuple[Any, Any], key: jax.Array | None, capture: bool
-    ) -> tuple[Any, Any]:
-        module = self.kind(**self.fields, parent=None)
-        given = {**self._mode(key is not None), "rngs": {} if key is None else {"dropout": key}}
-        if not capture:
-            return under_policy(lambda: module.apply({"params": params}, *inputs, **given)), None
-        logits, state = under_policy(
-            lambda: module.apply({"params": params}, *inputs, **given, capture_intermediates=True)
+        self, variables: Variables, inputs: Inputs, key: jax.Array | None, capture: bool
+    ) -> Applied:
+        # Flax serves a stream of any other name from "params".
+        rngs = {} if key is None else {"dropout": key, "params": jax.random.fold_in(key, 1)}
+        logits, updated = under_policy(
+            lambda: self.kind(**self.fields, parent=None).apply(
+                {"params": variables.params, **variables.state},
+                *inputs,
+                **self._mode(key is not None),
+                rngs=rngs,
+                mutable=list(variables.state),
+                capture_intermediates=capture,
+            )
         )
-        return logits, state[INTERMEDIATES]
+        state = {name: updated[name] for name in variables.state}
+        return Applied(logits, state, updated.get(INTERMEDIATES))
 
 
 class Nnx(Adapter):
-    """It is built anew for each call. The compiler drops the initial weights, which go unused."""
+    """It is built anew for each call. The compiler drops the initial weights, which go unused.
+
+    The stream "dropout" is seeded for each step. Any other is state, and counts on as in NNX.
+    """
 
     supplies = ("rngs",)
 
-    def init(self, key: jax.Array, inputs: tuple[Any, Any]) -> Any:
+    def init(self, key: jax.Array, inputs: Inputs) -> Variables:
         from flax import nnx
 
         module = self._built(key, key)
-        _refuse_state(["batch_stats"] * len(jax.tree.leaves(nnx.state(module, nnx.BatchStat))))
-        return _by_name(nnx.state(module, nnx.Param))
+        params, buffers = _by_name(nnx.state(module, nnx.Param)), self._buffers(module)
+        if not (arrays := _flat(buffers)):
+            return Variables(params, {})
+        kept = _seeded(lambda key: self._buffers(self._built(key, key)), key)
+        kept |= self._updated(key, inputs)
+        return Variables(params, _by_name(buffers, kept & arrays.keys()))
 
     def apply(
-        self, params: Any, inputs: tuple[Any, Any], key: jax.Array | None, capture: bool
-    ) -> tuple[Any, Any]:
+        self, variables: Variables, inputs: Inputs, key: jax.Array | None, capture: bool
+    ) -> Applied:
         from flax import nnx
 
         module = self._built(_fixed_key(), _fixed_key() if key is None else key)
-        nnx.update(module, _filled(nnx.state(module, nnx.Param), params))
+        nnx.update(module, _filled(nnx.state(module, nnx.Param), variables.params))
+        if kept := set(traverse_util.flatten_dict(variables.state)):
+            nnx.update(module, _filled(self._buffers(module), variables.state, only=kept))
+        logits = self._call(module, inputs, key)
+        activations = _by_name(nnx.state(module, nnx.Intermediate)) if capture else None
+        return Applied(logits, _by_name(self._buffers(module), kept) if kept else {}, activations)
+
+    def _call(self, module: Any, inputs: Inputs, key: jax.Array | None) -> jax.Array:
+        from flax import nnx
+
         (module.eval if key is None else module.train)()
         streams = nnx.Rngs(_fixed_key() if key is None else jax.random.fold_in(key, 1))
-        more = self._accepted(self.kind.__call__, rngs=streams)
-        logits = module(*inputs, **self._mode(key is not None), **more)
-        return logits, _by_name(nnx.state(module, nnx.Intermediate)) if capture else None
+        more = _accepted(self.kind.__call__, rngs=streams)
+        return module(*inputs, **self._mode(key is not None), **more)
+
+    def _updated(self, key: jax.Array, inputs: Inputs) -> set[Name]:
+        """The buffers to which a training step assigns."""
+        updated: set[Name] = set()
+
+        def step(key: jax.Array, inputs: Inputs) -> None:
+            module = self._built(key, key)
+            before = _flat(self._buffers(module))
+            self._call(module, inputs, key)
+            after = _flat(self._buffers(module))
+            updated.update(name for name in before if after.get(name) is not before[name])
+
+        # No batch is as small as the one that sets the shapes of the weights.
+        jax.eval_shape(step, key, jax.tree.map(lambda ids: jnp.resize(ids, (2, 2)), inputs))
+        return updated
+
+    def _buffers(self, module: Any) -> PyTree:
+        from flax import nnx
+
+        dropout = nnx.All(nnx.RngState, nnx.WithTag("dropout"))
+        return nnx.state(module, nnx.Not(nnx.Any(nnx.Param, nnx.Intermediate, dropout)))
 
     def _built(self, for_weights: jax.Array, for_dropout: jax.Array) -> Any:
         from flax import nnx
 
         streams = nnx.Rngs(for_weights, dropout=for_dropout)
-        return self.kind(**self.fields, **self._accepted(self.kind.__init__, rngs=streams))
+        return self.kind(**self.fields, **_accepted(self.kind.__init__, rngs=streams))
 
 
 class Equinox(Adapter):
@@ -101,37 +155,42 @@ class Equinox(Adapter):
 
     supplies = ("key",)
 
-    def init(self, key: jax.Array, inputs: tuple[Any, Any]) -> Any:
-        import equinox
-
-        return _by_name(equinox.filter(self._built(key), equinox.is_inexact_array))
+    def init(self, key: jax.Array, inputs: Inputs) -> Variables:
+        weights, rest = self._parts(key)
+        kept = _seeded(lambda key: self._parts(key)[1], key)
+        return Variables(_by_name(weights), _by_name(rest, kept))
 
     def apply(
-        self, params: Any, inputs: tuple[Any, Any], key: jax.Array | None, capture: bool
-    ) -> tuple[Any, Any]:
+        self, variables: Variables, inputs: Inputs, key: jax.Array | None, capture: bool
+    ) -> Applied:
         import equinox
 
-        weights, rest = equinox.partition(self._built(_fixed_key()), equinox.is_inexact_array)
-        module = equinox.combine(_filled(weights, params), rest)
+        weights, rest = self._parts(_fixed_key())
+        rest = _filled(rest, variables.state, only=set(traverse_util.flatten_dict(variables.state)))
+        module = equinox.combine(_filled(weights, variables.params), rest)
         module, mode = equinox.nn.inference_mode(module, key is None), self._mode(key is not None)
         keys = jax.random.split(
             _fixed_key() if key is None else key, len(jax.tree.leaves(inputs)[0])
         )
 
-        def call(source: Any, target: Any, key: jax.Array) -> Any:
-            return module(source, target, **mode, **self._accepted(self.kind.__call__, key=key))
+        def call(source: PyTree, target: PyTree, key: jax.Array) -> jax.Array:
+            return module(source, target, **mode, **_accepted(self.kind.__call__, key=key))
 
         try:
             logits = jax.vmap(call)(*inputs, keys)
         except Exception as for_one_example:
             try:
-                return call(*inputs, keys[0]), {}
+                return Applied(call(*inputs, keys[0]), variables.state, {})
             except Exception:
                 raise for_one_example from None
-        return logits if logits.ndim == 3 else call(*inputs, keys[0]), {}
+        return Applied(logits if logits.ndim == 3 else call(*inputs, keys[0]), variables.state, {})
 
-    def _built(self, key: jax.Array) -> Any:
-        return self.kind(**self.fields, **self._accepted(self.kind.__init__, key=key))
+    def _parts(self, key: jax.Array) -> tuple[PyTree, PyTree]:
+        """Of a new module: its float arrays, and all else."""
+        import equinox
+
+        module = self.kind(**self.fields, **_accepted(self.kind.__init__, key=key))
+        return equinox.partition(module, equinox.is_inexact_array)
 
 
 def adapter_of(kind: Any) -> Any:
@@ -145,28 +204,61 @@ def adapter_of(kind: Any) -> Any:
     return next(fitting, None)
 
 
-def _refuse_state(names: Any) -> None:
-    if names:
-        raise ValueError(f"it keeps the state {min(names)!r}, and only params are trained")
+def _accepted(method: Callable[..., Any], **offered: Any) -> dict[str, Any]:
+    names = inspect.signature(method).parameters
+    return {name: value for name, value in offered.items() if name in names}
 
 
 def _fixed_key() -> jax.Array:
     return jax.random.key(0, impl="threefry2x32")
 
 
-def _names(tree: Any) -> list[tuple[str, ...]]:
-    """Of its leaves. In NNX's state, which has keys, a variable's array is an attribute."""
+def _seeded(build: Callable[[jax.Array], PyTree], key: jax.Array) -> set[Name]:
+    """The arrays that depend on the key. All others are constants, and need not be stored."""
+    names: list[Name] = []
+
+    def arrays(key: jax.Array) -> list[jax.Array]:
+        found = {name: x for name, x in _flat(build(key)).items() if isinstance(x, jax.Array)}
+        names.extend(found)
+        return list(found.values())
+
+    reached = reached_outputs(jax.make_jaxpr(arrays)(key), [True])
+    return {name for name, is_seeded in zip(names, reached, strict=True) if is_seeded}
+
+
+def _flat(tree: PyTree) -> dict[Name, Any]:
+    """Its leaves. In NNX's state, which has keys, a variable's array is an attribute."""
     skipped = jax.tree_util.GetAttrKey if type(tree).__module__.startswith("flax.nnx") else ()
-    return [
-        tuple(jax.tree_util.keystr((s,), simple=True) for s in path if not isinstance(s, skipped))
-        for path, _ in jax.tree.leaves_with_path(tree)
-    ]
+
+    def name(path: tuple) -> Name:
+        steps = (step for step in path if not isinstance(step, skipped))
+        return tuple(jax.tree_util.keystr((step,), simple=True) for step in steps)
+
+    return {name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def _by_name(tree: Any) -> dict[str, Any]:
-    return traverse_util.unflatten_dict(dict(zip(_names(tree), jax.tree.leaves(tree), strict=True)))
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _filled(tree: Any, params: Any) -> Any:
-    flat = traverse_util.flatten_dict(params)
-    return jax.tree.unflatten(jax.tree.structure(tree), [flat[name] for name in _names(tree)])
+def _by_name(tree: PyTree, only: set[Name] | None = None) -> dict[str, Any]:
+    """As a checkpoint holds them: a random key becomes its integers."""
+    kept = {name: leaf for name, leaf in _flat(tree).items() if only is None or name in only}
+    return traverse_util.unflatten_dict(
+        {name: jax.random.key_data(leaf) if _is_key(leaf) else leaf for name, leaf in kept.items()}
+    )
+
+
+def _filled(tree: PyTree, arrays: PyTree, only: set[Name] | None = None) -> PyTree:
+    """Undoes `_by_name`."""
+    stored = traverse_util.flatten_dict(arrays)
+
+    def restored(name: Name, leaf: Any) -> Any:
+        if only is not None and name not in only:
+            return leaf
+        if _is_key(leaf):
+            return jax.random.wrap_key_data(stored[name], impl=jax.random.key_impl(leaf))
+        return stored[name]
+
+    leaves = [restored(name, leaf) for name, leaf in _flat(tree).items()]
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)

@@ -4,13 +4,16 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from sgjax.arrays import PyTree
+from sgjax.arrays import MODEL_STATE, PyTree
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import BOS, EOS, PAD
 from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.base import EncoderDecoder, History
 from sgjax.models.dropout import Noise
-from sgjax.models.frameworks import adapter_of
+from sgjax.models.frameworks import Variables, adapter_of
+
+MODULE = "module"  # The entry of a run's parameters that holds the module's own.
+NEXT_STATE = "next_state"  # A collection. If it is mutable, it gets the state after the call.
 
 
 class Plain(EncoderDecoder):
@@ -47,20 +50,46 @@ class Plain(EncoderDecoder):
     def _full_pass(self, source: Tokens, target: Tokens, noise: Noise | None) -> jax.Array:
         adapter = adapter_of(self.kind)(self.kind, dict(self.fields))
         inputs = (source, target) if self.packs else (_filled(source, EOS), _filled(target, BOS))
-        if self.has_variable("params", "module"):
-            params: PyTree = self.get_variable("params", "module")
-        else:
-            params = self.param("module", lambda key: adapter.init(key, inputs))
+        if not self.has_variable("params", MODULE):
+            params, state = adapter.init(self.make_rng("params"), inputs)
+            self.put_variable("params", MODULE, params)
+            if jax.tree.leaves(state):
+                self.put_variable("params", MODEL_STATE, jax.tree.map(jnp.asarray, state))
+        state = self.get_variable("params", MODEL_STATE, {})
+        variables = Variables(self.get_variable("params", MODULE), state)
         key = None if noise is None else jax.random.key(noise.seed, impl="threefry2x32")
         capture = self.is_mutable_collection(INTERMEDIATES) and not self.is_initializing()
-        logits, activations = adapter.apply(params, inputs, key, capture)
+        logits, updated, activations = adapter.apply(variables, inputs, key, capture)
         if capture:
-            self.put_variable(INTERMEDIATES, "module", activations)
+            self.put_variable(INTERMEDIATES, MODULE, activations)
+        if self.is_mutable_collection(NEXT_STATE) and not self.is_initializing():
+            self.put_variable(NEXT_STATE, MODEL_STATE, _like(state, updated))
         wanted = (*target.ids.shape, self.vocabulary)
         if getattr(logits, "shape", None) != wanted:
             got = getattr(logits, "shape", type(logits).__name__)
             raise ValueError(f"it returns {got}, not logits [batch, target, vocabulary] = {wanted}")
         return logits.astype(jnp.float32)
+
+
+def _like(state: PyTree, updated: PyTree) -> PyTree:
+    """The updated state in the types that it had, since a scan over the steps carries it."""
+    before, after = (
+        {
+            jax.tree_util.keystr(path, simple=True, separator="/"): (
+                f"{'floats' if jnp.issubdtype(jnp.result_type(leaf), jnp.inexact) else 'integers'} "
+                f"of shape {jnp.shape(leaf)}"
+            )
+            for path, leaf in jax.tree.leaves_with_path(tree)
+        }
+        for tree in (state, updated)
+    )
+    for name in sorted(before | after):
+        if before.get(name) != after.get(name):
+            raise ValueError(
+                f"a step turns its state {name} from {before.get(name, 'nothing')} into "
+                f"{after.get(name, 'nothing')}. Keep each array's shape and type."
+            )
+    return jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), state, updated)
 
 
 def _filled(tokens: Tokens, token: int) -> jax.Array:

@@ -1,11 +1,10 @@
 """Finds out whether a model reads what it must not, by changing that and watching its logits."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import MODEL_STATE, PyTree
 from sgjax.data.examples import Examples
 from sgjax.data.packing import Batch, Packing, in_rows
 from sgjax.data.vocabulary import EOS, PAD, UNKNOWN
@@ -21,8 +20,10 @@ _LONGEST = 12
 LEAKS = {
     "future": "reads future target tokens. Make the decoder causal.",
     "padding": "reads padding: its logits change with the padded length. Mask the id 0.",
-    "neighbour": "reads other examples of the batch. Keep every example to itself.",
+    "neighbour": "reads other examples of the batch, as batch norm does. Keep each to itself.",
     "nan": "gives logits that are not finite. Mask with a large number, not with infinity.",
+    "random": "draws from Python's or NumPy's random numbers, which follow no seed and differ from "
+    "one trace to the next. Draw with jax.random, from the key or the rngs that it is given.",
 }
 
 
@@ -72,19 +73,29 @@ def find_leaks(model: EncoderDecoder, longest: int) -> list[str]:
                 found.add("neighbour")
             if noise is None and _differ(before, logits(loose, tokens, None, slot)):
                 found.add("padding")
+        if "padding" in found:  # Another length is another trace, which may differ by itself.
+            given = {"params": params}, *batch(tight, tokens)[:2]
+            again = jax.jit(lambda *given: model.apply(*given))(*given)
+            if _differ(np.asarray(forward(*given, None)), np.asarray(again)):
+                return ["random"]
     return [name for name in LEAKS if name in found]
 
 
-def _stirred(params: Any) -> Any:
+def _stirred(params: PyTree) -> PyTree:
     """Adds noise to parameters that start constant, since a gate of zeros would hide a leak."""
     rng = np.random.default_rng(1)
 
-    def stir(leaf: jax.Array) -> jax.Array:
+    def stir(path: tuple, leaf: jax.Array) -> jax.Array:
+        if not jnp.issubdtype(leaf.dtype, jnp.floating):
+            return leaf
         values = np.asarray(leaf, np.float32)
-        noise = 0.1 * rng.normal(size=leaf.shape) * (values.size and np.ptp(values) == 0)
-        return jnp.asarray(values + noise, leaf.dtype)
+        noise = 0.1 * rng.normal(size=leaf.shape) * (len(np.unique(values)) == 1)
+        # State may be a variance.
+        return jnp.asarray(
+            values + (abs(noise) if path[0].key == MODEL_STATE else noise), leaf.dtype
+        )
 
-    return jax.tree.map(stir, params)
+    return jax.tree.map_with_path(stir, params)
 
 
 def _differ(a: np.ndarray, b: np.ndarray) -> bool:

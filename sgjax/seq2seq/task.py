@@ -9,17 +9,18 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from sgjax.arrays import PyTree
+from sgjax.arrays import MODEL_STATE, PyTree
 from sgjax.config import user_code
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.config.settings import static_part, traced_values
 from sgjax.data.examples import Examples, Tokens, concatenate
-from sgjax.data.packing import Packing, SlotLengths, packed, padded
+from sgjax.data.packing import Batch, Packing, SlotLengths, packed, padded
 from sgjax.data.strata import LengthBound, Strata, stratify
 from sgjax.data.vocabulary import EOS, PAD, UNKNOWN, Vocabulary
-from sgjax.engine import runtime
+from sgjax.engine import optimizers, runtime
 from sgjax.engine.cohort import traced_arrays
 from sgjax.engine.optim import NetworkTask
 from sgjax.engine.task import Metrics, batch_size_warnings, data_key, named_key
@@ -28,6 +29,7 @@ from sgjax.models import hub, t5_checkpoint
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.decoding import decode, decode_strata
 from sgjax.models.dropout import Noise
+from sgjax.models.plain import MODULE, NEXT_STATE
 from sgjax.prng import cheap_key, stream_id
 from sgjax.seq2seq import augmentation, predict, scoring, user_models
 from sgjax.seq2seq.architectures import build_model
@@ -159,17 +161,39 @@ class Seq2SeqTask(NetworkTask[S]):
         noise = Noise.draw(self.settings.dropout, key)  # The CNN scales its weights by the rate.
         return self.model.init(cheap_key(key), token, token, noise)["params"]
 
+    def chosen_optimizer(
+        self, rate: optax.Schedule, decay: Any, **of_adamw: Any
+    ) -> optax.GradientTransformation:
+        """A user's optimiser finds the layers of a user's model under the names that it gave."""
+        chosen = super().chosen_optimizer(rate, decay, **of_adamw)
+        are_users = {"model", "optimizer"} <= self.settings.users_code().keys()
+        return optimizers.inside(MODULE, chosen) if are_users else chosen
+
     def loss(self, params: PyTree, data: Seq2SeqData, step: jax.Array, key: jax.Array) -> jax.Array:
         examples, weights = self.training_batch(data, step, key)
-        batch = self.training_packing.pack(examples)
-        inputs, counted = batch.target, None
-        if not self.settings.teacher_forcing:
-            inputs, counted = self._free_running(params, examples)
+        batch, counted = self._fed(params, examples)
         noise = Noise.draw(self.settings.dropout, key)
-        logits: Any = self.model.apply({"params": params}, batch.source, inputs, noise)
+        logits: Any = self.model.apply({"params": params}, batch.source, batch.target, noise)
         token_weights = None if weights is None else weights[self.training_packing.target.slot]
         smoothing = self.settings.label_smoothing
         return scoring.mean_token_loss(logits, batch.labels, smoothing, token_weights, counted)
+
+    def next_model_state(
+        self, params: PyTree, data: Seq2SeqData, step: jax.Array, key: jax.Array
+    ) -> PyTree:
+        """Repeats the pass of `loss`, of which the compiler keeps only what the state needs."""
+        batch, _ = self._fed(params, self.training_batch(data, step, key)[0])
+        inputs = batch.source, batch.target, Noise.draw(self.settings.dropout, key)
+        _, updated = self.model.apply({"params": params}, *inputs, mutable=[NEXT_STATE])
+        return updated[NEXT_STATE][MODEL_STATE]
+
+    def _fed(self, params: PyTree, examples: Examples) -> tuple[Batch, jax.Array | None]:
+        """What the model reads in training, and which labels [R, T] count if not all do."""
+        batch = self.training_packing.pack(examples)
+        if self.settings.teacher_forcing:
+            return batch, None
+        inputs, counted = self._free_running(params, examples)
+        return batch._replace(target=inputs), counted
 
     def _free_running(self, params: PyTree, examples: Examples) -> tuple[Tokens, jax.Array]:
         """Returns the model's outputs as its inputs, and which labels [R, T] precede their end.

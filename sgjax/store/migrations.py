@@ -166,11 +166,10 @@ def report(directory: epath.Path) -> dict[str, Any]:
 
 def unfinished_id(family: FamilySpec, run: Run) -> str | None:
     """The id under which a wave may hold this run. None if it cannot be shown to be the same."""
-    return (
-        None
-        if {"generator", FAMILY} & run.inputs.keys()
-        else _id(family.name, family.revision, run)
-    )
+    is_patched = any(known.get("patch") for known in run.inputs.values())
+    if is_patched or {"generator", FAMILY} & run.inputs.keys():
+        return None
+    return _id(family.name, family.revision, run)
 
 
 def journal(family: FamilySpec, search: Callable[[Callable[[Run], str]], Any]) -> str:

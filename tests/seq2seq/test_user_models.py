@@ -63,7 +63,7 @@ def test_the_example_model_passes():
 
 @pytest.mark.parametrize(
     ("leak", "message"),
-    [("future", "reads future"), ("state", "the state 'batch_stats'"), ("shape", "not logits")],
+    [("future", "reads future"), ("state", "as batch norm does"), ("shape", "not logits")],
 )
 def test_a_faulty_model_stops_the_sweep_before_any_run(leak, message):
     flags = {"model": "tests.seq2seq.planted:Padded", "model.leak": ["none", leak]}
