@@ -36,8 +36,8 @@ def translate(
     known = dict.fromkeys(about["words"])
     rows = [vocabulary.encode(settings.tokens_of_input(text, known)) for text in inputs]
     most = longest - 1 if has_fixed_length(settings) else MOST_WORDS
-    if wrong := [len(row) for row in rows if not 0 < len(row) <= most]:
-        raise UsageError(f"An input has {wrong[0]} words. Give this model 1 to {most}.")
+    if wrong := [len(row) for row in rows if len(row) > most]:
+        raise UsageError(f"An input has {wrong[0]} words. Give this model at most {most}.")
     horizons = [_horizon(about, len(row), most + 1) for row in rows]
     outputs = []
     for first in range(0, len(rows), _BATCH):
@@ -92,7 +92,7 @@ def _captured(
 
 def _horizon(about: Mapping[str, Any], words: int, most: int) -> int:
     """Returns the output limit. It grows for an input longer than any in the run's data."""
-    usual = about["longest_source"] - 1
+    usual = max(1, about["longest_source"] - 1)
     return min(most, about["longest"] * (1 if words <= usual else 2 * -(-words // usual)))
 
 

@@ -31,6 +31,7 @@ LAYOUTS = {
     "array on a line": {"a.json": json.dumps(RECORDS)},
     "array of lists": {"a.json": json.dumps(ROWS)},
     "wrapped": {"a.json": json.dumps({"version": "1", "data": RECORDS})},
+    "beside tags": {"a.json": json.dumps({"tags": ["a"], "by": [{"id": 1}], "data": RECORDS})},
     "objects in a row": {"a.json": "\n".join(json.dumps(one, indent=1) for one in RECORDS)},
     "lists": {"a.json": json.dumps(FRAME.to_dict("list"))},
     **{how: {"a.json": FRAME.to_json(orient=how)} for how in ("columns", "index", "split")},
@@ -76,6 +77,19 @@ def test_parquet_with_nested_fields_and_numbers():
         read({"b.parquet": "PAR1"})
 
 
+def jsonl(*records):
+    return "".join(f"{json.dumps(record)}\n" for record in records)
+
+
+def answers(*outputs):
+    return jsonl(*({"question": f"q{n}", "answer": output} for n, output in enumerate(outputs)))
+
+
+def chat(*turns):
+    roles = ["user", "assistant"] * len(turns)
+    return {"messages": [{"role": r, "content": t} for r, t in zip(roles, turns, strict=False)]}
+
+
 NESTED = '{"translation": {"aa": "red cup", "bb": "mok ril"}}\n'
 
 
@@ -89,6 +103,23 @@ NESTED = '{"translation": {"aa": "red cup", "bb": "mok ril"}}\n'
             [("red cup", "mok ril")],
         ),
         ("a.jsonl", '{"in": ["a", "b"], "out": ["B", "A"]}', {}, [("a b", "B A")]),
+        ("a.jsonl", answers(["B", "A", "A"], []), {}, [("q0", "B A A"), ("q1", "")]),
+        (
+            "a.jsonl",
+            answers(["no", "nope"], "x", ["a b", "b a", "a b"]),
+            {},
+            [("q0", "no"), ("q0", "nope"), ("q1", "x"), ("q2", "a b"), ("q2", "b a")],
+        ),
+        ("a.jsonl", answers([["a"], ["b", "c"]]), {}, [("q0", "a"), ("q0", "b c")]),
+        ("a.jsonl", jsonl(chat("nod twice", "NOD NOD")), {}, [("nod twice", "NOD NOD")]),
+        (
+            "a.jsonl",
+            jsonl(chat("a", "A"), {"messages": [{"role": "system"}, *chat("b", "B")["messages"]]}),
+            {},
+            [("a", "A"), ("b", "B")],
+        ),
+        ("a.tsv", "e\u0301\t\xe9 a\n", {"characters": True}, [("\xe9", "\xe9 ▁ a")]),
+        ("a.tsv", "re\u0301p\tr\xe9p\n", {}, [("r\xe9p", "r\xe9p")]),
         ("a.tsv", "0\tjump\tJUMP\n", {"source_column": 1, "target_column": 2}, [("jump", "JUMP")]),
         ("a.tsv", "7\tseven\n8\teight\n", {}, [("7", "seven"), ("8", "eight")]),
         ("a.csv", "0,1\n1,2\n", {}, [("0", "1"), ("1", "2")]),
@@ -130,7 +161,16 @@ def test_what_can_be_read_in_one_way_is_read(name, text, flags, expected):
         ({"a.csv": "who ran,run ( x , y )\nwho sat,sit ( x , y )\n"}, "quotes around each"),
         ({"a.csv": "who ran,run(x,y)\nwho sat,sit(x,y)\n"}, "quotes around each"),
         ({"a.src": "a\nb\n", "a.tgt": "A\n"}, "a.tgt, line 2: it has ended"),
-        ({"a.src": "a\n\nc\n", "a.tgt": "A\nB\nC\n"}, "a.src, line 2: it is empty"),
+        ({"a.src": "a\n\nc\n", "a.tgt": "A\nC\n"}, "a.tgt, line 3: it has ended"),
+        ({"a.tsv": "input\toutput\n\tA\n\tB\n"}, "one side is empty throughout"),
+        ({"a.jsonl": jsonl({"out": "A", "n": 1}, {"in": "b", "out": "B"})}, "1: 'in' is missing"),
+        ({"a.jsonl": jsonl({"question": "a", "id": 1})}, "Choose with --target_column"),
+        ({"a.jsonl": jsonl(["A", 1], ["b", "B", 1])}, "line 2: its list has 3 items"),
+        ({"a.jsonl": jsonl(chat("a", "A"), chat("a", "A", "b", "B"))}, "2: .*several turns"),
+        ({"a.jsonl": answers(["to", "New York"], ["go", "home"])}, "line 1: .*or several accepted"),
+        ({"a.jsonl": answers("yes", ["no", "nope"])}, "line 2: .*or several accepted"),
+        ({"a.jsonl": answers(["a b", "c d"], [])}, "line 2: its output is empty"),
+        ({"a.jsonl": jsonl({"in": ["a b", "c"], "out": ["A B", "C D"]})}, "or several accepted"),
         ({"a.tsv": "0\tjump\tJUMP\n1\twalk\tWALK\n"}, "the input or an id. Give --source_column"),
         ({"a.tsv": "q7\tjump\tJUMP\nq3\twalk\tWALK\n"}, "the input or an id"),
         ({"a.csv": "0,1\njump,JUMP\nwalk,WALK\n"}, "may be a header.*--header"),
@@ -173,7 +213,28 @@ def test_an_unused_column_is_named_where_equal_inputs_have_different_outputs(cap
     read(tagged, source_column="0+2")
     assert not caplog.text
     read(tagged)
-    assert "different outputs, and column 2 is unused" in caplog.text and "=0+2" in caplog.text
+    assert "different outputs in column 1, such as 'blima', and column 2 is unused" in caplog.text
+    assert "0+2" not in caplog.text  # Column 2 may as well be the answer.
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.src": "a a\n\na\n\n", "a.tgt": "yes\nyes\nno\n"},
+        {"a.tsv": "a a\tyes\n\tyes\na\tno\n"},
+        {"a.txt": "IN: a a OUT: yes\nIN: OUT: yes\nIN: a OUT: no\n"},
+        {"a.jsonl": jsonl(["a a", "yes"], ["", "yes"], ["a", "no"])},
+    ],
+    ids=lambda files: next(iter(files)),
+)
+def test_the_empty_string_is_an_input(files, caplog):
+    assert read(files) == [("a a", "yes"), ("", "yes"), ("a", "no")]
+    assert "line 2: an empty side is read as the empty string" in caplog.text
+
+
+def test_a_field_that_is_named_for_several_answers_is_not_joined_into_one():
+    with pytest.raises(sgjax.UsageError, match="or several accepted answers"):
+        read({"a.jsonl": jsonl({"in": "a", "answers": ["4", "four"]})}, target_column="answers")
 
 
 def test_the_real_files_equal_a_plain_split():

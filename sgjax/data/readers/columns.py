@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ _USUAL_NAMES = (
     ("source", "input", "src", "in", "command", "commands", "sentence", "question", "prompt"),
     ("target", "output", "tgt", "trg", "out", "action", "actions", "logical_form", "answer"),
 )
+_TURNS = ("messages.user", "messages.assistant")
 _OTHER_NAMES = ("id", "idx", "index", "text", "label", "labels", "category")
 FLAGS = ("--source_column", "--target_column", "--category_column")
 
@@ -23,6 +25,7 @@ class Table(NamedTuple):
         start: The number of the header, or else of the first row.
         ordered: False for the keys of an object, of which the first need not be the input.
         unit: What a row is called.
+        empty_outputs: Whether one is the empty string. In a table it is a missing answer.
     """
 
     names: Sequence[str] | None
@@ -31,6 +34,7 @@ class Table(NamedTuple):
     start: int = 1
     ordered: bool = True
     unit: str = "line"
+    empty_outputs: bool = False
 
 
 class Columns(NamedTuple):
@@ -79,11 +83,7 @@ class Columns(NamedTuple):
             with contextlib.suppress(ValueError):
                 taken.append(_place(FLAGS[2], self.category, names, width))
         free = (place for place in range(width) if place not in taken)
-        if (
-            None in found
-            and names is not None
-            and (width > len(taken) or (found.count(None) > 1 and not ordered))
-        ):
+        if None in found and names is not None and (width > len(taken) or not ordered):
             raise ValueError(
                 f"its columns are {_listed(names)}. Choose with {FLAGS[found.index(None)]}, by "
                 "name or by a position counted from 0. A number is always a position."
@@ -118,7 +118,8 @@ def _place(flag: str, asked: str, names: Sequence[str] | None, width: int) -> in
 
 
 def _usual_place(role: int, names: Sequence[str] | None) -> int | None:
-    matches = [at for at, name in enumerate(names or ()) if _plain(name) in _USUAL_NAMES[role]]
+    usual = (*_USUAL_NAMES[role], _TURNS[role])
+    matches = [at for at, name in enumerate(names or ()) if _plain(name) in usual]
     return matches[0] if len(matches) == 1 else None
 
 
@@ -127,7 +128,7 @@ def _is_position(text: str) -> bool:
 
 
 def _plain(name: str) -> str:
-    return "_".join(name.casefold().split())
+    return "_".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def _listed(names: Sequence[str]) -> str:

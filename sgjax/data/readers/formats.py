@@ -96,5 +96,5 @@ def _scan_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
         match = _SCAN_LINE.fullmatch(line) or _SCAN_LINE_IN_ANY_CASE.fullmatch(line)
         if match is None or " OUT: " in match[2] or "\t" in match[2].strip():
             complaint = f"{quoted(line)} is not one pair of the form 'IN: ... OUT: ...'."
-            raise FileError(path, number, f"{complaint} Mend or delete the line.")
+            raise FileError(path, number, f"{complaint} Fix or delete the line.")
         yield number, [match[1], match[2]]

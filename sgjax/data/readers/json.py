@@ -25,14 +25,14 @@ _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)  # 
 _START = re.compile(r"^[ \t]*[\[{]", re.MULTILINE)
 _SPACE = re.compile(r"[\s\ufeff]*")
 _DEEPEST = 8
+_SAMPLE_RECORDS = 1000
 
 
 def read_json(path: Path, columns: Columns) -> Table:
     """A .json file holds one document or several, and any other file one on each line."""
-    whole = suffix_of(path) == ".json"
-    documents = _documents(path) if whole else _lines(path)
+    documents = _documents(path) if suffix_of(path) == ".json" else _lines(path)
     first = list(itertools.islice(documents, 2))
-    if len(first) == 1 and (examples := _examples_in(path, first[0][1], whole)) is not None:
+    if len(first) == 1 and (examples := _examples_in(path, first[0][1], columns)) is not None:
         return _table(path, enumerate(examples, 1), columns, "example")
     return _table(path, itertools.chain(first, documents), columns, "line")
 
@@ -69,8 +69,6 @@ def _documents(path: Path) -> Numbered:
         text = file.read(MOST_BYTES + 1)
     if len(text) > MOST_BYTES:
         raise too_large(path, "too much text once unpacked")
-    if "\0" in text:
-        raise FileError(path, 1, "this is not UTF-8 text. Save the file as UTF-8.")
     first = _START.search(text)  # A title may stand above it.
     start, counted, number = first.start() if first else 0, 0, 1
     while (start := _SPACE.match(text, start).end()) < len(text):  # type: ignore[union-attr]
@@ -79,7 +77,7 @@ def _documents(path: Path) -> Numbered:
             document, start = _JSON.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             line = getattr(error, "lineno", number)
-            raise FileError(path, line, f"{_not_json(error)} Mend it there.") from None
+            raise FileError(path, line, f"{_not_json(error)} Fix it there.") from None
         yield number, document
 
 
@@ -87,33 +85,30 @@ def _not_json(error: Exception) -> str:
     return f"this is not JSON ({getattr(error, 'msg', 'it nests too deeply')})."
 
 
-def _examples_in(path: Path, document: Any, whole: bool) -> list[Any] | None:
+def _examples_in(path: Path, document: Any, columns: Columns) -> list[Any] | None:
     """Those of a file's only document, or None if it is one example itself."""
-    if isinstance(document, list):
-        listed = any(isinstance(item, dict) for item in document)
-        nested = whole and all(isinstance(item, list) for item in document)
-        return document if listed or nested else None
-    if not isinstance(document, dict):
+    if isinstance(document, list) and any(isinstance(item, dict) for item in document):
+        return document
+    if suffix_of(path) != ".json" or not isinstance(document, dict | list):
         return None
+    if isinstance(document, list):
+        return document if all(isinstance(item, list) for item in document) else None
     if document.keys() - {"index"} == {"columns", "data"}:  # As pandas' orient="split" has it.
         return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
-    fields = {name: _column(value) for name, value in document.items()}
-    by_row_number = all(isinstance(document[n], dict) and fields[n] for n in document)
+    lists = {name: items for name, value in document.items() if (items := _column(value))}
+    by_row_number = all(isinstance(value, dict) and n in lists for n, value in document.items())
     if document and all(name.isdigit() for name in document) and not by_row_number:
         return list(document.values())
-    lists = {name: value for name, value in fields.items() if value is not None}
-    nested_lists = [name for name, value in lists.items() if isinstance(value[0], dict | list)]
-    if len(lists) == len(nested_lists) == 1 and not Columns().is_header(list(document)):
-        return lists[nested_lists[0]]
+    is_table = len(lists) > 1 and len(set(map(len, lists.values()))) == 1
+    if not columns.is_header(list(document)):
+        nested = [items for items in lists.values() if isinstance(items[0], dict | list)]
+        named = [items for items in nested if columns.is_header(list(map(str, _fields(items[0]))))]
+        if len(named) == 1 or (len(nested) == 1 and not is_table):
+            return (named or nested)[0]
     if len(lists) < 2:
         return None
-    spaced = any(" " in str(item) for value in lists.values() for item in value)
-    if not (whole or spaced):  # Lists of words.
-        return None
-    if len(set(map(len, lists.values()))) > 1 or all(
-        isinstance(v[0], dict) for v in lists.values()
-    ):
-        sizes = ", ".join(f"{name!r} has {len(value):,}" for name, value in lists.items())
+    if not is_table or all(isinstance(items[0], dict) for items in lists.values()):
+        sizes = ", ".join(f"{name!r} has {len(items):,}" for name, items in lists.items())
         raise UsageError(
             f"{path} holds lists that are no columns of one table: {sizes}. Give each split a "
             "file of its own, or name a file of one example .jsonl."
@@ -129,33 +124,52 @@ def _column(value: Any) -> list[Any] | None:
 
 
 def _table(path: Path, examples: Numbered, columns: Columns, unit: str) -> Table:
-    def fields(number: int, example: Any) -> dict[Any, Any]:
-        if isinstance(example, list) and not any(isinstance(item, dict) for item in example):
-            return dict(enumerate(example))
-        if not isinstance(example, dict):
-            raise FileError(path, number, "this is no example. Give an object or a list.", unit)
-        return dict(_flattened(example))
-
-    if (first := next(examples, None)) is None:
+    if not (sample := list(itertools.islice(examples, _SAMPLE_RECORDS))):
         return Table(None, 2, iter(()))
-    keys, names, is_header = list(cells := fields(*first)), None, False
-    if isinstance(first[1], dict):
-        names = keys
+    start, first = sample[0]
+    is_object = isinstance(first, dict)
+
+    def checked(number: int, example: Any) -> dict[Any, Any]:
+        if not isinstance(example, dict | list):
+            raise FileError(path, number, "this is no example. Give an object or a list.", unit)
+        if isinstance(example, list) and not is_object and len(example) != len(first):
+            complaint = f"its list has {len(example)} items, and the first has {len(first)}."
+            raise FileError(path, number, f"{complaint} Give each the same columns.", unit)
+        return _fields(example)
+
+    # Any record may lack a field, so the fullest one gives the positions.
+    records = sorted(itertools.starmap(checked, sample), key=len, reverse=True)
+    keys, names, is_header = list(dict.fromkeys(itertools.chain(*records))), None, False
+    if is_object:
+        names = list(map(str, keys))
     elif columns.header is not False:
-        texts = [text_of(cell) or "" for cell in cells.values()]
+        texts = [text_of(cell) or "" for cell in first]
         is_header = bool(columns.header or columns.is_header(texts))
         names = texts if is_header else None
-    examples = examples if is_header else itertools.chain([first], examples)
-    rows = ((number, list(map(fields(number, one).get, keys))) for number, one in examples)
-    return Table(names, len(keys), rows, first[0], is_header, unit)
+    examples = itertools.chain(sample[is_header:], examples)
+    rows = ((number, list(map(checked(number, record).get, keys))) for number, record in examples)
+    return Table(names, len(keys), rows, start, is_header, unit, empty_outputs=True)
+
+
+def _fields(example: dict[str, Any] | list[Any]) -> dict[Any, Any]:
+    return dict(enumerate(example) if isinstance(example, list) else _flattened(example))
 
 
 def _flattened(example: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
     """Nested fields come last, so that positions count the outer ones."""
     yield from ((f"{above}{name}", value) for name, value in example.items())
     for name, value in example.items():
+        value = _by_role(value) if isinstance(value, list) else value
         if isinstance(value, dict) and above.count(".") < _DEEPEST:
             yield from _flattened(value, f"{above}{name}.")
+
+
+def _by_role(turns: list[Any]) -> dict[str, Any]:
+    """A conversation as an object. A role that speaks twice keeps its turns, which are no text."""
+    if not all(isinstance(turn, dict) and "role" in turn for turn in turns):
+        return {}
+    spoken = {str(turn["role"]): [t for t in turns if t["role"] == turn["role"]] for turn in turns}
+    return {role: own if own[1:] else own[0].get("content") for role, own in spoken.items()}
 
 
 def text_of(value: Any) -> str | None:

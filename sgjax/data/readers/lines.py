@@ -25,11 +25,12 @@ def suffix_of(path: Path) -> str:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[IO[str]]:
-    """Bad bytes become surrogates, so that an error can name their line."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
             yield file
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UsageError(f"{path} is no whole gzip file ({error}). Fetch it again.") from None
 
@@ -51,8 +52,8 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
         for number, line in enumerate(iter(lambda: file.readline(MOST_LINE_CHARACTERS + 1), ""), 1):
             if (characters := characters + len(line)) > MOST_BYTES:
                 raise too_large(path, "too much text once unpacked")
-            if "\0" in line or not is_text(line):
-                raise FileError(path, number, "this is not UTF-8 text. Save the file as UTF-8.")
+            if "\0" in line:
+                raise FileError(path, number, "it holds a null character. Save the file as UTF-8.")
             if len(line) > MOST_LINE_CHARACTERS:
                 complaint = f"it has over {MOST_LINE_CHARACTERS:,} characters, the limit."
                 raise FileError(path, number, f"{complaint} Put one example on each line.")
@@ -61,11 +62,3 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def filled_lines(path: Path) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in numbered_lines(path) if line.strip())
-
-
-def is_text(text: str) -> bool:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True

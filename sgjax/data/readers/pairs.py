@@ -3,19 +3,22 @@
 import array
 import collections
 import dataclasses
+import functools
 import hashlib
 import itertools
 import logging
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgjax.data.readers.columns import Columns, Table
+from sgjax.data.readers.answers import lists_answers
+from sgjax.data.readers.columns import Columns
 from sgjax.data.readers.formats import open_table
 from sgjax.data.readers.json import text_of
-from sgjax.data.readers.lines import FileError, is_text
+from sgjax.data.readers.lines import FileError, quoted
 from sgjax.data.vocabulary import EOS, PAD
 from sgjax.errors import UsageError
 
@@ -56,7 +59,8 @@ class Side(NamedTuple):
 
     def any_by_example(self, marked: np.ndarray) -> np.ndarray:
         """[example]: whether it has any of the tokens that are `marked` [token]."""
-        return np.logical_or.reduceat(marked, self.lengths.cumsum() - self.lengths)
+        before_ends = np.searchsorted(np.flatnonzero(marked), self.lengths.cumsum())
+        return np.diff(before_ends, prepend=0) > 0
 
     def padded(self, ids: np.ndarray, width: int) -> np.ndarray:
         """[example, width]: the `ids` [word] of each example's words, then EOS, then PAD."""
@@ -72,6 +76,7 @@ class Pairs:
     source: Side
     target: Side
     categories: np.ndarray | None = None  # [example] of strings
+    answers_per_row: np.ndarray | None = None  # [row of the file], if any row lists several.
 
     def __len__(self) -> int:
         return len(self.source.lengths)
@@ -89,7 +94,8 @@ class Pairs:
 
     def outside(self, side: Side, known: set[str]) -> np.ndarray:
         """[example]: whether that side has a word that is not `known`."""
-        return side.any_by_example(np.array([w not in known for w in self.words])[side.tokens])
+        unknown = np.array([word not in known for word in self.words], bool)
+        return side.any_by_example(unknown[side.tokens])
 
     def text(self, side: Side, example: int) -> str:
         first = side.lengths[:example].sum()
@@ -100,12 +106,18 @@ class Pairs:
         return [" ".join(itertools.islice(words, length)) for length in side.lengths.tolist()]
 
 
+def tokenized(text: str, characters: bool) -> str:
+    """With spaces between its tokens. An accent is the same, typed with its letter or after it."""
+    text = unicodedata.normalize("NFC", text)
+    return as_characters(text) if characters else text
+
+
 def as_characters(text: str) -> str:
     return " ".join(SPACE.join(text.split()))
 
 
 def read_pairs(path: Path, columns: Columns) -> Pairs:
-    """Every example of the file, repeats included, in order."""
+    """Every example of the file, repeats included, in order: one for each accepted answer."""
     table = open_table(path, columns)
 
     def fault(number: int, complaint: str) -> UsageError:
@@ -118,40 +130,60 @@ def read_pairs(path: Path, columns: Columns) -> Pairs:
         places, further = columns.places(table)
     except ValueError as error:
         raise fault(table.start, str(error)) from None
-    table = table._replace(rows=itertools.chain(first, table.rows))
-    pairs = collect(_wanted(table, places, further, columns.characters, fault), fault)
+    has_answers = functools.cache(
+        lambda: lists_answers(path, open_table(path, columns), *places[:2])
+    )
+    answers_per_row, empty_rows = array.array("i"), []
+
+    def text(number: int, place: int, cell: Any, characters: bool = columns.characters) -> str:
+        if (found := text_of(cell)) is None:
+            name = table.names[place] if table.names else place
+            complaint = "is missing" if cell is None else "holds several turns, objects or lists"
+            raise fault(number, f"{name!r} {complaint}. Give one string or a list of words.")
+        return tokenized(found, characters)
+
+    def examples() -> Iterator[tuple[int, list[str]]]:
+        for number, cells in itertools.chain(first, table.rows):
+            parts = [text(number, place, cells[place]) for place in (places[0], *further)]
+            source, cell = f" {BETWEEN_COLUMNS} ".join(parts), cells[places[1]]
+            answers = cell if isinstance(cell, list) and has_answers() else [cell]
+            targets = dict.fromkeys(text(number, places[1], answer) for answer in answers)
+            category = [text(number, place, cells[place], False) for place in places[2:]]
+            if not targets or not (table.empty_outputs or all(map(str.strip, targets))):
+                remedy = 'Fill it in or, for the empty string, use JSON Lines and write "".'
+                raise fault(number, f"its output is empty. {remedy}")
+            if not all(map(str.strip, (source, *targets))):
+                empty_rows.append(number)
+            answers_per_row.append(len(targets))
+            yield from ((number, [source, target, *category]) for target in targets)
+
+    pairs = collect(examples(), fault)
+    if not (len(pairs.source.tokens) and len(pairs.target.tokens)):
+        raise fault(table.start, "one side is empty throughout. Fill it in, or choose its column.")
+    if empty_rows:
+        _logger.warning(
+            "%s, %s %d: an empty side is read as the empty string (%d in the file). Delete an "
+            "example whose text is missing.",
+            *(path, table.unit, empty_rows[0], len(empty_rows)),
+        )
+    if len(answers_per_row) < len(pairs):
+        return dataclasses.replace(pairs, answers_per_row=np.asarray(answers_per_row))
     unused = sorted(set(range(table.width)) - {*places, *further})
     unused = [place for place in unused if not table.names or table.names[place]]  # Not an index.
     if len(unused) > bool(columns.category and not columns.reads_category):
-        _warn_of_clashes(path, pairs, places[0], unused)
+        _warn_of_clashes(path, pairs, places[1], unused)
     return pairs
 
 
-def _wanted(
-    table: Table, places: list[int], further: list[int], characters: bool, fault: Fault
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row's input and output, with spaces between their tokens, and perhaps its category."""
-    for number, cells in table.rows:
-        texts = []
-        for role, place in enumerate([*places, *further]):
-            if (text := text_of(cells[place])) is None or not is_text(text):
-                name = table.names[place] if table.names else place
-                remedy = "Give a string or a list of words, in UTF-8."
-                raise fault(number, f"{name!r} is missing or is no text. {remedy}")
-            is_category = role == 2 < len(places)
-            texts.append(as_characters(text) if characters and not is_category else text)
-        if further:
-            texts[0] = f" {BETWEEN_COLUMNS} ".join([texts[0], *texts[len(places) :]])
-        yield number, texts[: len(places)]
-
-
-def _warn_of_clashes(path: Path, pairs: Pairs, source: int, unused: list[int]) -> None:
+def _warn_of_clashes(path: Path, pairs: Pairs, target: int, unused: list[int]) -> None:
+    """It proposes no columns, since an unused one may be the answer."""
     inputs = len(np.unique(pairs.source.hashes))
     if inputs < len(np.unique(pairs.source.hashes * 3 + pairs.target.hashes)):
         _logger.warning(
-            "%s: equal inputs have different outputs, and column %s is unused. If it is part of "
-            "the input, give --source_column=%d+%d.",
-            *(path, " and ".join(map(str, unused)), source, unused[-1]),
+            "%s: equal inputs have different outputs in column %d, such as %s, and column %s is "
+            "unused. Name the answer's column in --target_column, and join the input's with + in "
+            "--source_column.",
+            *(path, target, quoted(pairs.text(pairs.target, 0)), " and ".join(map(str, unused))),
         )
 
 
@@ -165,13 +197,14 @@ def collect(examples: Iterable[tuple[int, Sequence[str]]], fault: Fault) -> Pair
         for name, text, side in zip(("input", "output"), cells, sides, strict=False):
             tokens, lengths, hashes = side
             words = text.split()
-            if not words:
-                raise fault(number, f"its {name} is empty. Mend or delete it.")
             if len(words) > MOST_WORDS:
                 raise fault(number, _over_limit(MOST_WORDS, f"words in an {name}", "Shorten it"))
             tokens.extend(map(index.__getitem__, words))
             lengths.append(len(words))
-            hashes += hashlib.blake2b(" ".join(words).encode(), digest_size=8).digest()
+            try:
+                hashes += hashlib.blake2b(" ".join(words).encode(), digest_size=8).digest()
+            except UnicodeEncodeError:
+                raise fault(number, f"its {name} has half of a surrogate pair. Fix it.") from None
         if len(cells) > len(sides):
             category = " ".join(cells[2].split()) or "(none)"
             categories.append(kinds.setdefault(category, category))

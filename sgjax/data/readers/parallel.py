@@ -68,15 +68,12 @@ def read_parallel(files: dict[str, Path]) -> Table:
     def rows() -> Iterator[tuple[int, list[str]]]:
         lines = itertools.zip_longest(*map(numbered_lines, paths), fillvalue=(0, ""))
         for (first, source), (second, target) in lines:
-            number, filled = max(first, second), [bool(source.strip()), bool(target.strip())]
-            if all(filled):
-                yield number, [source, target]
-            elif any(filled):
-                lacking, other = paths[:: 1 if filled[1] else -1]
-                fault = "it is empty" if first and second else "it has ended"
-                complaint = (
-                    f"{fault}, but {other.name} has an example there. Give both the same lines."
-                )
-                raise FileError(lacking, number, complaint)
+            if not (source.strip() or target.strip()):
+                continue
+            if not (first and second):
+                ended, other = paths[:: 1 if second else -1]
+                complaint = f"it has ended, but {other.name} goes on. Give both the same lines."
+                raise FileError(ended, first or second, complaint)
+            yield first, [source, target]
 
-    return Table(list(files), 2, rows())
+    return Table(list(files), 2, rows(), empty_outputs=True)

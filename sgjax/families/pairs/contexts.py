@@ -47,8 +47,8 @@ def _context_counts(files: Sequence[Pairs], index: dict[str, int]) -> pd.Series:
     edge, counts = len(index), []
     for pairs in files:
         ids = np.array([index[word] for word in pairs.words], np.int64)
-        starts = np.append(0, pairs.source.lengths.cumsum())
-        for first in range(0, len(pairs), _BLOCK):
+        starts = np.append(0, pairs.source.lengths[pairs.source.lengths > 0].cumsum())
+        for first in range(0, max(1, len(starts) - 1), _BLOCK):
             bounds = starts[first : first + _BLOCK + 1]
             word = ids[pairs.source.tokens[bounds[0] : bounds[-1]]]
             before, after = np.roll(word, 1), np.roll(word, -1)

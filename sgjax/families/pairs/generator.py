@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgjax.config import knobs, user_code
-from sgjax.data.readers.lines import is_text, quoted
-from sgjax.data.readers.pairs import Pairs, as_characters, collect
+from sgjax.data.readers.lines import quoted
+from sgjax.data.readers.pairs import Pairs, collect, tokenized
 from sgjax.errors import UsageError
 from sgjax.families.pairs.corpus import Corpus, Summary, hold_out
 
@@ -89,9 +89,9 @@ def _pairs(generator: Generator, split: str, examples: Iterable[Any]) -> Pairs:
     def checked() -> Iterator[tuple[int, list[str]]]:
         for number, pair in enumerate(examples):
             is_pair = isinstance(pair, tuple | list) and len(pair) == 2
-            if not (is_pair and all(isinstance(text, str) and is_text(text) for text in pair)):
+            if not (is_pair and all(isinstance(text, str) for text in pair)):
                 raise fault(number, f"{quoted(str(pair))} is no pair of strings. {_FORM}")
-            yield number, list(map(as_characters, pair)) if generator.characters else pair
+            yield number, [tokenized(text, generator.characters) for text in pair]
 
     pairs = collect(checked(), fault)
     if not len(pairs):

@@ -26,6 +26,9 @@ def split_by(path: Path, pairs: Pairs) -> dict[str, Pairs]:
     except (ValueError, TypeError, RecursionError) as error:
         raise UsageError(f"{path} holds no lists of indices ({error}). {_FORM}") from None
     found, taken = {}, set[int]()
+    # An index counts the file's rows, of which one may give several examples.
+    counts = np.ones(len(pairs), int) if pairs.answers_per_row is None else pairs.answers_per_row
+    ends = counts.cumsum()
     for key, rows in listed.items():
         name = next(
             (name for start, name in _SPLITS.items() if key.lower().startswith(start)), None
@@ -34,15 +37,15 @@ def split_by(path: Path, pairs: Pairs) -> dict[str, Pairs]:
             continue
         if name in found:
             raise UsageError(f"{path} has a second list for one split, {key!r}. Keep one.")
-        if wrong := [row for row in rows if type(row) is not int or not 0 <= row < len(pairs)]:
+        if wrong := [row for row in rows if type(row) is not int or not 0 <= row < len(counts)]:
             raise UsageError(
-                f"{path} has {wrong[0]!r:.30} in {key!r}, and the data have {len(pairs):,} "
+                f"{path} has {wrong[0]!r:.30} in {key!r}, and the data have {len(counts):,} "
                 f"examples. {_FORM}"
             )
         if shared := taken.intersection(rows):
             raise UsageError(f"{path} has {min(shared)} in {key!r} and in another list. Keep one.")
         taken.update(rows)
-        found[name] = pairs.at(np.array(rows))
+        found[name] = pairs.at(np.hstack([range(ends[r] - counts[r], ends[r]) for r in rows]))
     if not {"train", "ood"} <= found.keys():
         raise UsageError(f"{path} lacks a list for train or for test. {_FORM}")
     return found
