@@ -3,17 +3,22 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from sgjax.config import knobs
 from sgjax.config.identity import new_run
 from sgjax.config.provenance import Provenance
 from sgjax.config.runs import PRESETS, FamilySpec, Run
 from sgjax.config.settings import Settings, spec_of_column, specs, static_part
-from sgjax.config.values import MAX_RUNS, parse_list, parse_values
+from sgjax.config.values import MAX_RUNS, parse_values
 from sgjax.errors import UsageError, did_you_mean, shown
 
 Point = Mapping[str, Any]  # One value for each of some settings, by the names of their columns.
+
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
+_THOUSANDS_COMMA = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 
 
 def expand(
@@ -33,8 +38,8 @@ def expand(
             f"--preset={preset} is unknown.{did_you_mean(str(preset), PRESETS)} "
             f"Choose from: {', '.join(PRESETS)}."
         )
-    shared = axes(family, given)
-    grids = [_beside(shared, _point_axes(family, point)) for point in points]
+    shared = axes(family, given, points)
+    grids = [_beside(shared, _point_axes(family, point, given)) for point in points]
     _check_size(sum(math.prod(map(len, grid.values())) for grid in grids))
     runs: dict[str, Run] = {}
     for grid in grids:
@@ -52,14 +57,22 @@ def expand(
     return list(runs.values())
 
 
-def axes(family: FamilySpec, given: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """The values of each flag, by the name of its column, in the order of the declarations."""
+def axes(
+    family: FamilySpec, given: Mapping[str, Any], beside: Sequence[Point] = ()
+) -> dict[str, list[Any]]:
+    """The values of each flag, by the name of its column, in the order of the declarations.
+
+    Args:
+        beside: More values of the command, which may name the model or generator of a knob.
+    """
     declared = [spec for spec in specs(family.settings).values() if not spec.derived]
     found, unknown = {}, set(given)
     for spec in declared:
         if spec.prefix:
             for flag in sorted(flag for flag in given if flag.startswith(spec.prefix)):
-                found[flag] = parse_list(flag, str, given[flag])  # `resolved` knows its real type.
+                found[flag] = knobs.listed(
+                    flag, given[flag], _knobs(family, flag, [given, *beside])
+                )
                 unknown.remove(flag)
         elif spec.flag in given:
             found[spec.name] = parse_values(spec, given[spec.flag])
@@ -73,14 +86,39 @@ def axes(family: FamilySpec, given: Mapping[str, Any]) -> dict[str, list[Any]]:
     return found
 
 
-def _point_axes(family: FamilySpec, point: Point) -> dict[str, list[Any]]:
-    flags = {name: spec.flag for name, spec in specs(family.settings).items()}
-    found = axes(family, {flags.get(name, name): value for name, value in point.items()})
+def _knobs(family: FamilySpec, flag: str, points: Sequence[Point]) -> list[knobs.Knob]:
+    """What `--<owner>.<name>` sets in each of the owners that the points name."""
+    owner, _, name = flag.partition(".")
+    if not (name and (spec := specs(family.settings).get(owner))):
+        return []
+    named = (parse_values(spec, point[owner]) for point in points if owner in point)
+    owners = filter(None, dict.fromkeys(itertools.chain(*named)))
+    declared = (family.settings.knobs_of(owner, text) for text in owners)
+    return [found[name] for found in declared if name in found]
+
+
+def _point_axes(family: FamilySpec, point: Point, given: Point) -> dict[str, list[Any]]:
+    """Only seeds may be a list, so in any other number a comma is a spreadsheet's decimal sign."""
+    declared, cells = specs(family.settings), {}
+    for name, cell in point.items():
+        spec = declared.get(name)
+        if isinstance(cell, str) and _DECIMAL_COMMA.fullmatch(text := cell.strip()):
+            of_knobs = (knob.kinds for knob in _knobs(family, name, [point, given]))
+            kinds = {spec.kind} if spec else set(itertools.chain(*of_knobs))
+            if kinds & {int, float} and name != "seed":
+                if _THOUSANDS_COMMA.fullmatch(text) or (float not in kinds and text[-2:] != ",0"):
+                    raise UsageError(
+                        f"A point has {name}={text}, whose comma may mark decimals, thousands or "
+                        "several values. Write one value, as 2000 or 2.5."
+                    )
+                cell = text.replace(",", ".")
+        cells[spec.flag if spec else name] = cell
+    found = axes(family, cells, [given])
     for name, values in found.items():
-        if values[1:] and name != "seed":  # A spreadsheet may have written 0.5 as 0,5.
+        if values[1:] and name != "seed":
             raise UsageError(
-                f"A point has several values of {name}: {', '.join(map(str, values[:3]))}. Write "
-                "decimals with a full stop, and give each value a point of its own."
+                f"A point has several values of {name}: {', '.join(map(str, values[:3]))}. Give "
+                "each value a point of its own, and write numbers without separators."
             )
     return found
 

@@ -31,8 +31,8 @@ def identity_of(
 def key(family: FamilySpec, run: Identity, kind: type[Settings] | None = None) -> str:
     """Equal for two runs that have the same scores, and that are one row of the results."""
     inputs = {
-        name: one["sources"] if one["scoring"] is None else one["scoring"]
-        for name, one in run["inputs"].items()
+        name: known["sources"] if known["scoring"] is None else known["scoring"]
+        for name, known in run["inputs"].items()
     }
     values = _keyed(kind or family.settings, run["settings"], False)
     return digest([family.name, run["revision"], run["patch"], values, inputs], "r")
@@ -40,7 +40,7 @@ def key(family: FamilySpec, run: Identity, kind: type[Settings] | None = None) -
 
 def training_key(family: FamilySpec, run: Identity) -> str | None:
     """Equal for two runs that have the same weights. None where that cannot be told."""
-    parts = [one["training"] for one in run["inputs"].values()]
+    parts = [known["training"] for known in run["inputs"].values()]
     if None in parts:
         return None
     values = _keyed(family.settings, run["settings"], True)

@@ -2,16 +2,19 @@
 
 import dataclasses
 import inspect
+import itertools
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from sgjax.config.values import parse_list
+from sgjax.config.settings import Spec
+from sgjax.config.values import MAX_RUNS, RANGE, check_not_grouped, items_of, parse_list
 from sgjax.errors import UsageError, did_you_mean
 
 Values = tuple[tuple[str, Any], ...]
 
 _SCALARS = (int, float, bool, str)
+_OPTIONAL = {"None", "NoneType", "Optional"}
 _REQUIRED = inspect.Parameter.empty
 
 
@@ -27,19 +30,28 @@ class Knob(NamedTuple):
                 return list(_SCALARS)
             if type(self.default) is int:
                 return [int, float]
-        hint = self.annotation
-        text = hint.__name__ if isinstance(hint, type) else str(hint)
-        names = set(re.findall(r"\w+", text)) - {"typing", "Optional", "Union", "None", "NoneType"}
+        names = self._names - {"typing", "Union", *_OPTIONAL}
         declared: list[type] = [kind for kind in _SCALARS if kind.__name__ in names]
         if declared and len(declared) == len(names):
             return declared
-        return [type(self.default)] if type(self.default) in _SCALARS else []
+        return [kind for kind in (bool, int, float, str) if isinstance(self.default, kind)][:1]
+
+    @property
+    def takes_none(self) -> bool:
+        return self.default is None or self.annotation is _REQUIRED or bool(self._names & _OPTIONAL)
+
+    @property
+    def _names(self) -> set[str]:
+        hint = self.annotation
+        return set(re.findall(r"\w+", hint.__name__ if isinstance(hint, type) else str(hint)))
 
 
-def of_signature(function: Any) -> dict[str, Knob]:
-    arguments = inspect.signature(function).parameters.values()
-    named = (one for one in arguments if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD))
-    return {one.name: Knob(one.annotation, one.default) for one in named}
+def of_signature(function: Callable[..., Any]) -> dict[str, Knob]:
+    return {
+        name: Knob(argument.annotation, argument.default)
+        for name, argument in inspect.signature(function).parameters.items()
+        if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+    }
 
 
 def of_dataclass(kind: Any) -> dict[str, Knob]:
@@ -50,6 +62,19 @@ def of_dataclass(kind: Any) -> dict[str, Knob]:
     return {f.name: Knob(f.type, default(f)) for f in dataclasses.fields(kind) if f.init}
 
 
+def listed(flag: str, given: Any, declared: Collection[Knob]) -> list[str | None]:
+    """The values of a flag, for the knobs of its name. Each stays text until `resolve` types it."""
+    numeric = bool(declared) and all({int, float} & set(knob.kinds) for knob in declared)
+    items = items_of(Spec(flag, float if numeric else str, ..., "", flag), given)
+    takes_ranges = bool(declared) and all(int in knob.kinds for knob in declared)
+    texts: list[str | None] = []
+    for item in itertools.islice(items, MAX_RUNS + 1):
+        is_range = takes_ranges and RANGE.fullmatch(str(item).strip())
+        values = [None] if item is None else parse_list(flag, int if is_range else str, [item])
+        texts += (None if value is None else str(value) for value in values)
+    return list(dict.fromkeys(texts or parse_list(flag, str, [])))
+
+
 def resolve(
     flag: str, owner: str, declared: Mapping[str, Knob], given: Values, shared: Mapping[str, Any]
 ) -> Values:
@@ -57,7 +82,7 @@ def resolve(
     texts, values = dict(given), {}
     for name, knob in declared.items():
         if name in texts:
-            values[name] = _parse(f"{flag}.{name}", knob, str(texts[name]))
+            values[name] = _parse(f"{flag}.{name}", knob, texts[name])
         elif shared.get(name) is not None and {int, float} & set(knob.kinds):
             values[name] = shared[name]
         elif knob.default is _REQUIRED:
@@ -65,7 +90,8 @@ def resolve(
         elif isinstance(knob.default, _SCALARS):
             whole_float = knob.kinds == [float] and isinstance(knob.default, int)
             values[name] = float(knob.default) if whole_float else knob.default
-    return tuple(sorted((name, value) for name, value in values.items() if value is not None))
+    unset = {name for name, value in values.items() if value is declared[name].default is None}
+    return tuple((name, values[name]) for name in sorted(values.keys() - unset))
 
 
 def check_known(flag: str, given: Iterable[str], names: Collection[str], example: str) -> None:
@@ -78,17 +104,27 @@ def check_known(flag: str, given: Iterable[str], names: Collection[str], example
         raise UsageError(f"--{unknown} is no field of the {flag}.{hint or remedy}")
 
 
-def _parse(flag: str, knob: Knob, text: str) -> Any:
-    """The text as the first of the knob's types that it fits."""
-    if knob.default is None and text.lower() == "none":
+def _parse(flag: str, knob: Knob, given: Any) -> Any:
+    """The value as the first of the knob's types that it fits."""
+    if given is None and not knob.takes_none:
+        raise UsageError(f"--{flag} is not declared to take None. Add | None to its annotation.")
+    # To a knob of text, "none" is a usual choice of its own, as in norm="none".
+    is_word = str in knob.kinds and knob.default is not None
+    if knob.takes_none and str(given) in (("None",) if is_word else ("None", "none", "NONE")):
         return None
     refusal = UsageError(
         f"--{flag} cannot be set from a flag, which gives a number, a boolean "
         "or text. Set it in your code."
     )
+    if int in knob.kinds and str(given).endswith("00"):  # As a float it would pass for 2.0 or 2.5.
+        check_not_grouped(flag, str(given))
     for kind in knob.kinds:
         try:
-            return parse_list(flag, kind, [text])[0]
+            first, *others = parse_list(flag, kind, [given])
         except UsageError as error:
             refusal = error
+            continue
+        if others:
+            raise UsageError(f"--{flag}={given} cannot be a range here. List each of its values.")
+        return first
     raise refusal

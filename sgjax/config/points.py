@@ -20,6 +20,7 @@ _FORM = "Give a table whose first row names settings, and that has a row for eac
 
 def read_points(given: Any) -> list[Point]:
     """From a file, a DataFrame or dictionaries. A blank leaves its setting to the preset."""
+    has_blanks = isinstance(given, str | os.PathLike | pd.DataFrame)
     if isinstance(given, str | os.PathLike):
         given = _read_file(Path(given).expanduser())
     elif isinstance(given, pd.DataFrame):
@@ -30,7 +31,12 @@ def read_points(given: Any) -> list[Point]:
     if len(rows) > MAX_RUNS:
         raise UsageError(f"--points has {len(rows):,} points. Give at most {MAX_RUNS:,}.")
     return [
-        {str(name).strip().removeprefix("--"): cell for name, cell in row.items() if _filled(cell)}
+        {
+            str(name).strip().removeprefix("--"): cell
+            for name, cell in row.items()
+            # In Python, None is a value for a user's knob.
+            if _filled(cell) or (cell is None and "." in str(name) and not has_blanks)
+        }
         for row in rows
     ]
 

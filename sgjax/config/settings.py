@@ -10,6 +10,9 @@ from typing import Any, Self
 from sgjax.config.built_in import built_in
 from sgjax.errors import UsageError
 
+if typing.TYPE_CHECKING:
+    from sgjax.config.knobs import Knob
+
 MAX_SEED = 2**32 - 1
 
 
@@ -35,6 +38,7 @@ class Spec:
     incidental: bool = False
     prefix: str | None = None
     scoring: bool = False
+    optional: bool = False  # Whether it takes None.
 
     @property
     def unsigned(self) -> bool:
@@ -95,6 +99,11 @@ class Settings:
         return self
 
     @classmethod
+    def knobs_of(cls, flag: str, name: str) -> Mapping[str, "Knob"]:
+        """What `--<flag>.NAME` can set, if `--<flag>` is this class or function of a user."""
+        return {}
+
+    @classmethod
     def check_command(cls, given: Mapping[str, Any], runs: Sequence[Any]) -> None:
         """May refuse the `given` flags, once it sees the settings of all the `runs` they make."""
 
@@ -126,15 +135,22 @@ def _specs(settings: Any) -> dict[str, Spec]:
     found = {}
     for field in dataclasses.fields(settings):
         hint = hints[field.name]
-        kind = typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
+        is_union = typing.get_origin(hint) in (types.UnionType, typing.Union)
+        kinds = typing.get_args(hint) if is_union else (hint,)
+        kind = next(kind for kind in kinds if kind is not types.NoneType)
         kind = typing.get_origin(kind) or kind
         inherited = _inherited(settings, field.name)
         details = {"flag": field.name, "help": "", **field.metadata}
         if inherited and not field.metadata:  # Only its default has changed.
-            found[field.name] = dataclasses.replace(inherited, default=field.default)
+            optional = inherited.optional or field.default is None
+            found[field.name] = dataclasses.replace(
+                inherited, default=field.default, optional=optional
+            )
             continue
         if field.default is None and kind not in (int, float, bool):
             details["traced"] = False  # No stand-in could refuse an `is None`.
+        is_nullable = types.NoneType in kinds and not details.get("traced")
+        details["optional"] = field.default is None or is_nullable
         found[field.name] = spec = Spec(field.name, kind, field.default, **details)
         if inherited and (spec.kind is not inherited.kind or spec.traced > inherited.traced):
             raise UsageError(

@@ -55,8 +55,8 @@ class PrivateModules(importlib.abc.MetaPathFinder):
                     self._hidden = {}
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        others = (one for one in sys.meta_path if not isinstance(one, PrivateModules))
-        spec = next(filter(None, (one.find_spec(name, path, target) for one in others)), None)
+        others = (finder for finder in sys.meta_path if not isinstance(finder, PrivateModules))
+        spec = next(filter(None, (other.find_spec(name, path, target) for other in others)), None)
         if spec and spec.origin and user_source.is_users(Path(spec.origin)):
             spec.loader = _Loader(name, spec.origin, self._import)
             self._names.add(name)

@@ -75,10 +75,14 @@ class Seq2SeqSettings(StyleSettings):
         return ("id_accuracy", "id_loss", "train_loss")
 
     @classmethod
+    def knobs_of(cls, flag: str, name: str) -> Mapping[str, knobs.Knob]:
+        return user_models.fields(name) if flag == "model" and user_models.is_named(name) else {}
+
+    @classmethod
     def check_command(cls, given: Mapping[str, object], runs: Sequence[Any]) -> None:
         """Refuses a field that none of the models has."""
         models = filter(user_models.is_named, {run.model for run in runs})
-        known = {name for model in models for name in user_models.field_names(model)}
+        known = {name for model in models for name in user_models.fields(model)}
         knobs.check_known("model", given, known, "package.module:Class")
 
     def _of_our_model(self) -> dict[str, Any]:

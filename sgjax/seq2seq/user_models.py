@@ -31,39 +31,37 @@ def load(model: str) -> type:
 
 def defaults(model: str) -> dict[str, Any]:
     """The class's own defaults for the settings that it shares with sgjax."""
-    declared = _fields(load(model))
+    declared = fields(model)
     own = {name: declared[name].default for name in FOLLOWS_FLAG if name in declared}
     return {name: value for name, value in own.items() if isinstance(value, int | float)}
 
 
 def resolve_fields(model: str, given: knobs.Values, shared: Mapping[str, Any]) -> knobs.Values:
     """A value for each field that a flag can set. `shared` holds those of FOLLOWS_FLAG."""
-    return knobs.resolve("model", model, _fields(load(model)), given, shared)
+    return knobs.resolve("model", model, fields(model), given, shared)
 
 
-def field_names(model: str) -> list[str]:
-    return list(_fields(load(model)))
+def fields(model: str) -> dict[str, knobs.Knob]:
+    """Those that sgjax does not fill in."""
+    kind = load(model)
+    supplied = (*frameworks.adapter_of(kind).supplies, *_VOCABULARY_FIELDS, *_LENGTH_FIELDS)
+    return {name: knob for name, knob in _arguments(kind).items() if name not in supplied}
 
 
 def is_told_the_length(model: str) -> bool:
     return bool(_arguments(load(model)).keys() & _LENGTH_FIELDS)
 
 
-def build(model: str, fields: knobs.Values, vocabulary: int, longest: int) -> Plain:
+def build(model: str, values: knobs.Values, vocabulary: int, longest: int) -> Plain:
     kind = load(model)
     supplied = dict.fromkeys(_VOCABULARY_FIELDS, vocabulary) | dict.fromkeys(
         _LENGTH_FIELDS, longest
     )
     taken = {name: value for name, value in supplied.items() if name in _arguments(kind)}
-    return Plain(vocabulary, 0, 0, kind, (*fields, *taken.items()))
+    return Plain(vocabulary, 0, 0, kind, (*values, *taken.items()))
 
 
 def _arguments(kind: Any) -> dict[str, knobs.Knob]:
     if issubclass(kind, nn.Module):
         return knobs.of_dataclass(kind)
     return dict(list(knobs.of_signature(kind.__init__).items())[1:])
-
-
-def _fields(kind: type) -> dict[str, knobs.Knob]:
-    supplied = (*frameworks.adapter_of(kind).supplies, *_VOCABULARY_FIELDS, *_LENGTH_FIELDS)
-    return {name: knob for name, knob in _arguments(kind).items() if name not in supplied}

@@ -9,7 +9,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from sgjax import files
 from sgjax.config.inputs import CODE, FAMILY, Fingerprint, digest
 from sgjax.config.provenance import Provenance
 from sgjax.config.runs import FamilySpec, Run
+from sgjax.config.values import rounded
 
 FORMAT = 2
 
@@ -108,13 +109,14 @@ def records(
         else []
     )
     upgraded = {id(record): _record(record, manifest or {}, bases) for record in older}
+    _round_given_values(list(upgraded.values()))
     latest: dict[str, int] = {}  # The last command that trained with each source.
     for record in sorted(upgraded.values(), key=lambda record: record["command"]):
-        for one in record["inputs"].values():
-            latest[repr(one["sources"])] = record["command"]
+        for known in record["inputs"].values():
+            latest[repr(known["sources"])] = record["command"]
     for record in upgraded.values():
-        for kind, one in record["inputs"].items():
-            one["version"] = 1 + (latest[repr(one["sources"])] if kind != "data" else 0)
+        for kind, known in record["inputs"].items():
+            known["version"] = 1 + (latest[repr(known["sources"])] if kind != "data" else 0)
     return [upgraded.get(id(record), record) for record in stored]
 
 
@@ -182,8 +184,8 @@ def _id(family: str, revision: int, run: Run) -> str | None:
     defaults = _PRETRAINING.get(values["model"]) if family in ("masking", "diversity") else None
     if not (defaults := defaults or _DEFAULTS.get(family)):
         return None
-    for one in run.inputs.values():
-        values |= {f"{flag}_digest": source for flag, source in one["sources"].items()}
+    for known in run.inputs.values():
+        values |= {f"{flag}_digest": source for flag, source in known["sources"].items()}
     left_out = _NOT_IN_AN_ID | ({"model"} if family == "complexity" else set())
     if family == "complexity" and _is_prompted(values):
         values["reader"] = 2
@@ -223,8 +225,8 @@ def _record(
         values["pretrain_for"] = None
     if family in ("masking", "diversity"):
         notes.pop("base", None)
-        for one in (one for one in bases if _builds_on(record, one)):
-            place = {name: one[name] for name in ("run_id", "weights", "row")}
+        for frozen in (frozen for frozen in bases if _builds_on(record, frozen)):
+            place = {name: frozen[name] for name in ("run_id", "weights", "row")}
             notes["base"] = {**place, "shared": family == "masking"}
     upgraded = {"format": FORMAT, "family": family, "patch": patch, "inputs": inputs}
     upgraded |= {"settings": values, "notes": notes}
@@ -235,6 +237,21 @@ def _record(
         upgraded["origins"] = [_origin(family, values, command)]
         upgraded["inferred_origin"] = True
     return {name: value for name, value in record.items() if name != "stamps"} | upgraded
+
+
+def _round_given_values(records: Sequence[dict[str, Any]]) -> None:
+    """NumPy's 0.30000000000000004 was kept. It becomes 0.3, unless that seed would count twice."""
+
+    def short(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+        return {n: rounded(v) if n in names and type(v) is float else v for n, v in values.items()}
+
+    known = {repr(record["settings"]) for record in records}
+    for record in records:
+        given = {name for origin in record["origins"] for name in origin["given"]}
+        if repr(settings := short(record["settings"], given)) not in known:
+            known.add(repr(settings))
+            record["settings"] = settings
+            record["origins"] = [o | {"given": short(o["given"], given)} for o in record["origins"]]
 
 
 def _family_of(values: Mapping[str, Any]) -> str | None:

@@ -26,6 +26,7 @@ def planned(points, **flags):
             '\ufeffmodel, entropy ,width,seed,\r\n\r\ncnn,0.5\r\n,2.0,16.0,"3,4",\r\n,,,,\r\n',
         ),
         ("a.csv", "model;entropy;width;seeds\ncnn;0.5;;\n;2;16;3,4\n"),
+        ("a.csv", "model;entropy;width;seeds\ncnn;0,5;;\n;2,0;16,0;3,4\n"),
         ("a.tsv", "model\tentropy\twidth\tseeds\ncnn\t0.5\t\t\n\t2\t16\t3-4\n"),
         ("a.json", json.dumps(POINTS)),
     ],
@@ -46,7 +47,10 @@ def test_points_come_from_python_and_flags_multiply_them(capsys):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("entropy;width\n0,5;16\n", "Write decimals with a full stop"),
+        ("entropy;steps\n0,5;2.000\n", "steps=2.000 may be thousands"),
+        ('entropy,steps\n0.5,"2,500"\n', "steps=2,500, whose comma may mark"),
+        ("entropy;width\n0,5;16,32\n", "width=16,32, whose comma may mark"),
+        ("width\n8-9\n", "several values of width"),
         ("entropy\n0,5\n", "Line 2 .* under no name"),
         ("entropi\n1\n", "Did you mean entropy"),
         ("entropy,entropy\n1,2\n", "two columns named entropy"),

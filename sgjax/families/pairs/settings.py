@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
@@ -160,6 +161,10 @@ class PairsSettings(Seq2SeqSettings):
         return {_ACCURACY.sub(f"_{metrics.EXACT}", name): value for name, value in row.items()}
 
     @classmethod
+    def knobs_of(cls, flag: str, name: str) -> Mapping[str, knobs.Knob]:
+        return knobs_of(name) if flag == "generator" else super().knobs_of(flag, name)
+
+    @classmethod
     def check_command(cls, given: Mapping[str, Any], runs: Sequence[Any]) -> None:
         super().check_command(given, runs)
         known = {
@@ -169,12 +174,19 @@ class PairsSettings(Seq2SeqSettings):
 
     def tokens_of_input(self, text: str, known: Collection[str]) -> list[str]:
         """An unseen word is read as unknown, as in a test file."""
-        if self.characters:
-            columns = map(as_characters, text.split(BETWEEN_COLUMNS))
-            text = f" {BETWEEN_COLUMNS} ".join(columns)
-        for word in {word for word in text.split() if word not in known}:
+
+        def tokens(form: str) -> list[str]:
+            if not self.characters:
+                return form.split()
+            columns = map(as_characters, form.split(BETWEEN_COLUMNS))
+            return f" {BETWEEN_COLUMNS} ".join(columns).split()
+
+        # Accents go in the form that the vocabulary has.
+        forms = (unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text), text)
+        words = min(map(tokens, forms), key=lambda words: sum(w not in known for w in words))
+        for word in {word for word in words if word not in known}:
             _logger.warning("The model has never seen %r, and reads it as unknown.", word)
-        return text.split()
+        return words
 
     def _of_files(self) -> dict[str, Any]:
         if self.data_seed is not None:
