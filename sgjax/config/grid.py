@@ -100,19 +100,22 @@ def _knobs(family: FamilySpec, flag: str, points: Sequence[Point]) -> list[knobs
 def _point_axes(family: FamilySpec, point: Point, given: Point) -> dict[str, list[Any]]:
     """Only seeds may be a list, so in any other number a comma is a spreadsheet's decimal sign."""
     declared, cells = specs(family.settings), {}
+    by_heading = {key.lower(): s for s in declared.values() for key in (s.name, s.flag)}
     for name, cell in point.items():
-        spec = declared.get(name)
+        spec = declared.get(name) or by_heading.get("_".join(name.lower().split()))
         if isinstance(cell, str) and _DECIMAL_COMMA.fullmatch(text := cell.strip()):
             of_knobs = (knob.kinds for knob in _knobs(family, name, [point, given]))
             kinds = {spec.kind} if spec else set(itertools.chain(*of_knobs))
-            if kinds & {int, float} and name != "seed":
+            if kinds & {int, float} and spec is not declared["seed"]:
                 if _THOUSANDS_COMMA.fullmatch(text) or (float not in kinds and text[-2:] != ",0"):
                     raise UsageError(
                         f"A point has {name}={text}, whose comma may mark decimals, thousands or "
                         "several values. Write one value, as 2000 or 2.5."
                     )
                 cell = text.replace(",", ".")
-        cells[spec.flag if spec else name] = cell
+        if (flag := spec.flag if spec else name) in cells:
+            raise UsageError(f"A point gives {flag} under two names. Keep one.")
+        cells[flag] = cell
     found = axes(family, cells, [given])
     for name, values in found.items():
         if values[1:] and name != "seed":

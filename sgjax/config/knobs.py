@@ -34,7 +34,8 @@ class Knob(NamedTuple):
         declared: list[type] = [kind for kind in _SCALARS if kind.__name__ in names]
         if declared and len(declared) == len(names):
             return declared
-        return [kind for kind in (bool, int, float, str) if isinstance(self.default, kind)][:1]
+        narrow_first: tuple[type, ...] = (bool, int, float, str)
+        return [kind for kind in narrow_first if isinstance(self.default, kind)][:1]
 
     @property
     def takes_none(self) -> bool:

@@ -56,7 +56,9 @@ def _read_file(path: Path) -> Any:
     try:
         text = path.read_text("utf-8-sig")
         return json.loads(text) if path.suffix.lower() == ".json" else _read_table(text, flag)
-    except (UnicodeError, json.JSONDecodeError, csv.Error) as error:
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{flag} is not JSON ({error}). Fix it there.") from None
+    except (UnicodeError, csv.Error) as error:
         raise UsageError(f"{flag} cannot be read ({error}). Save it as CSV in UTF-8.") from None
 
 
@@ -71,7 +73,7 @@ def _read_table(text: str, flag: str) -> list[dict[str, str]]:
     for line, row in rows.items():
         if any(cell.strip() and not "".join(names[at : at + 1]) for at, cell in enumerate(row)):
             raise UsageError(
-                f"Line {line} of {flag} has a cell under no name. Name every column, and quote a "
-                "cell that holds a comma."
+                f"Line {line} of {flag} has a cell under no name. Name every column in the first "
+                "row, with no title above it, and quote a cell that holds a comma."
             )
     return [dict(zip(names, row, strict=False)) for row in rows.values()]

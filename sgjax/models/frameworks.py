@@ -18,7 +18,7 @@ from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.mixed import under_policy
 from sgjax.prng import reached_outputs
 
-Inputs: TypeAlias = tuple[jax.Array, jax.Array] | tuple[Tokens, Tokens]  # Source and target.
+Inputs: TypeAlias = tuple[jax.Array | Tokens, jax.Array | Tokens]  # Source and target.
 Name: TypeAlias = tuple[str, ...]
 
 _TRAINING_ARGUMENTS = {"train": True, "training": True, "deterministic": False, "inference": False}

@@ -138,6 +138,12 @@ NESTED = '{"translation": {"aa": "red cup", "bb": "mok ril"}}\n'
         ("a.csv", 'input,output\n""" , "" is a comma",X\n', {}, [('" , " is a comma', "X")]),
         ("a.csv", "jump , JUMP\nwalk , WALK\n", {}, [("jump", "JUMP"), ("walk", "WALK")]),
         ("a.txt", "in: hop out: HOP\nIN: b OUT: B\n", {}, [("hop", "HOP"), ("b", "B")]),
+        (
+            "a.txt",
+            "jump twice ||| JUMP JUMP\nb ||| B\n",
+            {},
+            [("jump twice", "JUMP JUMP"), ("b", "B")],
+        ),
         ("a.src", "a b\tB A\n", {}, [("a b", "B A")]),
         (
             "a.tsv",

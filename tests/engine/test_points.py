@@ -27,7 +27,7 @@ def planned(points, **flags):
         ),
         ("a.csv", "model;entropy;width;seeds\ncnn;0.5;;\n;2;16;3,4\n"),
         ("a.csv", "model;entropy;width;seeds\ncnn;0,5;;\n;2,0;16,0;3,4\n"),
-        ("a.tsv", "model\tentropy\twidth\tseeds\ncnn\t0.5\t\t\n\t2\t16\t3-4\n"),
+        ("a.tsv", "Model\tENTROPY\twidth\tSeeds\ncnn\t0.5\t\t\n\t2\t16\t3-4\n"),
         ("a.json", json.dumps(POINTS)),
     ],
 )
@@ -52,6 +52,8 @@ def test_points_come_from_python_and_flags_multiply_them(capsys):
         ("entropy;width\n0,5;16,32\n", "width=16,32, whose comma may mark"),
         ("width\n8-9\n", "several values of width"),
         ("entropy\n0,5\n", "Line 2 .* under no name"),
+        ("My points\nentropy,width\n1,8\n", "no title above it"),
+        ("seed,seeds\n1,2\n", "seeds under two names"),
         ("entropi\n1\n", "Did you mean entropy"),
         ("entropy,entropy\n1,2\n", "two columns named entropy"),
         ("entropy\n", "no list of points"),

@@ -174,6 +174,16 @@ def test_a_tuning_stays_in_the_report_and_its_trials_count_as_finished():
     assert sgjax.sweep(family, out="tuned", **flags).learning_rate[0] == 0.01 and not trained
 
 
+def test_a_value_from_a_grid_of_floats_is_found_under_its_short_form():
+    copied("second_release")
+    (path,) = Path("own_model/records").glob("*.json")
+    record = json.loads(path.read_text())
+    record["settings"]["warmup"] = record["origins"][0]["given"]["warmup"] = 0.1 + 0.2
+    path.write_text(json.dumps(record))
+    flags = {"out": "own_model", "model": "old_mine:Lookup", "seeds": 0, **SHORT, **FILES}
+    assert sgjax.plan("pairs", warmup=0.3, **flags).status[0] == "done"
+
+
 def test_a_users_model_counts_as_finished_while_its_source_is_the_same():
     copied("second_release")
     flags = {"out": "own_model", "model": "old_mine:Lookup", "seeds": 0, **SHORT, **FILES}

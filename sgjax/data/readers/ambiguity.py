@@ -86,7 +86,7 @@ def _looks_like_header(first: list[str], rest: list[list[str]], delimiter: str) 
         above_numbers = column and not cell.isdigit() and all(map(str.isdigit, column))
         if (is_usual_name(cell) and cell not in column) or (above_numbers and is_novel(first, 0)):
             return True
-    if delimiter != "\t":  # A CSV file usually has a header, and a TSV file often has none.
+    if delimiter not in UNQUOTED:  # A CSV file usually has a header, and a TSV file often has none.
         return is_novel(first, 0)
     unusual = sum(is_novel(row, 1) for row in rest) < len(rest) / 2
     return is_novel(first, 0) and unusual and len(rest) >= _FEWEST_ROWS_TO_DOUBT

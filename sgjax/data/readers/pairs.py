@@ -150,7 +150,7 @@ def read_pairs(path: Path, columns: Columns) -> Pairs:
             targets = dict.fromkeys(text(number, places[1], answer) for answer in answers)
             category = [text(number, place, cells[place], False) for place in places[2:]]
             if not targets or not (table.empty_outputs or all(map(str.strip, targets))):
-                remedy = 'Fill it in or, for the empty string, use JSON Lines and write "".'
+                remedy = 'Fill it in, or delete it if it is a title. In JSON, "" is an output.'
                 raise fault(number, f"its output is empty. {remedy}")
             if not all(map(str.strip, (source, *targets))):
                 empty_rows.append(number)
