@@ -70,6 +70,7 @@ def test_the_reference_has_all_that_settings_can_declare():
         "kind",
         "default",
         "help",
+        "optional",
     }
     fields = {name for name, spec in specs(NetworkSettings).items() if not spec.derived}
     assert not (details | fields | public(Settings)) - described("settings")

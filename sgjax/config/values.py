@@ -20,7 +20,7 @@ RANGE = re.compile(r"(\d{1,18})\s*[-–]\s*(\d{1,18})")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")  # Thousands, as much of Europe writes them.
 _CUT_AT_COMMA = re.compile(r"(?<![\d.])(0|[1-9]\d*),0\d+")  # Not a list, unless all are padded.
 _MOST_FILES, _MOST_COMMAS = 1000, 8
-_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def parse_values(spec: Spec, given: Any) -> list[Any]:
@@ -109,9 +109,9 @@ def _parse_item(spec: Spec, item: Any) -> Iterator[Any]:
     elif spec.kind is str:
         yield _choice(spec, text)
     elif spec.kind is bool:
-        if text.lower() not in _TRUTH:
+        if text.lower() not in _BOOLEANS:
             raise _refusal(spec, text, "is no boolean. Use true or false.")
-        yield _TRUTH[text.lower()]
+        yield _BOOLEANS[text.lower()]
     elif spec.kind is int and (ends := RANGE.fullmatch(text)):
         first, last = (_number(spec, end) for end in ends.groups())
         if first > last:
