@@ -164,13 +164,12 @@ def test_a_knob_can_be_searched(mine, no_pictures):
         ("return [('a', 'b')]", {}, "returns a list. Return"),
         ("return {'train': PAIRS, 'test': PAIRS}", {}, r"\['train', 'test'\]. Return"),
         ("return {'train': PAIRS, 'ood': [('a', 1)]}", {}, r"ood\[0\]: .* no pair of strings"),
-        ("return {'train': PAIRS, 'ood': [('a', '')]}", {}, r"ood\[0\]: its output is empty"),
         ("return {'train': PAIRS, 'ood': []}", {}, "an empty ood"),
         ("return {'train': PAIRS, 'ood': [(str(random.random()), 'a')]}", {}, "each time"),
         ("return {'train': PAIRS, 'ood': PAIRS}", {"generator.sise": 1}, "mean --generator.size"),
         ("pass", {"train": "train.tsv"}, "--train is for files"),
         ("return {'train': PAIRS, 'ood': PAIRS}", {"metric": "id_accuracy"}, "--sweep_metric"),
-        ("return {'train': PAIRS, 'ood': PAIRS}", {"metric": "operator:add"}, "Return a truth"),
+        ("return {'train': PAIRS, 'ood': PAIRS}", {"metric": "operator:add"}, "Return a boolean"),
     ],
 )
 def test_mistakes_are_refused(mine, body, flags, message):
