@@ -1,6 +1,7 @@
 """Says whether a split is hard, and why. It trains nothing.
 
 python -m launch.audit --train=train.txt --test=test.txt
+python -m launch.audit --generator=examples.modular:generate --generator.fraction=0.5
 python -m launch.audit --train=train.txt --test=test.txt --slots='^(?P<verb>\\w+)' --json
 """
 
@@ -20,6 +21,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     declared = specs(pairs.FAMILY.settings)
     launcher.add("train", declared["train"].help)
     launcher.add("test", "Test files, separated by commas. They are taken together.")
+    launcher.add("generator", declared["generator"].help)
+    launcher.add_spec(declared["generator_knobs"], "Flags")
+    launcher.add("seed", "The seed of the run whose generated examples are audited. By default 0.")
     for name in ("source_column", "target_column", "header"):
         launcher.add(name, declared[name].help)
     launcher.add("characters", declared["characters"].help, switch=True)

@@ -50,6 +50,8 @@ class Seq2SeqData(NamedTuple):
     facts: Mapping[str, jax.Array]
     augmentation: Augmentation | None = None
     running_weights: jax.Array | None = None
+    # For a split whose examples may have several answers, [row]: the first row of its example.
+    first_rows: Mapping[str, jax.Array] | None = None
 
 
 @built_in
@@ -131,7 +133,7 @@ class Seq2SeqTask(NetworkTask[S]):
             draw = _compiled_draw(type(self), static, user_code.command())
             return jax.device_get(draw(traced, data_key(self.settings)))
 
-    def prepare(self) -> Augmentation | None:
+    def prepare(self) -> PyTree:
         if self.settings.augment == "none":
             return None
         splits, _ = self.draw_alone()
@@ -320,6 +322,10 @@ def split_metrics(
     metrics = {}
     for name, scores in by_split.items():
         real = scores.tokens > 0  # Blanks may fill a split up to its bound.
+        if data.first_rows:  # An example counts once, and any of its answers is right.
+            first = data.first_rows[name]
+            real &= first == jnp.arange(len(first))
+            scores = scores._replace(correct=jnp.zeros_like(real).at[first].max(scores.correct))
         metrics[f"{name}_accuracy"] = (scores.correct & real).sum() / real.sum()
         metrics[f"{name}_loss"] = scores.loss.sum() / scores.tokens.sum()
         if name == "ood" and data.augmentation and data.augmentation.recreated is not None:

@@ -41,6 +41,7 @@ _SEQ2SEQ: dict[str, Any] = _NETWORK | {
 _PATHS: dict[str, Any] = {
     "train": "", "test": [], "dev": None, "ood_dev": None, "indices": None, "split": None,
     "source_column": None, "target_column": None, "category_column": None, "header": None,
+    "any_answer": None,
 }
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "entropy": _SEQ2SEQ | {

@@ -72,22 +72,43 @@ class Side(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pairs:
+    """A row for each input and output. An example with several accepted answers has several."""
+
     words: Sequence[str]
     source: Side
     target: Side
-    categories: np.ndarray | None = None  # [example] of strings
-    answers_per_row: np.ndarray | None = None  # [row of the file], if any row lists several.
+    categories: np.ndarray | None = None  # [row] of strings
+    examples: np.ndarray | None = None  # [row]: equal within an example. None if each has one row.
 
     def __len__(self) -> int:
         return len(self.source.lengths)
 
     def take(self, kept: np.ndarray) -> "Pairs":
-        categories = None if self.categories is None else self.categories[kept]
-        return Pairs(self.words, self.source.take(kept), self.target.take(kept), categories)
+        return Pairs(
+            self.words, self.source.take(kept), self.target.take(kept), *self._labels(kept)
+        )
 
     def at(self, rows: np.ndarray) -> "Pairs":
-        categories = None if self.categories is None else self.categories[rows]
-        return Pairs(self.words, self.source.at(rows), self.target.at(rows), categories)
+        return Pairs(self.words, self.source.at(rows), self.target.at(rows), *self._labels(rows))
+
+    def grouped(self, sizes: Sequence[int]) -> "Pairs":
+        """Makes each run of so many rows the answers of one example."""
+        return dataclasses.replace(self, examples=np.arange(len(sizes)).repeat(sizes))
+
+    def _labels(self, rows: np.ndarray) -> list[np.ndarray | None]:
+        return [None if each is None else each[rows] for each in (self.categories, self.examples)]
+
+    @property
+    def first_rows(self) -> np.ndarray:
+        """[row]: the first row of its example."""
+        if self.examples is None:
+            return np.arange(len(self))
+        _, firsts, place = np.unique(self.examples, return_index=True, return_inverse=True)
+        return firsts[place]
+
+    @property
+    def is_first(self) -> np.ndarray:
+        return self.first_rows == np.arange(len(self))
 
     def used(self, side: Side) -> set[str]:
         return set(itertools.compress(self.words, side.counts(len(self.words))))
@@ -167,7 +188,7 @@ def read_pairs(path: Path, columns: Columns) -> Pairs:
             *(path, table.unit, empty_rows[0], len(empty_rows)),
         )
     if len(answers_per_row) < len(pairs):
-        return dataclasses.replace(pairs, answers_per_row=np.asarray(answers_per_row))
+        return pairs.grouped(answers_per_row)
     unused = sorted(set(range(table.width)) - {*places, *further})
     unused = [place for place in unused if not table.names or table.names[place]]  # Not an index.
     if len(unused) > bool(columns.category and not columns.reads_category):

@@ -20,7 +20,13 @@ FAMILY = Family(
     saved_data=inputs.saved_examples,
     execute=Trainer(PairsTask),
     title="Accuracy on your data",
-    headline=("id_accuracy", "ood_dev_accuracy", "ood_accuracy", "ood_accuracy_not_recreated"),
+    headline=(
+        "train_accuracy",
+        "id_accuracy",
+        "ood_dev_accuracy",
+        "ood_accuracy",
+        "ood_accuracy_not_recreated",
+    ),
     afterwards=predictions.save,
     present=presenter(__name__),
 )

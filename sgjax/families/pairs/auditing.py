@@ -1,15 +1,17 @@
-"""Says why a split may be hard, from its files alone."""
+"""Says why a split may be hard, from its examples alone."""
 
 import dataclasses
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sgjax import families
+from sgjax.config import grid, user_code
 from sgjax.config.settings import specs
 from sgjax.config.values import parse_values
 from sgjax.data.readers.lines import quoted
@@ -66,27 +68,39 @@ class Audit:
 
 
 def audit(
-    train: str | os.PathLike,
-    test: str | os.PathLike | Sequence[str | os.PathLike],
+    train: str | os.PathLike = "",
+    test: str | os.PathLike | Sequence[str | os.PathLike] = "",
     *,
+    generator: str | Callable[..., object] | None = None,
+    seed: int | str = 0,
     slots: str | None = None,
     source_column: str | int | None = None,
     target_column: str | int | None = None,
     header: bool | str | None = None,
     characters: bool = False,
+    **knobs: object,
 ) -> Audit:
-    """Compares a training file with test files, which are taken together. Trains nothing.
+    """Compares training examples with test examples, which are taken together. Trains nothing.
 
     Args:
+        generator: In place of files. It is drawn as for a run with this `seed` and these `knobs`,
+            which are named as in a sweep: `**{"generator.size": 100}`.
         slots: A regular expression, searched for in each input. Each named group is a slot.
     """
-    declared = specs(PairsSettings)
-    (names,) = parse_values(declared["test"], test)
-    if not (str(train) and names):
-        raise UsageError("A file is missing. Give --train=FILE and --test=FILE.")
-    columns = columns_of(source_column, target_column, header, characters)
     pattern = None if slots is None else contexts.compile_slots(slots)
-    trained, *tests = (read_pairs(Path(name).expanduser(), columns) for name in (train, *names))
+    if generator is not None or knobs:
+        given: dict[str, object] = {"train": train, "test": test, "generator": generator}
+        given |= {"source_column": source_column, "target_column": target_column, "header": header}
+        given = {name: value for name, value in given.items() if value not in (None, "")}
+        trained, *tests = _drawn({**given, "seeds": seed, "characters": characters, **knobs})
+    else:
+        (names,) = parse_values(specs(PairsSettings)["test"], test)
+        if not (str(train) and names):
+            raise UsageError(
+                "A file is missing. Give --train=FILE and --test=FILE, or --generator."
+            )
+        columns = columns_of(source_column, target_column, header, characters)
+        trained, *tests = (read_pairs(Path(name).expanduser(), columns) for name in (train, *names))
     counts, unseen = _overlap(trained, tests), {}
     for side, field in _SIDES.items():
         known = trained.used(getattr(trained, field))
@@ -104,6 +118,20 @@ def audit(
     return dataclasses.replace(found, warnings=dict(_warnings(found)))
 
 
+def _drawn(flags: Mapping[str, object]) -> list[Pairs]:
+    """The training examples of one run, and then those of each test split."""
+    if "generator" not in flags:
+        unknown = next(iter(flags.keys() - specs(PairsSettings).keys() - {"seeds"}))
+        raise UsageError(f"--{unknown} is no flag of an audit of files. A knob needs --generator.")
+    user_code.begin_command()
+    run, *others = grid.expand(families.load("pairs"), "quick", flags, [{}])
+    if others:
+        raise UsageError("An audit takes one value of each knob, and one seed. Give it for each.")
+    assert isinstance(run.settings, PairsSettings)
+    parts = run.settings.examples.parts
+    return [pairs for name in parts if name != "id" for pairs in parts[name]]
+
+
 def _overlap(train: Pairs, tests: Sequence[Pairs]) -> dict[str, int]:
     def keys(files: Sequence[Pairs]) -> pd.MultiIndex:
         sides = ([getattr(pairs, side).hashes for pairs in files] for side in _SIDES.values())
@@ -112,12 +140,14 @@ def _overlap(train: Pairs, tests: Sequence[Pairs]) -> dict[str, int]:
     seen, tested = keys([train]), keys(tests)
     same_pair = int(tested.isin(seen).sum())
     same_input = int(tested.get_level_values(0).isin(seen.get_level_values(0)).sum())
+    outputs = tested[np.concatenate([pairs.is_first for pairs in tests])].unique().droplevel(1)
     return {
         "train_examples": len(seen),
         "train_distinct": len(seen.unique()),
         "test_examples": len(tested),
         "test_also_in_train": same_pair,
         "test_with_other_output_in_train": same_input - same_pair,
+        "test_inputs_with_several_outputs": outputs[outputs.duplicated()].nunique(),
     }
 
 
@@ -151,9 +181,14 @@ def _warnings(found: Audit) -> Iterator[tuple[str, str]]:
         return f"{count:,} of {total:,} test examples"
 
     if shared := found.counts["test_also_in_train"]:
-        yield "overlap", f"{of_tests(shared)} are in the training file too."
+        yield "overlap", f"{of_tests(shared)} are in training too."
     if clashing := found.counts["test_with_other_output_in_train"]:
-        yield "conflict", f"{of_tests(clashing)} have another output in the training file."
+        yield "conflict", f"{of_tests(clashing)} have another output in training."
+    if several := found.counts["test_inputs_with_several_outputs"]:
+        yield (
+            "several_outputs",
+            f"{several:,} test inputs have several outputs, which caps the score.",
+        )
     for side, words in found.unseen.items():
         if words:
             count = of_tests(found.counts[f"test_with_unseen_{side}_word"])

@@ -18,6 +18,7 @@ from sgjax.data.readers.pairs import Pairs, read_pairs
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import UNKNOWN, Vocabulary
 from sgjax.errors import UsageError
+from sgjax.families.pairs import checks
 from sgjax.families.pairs.holdout import held_out
 from sgjax.families.pairs.indices import split_by
 
@@ -25,6 +26,8 @@ MOST_PADDED_TOKENS = 2**28
 _KEPT_IN_MEMORY = 4
 _ODD_DUPLICATES = 0.01
 _FIRST_TARGETS = 32
+SAMPLE = "(train)"  # The evaluated split that gives train_accuracy. No user's can have this name.
+_SAMPLED_INPUTS, _MOST_SAMPLED_ROWS = 256, 512
 
 
 class Files(NamedTuple):
@@ -34,6 +37,7 @@ class Files(NamedTuple):
     ood_dev: str | None
     columns: Columns
     indices: str | None = None
+    any_answer: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,10 +45,10 @@ class Corpus:
     """The splits "train", "id", "ood" (all test files in turn) and perhaps "ood_dev" or others.
 
     Attributes:
+        splits: With the SAMPLE of training too, as are the `bounds`.
         parts: The pairs of each split.
         test_names: A short name for each test file.
         test_file: [test example]: its index into `test_names`.
-        unanswerable: [test example]: whether it needs an output word that training never had.
         shared_with_test: The development splits that hold test examples, and so may not choose.
     """
 
@@ -54,7 +58,7 @@ class Corpus:
     parts: Mapping[str, Sequence[Pairs]]
     test_names: Sequence[str]
     test_file: np.ndarray
-    unanswerable: np.ndarray
+    sample: Pairs
     digest: str
     shared_with_test: tuple[str, ...]
 
@@ -63,14 +67,16 @@ class Corpus:
         (train,), tests = parts["train"], parts["ood"]
         outputs = train.used(train.target)
         vocabulary = Vocabulary(sorted(train.used(train.source) | outputs))
+        sample = _sample_of(train)
+        every = {**parts, SAMPLE: [sample]}
         return cls(
             vocabulary=vocabulary,
-            splits=_encode(parts, vocabulary, outputs),
-            bounds={name: _bound(group) for name, group in parts.items()},
+            splits=_encode(every, vocabulary, outputs),
+            bounds={name: _bound(group) for name, group in every.items()},
             parts=parts,
             test_names=names,
             test_file=np.repeat(np.arange(len(tests)), list(map(len, tests))),
-            unanswerable=np.concatenate([test.outside(test.target, outputs) for test in tests]),
+            sample=sample,
             digest=_digest(parts, names),
             shared_with_test=tuple(
                 name for name in ("id", "ood_dev") if name in parts and _overlap(parts[name], tests)
@@ -78,8 +84,42 @@ class Corpus:
         )
 
     def texts(self, split: str, side: str) -> list[str]:
-        """The "source" or "target" of each example, as it was given."""
-        return [text for part in self.parts[split] for text in part.texts(getattr(part, side))]
+        """The "source" or "target" of each row, as it was given."""
+        return [text for part in self._files(split) for text in part.texts(getattr(part, side))]
+
+    @functools.cached_property
+    def checked(self) -> dict[str, checks.Split]:
+        """Each evaluated split, compared with training."""
+
+        def hashes(name: str) -> np.ndarray:
+            return np.hstack([[p.source.hashes, p.target.hashes] for p in self._files(name)])
+
+        found = {}
+        for name in (name for name in self.splits if name != "train"):
+            files = self._files(name)
+            starts = np.cumsum([0, *map(len, files)])
+            example = np.hstack([p.first_rows + at for p, at in zip(files, starts, strict=False)])
+            found[name] = checks.compare(self.splits[name], hashes(name), example, hashes("train"))
+        return found
+
+    @functools.cached_property
+    def facts(self) -> dict[str, float]:
+        """The columns of results.csv that need no model."""
+        row: dict[str, float] = {}
+        for name in (name for name in self.checked if name != SAMPLE):
+            row |= self.checked[name].facts(name)
+        for suffix, part in self.test_parts.items():
+            row |= self.checked["ood"].facts("ood", part, suffix)
+        return row
+
+    @property
+    def test_parts(self) -> dict[str, np.ndarray]:
+        """If there are several test files: each one's rows, by the suffix of its columns."""
+        named = enumerate(self.test_names if self.test_names[1:] else ())
+        return {f"[{name}]": self.test_file == index for index, name in named}
+
+    def _files(self, split: str) -> Sequence[Pairs]:
+        return [self.sample] if split == SAMPLE else self.parts[split]
 
     @functools.cached_property
     def summary(self) -> "Summary":
@@ -156,7 +196,23 @@ def _load(files: Files, stamps: tuple) -> Corpus:
         further["ood_dev"] = [read(files.ood_dev)]
     remedy = "Give --dev=FILE."
     train, dev = (train, read(files.dev)) if files.dev else hold_out(train, files.train, remedy)
-    return Corpus.of({"train": [train], "id": [dev], "ood": tests, **further}, _short_names(names))
+    evaluated = {"id": [dev], "ood": tests, **further}
+    if files.any_answer:
+        evaluated = {name: list(map(_by_input, group)) for name, group in evaluated.items()}
+    return Corpus.of({"train": [train], **evaluated}, _short_names(names))
+
+
+def _by_input(pairs: Pairs) -> Pairs:
+    """Rows with the same input become the accepted answers of one example."""
+    return dataclasses.replace(pairs, examples=pairs.source.hashes)
+
+
+def _sample_of(train: Pairs) -> Pairs:
+    """Some distinct inputs, whatever their order. Any output that training gives one counts."""
+    source, target = train.source.hashes, train.target.hashes
+    rows = np.flatnonzero(source <= np.unique(source)[:_SAMPLED_INPUTS][-1])
+    distinct = np.unique(np.stack([source[rows], target[rows]], 1), axis=0, return_index=True)[1]
+    return _by_input(train.at(rows[distinct[:_MOST_SAMPLED_ROWS]]))
 
 
 def _behind(name: str, columns: Columns) -> dict[str, Path]:
@@ -233,4 +289,6 @@ def _digest(parts: Mapping[str, Sequence[Pairs]], test_names: Sequence[str]) -> 
             categories = [] if pairs.categories is None else pairs.categories.tolist()
             digest.update(json.dumps([name, len(pairs), categories]).encode())
             digest.update(pairs.source.hashes.tobytes() + pairs.target.hashes.tobytes())
+            if name != "train" and not pairs.is_first.all():
+                digest.update(pairs.first_rows.astype("<i8").tobytes())
     return "d" + digest.hexdigest()[:15]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -10,24 +11,30 @@ from sgjax.analysis import lexicons, overview, plots, thresholds
 from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.section import Section
 from sgjax.analysis.stats import estimates, summarise
+from sgjax.families.pairs import checks
 from sgjax.families.pairs.metrics import EXACT
 from sgjax.families.pairs.task import ONSET_LEVEL
 from sgjax.store.tables import Tables
 
-_LEARNED = 0.9
+_LEARNED, _MOST_NAMED = 0.9, 4
+_EXTRA = re.compile("_accuracy_(unseen|test_selected)")
 _DELAY, _FEWEST_EVALUATIONS = 2, 20  # With fewer, an onset is too coarse to draw.
 
 
 def present(tables: Tables) -> list[Section]:
     lines = split_lines(tables)
-    accuracies = [m for m in tables.metrics if "accuracy" in m and "test_selected" not in m]
+    leaking = _leaking(tables)
+    accuracies = [name for name in tables.metrics if "accuracy" in name]
+    accuracies = [name for name in accuracies if name in leaking or not _EXTRA.search(name)]
     if not accuracies:
         return []
     sections = [
         *_against_knobs(tables),
         overview.side_by_side(tables, accuracies),
         *_onsets(tables),
-        Section("Before you read the test score", findings=_cautions(tables, lines)),
+        Section(
+            "", warnings=_warnings(tables, lines), metrics=[n for n in leaking if n[:3] != "id_"]
+        ),
         *lexicons.sections(tables, lines),
     ]
     if "categories" in tables.details:
@@ -92,21 +99,46 @@ def _by_line(tables: Tables, detail: str, lines: list[Line]) -> pd.DataFrame:
     return pd.concat(tables.rows_of(detail, runs).assign(line=label) for label, runs in lines)
 
 
-def _cautions(tables: Tables, lines: list[Line]) -> list[str]:
-    done = tables.results[tables.results.status == "done"]
-    cautions = [
-        f"{row.ood_unseen_word_examples:,.0f} of the {row.ood_examples:,.0f} examples of "
-        f"{row.test if pd.notna(row.test) else 'the test'} need an output word that no training "
-        "output has. They count as wrong."
-        for row in done[done.ood_unseen_word_examples > 0]
-        .drop_duplicates("data_digest")
-        .itertuples()
-    ]
-    return cautions + [
-        f"{line.label}: id_accuracy is only {mean:.2f}. Raise --steps or --width."
-        for line in lines
-        if (mean := line.runs.id_accuracy.mean()) < _LEARNED
-    ]
+def _leaking(tables: Tables) -> list[str]:
+    """The accuracies on unseen examples, of the splits that have others."""
+    shares = {
+        name: name.replace("_accuracy_unseen", "_in_train")
+        for name in tables.metrics
+        if "_accuracy_unseen" in name
+    }
+    return [name for name, share in shares.items() if tables.results[share].max() > 0]
+
+
+def _warnings(tables: Tables, lines: list[Line]) -> list[str]:
+    wanted = dict.fromkeys(["train_accuracy", "id_accuracy_unseen", "id_ceiling", *tables.metrics])
+    means = pd.DataFrame(
+        [runs.reindex(columns=list(wanted)).mean() for _, runs in lines],
+        [label for label, _ in lines],
+    )
+    found = list(checks.warnings(means, not tables.results.characters.all()))
+    fitted, fresh = means.train_accuracy, means.id_accuracy_unseen.fillna(means.id_accuracy)
+    low = fresh < _LEARNED * means.id_ceiling.fillna(1)
+    if len(unfitted := fitted[fitted < _LEARNED]):
+        found.append(
+            "Some models never fitted their training examples, so their test scores say little. "
+            f"train_accuracy is {_listed(unfitted)}. Raise --steps or --width, or try "
+            "--tune=learning_rate."
+        )
+    if len(memorised := fresh[low & (fitted >= _LEARNED)]):
+        found.append(
+            "Some models fitted their training examples, but memorised them. On new examples of "
+            f"the same kind the accuracy is {_listed(memorised)}. Give more examples, or raise "
+            "--weight_decay or --dropout."
+        )
+    if len(unknown := fresh[low & fitted.isna()]):
+        found.append(f"id_accuracy is only {_listed(unknown)}, so those test scores say little.")
+    return found
+
+
+def _listed(scores: pd.Series) -> str:
+    some = [f"{score:.2f} for {label}" for label, score in scores.nsmallest(_MOST_NAMED).items()]
+    more = len(scores) - len(some)
+    return "; ".join(some) + f"; and low for {more} more" * bool(more)
 
 
 def _categories(scores: pd.DataFrame) -> Section:

@@ -14,7 +14,10 @@ from sgjax.errors import UsageError
 from sgjax.families.pairs.corpus import Corpus, Summary, hold_out
 
 _FLAG = "generator"
-_FORM = 'Return {"train": [(input, output), ...], "ood": [...]}, with strings in each pair.'
+_FORM = (
+    'Return {"train": [(input, output), ...], "ood": [...]}, with strings in each pair, or a set '
+    "of strings for several answers."
+)
 
 
 class Generator(NamedTuple):
@@ -86,15 +89,27 @@ def _pairs(generator: Generator, split: str, examples: Iterable[Any]) -> Pairs:
     def fault(number: int, complaint: str) -> UsageError:
         return UsageError(f"--generator={generator.name}, {split}[{number}]: {complaint}")
 
+    sizes = []
+
     def checked() -> Iterator[tuple[int, list[str]]]:
         for number, pair in enumerate(examples):
-            is_pair = isinstance(pair, tuple | list) and len(pair) == 2
-            if not (is_pair and all(isinstance(text, str) for text in pair)):
+            source, target = (
+                pair if isinstance(pair, tuple | list) and len(pair) == 2 else (None, None)
+            )
+            # A list is refused, since it could as well hold words.
+            answers: Any = target if isinstance(target, set | frozenset) and target else [target]
+            if not all(isinstance(text, str) for text in (source, *answers)):
                 raise fault(number, f"{quoted(str(pair))} is no pair of strings. {_FORM}")
-            yield number, [tokenized(text, generator.characters) for text in pair]
+            sizes.append(len(answers))
+            for answer in answers:
+                yield (
+                    number,
+                    [tokenized(str(text), generator.characters) for text in (source, answer)],
+                )
 
-    pairs = collect(checked(), fault)
+    pairs = collect(checked(), fault).grouped(sizes)
     if not len(pairs):
         raise UsageError(f"--generator={generator.name} returns an empty {split}. {_FORM}")
     # A set's order changes from process to process, and must not reach the run.
-    return pairs.at(np.lexsort((pairs.target.hashes, pairs.source.hashes)))
+    of_example = np.add.reduceat(pairs.target.hashes, np.cumsum(sizes) - sizes).repeat(sizes)
+    return pairs.at(np.lexsort((pairs.target.hashes, of_example, pairs.source.hashes)))

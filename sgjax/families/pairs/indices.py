@@ -26,8 +26,8 @@ def split_by(path: Path, pairs: Pairs) -> dict[str, Pairs]:
     except (ValueError, TypeError, RecursionError) as error:
         raise UsageError(f"{path} holds no lists of indices ({error}). {_FORM}") from None
     found, taken = {}, set[int]()
-    # An index counts the file's rows, of which one may give several examples.
-    counts = np.ones(len(pairs), int) if pairs.answers_per_row is None else pairs.answers_per_row
+    # An index counts the file's rows, of which one may have several answers.
+    counts = np.unique_counts(pairs.first_rows).counts
     ends = counts.cumsum()
     for key, rows in listed.items():
         name = next(

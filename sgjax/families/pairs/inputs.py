@@ -143,7 +143,8 @@ def saved_examples(
 
     parts = {s: [collect(enumerate(zip(*texts, strict=True)), fault)] for s, texts in sides.items()}
     padded = Shape(*settings.shape).padded(Corpus.of(parts, ["ood"]).splits)
-    return {name: split.take(slice(len(parts[name][0]))) for name, split in padded.items()}  # type: ignore[arg-type]
+    rows: dict[str, Any] = {name: slice(len(parts[name][0])) for name in parts}
+    return {name: split.take(rows[name]) for name, split in padded.items() if name in rows}
 
 
 class Metric(Input):

@@ -56,4 +56,6 @@ def _table(settings: Any, params: Any) -> pd.DataFrame:
         table["test"] = np.array(corpus.test_names)[corpus.test_file]
     if settings.category_column:
         table["category"] = np.concatenate([test.categories for test in tests])
-    return pd.DataFrame(table)
+    # Of an example's answers, the one that its output comes closest to.
+    best = pd.Series(table["score"]).groupby(corpus.checked["ood"].example).idxmax()
+    return pd.DataFrame(table).loc[best]

@@ -25,7 +25,8 @@ from sgjax.seq2seq.settings import Seq2SeqSettings, model_help
 _PLACEHOLDER = "{split}"
 _ACCURACY = re.compile("_accuracy(?=$|_not_recreated$)")
 _PATHS = ("train", "test", "dev", "ood_dev", "indices")
-_OF_FILES = (*_PATHS, "split", "source_column", "target_column", "category_column", "header")
+_COLUMNS = ("source_column", "target_column", "category_column", "header")
+_OF_FILES = (*_PATHS, *_COLUMNS, "split", "any_answer")
 
 _logger = logging.getLogger(__name__)
 
@@ -68,6 +69,9 @@ class PairsSettings(Seq2SeqSettings):
         None, "A column of the test files to report accuracy by."
     )
     header: bool | None = _locating(None, "Whether tables have a header: true, false or auto.")
+    any_answer: bool | None = _locating(
+        None, "Take the rows of a test file that share an input as one example's accepted answers."
+    )
     characters: bool = setting(False, "Take characters for tokens, and not words.")
     copy_lexicon: bool = setting(
         False, "As --copy_source, through a lexicon that is learned from the training file."
@@ -116,7 +120,7 @@ class PairsSettings(Seq2SeqSettings):
         (train, dev, ood_dev, indices), test = filled[:4], tuple(filled[4:])
         named = (self.source_column, self.target_column, self.category_column)
         columns = Columns(*named, self.header, characters=self.characters)
-        return corpus.Files(train, test, dev, ood_dev, columns, indices)
+        return corpus.Files(train, test, dev, ood_dev, columns, indices, bool(self.any_answer))
 
     @property
     def has_ood_dev(self) -> bool:

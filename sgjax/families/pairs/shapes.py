@@ -36,7 +36,7 @@ class Shape(NamedTuple):
     def padded(self, splits: Mapping[str, Examples]) -> dict[str, Examples]:
         """With blanks. The evaluated splits get equal widths, since they are evaluated as one."""
         bounds, found = self.bounds, {}
-        for name, examples in splits.items():
+        for name, examples in ((name, splits[name]) for name in bounds):
             alike = [b for other, b in bounds.items() if (other == "train") == (name == "train")]
             widths = np.max([bound.slot_lengths(1)[0] for bound in alike], 0)
             sides = (

@@ -2,21 +2,23 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from sgjax.arrays import PyTree
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.data import lexicon
 from sgjax.data.examples import Examples
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import UNKNOWN, Vocabulary
-from sgjax.families.pairs import metrics
-from sgjax.families.pairs.corpus import Corpus
+from sgjax.engine.task import Metrics
+from sgjax.families.pairs import checks, metrics
+from sgjax.families.pairs.corpus import SAMPLE, Corpus
 from sgjax.families.pairs.settings import PairsSettings
 from sgjax.families.pairs.shapes import Shape
 from sgjax.models.decoding import decode
@@ -29,7 +31,7 @@ _COGS_CATEGORIES, _COGS_STRUCTURAL = 21, ("cp_recursion", "obj_pp_to_subj_pp", "
 
 
 @functools.lru_cache(1)  # With files, every seed would learn the same.
-def _remedy(augment: str, corpus: Corpus, words: int) -> augmentation.Augmentation | None:
+def _augmentation(augment: str, corpus: Corpus, words: int) -> augmentation.Augmentation | None:
     if augment == "none":
         return None
     return augmentation.prepare(augment, corpus.splits["train"], corpus.splits["ood"], words)
@@ -38,6 +40,12 @@ def _remedy(augment: str, corpus: Corpus, words: int) -> augmentation.Augmentati
 @functools.lru_cache(4)
 def _translations(corpus: Corpus) -> Sequence[tuple[int, int]]:
     return lexicon.translations(corpus.splits["train"], len(corpus.vocabulary))
+
+
+class _Prepared(NamedTuple):
+    splits: Mapping[str, Examples] | None  # Of a generator.
+    augmented: augmentation.Augmentation | None
+    first_rows: Mapping[str, np.ndarray]
 
 
 @built_in
@@ -67,69 +75,102 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
         settings = self.settings
         return Shape(*settings.shape).bounds if settings.generator else settings.examples.bounds
 
-    def prepare(self) -> Any:
-        settings, corpus = self.settings, self.settings.examples
-        remedy = _remedy(settings.augment, corpus, len(self.vocabulary))
+    @classmethod
+    def check(cls, settings: PairsSettings) -> list[str]:
+        facts = pd.DataFrame([settings.examples.facts])
+        return [*super().check(settings), *checks.warnings(facts, not settings.characters)]
+
+    def prepare(self) -> _Prepared:
+        settings, corpus, bounds = self.settings, self.settings.examples, self.length_bounds()
+        augmented = _augmentation(settings.augment, corpus, len(self.vocabulary))
+        first_rows = {}
+        for name in bounds.keys() - {"train"}:
+            own = corpus.checked[name].example
+            first_rows[name] = np.hstack([own, np.arange(len(own), bounds[name].size)], dtype="i4")
         if not settings.generator:
-            return None, remedy
+            return _Prepared(None, augmented, first_rows)
         splits = Shape(*settings.shape).padded(corpus.splits)
         for field, split in {"weights": "train", "recreated": "ood"}.items():
-            if remedy and (values := getattr(remedy, field)) is not None:
+            if augmented and (values := getattr(augmented, field)) is not None:
                 padded: Any = np.pad(values, (0, splits[split].size - len(values)))
-                remedy = remedy._replace(**{field: padded})
-        return splits, remedy
+                augmented = augmented._replace(**{field: padded})
+        return _Prepared(splits, augmented, first_rows)
 
     def draw(self, key: jax.Array) -> tuple[Mapping[str, Examples], Mapping[str, jax.Array]]:
-        return self.prepared[0] or self.shared["splits"], {}
+        return self.prepared.splits or self.shared["splits"], {}
 
     def data(self, key: jax.Array) -> Seq2SeqData:
-        return self._arranged(*self.draw(key), self.prepared[1])
+        data = self._arranged(*self.draw(key), self.prepared.augmented)
+        return data._replace(first_rows=self.prepared.first_rows)
 
-    def evaluate(self, params: Any, data: Seq2SeqData) -> tuple[dict[str, jax.Array], jax.Array]:
+    def dataset(self, data: Seq2SeqData) -> dict[str, Examples]:
+        return {name: split for name, split in super().dataset(data).items() if name != SAMPLE}
+
+    def evaluate(self, params: PyTree, data: Seq2SeqData) -> tuple[Metrics, Metrics]:
         scores = self.scores(params, data)
-        return split_metrics(scores, data), scores["ood"].correct
+        row = split_metrics(scores, data)
+        if row.pop(f"{SAMPLE}_loss", None) is not None:
+            row["train_accuracy"] = row.pop(f"{SAMPLE}_accuracy")
+        return row, {name: split.correct for name, split in scores.items()}
 
-    def inspect(self, params: Any, data: Seq2SeqData, details: Any) -> dict[str, Any]:
-        found, correct = super().inspect(params, data, details), details
+    def inspect(self, params: PyTree, data: Seq2SeqData, details: Metrics) -> dict[str, PyTree]:
+        found = super().inspect(params, data, details)
         if self.settings.metric != metrics.EXACT:
             return {**found, "decoded": self.greedy_outputs(params, data)}
-        rows, strata = _evenly_among(~correct, jnp), data.held_out
+        rows, strata = _evenly_among(~details["ood"], jnp), data.held_out
         places = self._by_split(jnp.argsort(strata.origin.ravel()))["ood"][rows]
         source, target = (jax.lax.collapse(side, 0, 2)[places] for side in strata.examples)
         outputs = decode(self.model, params, source, target.shape[1])
-        return {**found, "correct": correct, "rows": rows, "outputs": outputs}
+        return {**found, "correct": details, "rows": rows, "outputs": outputs}
 
     @classmethod
     def summarize(
-        cls, settings: PairsSettings, curve: Sequence[Row], findings: Any
+        cls, settings: PairsSettings, curve: Sequence[Row], findings: PyTree
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
         usual, usual_tables = super().summarize(settings, curve, findings)
         row, tables, corpus = dict(usual), dict(usual_tables), settings.examples
-        vocabulary, count = cls.vocabulary_of_run(settings), len(corpus.test_file)
+        del row["ood_accuracy_test_selected"]  # No published figure is to be compared with it.
+        vocabulary, test = cls.vocabulary_of_run(settings), corpus.checked["ood"]
         if settings.metric == metrics.EXACT:
-            marks = findings["correct"][:count]
+            marks = {
+                name: split.best(findings["correct"][name][: len(split.example)])
+                for name, split in corpus.checked.items()
+            }
             shown = dict(zip(findings["rows"].tolist(), findings["outputs"], strict=True))
         else:
             marks, scored = _rescore(settings, vocabulary, findings, row)
             if metrics.is_users(settings.metric):
                 tables[metrics.OUTPUTS] = scored
-            shown = {int(at): findings["decoded"]["ood"][at] for at in _evenly_among(marks < 1, np)}
-        if corpus.test_names[1:]:
-            for index, name in enumerate(corpus.test_names):
-                row[f"ood_accuracy[{name}]"] = float(marks[corpus.test_file == index].mean())
+            places = _evenly_among(marks["ood"] < 1, np)
+            shown = {int(at): findings["decoded"]["ood"][at] for at in places}
+        for name, split in corpus.checked.items():
+            if name != SAMPLE:
+                row[f"{name}_accuracy_unseen"] = _mean(marks[name], split, ~split.in_training)
+        for suffix, part in corpus.test_parts.items():
+            row[f"ood_accuracy{suffix}"] = _mean(marks["ood"], test, part)
+            row[f"ood_accuracy_unseen{suffix}"] = _mean(
+                marks["ood"], test, part & ~test.in_training
+            )
         if settings.category_column:
-            tables["categories"], by_kind = _by_category(corpus, marks)
+            tables["categories"], by_kind = _by_category(corpus, marks["ood"])
             row |= by_kind
-        row |= {"ood_examples": count, "ood_unseen_word_examples": int(corpus.unanswerable.sum())}
-        for split in ("id", "ood"):
-            reached = (at["step"] for at in curve if at[f"{split}_accuracy"] >= ONSET_LEVEL)
-            known = not np.isnan(curve[0][f"{split}_accuracy"])  # Training may have had another.
-            row[f"{split}_onset"] = next(reached, np.nan) if known else np.nan
-        wrong = (at for at in shown if at < count and marks[at] < 1)
+        unwritable = int((test.counted & ~test.best(test.writable)).sum())
+        row |= {"ood_examples": int(test.counted.sum()), "ood_unseen_word_examples": unwritable}
+        for name in ("id", "ood"):
+            reached = (at["step"] for at in curve if at[f"{name}_accuracy"] >= ONSET_LEVEL)
+            known = not np.isnan(curve[0][f"{name}_accuracy"])  # Training may have had another.
+            row[f"{name}_onset"] = next(reached, np.nan) if known else np.nan
+        wrong = (at for at in shown if at < len(test.example) and marks["ood"][at] < 1)
         tables["errors"] = _errors(corpus, {at: vocabulary.decode(shown[at]) for at in wrong})
         if settings.generator:
             tables["words"] = [{"word": word} for word in corpus.vocabulary.words[UNKNOWN + 1 :]]
-        return row, tables
+        return row | corpus.facts, tables
+
+
+def _mean(marks: np.ndarray, split: checks.Split, part: np.ndarray | bool = True) -> float:
+    """Over the examples among the rows of `part`."""
+    counted = marks[split.counted & part]
+    return float(counted.mean()) if len(counted) else np.nan
 
 
 def _filled(words: Sequence[str], size: int) -> Vocabulary:
@@ -147,29 +188,31 @@ def _evenly_among(marked: Any, library: Any) -> Any:
 
 def _rescore(
     settings: PairsSettings, vocabulary: Vocabulary, findings: Any, row: dict[str, Any]
-) -> tuple[np.ndarray, list[Row]]:
+) -> tuple[dict[str, np.ndarray], list[Row]]:
     """Puts the metric in the place of exact match in `row`.
 
-    Returns the test's scores, and a row for each distinct output and target of any split.
+    Returns each split's scores, and a row for each distinct output and target of any split.
     """
-    found, scored = {}, dict[tuple[str, str], float]()
+    found, scored, checked = {}, dict[tuple[str, str], float](), settings.examples.checked
     for split, decoded in findings["decoded"].items():
         targets = settings.examples.texts(split, "target")
         outputs = [vocabulary.decode(tokens.tolist()) for tokens in decoded[: len(targets)]]
-        found[split] = metrics.scores(settings.metric, outputs, targets)
-        scored |= zip(zip(outputs, targets, strict=True), found[split].tolist(), strict=True)
-        row[f"{split}_exact_match"] = row[f"{split}_accuracy"]
-        row[f"{split}_accuracy"] = float(found[split].mean())
-    del row["ood_accuracy_test_selected"]  # Only the last step's outputs are decoded.
+        marks = metrics.scores(settings.metric, outputs, targets)
+        scored |= zip(zip(outputs, targets, strict=True), marks.tolist(), strict=True)
+        found[split], name = checked[split].best(marks), "train" if split == SAMPLE else split
+        row[f"{name}_exact_match"] = row[f"{name}_accuracy"]
+        row[f"{name}_accuracy"] = _mean(found[split], checked[split])
     if NOT_RECREATED in row:
         new = ~findings["augmentation"].recreated[: len(found["ood"])]
-        row[NOT_RECREATED] = float(found["ood"][new].mean()) if new.any() else np.nan
-    return found["ood"], [{"output": o, "target": t, "score": s} for (o, t), s in scored.items()]
+        row[NOT_RECREATED] = _mean(found["ood"], checked["ood"], new)
+    return found, [{"output": o, "target": t, "score": s} for (o, t), s in scored.items()]
 
 
 def _by_category(corpus: Corpus, marks: np.ndarray) -> tuple[list[Row], dict[str, float]]:
     """The table and, for COGS's generalization set, its two kinds."""
-    categories = np.concatenate([test.categories for test in corpus.parts["ood"]])
+    counted = corpus.checked["ood"].counted
+    categories = np.concatenate([test.categories for test in corpus.parts["ood"]])[counted]
+    marks = marks[counted]
     groups = pd.Series(marks).groupby(categories)
     table: list[Row] = [
         {"category": name, "examples": len(part), "accuracy": float(part.mean())}

@@ -54,7 +54,7 @@ def test_each_seed_learns_its_own_data_and_opens_again(mine, monkeypatch, no_pic
         wave.wait()
         deadline = time.monotonic() + 60
         while not seen and time.monotonic() < deadline:
-            if any(Path("out").rglob("events*")):
+            if any(Path("out/tensorboard").rglob("events*")):
                 seen.append(
                     (len(pd.read_csv("out/curves.csv")), any(Path("out").glob("records/*")))
                 )

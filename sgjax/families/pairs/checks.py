@@ -1,0 +1,136 @@
+"""What the data alone say about a test score: leaks from training, and ceilings."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sgjax.data.examples import Examples
+from sgjax.data.vocabulary import UNKNOWN
+
+_MOST = 0.5
+_ROUNDING = 1e-9
+
+
+class Split(NamedTuple):
+    """Arrays [row]. An example with several accepted answers has a row for each.
+
+    Attributes:
+        example: The first row of its example.
+        source: Equal for the inputs that a model cannot tell apart.
+        writable: Whether every word of the target is in a training output.
+        in_training: Whether training has its input with one of its example's answers.
+        contradicted: Whether training has its input, but only with other outputs.
+        unknown: Whether its input has a word that training lacks.
+    """
+
+    example: np.ndarray
+    source: np.ndarray
+    target: np.ndarray
+    writable: np.ndarray
+    in_training: np.ndarray
+    contradicted: np.ndarray
+    unknown: np.ndarray
+
+    @property
+    def counted(self) -> np.ndarray:
+        """One row of each example."""
+        return self.example == np.arange(len(self.example))
+
+    def best(self, marks: np.ndarray) -> np.ndarray:
+        """Each row gets the highest mark among its example's rows."""
+        return best_of_example(marks, self.example)
+
+    def facts(
+        self, name: str, part: np.ndarray | None = None, suffix: str = ""
+    ) -> dict[str, float]:
+        """Columns of results.csv for the rows of `part`. Each is a share of their examples."""
+        part = np.ones(len(self.example), bool) if part is None else part
+        counted = part & self.counted
+        rows = pd.DataFrame({"source": self.source, "target": self.target, "example": self.example})
+        votes = rows[part & self.writable].drop_duplicates().groupby(["source", "target"]).size()
+        found = {
+            "in_train": self.in_training[counted].mean(),
+            "contradicted": self.contradicted[counted].mean(),
+            "unknown_input": self.unknown[counted].mean(),
+            "unwritable": 1 - self.best(self.writable)[counted].mean(),
+            "ceiling": votes.groupby("source").max().sum() / counted.sum(),
+        }
+        return {f"{name}_{fact}{suffix}": float(share) for fact, share in found.items()}
+
+
+def best_of_example(marks: np.ndarray, example: np.ndarray) -> np.ndarray:
+    best = np.zeros_like(marks)
+    np.maximum.at(best, example, marks)
+    return best[example]
+
+
+def compare(
+    encoded: Examples, hashes: np.ndarray, example: np.ndarray, trained: np.ndarray
+) -> Split:
+    """`hashes` and `trained` are [input and output, row], of this split and of training."""
+    source, target = map(np.asarray, encoded)
+    same_pair = np.isin(3 * hashes[0] + hashes[1], 3 * trained[0] + trained[1])
+    in_training = best_of_example(same_pair, example)
+    return Split(
+        example,
+        source=pd.util.hash_array(np.array([row.tobytes() for row in source], object)),
+        target=hashes[1],
+        writable=(target != UNKNOWN).all(1),
+        in_training=in_training,
+        contradicted=np.isin(hashes[0], trained[0]) & ~in_training,
+        unknown=(source == UNKNOWN).any(1),
+    )
+
+
+def warnings(runs: pd.DataFrame, whole_words: bool) -> Iterator[str]:
+    """From the columns of `Split.facts`, each row being a run or the mean of a condition."""
+    columns = [name for name in runs if name.partition("[")[0].endswith("_in_train")]
+    for column in columns:
+        split, _, file = column.rpartition("_in_train")
+        if not file and any(other.startswith(f"{column}[") for other in columns):
+            continue  # Each of its files is checked.
+        facts = {
+            fact: runs[f"{split}_{fact}{file}"].dropna()
+            for fact in ("in_train", "contradicted", "unknown_input", "unwritable", "ceiling")
+        }
+        if len(facts["in_train"]):
+            yield from _warnings_of_split(split, file, facts, whole_words)
+
+
+def _warnings_of_split(
+    split: str, file: str, facts: Mapping[str, pd.Series], whole_words: bool
+) -> Iterator[str]:
+    def share(values: pd.Series) -> str:
+        percent = "Under 1%" if values.max() < 0.01 else f"{values.max():.0%}"
+        varies = f"{values.min():.0%}" != f"{values.max():.0%}" and values.max() >= 0.01
+        return f"{'Up to ' * varies}{percent} of the examples of {split}{file}"
+
+    least = _MOST if split == "id" else 0  # Drawn like the training examples, some will repeat.
+    leaked = facts["in_train"]
+    is_deliberate = split == "id" and leaked.min() == 1  # A finite task may have no others.
+    if leaked.max() > least and not is_deliberate:
+        rest = f"{split}_accuracy_unseen{file} is the accuracy on the rest."
+        rest = "Its accuracy shows no generalization." if leaked.min() == 1 else rest
+        yield f"{share(leaked)} are also in training. {rest}"
+    if (contradicted := facts["contradicted"]).max() > least:
+        yield (
+            f"{share(contradicted)} have an input that training gives other outputs. A model that "
+            "fits its training gets them wrong."
+        )
+    if (unknown := facts["unknown_input"]).max() >= _MOST:
+        remedy = " If their symbols have no spaces between them, give --characters."
+        yield f"{share(unknown)} have an input word that training lacks.{remedy * whole_words}"
+    if split != "id" and (ceiling := facts["ceiling"]).min() < 1 - _ROUNDING:
+        causes = []
+        if (unwritable := facts["unwritable"]).max() > 0:
+            causes.append(f"{share(unwritable)} need a word that no training output has.")
+        if (ceiling + unwritable).min() < 1 - _ROUNDING:
+            causes.append(
+                "Some inputs have several outputs, and a model gives one. If any of them is right, "
+                "list them as one example's answers or, for files, give --any_answer."
+            )
+        lowest = f"{np.floor(1000 * ceiling.min() + _ROUNDING) / 1000:.3f}"
+        where = " in some conditions" * bool(ceiling.max() - ceiling.min() > 0.005)
+        yield f"Exact match on {split}{file} has a ceiling of {lowest}{where}. {' '.join(causes)}"
