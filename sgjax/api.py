@@ -18,6 +18,8 @@ def sweep(
 ) -> pd.DataFrame:
     """Finishes the runs that `out` still lacks, then writes its tables, figures and report.
 
+    It prints the result, any warnings and the report's path, unless `quiet=True`.
+
     Example:
         sgjax.sweep("entropy", entropy=[0, 1.5, 3], seeds="0-4", out="runs/mine")
 

@@ -152,10 +152,8 @@ class SweepLauncher(Launcher):
         request = Request.parse(self._family, out, preset, given)
         if dry_run:
             _print_plan(request)
-        elif outcome := sweeping.run(
-            request, shlex.join(["python", *call_text.program(), *self.words])
-        ):
-            print(outcome.report)
+        else:
+            sweeping.run(request, shlex.join(["python", *call_text.program(), *self.words]))
 
 
 def launch(

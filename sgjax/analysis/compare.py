@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from sgjax.analysis import differences, selection
+from sgjax.analysis import differences, selection, stats
 from sgjax.analysis.conditions import Contrast
 from sgjax.analysis.export import tensorboard
 from sgjax.analysis.lines import naming
@@ -75,7 +75,10 @@ def compare(tables: Tables, headline: Sequence[str], extras: Extras) -> dict[str
         made["selection"], chosen = _selection(tables, str(extras.select_by), named, headline)
         tables, selected = tables.only(chosen), tables.hyperparameters
     if extras.baseline is not None:
-        made["differences"] = _differences(tables, extras.baseline, selected, named, headline)
+        metric = extras.metric_in(tables, headline)
+        made["differences"] = _differences(
+            tables, extras.baseline, selected, named, headline, metric
+        )
     return made
 
 
@@ -90,6 +93,11 @@ def _selection(
         "out of the number under 'of'. The test scores played no part in the choice."
     )
     findings = []
+    if unsettled := (~summary.settled).sum():
+        findings.append(
+            f"{unsettled} of {len(summary)} choices are not settled: with other seeds, another "
+            f"candidate may have the best {metric}."
+        )
     if ties := (summary.tied > 1).sum():
         findings.append(
             f"{metric} ties in {ties} of {len(summary)} choices, and the first candidate in sorted "
@@ -110,16 +118,23 @@ def _differences(
     selected: Sequence[str],
     named: Sequence[str],
     headline: Sequence[str],
+    metric: str | None,
 ) -> Comparison:
     baseline = Baseline.parse(flag, tables)
     pairs, unpaired, advice = pair_up(tables, baseline, selected)
     summary = differences.summary_of(tables, pairs)
-    brief = estimates(summary, named, headline, signed=True).assign(differs_in=summary.differs_in)
+    shown_metrics = list(dict.fromkeys([*headline, *filter(None, [metric])]))
+    brief = estimates(summary, named, shown_metrics, signed=True, bounded=[metric])
+    if f"{metric}_bound" in brief:
+        ends = (summary[f"{metric}_bound_{end}"] for end in ("low", "high"))
+        place = brief.columns.get_loc(f"{metric}_bound") + 1
+        brief.insert(place, "verdict", list(map(stats.direction, *ends)))
+    brief["differs_in"] = summary.differs_in
     if summary.duplicated(list(tables.conditions)).any():
         brief = brief.drop(columns="differs_in").assign(against=summary.against)
     text = (
-        "Each run minus the baseline run with the same seed and other conditions: means "
-        "± half of the 95% Student t interval. One that spans 0 shows no difference. Settings "
+        f"Each run minus the baseline run with the same seed and other conditions. {stats.LEGEND} "
+        "Where the bound spans 0 the difference is not settled, and --within adds seeds. Settings "
         "that follow from the compared one, as a model's recipe does, differ too."
     )
     asked = sum(len(one.rows) for one in {*unpaired, *(first for first, _ in pairs)})

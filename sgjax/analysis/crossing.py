@@ -1,6 +1,6 @@
 """Where a mean over seeds crosses a level, with a 95% interval.
 
-docs/reference/thresholds.md has the method.
+docs/reference/statistics.md has the method.
 """
 
 import dataclasses
@@ -10,6 +10,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import optimize, special
 
+from sgjax.analysis import evidence
+from sgjax.analysis.evidence import FEWEST_CLEAR
 from sgjax.analysis.smoothing import Curve, Smoother, quantile, subdivided, upper_end
 
 _RATIO_OF_A_LOG_SCALE = 50
@@ -18,7 +20,7 @@ _HALF_WIDTHS_IN_WINDOW = 4
 _STEP = (0.55, 0.8)  # Shares of the whole rise between which a window starts to look like a step.
 _LEAST_ALLOWANCE = 0.02  # Of the gap between the two nearest levels.
 _TINY = 1e-12
-_CLEAR_ERRORS, FEWEST_CLEAR = 3, 3  # Standard errors and runs that put a mean on one side.
+_CLEAR_ERRORS = 3  # Standard errors that put one value's mean on one side.
 
 
 class Scale(NamedTuple):
@@ -40,7 +42,7 @@ class Scale(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Crossing:
-    """In the knob's units. One seed gives no interval.
+    """In the knob's units. A guess from one seed has no interval.
 
     Attributes:
         window: The lowest and highest value of the runs that place it.
@@ -68,6 +70,7 @@ class Crossing:
 class NoCrossing(NamedTuple):
     reason: str
     doubtful: tuple[float, ...] = ()  # Values at which more runs might overturn it.
+    needs_runs: bool = False  # Whether it seems to cross, on too little evidence.
 
 
 class _Levels(NamedTuple):
@@ -80,6 +83,26 @@ class _Levels(NamedTuple):
 
 
 def locate(curve: Curve, level: float, scale: Scale) -> Crossing | NoCrossing:
+    """The crossing if the runs support one, or else what is missing."""
+    found = best_guess(curve, level, scale)
+    return (isinstance(found, Crossing) and missing_evidence(curve, level, found)) or found
+
+
+def missing_evidence(curve: Curve, level: float, found: Crossing) -> NoCrossing | None:
+    rising = curve._replace(scores=(curve.scores - level) * (1 if found.rising else -1))
+    if reason := evidence.too_few(rising):
+        return NoCrossing(reason, found.window, True)
+    for sign, end in ((-1, curve.values.min()), (1, curve.values.max())):
+        if not evidence.is_clear(sign * curve.values, sign * rising.scores):
+            side = "above" if (sign > 0) == found.rising else "below"
+            reason = f"is nowhere clearly {side} the level, and needs more runs"
+            return NoCrossing(reason, (end,), True)
+    reason = evidence.too_few_near(rising, found.window, (found.low, found.high))
+    return NoCrossing(reason, found.window, True) if reason else None
+
+
+def best_guess(curve: Curve, level: float, scale: Scale) -> Crossing | NoCrossing:
+    """From however few runs. A search places its next ones by it."""
     if len(np.unique(curve.values)) < 2:
         return NoCrossing("has scores at fewer than two values")
     curve = curve._replace(scores=curve.scores - level)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from sgjax.analysis.conditions import Condition
 from sgjax.analysis.lines import show_value
-from sgjax.analysis.stats import summarise
+from sgjax.analysis.stats import declared_range, of_differences, summarise
 from sgjax.store.tables import Tables
 
 Pairs = Sequence[tuple[Condition, Condition]]
@@ -46,4 +46,6 @@ def summary_of(tables: Tables, pairs: Pairs) -> pd.DataFrame:
         against=[against[place] for place in rows.index],
     )
     by = [*tables.conditions, "differs_in", "against"]
-    return summarise(rows.reset_index(drop=True), by, tables.metrics)
+    declared = ((name, declared_range(tables, name)) for name in tables.metrics)
+    ranges = {name: of_differences(limits) for name, limits in declared if limits}
+    return summarise(rows.reset_index(drop=True), by, tables.metrics, ranges)

@@ -31,7 +31,8 @@ def sections(
     table = written["thresholds"] = thresholds.table(tables, found, metric, level)
     text = (
         f"Where the mean {metric} crosses {level:g}, with a 95% interval. Dots are runs. An "
-        "interval that reaches the first or last value tried may go on beyond it."
+        "interval that reaches the first or last value tried may go on beyond it. A threshold "
+        "needs runs that are clearly on both sides of the level, and enough near it."
     )
     figure = _threshold_figure(tables, found, metric, level)
     brief, stated = _brief(table), {section.threshold for section in others}
@@ -52,8 +53,13 @@ def sections(
         brief = _brief(between, "+")
         said = [
             f"The threshold in {row['knob']} of {row['model']} minus that of {row['against']} is "
-            f"{row['estimate']}."
-            for row in brief.head(_MOST_FINDINGS).to_dict("records")
+            f"{row['estimate']}{', which is not settled' * bool(low <= 0 <= high)}."
+            for row, low, high in zip(
+                brief.to_dict("records")[:_MOST_FINDINGS],
+                between.ci_low,
+                between.ci_high,
+                strict=False,
+            )
         ]
         text = "With 95% intervals, paired by the seeds that both models have."
         made.append(
@@ -75,7 +81,9 @@ def _said(found: Sequence[Threshold], metric: str, level: float) -> list[str]:
         if isinstance(crossed, Crossing):
             where = thresholds.in_words(crossed.value, crossed.low, crossed.high)
             said.append(f"{line.label}: {metric} crosses {level:g} at {knob} = {where}.")
-        elif line.runs[knob].nunique() > 2 and len(found) <= plots.MOST_LINES:
+        elif (line.runs[knob].nunique() > 2 or crossed.needs_runs) and len(
+            found
+        ) <= plots.MOST_LINES:
             said.append(
                 f"{line.label}: no threshold of {level:g} in {knob}, as {metric} {crossed.reason}."
             )

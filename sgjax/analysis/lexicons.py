@@ -52,7 +52,7 @@ def sections(tables: Tables, lines: Sequence[Line]) -> list[Section]:
         "form a class. lexicon.csv has each run's."
     )
     table = pd.DataFrame(rows[:_MOST_ROWS]) if rows else None
-    return [Section("What the remedy learned", text, findings, table=table)]
+    return [Section("What the augmentation learned", text, findings, table=table)]
 
 
 def _listed(entries: pd.Series) -> str:

@@ -16,7 +16,7 @@ from sgjax.analysis.section import Crowded, Section
 from sgjax.analysis.stats import summarise
 from sgjax.store.tables import Tables
 
-MOST_ROWS, _MOST_SERIES = 80, 14
+MOST_ROWS, _MOST_SERIES, _MOST_SEEDS = 80, 14, 20
 _WIDEST_LINEAR = 30  # A knob whose values span a larger ratio gets a logarithmic axis.
 
 
@@ -30,7 +30,7 @@ def against(tables: Tables, x: str, metric: str, reference: str) -> Section:
         return draw_with_thresholds(axes, tables, lines, x, metric, reference)
 
     figure = plots.accuracy_figure(split_lines(tables, x), x, metric, draw)
-    text = "Dots are seeds, the line is their mean and the bars are its 95% interval."
+    text = "Dots are seeds, the line is their mean and the bars are its 95% t interval."
     return Section("At the last step", text, figure_name=f"accuracy_vs_{x}", figure=figure)
 
 
@@ -54,16 +54,18 @@ def side_by_side(tables: Tables, metrics: Sequence[str]) -> Section:
         for line in split_lines(tables)
     ]
     text = (
-        "Small dots are seeds, and bars are 95% intervals of their mean. Where "
+        "Small dots are seeds, and bars are 95% t intervals of their mean. Where "
         "id_accuracy is low, the model has not learned the task, and its test score says little."
     )
     return Section("At the last step", text, (), "accuracy", dot_plot(pd.concat(scores)))
 
 
 def during_training(tables: Tables, metrics: Sequence[str], by: str = "seed") -> Section:
-    lines = split_lines(tables, *{by} - {"seed"})
+    lines, text = split_lines(tables, *{by} - {"seed"}), "Means over seeds."
+    if by == "seed":
+        text = f"Each seed at each evaluation, up to {_MOST_SEEDS} of them."
+        lines = [Line(label, runs.nsmallest(_MOST_SEEDS, "seed")) for label, runs in lines]
     figure = plots.learning_curves(tables, lines, by, by, {name: name for name in metrics})
-    text = "Each seed at each evaluation." if by == "seed" else "Means over seeds."
     return Section("During training", text, (), "learning_curves", figure)
 
 
@@ -92,7 +94,7 @@ def draw_dots(axes: Axes, scores: pd.DataFrame) -> list[Any]:
         shift = 0.7 * ((index + 0.5) / len(series) - 0.5)
         summary = summarise(dots, ["row"], ["accuracy"])
         at, mean = summary.row.map(rows.index) + shift, summary.accuracy_mean
-        bars = np.abs([mean - summary[f"accuracy_ci_{end}"].clip(0, 1) for end in ("low", "high")])
+        bars = np.abs([mean - summary[f"accuracy_ci_{end}"] for end in ("low", "high")])
         axes.errorbar(mean, at, xerr=bars, fmt="none", color=style["color"], capsize=3, linewidth=1)
         axes.scatter(dots.accuracy, dots.row.map(rows.index) + shift, s=12, alpha=0.4, **style)
         keys += axes.plot(mean, at, linestyle="", label=name, **style)

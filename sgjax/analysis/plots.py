@@ -18,7 +18,7 @@ from matplotlib.ticker import AutoLocator
 from sgjax.analysis.crossing import Crossing, NoCrossing
 from sgjax.analysis.lines import Line, show_value
 from sgjax.analysis.section import Crowded
-from sgjax.analysis.stats import summarise
+from sgjax.analysis.stats import SHARE, Range, summarise
 from sgjax.store.tables import Tables
 
 # Okabe and Ito's palette for colour-blind readers. Markers tell the lines apart in grey.
@@ -88,7 +88,7 @@ def draw_lines(
     x: str,
     metric: str,
     reference: str | None = None,
-    limits: tuple[float, float] = (0, 1),
+    limits: Range = SHARE,
     pooled: bool = False,
 ) -> list[Any]:
     """Each seed, the mean and its interval, with the in-distribution `reference` dotted.
@@ -109,13 +109,13 @@ def draw_lines(
         runs = line.runs.reindex(columns=[x, "status", *metrics])
         pools = ((runs[x] - levels[0]) / (np.ptp(levels) or 1) * _POOLS).round()
         centres = runs[x].groupby(pools).transform("mean") if pooled else runs[x]
-        summary = summarise(runs.assign(**{x: centres}), [x], metrics)
+        summary = summarise(runs.assign(**{x: centres}), [x], metrics, limits)
         style, shift = line_style(index), gap * (index - (len(lines) - 1) / 2)
         at, seeds_at = (
             scale.inverted().transform(scale.transform(table[x].to_numpy(float)) + shift)
             for table in (summary, runs)
         )
-        low, high = (summary[f"{metric}_ci_{end}"].clip(*limits) for end in ("low", "high"))
+        low, high = (summary[f"{metric}_ci_{end}"] for end in ("low", "high"))
         mean = summary[f"{metric}_mean"]
         if reference:
             axes.plot(at, summary[f"{reference}_mean"], ":_", color=style["color"], linewidth=1.2)
@@ -127,7 +127,7 @@ def draw_lines(
         keys += axes.plot(at, mean, label=line.label, markersize=6, **style)
     if len(levels) <= 10 and closest >= _CLOSEST_TICKS * np.ptp(spaced):
         axes.set_xticks(levels, map(show_value, levels))
-    interval = "95% interval, of nearby runs" if pooled else "95% interval"
+    interval = "95% t interval" + ", of nearby runs" * pooled
     keys += [
         Line2D([], [], color="grey", marker="o", markersize=3.5, linestyle="", label="one seed"),
         Line2D([], [], color="grey", marker="|", markersize=11, linestyle="", label=interval),

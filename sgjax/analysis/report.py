@@ -14,12 +14,14 @@ from sgjax.analysis.export import tensorboard
 from sgjax.analysis.export.latex import to_latex
 from sgjax.analysis.lines import naming, show_value
 from sgjax.analysis.section import Crowded, Section
-from sgjax.analysis.stats import estimates, summarise
+from sgjax.analysis.stats import LEGEND, estimates, summarise
 from sgjax.store.tables import LOST, Tables, lost_runs, write_csv
 from sgjax.version import __version__
 
 _ON_REQUEST = ("selection", "differences", "thresholds", "threshold_differences")
 _MOST_TERMINAL_ROWS = 40
+# Such a score is shown only by its family, beside the published figures that were chosen alike.
+_CHOSEN_ON_THE_TEST = ("_test_selected", "_best_over_training")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Report:
                 else table.to_string(index=False, max_rows=_MOST_TERMINAL_ROWS)
             )
 
-        parts = [text(self.brief), "Means over seeds ± half of the 95% interval.", ""]
+        parts = [text(self.brief), LEGEND, ""]
         for _, section in self.comparisons.values():
             parts += [f"{section.title}:", text(section.table), ""]
         return "\n".join([*parts, *self.findings, f"Report: {self.path}"])
@@ -56,10 +58,14 @@ def write_report(
     """`sections` are the family's, and `last` those that end the terminal's summary."""
     from sgjax.analysis import knob_figures  # Training need not wait for matplotlib to load.
 
-    summary = summarise(tables.results, tables.conditions, tables.metrics)
+    summary = summarise(tables.results, tables.conditions, tables.metrics, tables.ranges)
     shown, metric = naming(tables), extras.metric_in(tables, headline)
-    headline = [name for name in tables.metrics if name.partition("[")[0] in headline]
-    brief = estimates(summary.sort_values(shown), shown, headline)
+    headline = [
+        *(name for stem in headline for name in tables.metrics if name.partition("[")[0] == stem),
+        *(name for section in sections for name in section.metrics),
+    ]
+    shown_metrics = list(dict.fromkeys([*headline, *filter(None, [metric])]))
+    brief = estimates(summary.sort_values(shown), shown, shown_metrics, bounded=[metric])
     comparisons = compare(tables, headline, extras)
     on_knobs, written = (
         knob_figures.sections(tables, metric, extras.level, sections) if metric else ([], {})
@@ -80,7 +86,7 @@ def write_report(
         files.write_atomically(directory / "tables" / f"{name}.tex", to_latex(table))
     if extras.tensorboard:
         tensorboard.write_events(directory / "tensorboard", tables)
-    warnings = _warnings(tables, directory)
+    warnings = [*_warnings(tables, directory), *(w for s in sections for w in s.warnings)]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sgjax.analysis"),
         autoescape=True,
@@ -92,12 +98,14 @@ def write_report(
         warnings=warnings,
         sections=[(section, _picture(directory / "figures", section)) for section in sections],
         brief=brief,
+        legend=LEGEND,
         runs=_runs(tables, shown),
         settings=_settings(tables),
         commands=tables.commands,
     )
     files.write_atomically(directory / "report.html", page)
-    findings = [*warnings, *(finding for section in sections for finding in section.findings)]
+    findings = [f"Warning: {warning}" for warning in warnings]
+    findings += [finding for section in sections for finding in section.findings]
     return Report(directory / "report.html", summary, brief, findings, comparisons)
 
 
@@ -167,7 +175,8 @@ def _rounded(values: pd.Series) -> pd.Series:
 
 def _runs(tables: Tables, conditions: list[str]) -> pd.DataFrame:
     results = tables.results.sort_values([*conditions, "seed"])
-    metrics = results[list(tables.metrics)].apply(_rounded)
+    fair = [name for name in tables.metrics if not name.endswith(_CHOSEN_ON_THE_TEST)]
+    metrics = results[fair].apply(_rounded)
     return results[["run_id", *conditions, "seed", "status"]].map(show_value).join(metrics)
 
 

@@ -26,6 +26,8 @@ class Section:
         findings: Sentences that the terminal repeats.
         figure_name: The figure is saved as figures/<figure_name>.png and .pdf.
         table_name: If given, the table is saved as tables/<table_name>.tex.
+        warnings: Sentences that head the report, and follow the terminal's table.
+        metrics: Further columns that the table of results needs for these runs.
         threshold: The knob, metric and level of one that the findings state in their own words.
     """
 
@@ -37,3 +39,5 @@ class Section:
     table: pd.DataFrame | None = None
     table_name: str = ""
     threshold: tuple[str, str, float] | None = None
+    warnings: Sequence[str] = ()
+    metrics: Sequence[str] = ()

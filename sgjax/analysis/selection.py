@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from sgjax.analysis import stats
 from sgjax.analysis.conditions import Condition, conditions_of
 from sgjax.analysis.lines import show_value
-from sgjax.analysis.stats import summarise
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.store.tables import Tables
 
@@ -17,7 +17,8 @@ class Selection(NamedTuple):
     """The chosen rows of the summary, and their runs.
 
     The summary adds the number of `candidates`, of those `tied` with the best, and of the
-    `shared_seeds` on which they were compared.
+    `shared_seeds` on which they were compared. `settled` says whether the bound of the paired
+    difference from each other candidate leaves out zero.
     """
 
     summary: pd.DataFrame
@@ -45,6 +46,16 @@ def cost(runs: pd.DataFrame, metric: str) -> tuple[bool, float]:
     return bool((runs.status != "done").any()), math.inf if pd.isna(mean) else round(mean, 7)
 
 
+def leads(runs: pd.DataFrame, others: pd.DataFrame, metric: str, limits: stats.Range) -> bool:
+    """Whether `runs` are surely the better, seed by seed. A diverged run counts as the worst."""
+    lower_wins = metric.endswith("loss")
+    ours, theirs = (
+        side[metric].fillna(limits[lower_wins]).groupby(side.seed).mean() for side in (runs, others)
+    )
+    lead = (theirs - ours if lower_wins else ours - theirs).dropna()
+    return stats.bound(lead, stats.of_differences(limits))[0] > 0
+
+
 def contests(tables: Tables) -> list[tuple[list[Condition], set[int]]]:
     """For each model and data condition, its candidates and the seeds that they all have."""
     conditions = conditions_of(tables)
@@ -70,15 +81,19 @@ def contests(tables: Tables) -> list[tuple[list[Condition], set[int]]]:
 def select(tables: Tables, metric: str) -> Selection:
     """The best mean over the shared seeds. Of a tie, the first in sorted order is taken."""
     results, chosen = tables.results, []
-    scores = results[["seed", "status", metric]]
+    scores, limits = results[["seed", "status", metric]], stats.working_range(tables, metric)
     for candidates, shared in contests(tables):
-        runs = (scores.loc[list(one.rows)] for one in candidates)
-        costs = [cost(each[each.seed.isin(shared)], metric) for each in runs]
-        best = candidates[costs.index(min(costs))]
-        counts = {"candidates": len(costs), "tied": costs.count(min(costs))}
-        chosen.append(results.loc[list(best.rows)].assign(**counts, shared_seeds=len(shared)))
+        runs = [scores.loc[list(candidate.rows)] for candidate in candidates]
+        runs = [each[each.seed.isin(shared)] for each in runs]
+        costs = [cost(each, metric) for each in runs]
+        best = costs.index(min(costs))
+        others = runs[:best] + runs[best + 1 :]
+        about = {"candidates": len(costs), "tied": costs.count(min(costs))}
+        about["shared_seeds"] = len(shared)
+        about["settled"] = all(leads(runs[best], other, metric, limits) for other in others)
+        chosen.append(results.loc[list(candidates[best].rows)].assign(**about))
     best_runs = pd.concat(chosen).sort_index()
-    by = [*tables.conditions, "candidates", "tied", "shared_seeds"]
-    summary = summarise(best_runs, by, tables.metrics)
+    by = [*tables.conditions, "candidates", "tied", "shared_seeds", "settled"]
+    summary = stats.summarise(best_runs, by, tables.metrics, tables.ranges)
     studied = [name for name in tables.conditions if name not in tables.hyperparameters]
     return Selection(summary.sort_values(studied, ignore_index=True), results.loc[best_runs.index])

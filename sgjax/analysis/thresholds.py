@@ -41,10 +41,10 @@ def scale_of(tables: Tables, values: pd.Series, knob: str) -> Scale:
 
 
 def of_line(tables: Tables, line: Line, knob: str, metric: str, level: float) -> Threshold:
-    curve, scale = (
-        curve_of(tables, line.runs, knob, metric),
-        scale_of(tables, line.runs[knob], knob),
-    )
+    curve = curve_of(tables, line.runs, knob, metric)
+    scale = scale_of(tables, line.runs[knob], knob)
+    if "." in knob and not curve.searched:  # A user's knob may take values between its integers.
+        scale = scale._replace(whole=False)
     return Threshold(line, knob, crossing.locate(curve, level, scale))
 
 
@@ -68,8 +68,6 @@ def estimate(found: Crossing | NoCrossing) -> dict[str, float]:
 
 
 def in_words(value: float, low: float, high: float, sign: str = "") -> str:
-    if math.isnan(low):
-        return f"{value:{sign}.3g} (one seed, so no interval)"
     spread = (high - low) or abs(value) or 1
     digits = min(max(3, math.ceil(math.log10(max(abs(value), spread) / spread)) + 2), 8)
     value, low, high = (float(f"{number:.{digits}g}") for number in (value, low, high))

@@ -151,8 +151,11 @@ class ReportState:
             "has. Each rung keeps the better half, for twice the steps and one more seed."
         )
         said = [
-            f"Tuned, {row['model']}: "
-            f"{', '.join(f'{name}={show_value(row[name])}' for name in _before_rung(row)[1:])}."
+            f"Every trial of {row['model']} diverged, so it is not tuned."
+            if all(pd.isna(row.get(name)) for name in metrics)
+            else f"Tuned, {row['model']}: "
+            f"{', '.join(f'{name}={show_value(row[name])}' for name in _before_rung(row)[1:])}. "
+            "It was the best of its trials on at most three seeds, so its lead is not settled."
             for row in self.tuning
             if row["outcome"] == "chosen"
         ]

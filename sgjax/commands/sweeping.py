@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 
 
 def run(request: Request, command: str) -> Outcome | None:
-    """Returns None on hosts other than process 0. `command` goes into the manifest."""
+    """Prints and returns the result, on process 0 alone. `command` goes into the manifest."""
     options = request.options
     if request.estimate:
         raise UsageError("--estimate goes with --dry_run, or with sgjax.plan. Add that.")
@@ -40,7 +40,10 @@ def run(request: Request, command: str) -> Outcome | None:
     with distributed.together():
         steering = (request.goal, request.report_flags.options, options.layout, options.keep_steps)
         distributed.check_same(repr(steering), "flags")
-        return _run(request, Design(request, joined=True), command)
+        outcome = _run(request, Design(request, joined=True), command)
+    if outcome and not options.quiet:
+        print(outcome.report)
+    return outcome
 
 
 def _run(request: Request, design: Design, command: str) -> Outcome | None:

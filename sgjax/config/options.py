@@ -41,6 +41,7 @@ class Options:
         None, "Directory for compiled programs, or off. By default ~/.cache/sgjax."
     )
     progress: bool = setting(True, "Show the progress bar.")
+    quiet: bool = setting(False, "Show no progress bar, and print no result. report.html has it.")
     distributed: bool = setting(False, "Join the other hosts of a TPU slice or SLURM job.")
     coordinator: str | None = setting(None, "HOST:PORT of process 0, to join hosts by hand.")
     num_processes: int | None = setting(None, "Number of hosts, with --coordinator.", minimum=1)
@@ -87,7 +88,7 @@ def split_options(
     }
     if listed := chosen.get("keep_steps"):
         chosen["keep_steps"] = tuple(sorted(parse_list("keep_steps", int, listed, minimum=0)))
-    options = kind(**chosen)
+    options = kind(**{"progress": not chosen.get("quiet"), **chosen})
     _check_hosts(options)
     _check_cluster(options)
     return options, {name: value for name, value in arguments.items() if name not in chosen}

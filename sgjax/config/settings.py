@@ -111,6 +111,11 @@ class Settings:
         """The run's metrics that see no test data. Only these may choose hyperparameters."""
         return ()
 
+    @classmethod
+    def metric_range(cls, name: str) -> tuple[float, float] | None:
+        """The lowest and highest value that a metric can take, if it has both."""
+        return (0, 1) if "accuracy" in name or "exact_match" in name else None
+
     def patch(self) -> int:
         """How many fixes have changed the results of such runs, and not the whole family's."""
         return 0

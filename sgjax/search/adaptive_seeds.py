@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from sgjax.analysis import differences
+from sgjax.analysis import differences, stats
 from sgjax.analysis.compare import Extras
 from sgjax.analysis.conditions import Condition, conditions_of
 from sgjax.analysis.pairing import Baseline, pair_up
+from sgjax.analysis.stats import Range
 from sgjax.config.grid import Point
 from sgjax.config.runs import Run
 from sgjax.errors import UsageError
@@ -22,8 +22,15 @@ from sgjax.search.rounds import Room, fresh_seeds
 from sgjax.store.tables import Tables
 
 _FEWEST_SEEDS = 3
-# Seeds that are added until an interval is narrow stop too soon where they agree by chance.
-_FEWEST_ONCE_WIDE = 8
+_FEWEST_WITHOUT_A_RANGE = 30  # The runs' own range stands in, and few would not show it.
+
+
+def seeds_to_add(scores: np.ndarray, limits: Range, within: Width) -> int:
+    """None once both ends of the bound are within reach of the mean. At most as many again."""
+    mean, (low, high) = scores.mean(), stats.bound(scores, limits)
+    ratio = min(max(mean - low, high - mean) / max(within.at(mean), 1e-300), 2)
+    # The bound narrows no faster than 1 / seeds, so this does not overshoot.
+    return max(2, math.ceil((ratio - 1) * len(scores))) if ratio > 1 else 0
 
 
 class _Estimate(NamedTuple):
@@ -32,18 +39,14 @@ class _Estimate(NamedTuple):
     sides: Sequence[Condition]
     seeds: set[int]  # That all its sides have.
     scores: np.ndarray
+    limits: Range
+    fewest: int
 
     def missing(self, within: Width) -> int:
-        """How many seeds to add: half of what seems to be missing, but at most as many again."""
         count = len(self.scores)
-        if count < 2:  # Where all have diverged, more would too.
-            return max(_FEWEST_SEEDS - len(self.seeds), count)
-        error = self.scores.std(ddof=1) / math.sqrt(count)
-        wanted = max(within.at(self.scores.mean()), 1e-300)
-        ratio = min(special.stdtrit(count - 1, 0.975) * error / wanted, 2)
-        if ratio > 1:
-            return max(2, math.ceil(min((ratio**2 - 1) * count / 2, count)))
-        return max(_FEWEST_ONCE_WIDE - count, 0) if self.sides[0].searched else 0
+        if not count:  # Where all have diverged, more would too.
+            return max(_FEWEST_SEEDS - len(self.seeds), 0)
+        return max(seeds_to_add(self.scores, self.limits, within), min(self.fewest - count, count))
 
 
 class AdaptiveSeeds:
@@ -90,11 +93,13 @@ class AdaptiveSeeds:
 
     def answer(self, tables: Tables) -> tuple[pd.DataFrame, list[str]]:
         estimates = self._estimates(tables)
-        wide = sum(len(one.scores) < 2 or one.missing(self._within) > 0 for one in estimates)
+        wide = sum(not len(each.scores) or each.missing(self._within) > 0 for each in estimates)
         kind = "differences" if self._extras.baseline else "conditions"
         metric = self._extras.metric_in(tables, self._headline)
         count = f"{len(estimates) - wide} of {len(estimates)}"
-        said = f"{count} {kind} have {metric} within {self._within}."
+        said = f"{count} {kind} have {metric} within {self._within}, by the 95% bound."
+        if metric and not stats.declared_range(tables, metric):
+            said += " As it has no range, that assumes no run beyond those seen."
         if any(one.missing(self._within) for one in estimates):
             said += f" The budget of --max_runs={self.max_runs} is spent. Raise that to go on."
         return pd.DataFrame(), [said]
@@ -107,15 +112,17 @@ class AdaptiveSeeds:
         metric, results = self._extras.metric_in(tables, self._headline), tables.results
         if metric is None:
             return []
+        limits = stats.working_range(tables, metric)
+        fewest = 0 if stats.declared_range(tables, metric) else _FEWEST_WITHOUT_A_RANGE
         if self._extras.baseline is None:
             rows = [([one], results.loc[list(one.rows)]) for one in conditions_of(tables)]
         else:
             pairs = pair_up(tables, Baseline.parse(self._extras.baseline, tables)).pairs
-            table = differences.by_seed(tables, pairs)
+            table, limits = differences.by_seed(tables, pairs), stats.of_differences(limits)
             rows = [(list(pair), table[table.index == at]) for at, pair in enumerate(pairs)]
         asked = set(results.index[results.run_id.isin(self._points)])
         return [
-            _Estimate(sides, set(runs.seed), runs[metric].dropna().to_numpy())
+            _Estimate(sides, set(runs.seed), runs[metric].dropna().to_numpy(), limits, fewest)
             for sides, runs in rows
             if all(asked.intersection(side.rows) for side in sides)
         ]

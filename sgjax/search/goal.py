@@ -12,7 +12,8 @@ FLAG_HELP = {
     "find": "Search for the value of this numeric setting at which --metric crosses --level.",
     "between": "LOW,HIGH: where to search. By default the range of the setting's values.",
     "within": "Add runs until the 95% interval has this half-width, as 0.1 or 10%. Without "
-    "--find, seeds are added to each condition, or to each difference from --baseline.",
+    "--find, seeds are added until the bound of each condition, or of each difference from "
+    "--baseline, reaches no further from its mean.",
     "max_runs": "The most runs that --find or --within may add. By default 200.",
     "tune": "Hyperparameters to choose for each model first, by --select_by, as a,b.",
     "trials": "The most combinations that --tune tries for each model. By default 16.",

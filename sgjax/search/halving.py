@@ -118,6 +118,11 @@ class SuccessiveHalving:
             scored = sorted(zip(costs, trials, runs, strict=True), key=lambda one: one[0][:2])
             for model in dict.fromkeys(trial.model for trial in trials):
                 ranked = [one for one in scored if one[1].model == model]
+                if ranked[0][0][1] == math.inf:
+                    raise UsageError(
+                        f"Every trial of {model} diverged, so --tune has nothing to choose. Give "
+                        "other values, such as a lower --learning_rate."
+                    )
                 last = rung == self._rungs - 1
                 kept = 1 if last else max(2, math.ceil(len(ranked) / 2))
                 alive[model] = [trial for _, trial, _ in ranked[:kept]]

@@ -8,13 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from sgjax.analysis.crossing import FEWEST_CLEAR, Crossing, NoCrossing, Scale, locate
+from sgjax.analysis.crossing import Crossing, NoCrossing, Scale, best_guess, missing_evidence
+from sgjax.analysis.evidence import FEWEST_CLEAR
 from sgjax.analysis.smoothing import Curve
 
 FIRST_LEVELS = 5
 _SMALLEST_ROUND = 4
 _FEWEST_SEEDS = 12  # Near the crossing. Fewer bimodal ones agree by chance too often.
 _BY_CHANCE = 0.004  # Eight of eight.
+_EARLY_RUNS = 24  # Until then, evidence that is missing will most likely come by itself.
 _ENOUGH_TO_GROW_FROM = 200
 _MOST_WHEN_IN_DOUBT = 24  # Runs at one value.
 _LEAST_SHARE_OF_RANGE = 1e-3
@@ -59,15 +61,16 @@ class Question:
         Args:
             failed: The values at which every run so far has diverged.
         """
-        found = locate(curve, self.level, self.scale)
+        found = best_guess(curve, self.level, self.scale)
         if isinstance(found, NoCrossing):
-            values = [v for v in found.doubtful if (curve.values == v).sum() < _MOST_WHEN_IN_DOUBT]
+            values = _undecided(curve, found)
             # It may cross between the last value that trains and the first that does not.
             return 2 * [*values, *self._possible(failed, curve, failed)]
         repeats = 2 * self._strays(curve, found)
-        if self.is_settled(curve, found) or not (
-            values := self._possible(self._around(found), curve, failed)
-        ):
+        settled = self.is_settled(curve, found)
+        if settled or len(curve.seeds) >= _EARLY_RUNS:
+            repeats += 2 * _undecided(curve, missing_evidence(curve, self.level, found))
+        if settled or not (values := self._possible(self._around(found), curve, failed)):
             return repeats
         return [*np.resize(values, self._round_size(found, len(curve.seeds))).tolist(), *repeats]
 
@@ -150,3 +153,9 @@ class Question:
         step = power * max(digit for digit in (1, 2, 5) if digit * power <= tolerance * 1.001)
         step = max(step, 1) if self.whole else step
         return min(max(float(f"{step * round(value / step):.12g}"), self.low), self.high)
+
+
+def _undecided(curve: Curve, doubt: NoCrossing | None) -> list[float]:
+    """The values at which more runs may yet remove the doubt."""
+    values = doubt.doubtful if doubt else ()
+    return [value for value in values if (curve.values == value).sum() < _MOST_WHEN_IN_DOUBT]

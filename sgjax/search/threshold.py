@@ -131,9 +131,13 @@ class ThresholdSearch:
                 f"--find={self.name} has only the value {low:g}. Give --between=LOW,HIGH."
             )
         assert goal.within
-        question = Question(
-            low, high, goal.within, self._extras.level, (kind or type(values[0])) is int
-        )
+        whole = kind is int
+        if not kind and all(type(value) is int for value in values):
+            try:  # A default written 0 may mean 0.0, and only the user's code can tell.
+                expand([{**point, self.name: low + 0.5, "seed": 0}])
+            except UsageError:
+                whole = True
+        question = Question(low, high, goal.within, self._extras.level, whole)
         ends = expand([{**point, self.name: f"{end:.15g}", "seed": 0} for end in (low, high)])
         if len(ends) < 2:
             raise UsageError(
@@ -193,7 +197,7 @@ class ThresholdSearch:
         found = locate(curve, question.level, question.scale)
         spent = f"the budget of --max_runs={self.max_runs} was spent"
         if isinstance(found, NoCrossing):
-            outcome = words = f"the mean {found.reason}"
+            outcome = words = f"the {'curve' if found.needs_runs else 'mean'} {found.reason}"
             if self._next_values(subject, tables, runs):
                 outcome, words = "budget spent", f"so far {words}, but {spent}. Raise that to go on"
         else:

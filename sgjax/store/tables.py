@@ -33,6 +33,7 @@ class Tables:
         provenance: By run id, each way in which the run was asked for.
         derived: The conditions that have no flag, such as digests, each with those it comes from.
         whole: The conditions whose values are integers.
+        ranges: The lowest and highest value of each metric that has both.
         warnings: What is wrong with the directory that they were read from.
     """
 
@@ -47,6 +48,7 @@ class Tables:
     provenance: Mapping[str, Sequence[Provenance]] = dataclasses.field(default_factory=dict)
     derived: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     whole: Sequence[str] = ()
+    ranges: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
 
     def varying(self) -> list[str]:
@@ -134,5 +136,6 @@ def overlay(sweeps: Mapping[str, Tables]) -> Tables:
         provenance=provenance,
         derived={name: sources for t in parts for name, sources in t.derived.items()},
         whole=sorted(set.intersection(*(set(tables.whole) for tables in parts))),
+        ranges={name: limits for t in parts for name, limits in t.ranges.items()},
         warnings=[warning for tables in parts for warning in tables.warnings],
     )

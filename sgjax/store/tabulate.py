@@ -85,6 +85,7 @@ def _tabulate(
         development=development_metrics(runs),
         versions=list(versions),
         provenance=provenance,
+        ranges={name: limits for name in metrics if (limits := settings.metric_range(name))},
         warnings=[_BEFORE_A_FIX.format(unfixed)] * bool(unfixed),
         derived=_sources(settings, versions),
         whole=[

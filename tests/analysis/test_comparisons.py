@@ -4,6 +4,7 @@ import statistics
 import struct
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
@@ -73,7 +74,7 @@ def check_pairs(row, own, baseline):
     test = stats.ttest_rel(*([run["ood_accuracy"] for run in side] for side in (own, baseline)))
     assert row.count == len(own)
     interval = (row.ood_accuracy_ci_low, row.ood_accuracy_ci_high)
-    assert interval == pytest.approx(tuple(test.confidence_interval()))
+    assert interval == pytest.approx(np.clip(test.confidence_interval(), -1, 1))
 
 
 def test_differences_are_paired_by_seed_and_condition(scores):

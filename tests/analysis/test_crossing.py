@@ -1,10 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
-from benchmarks import simulated
+from benchmarks import intervals, simulated
 from sgjax.analysis.crossing import Crossing, Scale, difference, locate
 from sgjax.analysis.smoothing import Curve
+from tests.helpers import ROOT
 
 LEVELS = np.linspace(0, 3, 7)
 
@@ -66,10 +68,36 @@ def test_a_step_could_be_anywhere_between_two_levels():
 
 def test_a_knob_that_spans_decades_is_read_on_a_log_scale():
     rates = np.logspace(-5, -1, 5)
-    curve = grid(lambda x, s: (np.log10(x) + 5) / 5, rates, seeds=1)
+    curve = grid(lambda x, s: (np.log10(x) + 5) / 5, rates, seeds=3)
     found = locate(curve, 0.5, Scale.spanning(1e-5, 1e-1))
-    assert isinstance(found, Crossing) and np.isnan(found.low)
+    assert isinstance(found, Crossing)
     assert found.value == pytest.approx(10**-2.5)
+
+
+@pytest.mark.parametrize("noise", intervals.NOISES)
+@pytest.mark.parametrize(("levels", "seeds"), [(2, 3), (3, 3), (4, 3), (12, 2)])
+def test_noise_seldom_gets_a_threshold(noise, levels, seeds):
+    """A part of `python -m benchmarks.intervals`."""
+    assert intervals.false_thresholds(noise, levels, seeds, count=150, seed=1) < 0.05
+
+
+def test_the_default_sweep_gets_its_threshold():
+    runs = pd.read_csv(ROOT / "experiments/entropy/quick/results.csv")
+    curve = Curve(*(runs[name].to_numpy() for name in ("entropy", "ood_accuracy", "seed")))
+    assert 1 < locate(curve, 0.5, Scale()).value < 2
+
+
+def test_without_enough_evidence_it_says_what_is_missing():
+    def reason(curve):
+        return locate(curve, 0.5, Scale()).reason
+
+    assert reason(grid(lambda x, s: x / 3, seeds=1)) == "has one seed, and needs more"
+    assert reason(grid(lambda x, s: x, [0.0, 1.0], seeds=3)) == "has 6 runs, and needs 8"
+    levelling_off = grid(lambda x, s: np.minimum(x / 3, 0.51) + 0.02 * (s - 2))
+    assert reason(levelling_off).startswith("is nowhere clearly above the level")
+    values = np.array([0, 0, 0, 0, 1.4, 1.5, 1.6, 3, 3, 3, 3])
+    searched = Curve(values, special.expit(20 * (values - 1.52)), np.arange(11), searched=True)
+    assert "runs near the level, and needs 10" in reason(searched)
 
 
 def test_simulated_searches_cover_the_truth_and_beat_the_grid():

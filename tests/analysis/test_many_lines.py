@@ -35,9 +35,17 @@ def test_two_knobs_get_a_heat_map_of_the_means(no_pictures):
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("entropy", "width")
     assert axes.images[0].get_array().ravel().tolist() == pytest.approx([0, 0.1, 0.3, 0, 0.2, 0.6])
     thresholds = pd.read_csv("out/thresholds.csv").dropna(subset="value")
-    assert dict(zip(thresholds.knob, thresholds.value, strict=True)) == pytest.approx(
-        {"entropy": 2.5, "width": 500 / 3}
-    )
+    # Along the width there are only six runs.
+    assert dict(zip(thresholds.knob, thresholds.value, strict=True)) == {"entropy": 2.5}
+
+
+def test_dollar_signs_in_any_label_stay_text_and_a_log_axis_keeps_its_powers():
+    figure = Figure()
+    axes = figure.subplots()
+    axes.set(xscale="log", xlim=(1, 1e4), xlabel="cost_$1_2_$", title="$^$")
+    figure.colorbar(axes.scatter(1, 1, c=1), label="$_$")
+    assert figures.save_figure(figure, files.as_path("."), "name").startswith(b"\x89PNG")
+    assert all(label.get_parse_math() for label in axes.get_xticklabels())
 
 
 def test_letters_that_no_font_has_get_one_line_of_advice(caplog):

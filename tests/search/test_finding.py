@@ -12,6 +12,7 @@ from sgjax import cli
 from sgjax.analysis.crossing import locate
 from sgjax.analysis.smoothing import Curve
 from sgjax.config.settings import setting
+from sgjax.families import pairs
 from sgjax.search.placement import Question, Width
 from tests.planted import planted
 from tests.toy import ToySettings, toy_family
@@ -175,3 +176,20 @@ def test_a_float_knob_whose_preset_writes_whole_numbers():
     preset = {"noise": [0, 0.5, 1]}
     family = planted(lambda s: s.noise / 0.4, toy_family(), preset=lambda *_: preset)
     assert sgjax.find(family, "noise", within=0.02).value[0] == pytest.approx(0.2)
+
+
+def noisy(rng, noise=0):
+    return {"train": [("a", "a")], "id": [("a", "a")], "ood": [("a", "a" if noise < 1 else "a a")]}
+
+
+def repeated(rng, noise=0):
+    return {**noisy(rng), "ood": [("a", "a")] * (1 + noise)}
+
+
+@pytest.mark.parametrize(("generator", "real"), [(noisy, True), (repeated, False)])
+def test_a_knob_whose_default_is_written_0_is_real_unless_its_code_refuses_that(generator, real):
+    family = planted(lambda s: max(0, 1 - 5 * s.generator_knobs[0][1]), pairs.FAMILY)
+    flags = {"between": (0, 5), "within": 0.05, "generator": generator, "out": "out"}
+    (found,) = sgjax.find(family, "generator.noise", **flags).itertuples()
+    assert (pd.read_csv("out/results.csv")["generator.noise"] % 1).any() == real
+    assert found.value == pytest.approx(0.1 if real else 0.5, abs=0.05)

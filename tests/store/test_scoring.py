@@ -32,7 +32,11 @@ def test_the_readmes_example_gains_a_split_and_a_metric_without_a_step(steps_tak
         return runpy.run_path("idea.py", run_name="__main__")["found"]
 
     (script,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
-    script = script.replace("steps=500", "steps=120").replace("0.003, 0.005, ", "")
+    script = (
+        script.replace("steps=500", "steps=120")
+        .replace("0-2", "0")
+        .replace("[1, 3, 10, 30]", "[1, 30]")
+    )
     before, records = run(script), snapshot("runs/idea/records")
     longer = '], "long": [(" ".join(w), " ".join(w[::-1])) for w in ("abcdabcd", "zabcdabcz")]}'
     script = script.replace("]}\n\n", longer + "\n\n").replace(

@@ -28,6 +28,8 @@ def save_figure(figure: Figure, directory: epath.Path, name: str) -> bytes:
     wider = [font for font in _WIDER_FONTS if font in installed]
     for text in figure.findobj(Text):
         text.set_fontfamily([*text.get_fontfamily(), *wider])
+        if "$" in text.get_text() and r"\mathdefault" not in text.get_text():
+            text.set_parse_math(False)  # A user's dollar signs. Only a log axis writes formulas.
     pictures = {kind: io.BytesIO() for kind in KINDS}
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph .* missing")

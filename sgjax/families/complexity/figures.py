@@ -14,7 +14,7 @@ from sgjax.analysis import plots
 from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.published import read_published
 from sgjax.analysis.section import Crowded, Section
-from sgjax.analysis.stats import summarise
+from sgjax.analysis.stats import SHARE, summarise
 from sgjax.families.complexity import scoring
 from sgjax.families.complexity.llm_eval import parameters_in_name
 from sgjax.families.complexity.problems import LEVELS, PROBLEMS
@@ -39,7 +39,7 @@ def present(tables: Tables) -> list[Section]:
         Section(
             "The valley",
             "The gap is ID minus OOD accuracy, clipped at 0 for each task, which biases it "
-            "upwards: see signed_gap. Bars are 95% intervals over seeds or, with one seed, over "
+            "upwards: see signed_gap. Bars are 95% t intervals over seeds or, with one seed, over "
             "instances.",
             [*_caveats(runs), *(_peak(label, table) for label, table in levels.items())],
             "valley",
@@ -52,7 +52,7 @@ def present(tables: Tables) -> list[Section]:
             "Critical complexity against size",
             "The level of the largest gap, for each seed, with its 95% interval over instances. "
             "The published models are context: they were scored by the authors' code. A model "
-            "whose size is unknown, or none of whose gaps differs from zero, is left out.",
+            "whose size is unknown, or all of whose gaps' intervals hold zero, is left out.",
             figure_name="critical_complexity",
             figure=_against_size(
                 [line for line in lines if pd.notna(scoring.shown_peak(levels[line.label]))]
@@ -75,7 +75,8 @@ def _levels(rows: pd.DataFrame) -> pd.DataFrame:
     """Tabulates each value by level, with its `_low` and `_high`."""
     if rows.run_id.nunique() == 1:
         return rows.set_index("level")
-    summary = summarise(rows, ["level"], [*_SHOWN, "id_chance"]).set_index("level")
+    ranges = {name: ComplexitySettings.metric_range(name) or SHARE for name in _SHOWN}
+    summary = summarise(rows, ["level"], [*_SHOWN, "id_chance"], ranges).set_index("level")
     return summary.rename(columns=lambda name: name.removesuffix("_mean").replace("_ci_", "_"))
 
 
@@ -100,9 +101,13 @@ def _caveats(runs: pd.DataFrame) -> list[str]:
 
 def _peak(label: str, levels: pd.DataFrame) -> str:
     if np.isnan(level := scoring.shown_peak(levels)):
-        return f"{label}: no level's gap differs from zero, so there is no critical complexity."
-    gap = levels.gap[int(level)]
-    return f"{label}: of the gaps that differ from zero, level {level:.0f}'s is largest: {gap:.3f}."
+        return f"{label}: no level's gap is settled as above zero, and so no critical complexity."
+    peak = levels.loc[int(level)]
+    said = f"{label}: of the gaps whose intervals leave out zero, level {level:.0f}'s is largest: "
+    unsettled = peak.get("signed_gap_bound_low", 1) <= 0  # One run has no bound over seeds.
+    return (
+        said + f"{peak.gap:.3f}." + " By the bound over seeds it is not settled." * bool(unsettled)
+    )
 
 
 def _unanswered(tables: Tables, lines: Sequence[Line]) -> Section:
@@ -135,7 +140,9 @@ def _level_table(label: str, levels: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame({"model": label, "level": levels.index}, levels.index)
     for name in _SHOWN:
         ends = levels[[name, f"{name}_low", f"{name}_high"]].to_numpy()
-        table[name] = ["{:.3f} ({:.2f} to {:.2f})".format(*row) for row in ends]
+        table[name] = [
+            f"{mean:.3f}" + f" [{low:.2f}, {high:.2f}]" * pd.notna(low) for mean, low, high in ends
+        ]
     return table
 
 

@@ -108,6 +108,13 @@ class ComplexitySettings(NetworkSettings):
         # is no answer.
         return super().patch() + (0 if self.from_scratch else 2)
 
+    @classmethod
+    def metric_range(cls, name: str) -> tuple[float, float] | None:
+        if name.startswith(("signed_gap", "generalization_score")):
+            return -1, 1
+        is_share = name.startswith("gap") or name.endswith("_rate")
+        return (0, 1) if is_share else super().metric_range(name)
+
     def development_metrics(self) -> Sequence[str]:
         return ("id_accuracy", "id_loss") if self.from_scratch else ()
 

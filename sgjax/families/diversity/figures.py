@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from sgjax.analysis import overview, plots
+from sgjax.analysis import overview, plots, stats
 from sgjax.analysis.lines import Line, naming, show_value, split_lines
 from sgjax.analysis.section import Crowded, Section
-from sgjax.analysis.stats import estimates, margin, summarise
+from sgjax.analysis.stats import estimates, summarise
 from sgjax.families.diversity import example_sheet, scoring
 from sgjax.families.diversity.attributes import TYPES, Pair
 from sgjax.store.tables import Tables
@@ -18,7 +18,7 @@ from sgjax.store.tables import Tables
 _GAPS = {"gap": "Complex questions", "minimal_balanced_gap": "Minimal questions, balanced"}
 _GAP_LABEL = "Gap: OOD − IID accuracy (points)"
 _DIVERSITY_LABEL = "Diversity: combinations of the pair's two types"
-_SPREAD = "Dots are seeds, the line is their mean and the bars are its 95% interval."
+_SPREAD = "Dots are seeds, the line is their mean and the bars are its 95% t interval."
 _MOST_MAPS, _MOST_LINES = 12, 14
 _BY_MODEL = ("model", "encoding")
 _BY_PAIR = (*_BY_MODEL, "pair")
@@ -118,9 +118,10 @@ def _change(line: Line, x: str) -> str:
     changes = (gaps.loc[last] - gaps.loc[first]).dropna()
     if len(changes) < 2:
         return said
+    limits = stats.of_differences((-100, 100))
     complex_, minimal = (
-        f"{mean:+.1f} ± {half:.1f}"
-        for mean, half in zip(changes.mean(), margin(changes.std(), len(changes)), strict=True)
+        f"{points.mean():+.1f} ({stats.direction(*stats.bound(points, limits))})"
+        for _, points in changes.items()
     )
     return (
         f"{said} Paired by seed, it changes by {complex_}, and on minimal questions by {minimal}."
@@ -130,7 +131,8 @@ def _change(line: Line, x: str) -> str:
 def _table(runs: pd.DataFrame, named: list[str]) -> Section:
     levels = ["id_accuracy", "id_accuracy_question_only", "id_accuracy_majority"]
     gaps = ["gap", "gap_matched", "minimal_balanced_gap"]
-    summary = summarise(runs, [*named, "learned"], [*levels, *gaps])
+    ranges = dict.fromkeys(levels, stats.SHARE) | dict.fromkeys(gaps, (-1.0, 1.0))
+    summary = summarise(runs, [*named, "learned"], [*levels, *gaps], ranges)
     table = estimates(summary, named, levels).join(estimates(summary, [], gaps, signed=True)[gaps])
     table.loc[~summary.learned, gaps] = "not learned"
     findings = ["This is a small-scale analogue of the paper: its models and images are ours."]

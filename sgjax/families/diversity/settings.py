@@ -102,6 +102,10 @@ class DiversitySettings(NetworkSettings):
             )
         return width
 
+    @classmethod
+    def metric_range(cls, name: str) -> tuple[float, float] | None:
+        return (-1, 1) if "gap" in name else super().metric_range(name)
+
     def development_metrics(self) -> Sequence[str]:
         return ("id_accuracy", "id_loss", "minimal_id_balanced_accuracy")
 

@@ -16,11 +16,6 @@ FAMILY = Family(
     preset=presets.preset,
     execute=Trainer(EntropyTask),
     title="Accuracy against entropy",
-    headline=(
-        "id_accuracy",
-        "ood_accuracy",
-        "ood_accuracy_not_recreated",
-        "ood_accuracy_test_selected",
-    ),
+    headline=("id_accuracy", "ood_accuracy", "ood_accuracy_not_recreated"),
     present=presenter(__name__),
 )

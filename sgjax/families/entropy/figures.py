@@ -26,7 +26,7 @@ def present(tables: Tables) -> list[Section]:
             "At the last step",
             "Exact match on the test commands, which have the held-out value in the slot "
             "from which it was barred in training. Dots are seeds, the line is their mean and the "
-            "bars are its 95% interval. The dotted line is in-distribution accuracy: where that "
+            "bars are its 95% t interval. The dotted line is in-distribution accuracy: where that "
             "is low, the model has not learned the task, and its test score says little.",
             findings=[f"{line.label}: {_critical_entropy(tables, line)}" for line in lines],
             threshold=("entropy", "ood_accuracy", 0.5),
@@ -35,15 +35,7 @@ def present(tables: Tables) -> list[Section]:
         ),
         *_other_axes(tables, lines),
         *lexicons.sections(tables, lines),
-        Section(
-            "With the step chosen on the test set",
-            "The authors keep the epoch with the lowest test loss, and this figure does the same "
-            "with our evaluations. That can flatter a model: use it only to compare with them.",
-            figure_name="accuracy_vs_entropy_test_selected",
-            figure=_accuracy_figure(
-                tables, lines, "ood_accuracy_test_selected", "Exact match at the lowest test loss"
-            ),
-        ),
+        _beside_the_paper(tables, lines),
         Section(
             "During training",
             "Means over seeds at each evaluation.",
@@ -58,6 +50,21 @@ def present(tables: Tables) -> list[Section]:
         ),
         *_mistakes(tables, lines),
     ]
+
+
+def _beside_the_paper(tables: Tables, lines: list[Line]) -> Section:
+    """Only the lines that have a published curve, since this score is chosen on the test set."""
+    metric, name = "ood_accuracy_test_selected", "accuracy_vs_entropy_test_selected"
+    lines = [line for line in lines if published_curve(tables.only(line.runs)) is not None]
+    if not lines:
+        return Section("", figure_name=name)
+    return Section(
+        "With the step chosen on the test set",
+        "The authors keep the epoch with the lowest test loss, and this figure does the same "
+        "with our evaluations. That can flatter a model: use it only to compare with them.",
+        figure_name=name,
+        figure=_accuracy_figure(tables, lines, metric, "Exact match at the lowest test loss"),
+    )
 
 
 def _other_axes(tables: Tables, lines: list[Line]) -> list[Section]:
@@ -134,8 +141,9 @@ def _critical_entropy(tables: Tables, line: Line) -> str:
     found = thresholds.of_line(tables, line, "entropy", "ood_accuracy", 0.5).found
     if isinstance(found, Crossing):
         interval = f"95% interval {found.low:.2f} to {found.high:.2f}"
-        interval = "one seed, so no interval" if pd.isna(found.low) else interval
         return f"critical entropy {found.value:.2f} bits ({interval})."
+    if found.needs_runs:
+        return f"no critical entropy yet, as the curve {found.reason}."
     above = done.groupby("entropy").ood_accuracy.mean() >= 0.5
     if above.nunique() > 1:
         return "no critical entropy, as the curve crosses one half more than once."

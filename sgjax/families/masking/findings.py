@@ -52,13 +52,13 @@ def sections(studies: Sequence[Line], arms: Sequence[Line]) -> list[Section]:
                 verdict += "passes." if judged.passed.all() else "fails."
                 shown = judged.round(4).map(show_value).assign(contrast=name)
                 verdicts.append(shown[["contrast", *judged.columns]])
-            medians = (gates.median_interval(pairs, f"accuracy_depth{d}")[0] for d in DEPTHS)
+            medians = (gates.advantage(pairs, f"accuracy_depth{d}").median() for d in DEPTHS)
             both = " and ".join(f"{median:+.3f}" for median in medians)
             said.append(f"{name}: the median advantage is {both} at depths 2 and 3. {verdict}")
     return [
         Section(
             "Paired advantage",
-            "Medians over the pairs, with 95% intervals from resampling the initialisations. A "
+            "Medians over the pairs, with the lowest and the highest. A "
             "program is map-novel if no training pair or triple computes its map. The novel bank "
             "is a larger set of such programs.",
             said,
@@ -99,8 +99,9 @@ def _advantages(name: str, pairs: pd.DataFrame, stratum: str) -> dict[str, objec
     for depth in DEPTHS:
         metric, text = f"{stratum}accuracy_depth{depth}", "-"
         if metric in pairs:
-            median, low, high = gates.median_interval(pairs, metric)
-            text = f"{median:+.3f}" + f" ({low:+.2f} to {high:+.2f})" * pd.notna(low)
+            leads = gates.advantage(pairs, metric).dropna()
+            text = f"{leads.median():+.3f}"
+            text += f" ({leads.min():+.2f} to {leads.max():+.2f})" * (len(leads) > 1)
         row[f"depth {depth}"] = text
     return row
 

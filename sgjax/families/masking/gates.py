@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 DEPTHS = (2, 3)
@@ -12,7 +11,6 @@ FITTED, NATIVE_COST, MARKER_FLOOR = 0.95, 0.2, 0.9
 _LEAD, _MEDIAN_LEAD, _NEAR_CHANCE, _WORST, _MEDIAN = 0.2, 0.25, 0.11, 0.4, 0.7
 _TRANSPLANT, _SCRAMBLE_COST = 0.95, 0.3
 _TWINS = ["seed", "data_seed"]
-_RESAMPLES = 2000
 
 
 class Battery(NamedTuple):
@@ -46,17 +44,6 @@ def twins(runs: pd.DataFrame, first: str, second: str) -> pd.DataFrame:
 
 def advantage(pairs: pd.DataFrame, metric: str) -> pd.Series:
     return (pairs[metric] - pairs[f"{metric}_twin"]).round(9)
-
-
-def median_interval(pairs: pd.DataFrame, metric: str) -> tuple[float, float, float]:
-    """Returns the median advantage and its 95% interval, bootstrapped over initialisations."""
-    leads = advantage(pairs, metric).dropna()
-    groups = [own.to_numpy() for _, own in leads.groupby(pairs.seed)]
-    if len(groups) < 3:
-        return leads.median() if groups else math.nan, math.nan, math.nan
-    draws = np.random.default_rng(0).integers(len(groups), size=(_RESAMPLES, len(groups)))
-    medians = [np.median(np.concatenate([groups[index] for index in draw])) for draw in draws]
-    return leads.median(), *np.quantile(medians, [0.025, 0.975])
 
 
 def judge(pairs: pd.DataFrame, battery: Battery) -> pd.DataFrame:

@@ -87,5 +87,9 @@ class MaskingSettings(NetworkSettings):
             changes |= {"base": base, "base_digest": hub.digest(base)}
         return dataclasses.replace(super().resolved(), **changes)
 
+    @classmethod
+    def metric_range(cls, name: str) -> tuple[float, float] | None:
+        return (0, 1) if name.startswith("audit_") else super().metric_range(name)
+
     def development_metrics(self) -> Sequence[str]:
         return ("id_accuracy", "train_accuracy")

@@ -47,7 +47,7 @@ def present(tables: Tables) -> list[Section]:
         Section(
             "After prompts that break rule 2",
             "At the last step. Rule accuracies count the finished completions alone, and are 0 if "
-            "none finishes. Small dots are seeds, and bars are 95% intervals of their mean. A "
+            "none finishes. Small dots are seeds, and bars are 95% t intervals of their mean. A "
             f"language is learned if id_r1, id_r2 and id_finished average {LEARNED} or more.",
             [*notes, *_who_learned(runs), *_unequal_budgets(runs)],
             "rule_accuracy",
@@ -161,6 +161,8 @@ def _with_published(tables: Tables) -> pd.DataFrame:
 
 
 def _beside_the_paper(runs: pd.DataFrame) -> Section:
+    if (runs := runs.dropna(subset="ood_r1_published")).empty:
+        return Section("")
     metrics = ["ood_finished_best_over_training", "ood_r1_best_over_training"]
     summary = summarise(runs, ["language", "model", "row"], metrics)
     table = estimates(summary, ["language", "row"], metrics).rename(columns={"row": "model"})
@@ -171,7 +173,6 @@ def _beside_the_paper(runs: pd.DataFrame) -> Section:
     ]
     text = (
         "The authors give each score's maximum over all evaluations, which is chosen on the test "
-        "prompts and flatters. Their ood_r1 is for --preset=paper --as_published; under other "
-        "flags it is context, and no target."
+        "prompts and flatters. Ours are chosen alike here, only to be compared with their ood_r1."
     )
     return Section("At the best evaluation", text, table=table)

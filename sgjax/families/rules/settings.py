@@ -1,6 +1,7 @@
 """The rule-extrapolation family's settings."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -71,6 +72,10 @@ class RulesSettings(NetworkSettings):
                 "decoding": "sample"
             }
         return dataclasses.replace(super().resolved(), **changes)
+
+    @classmethod
+    def metric_range(cls, name: str) -> tuple[float, float] | None:
+        return None if re.match(r"(id|test|train)_loss|steps_taken", name) else (0, 1)
 
     def development_metrics(self) -> Sequence[str]:
         return ("id_accuracy", "id_loss")

@@ -29,7 +29,7 @@ def published(study):
 def test_the_authors_table_gives_the_authors_advantages_and_failed_gate():
     pairs = gates.twins(published("original"), "restricted", "global")
     metrics = ("accuracy_depth2", "accuracy_depth3", "map_novel_d3")
-    medians = [gates.median_interval(pairs, metric)[0] for metric in metrics]
+    medians = [gates.advantage(pairs, metric).median() for metric in metrics]
     assert medians == pytest.approx([0.7648, 0.6050, 0.5577], abs=1e-4)
     judged = gates.judge(pairs, gates.ORIGINAL)
     assert judged.value[0] == 9
