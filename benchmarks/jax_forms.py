@@ -2,34 +2,41 @@
 
 import concurrent.futures
 import dataclasses
+import os
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from etils import epath
 
+from sgjax import families
 from sgjax.config import grid
 from sgjax.config.options import Options
-from sgjax.config.runs import Run
 from sgjax.engine import runtime
-from sgjax.engine.cohort import Cohort
 from sgjax.engine.compile import Compiler
+from sgjax.engine.job import Job
 from sgjax.engine.runner import worker_meshes
 from sgjax.engine.task import data_key
+from sgjax.engine.trainer import TrainingExecutor
 from sgjax.engine.wave import Wave
 from sgjax.families.entropy import FAMILY
 from sgjax.families.entropy.task import EntropyTask
 from sgjax.precision import policy
+from sgjax.store.checkpoints import Checkpoints
 
 
 def describe(preset: str, flags: dict[str, Any]) -> dict[str, Any]:
     """Returns the machine, and the settings and training data of one of the study's runs."""
     runtime.prepare(Options(compilation_cache="off"))
-    settings: Any = _runs(preset, flags)[-1].settings
+    settings: Any = grid.expand(FAMILY, preset, flags)[-1].settings
     task = EntropyTask(settings)
     train = jax.jit(task.draw)(data_key(settings))[0]["train"]
     return {
-        "machine": {**runtime.describe(), "cores": runtime.core_count()},
+        "machine": {
+            **runtime.describe(runtime.load_kernels("auto")),
+            "cores": runtime.core_count(),
+        },
         "settings": dataclasses.asdict(settings),
         "vocabulary": len(task.vocabulary),
         "source": np.asarray(train.source),
@@ -37,13 +44,20 @@ def describe(preset: str, flags: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def wave(preset: str, flags: dict[str, Any]) -> Callable[[], int]:
+def wave(
+    preset: str, flags: dict[str, Any], family: str = "entropy", kernels: str = "auto"
+) -> Callable[[], int]:
     """Compiles each worker's first wave under `--parallel=auto`, without the cache."""
-    runtime.prepare(Options(compilation_cache="off"))
+    runtime.prepare(options := Options(compilation_cache="off", kernels=kernels))
     # So many steps that no evaluation falls within the benchmark.
-    runs = _runs(preset, {**flags, "steps": 2**24, "evaluations": 1})
-    machine, options, compiler = runtime.machine(), Options(), Compiler()
-    cohort = Cohort(EntropyTask, runs[0].settings)  # type: ignore[arg-type]
+    flags = {**flags, "steps": 2**24, "evaluations": 1}
+    flags |= {} if family == "entropy" else {"seeds": "0-34"}
+    study, compiler, nowhere = families.load(family), Compiler(options), epath.Path(os.devnull)
+    runs = grid.expand(study, preset, flags)
+    assert isinstance(study.execute, TrainingExecutor)
+    job = Job(runs, runs, options, Checkpoints(nowhere), nowhere, compiler)
+    trainer, job = study.execute.stages(job)[-1]
+    machine, cohort = runtime.machine(), trainer.programs(job).load(0)
     layout = machine.layout(options, len(runs), len(runs), cohort.bytes_per_run)
     waves = []
     meshes, starts = worker_meshes(machine, options), range(0, len(runs), layout.rows)
@@ -78,7 +92,3 @@ def matmul(precision: str, size: int) -> Callable[[], int]:
         return 2 * size**3 * len(matrices)
 
     return multiply
-
-
-def _runs(preset: str, flags: dict[str, Any]) -> list[Run]:
-    return grid.expand(FAMILY, preset, flags)

@@ -83,7 +83,9 @@ def measure(name: str, preset: str, flags: dict[str, Any], cards: int) -> dict[s
             f'JAX cannot compile for CUDA here ({error}). Run: pip install ".[cuda13]"'
         ) from None
     nowhere = epath.Path(tempfile.gettempdir(), uuid.uuid4().hex)  # Nothing is written.
-    job = Job(runs, runs, Options(), Checkpoints(nowhere), nowhere, Compiler())
+    job = Job(
+        runs, runs, Options(), Checkpoints(nowhere), nowhere, Compiler(Options(kernels="xla"))
+    )
     assert isinstance(family.execute, TrainingExecutor)
     for trainer, part in family.execute.stages(job):
         for cohort in compile_cohorts(trainer, part, devices):
@@ -102,7 +104,7 @@ def measure(name: str, preset: str, flags: dict[str, Any], cards: int) -> dict[s
         "cohorts": cohorts,
         "target": h100.NAME,
         "cards": cards,
-        "host": runtime.describe()["hardware"]["device"],
+        "host": runtime.describe(native=False)["hardware"]["device"],
         "jax": importlib.metadata.version("jax"),
     }
 

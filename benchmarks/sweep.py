@@ -9,6 +9,7 @@ seconds of training and evaluation are means over the devices.
 import argparse
 import collections
 import gc
+import json
 import statistics
 import tempfile
 import threading
@@ -49,6 +50,7 @@ def measure(flags: Sequence[str]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as out, mock.patch.object(Function, "__call__", timed):
         entropy_sweep.main([*flags, f"--out={out}"])
         total = time.perf_counter() - started
+        kernels = json.loads(Path(out, "manifest.json").read_text())["commands"][0]["kernels"]
         runs = len(list(Path(out, "records").iterdir()))
     training, evaluation = (statistics.mean(seconds[n].values()) for n in ("train", "evaluate"))
     return {
@@ -60,7 +62,7 @@ def measure(flags: Sequence[str]) -> dict[str, Any]:
         "other_share": 1 - (training + evaluation) / total,
         "seconds_to_first_step": first_call["train"],
         "peak_memory_mib": peak_memory_mib(),
-        "machine": runtime.describe(),
+        "machine": runtime.describe(native=kernels == "native"),
     }
 
 

@@ -76,6 +76,6 @@ def _costs(
         raise UsageError("--estimate times this machine. Leave out the flags that use others.")
     runtime.prepare(options)
     checkpoints = Checkpoints(store.directory / "checkpoints")
-    with contextlib.closing(Compiler(options.deterministic)) as compiler:
+    with contextlib.closing(Compiler(options)) as compiler:
         job = Job(runs, pending, options, checkpoints, store.directory, compiler)
         return [cost for stage in executor.stages(job) for cost in timing.costs(*stage)]

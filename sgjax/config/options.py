@@ -26,6 +26,11 @@ class Options:
     parallel: int | None = setting(
         None, "Runs trained side by side on each device, or auto.", minimum=1, maximum=4096
     )
+    kernels: str = setting(
+        "auto",
+        "native runs our C++ kernels on a CPU, and xla only JAX. auto is native where it builds.",
+        choices=("auto", "native", "xla"),
+    )
     checkpoint_every: float = setting(60.0, "Seconds between checkpoints.", minimum=0)
     checkpoint_budget: float | None = setting(
         None,

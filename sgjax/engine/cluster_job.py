@@ -85,12 +85,12 @@ class ClusterJob:
         runtime.prepare(options)
         if options.gpus and runtime.machine().platform == "cpu":
             raise UsageError('--gpus was given, and JAX finds none in the job. Install ".[cuda]".')
-        files.write_json(submission.path("machine"), runtime.describe())
         finished = {record["run_id"] for record in store.records()}
         checkpoints = Checkpoints(store.directory / "checkpoints")
         checkpoints.open(finished, shared=True)
         checkpoints.expect(submission.runs)
-        with contextlib.closing(Compiler(options.deterministic)) as compiler:
+        with contextlib.closing(Compiler(options)) as compiler:
+            files.write_json(submission.path("machine"), runtime.describe(compiler.native))
             job = Job(
                 **fields, checkpoints=checkpoints, directory=store.directory, compiler=compiler
             )

@@ -11,12 +11,14 @@ import numpy as np
 
 from sgjax import precision
 from sgjax.arrays import PyTree
+from sgjax.config.built_in import is_built_in
 from sgjax.config.settings import Settings, specs, static_part, traced_values
 from sgjax.engine import train_step
 from sgjax.engine.flat_params import unflatten
 from sgjax.engine.stand_ins import Unreadable
 from sgjax.engine.task import Task, TrainingSettings, data_key, seed_of_data, with_extra
 from sgjax.engine.train_step import RunState
+from sgjax.kernels import twins
 
 Traced = dict[str, Any]
 # Static settings that change no shape in most tasks.
@@ -110,7 +112,8 @@ class Cohort:
         self, traced: Traced, params: PyTree, data: PyTree, details: PyTree, shared: PyTree
     ) -> PyTree:
         """`params` come by name. Cutting them from a vector would be half of its compilation."""
-        return self.task_for(traced, shared).inspect(params, data, details)
+        with twins.optimized(is_built_in(self.task, "inspect")):
+            return self.task_for(traced, shared).inspect(params, data, details)
 
     def try_out(self, traced: Traced, shared: PyTree) -> PyTree:
         """The first loss and evaluation, without the rest of a step."""

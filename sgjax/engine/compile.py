@@ -13,7 +13,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Literal
 
 import jax
@@ -26,10 +26,12 @@ from jax.sharding import PartitionSpec as P
 from sgjax import precision
 from sgjax.arrays import PyTree
 from sgjax.config.built_in import is_built_in
+from sgjax.config.options import Options
 from sgjax.engine import jaxprs, rng_checks, runtime
 from sgjax.engine.cohort import FAMILY_CODE, Cohort, program_key
 from sgjax.engine.flat_params import unflatten
 from sgjax.engine.plan import Layout
+from sgjax.kernels import twins
 
 # Each function's arguments that have a value for each run. The shared ones follow.
 _MAPPED = {"start": 2, "draw": 1, "train": 3, "evaluate": 3, "inspect": 4}
@@ -145,11 +147,25 @@ class Compiler:
         keep: Whether to hold every program until `close`, for the next round of a search.
     """
 
-    def __init__(self, deterministic: bool = False, keep: bool = False) -> None:
-        self._deterministic, self._keep, self._closed = deterministic, keep, False
+    def __init__(self, options: Options, keep: bool = False) -> None:
+        self._options, self._keep, self._closed = options, keep, False
         self._threads = concurrent.futures.ThreadPoolExecutor(runtime.core_count(), "sgjax-compile")
         self._traces: dict[Hashable, dict[Hashable, dict[Hashable, _Trace]]] = {}
         self._gpu = threading.Lock()
+
+    @functools.cached_property
+    def native(self) -> bool:
+        """Whether programs call the native kernels. The first use on a machine builds them."""
+        return runtime.load_kernels(self._options.kernels)
+
+    @contextlib.contextmanager
+    def tracing(self, cohort: Cohort, name: str, threaded: bool) -> Iterator[None]:
+        """The precision and the kernels under which one of a cohort's functions is traced."""
+        policy = cohort.settings.precision
+        # Data and initial weights are the same in every precision.
+        matmuls = precision.policy("float32" if name in _STARTING else policy)
+        with FAMILY_CODE, matmuls, twins.native(policy != "bfloat16" and self.native, threaded):
+            yield
 
     def program(self, cohort: Cohort, layout: Layout, mesh: Mesh) -> Program:
         key = cohort.task, program_key(cohort.settings)
@@ -202,14 +218,15 @@ class Compiler:
         known = self._traces.setdefault((cohort.task, program_key(cohort.settings)), {})
         traces = known.setdefault(signature, {})
         if cohort.settings not in traces:
-            new = _Trace(cohort, name, mesh, arguments)
+            tracing = functools.partial(self.tracing, cohort, name, layout.threaded)
+            new = _Trace(cohort, name, mesh, arguments, tracing)
             alike = (trace for trace in traces.values() if trace.computation == new.computation)
             traces[cohort.settings] = next(alike, new)
         trace = traces[cohort.settings]
         if mesh not in trace.functions:
             lowered, platform = trace.lower(arguments), mesh.devices.flat[0].platform
             use = _use(name, lowered.out_info)
-            options = compiler_options(platform, layout.threaded, self._deterministic, use)
+            options = compiler_options(platform, layout.threaded, self._options.deterministic, use)
             _compilations.add(
                 done := self._threads.submit(self._compile, lowered, platform, options)
             )
@@ -226,15 +243,21 @@ class Compiler:
 class _Trace:
     """One function, traced once for any mesh of its size."""
 
-    def __init__(self, cohort: Cohort, name: str, mesh: Mesh, arguments: tuple) -> None:
+    def __init__(
+        self,
+        cohort: Cohort,
+        name: str,
+        mesh: Mesh,
+        arguments: tuple,
+        tracing: Callable[[], contextlib.AbstractContextManager],
+    ) -> None:
         self.functions: dict[Mesh, Function] = {}
-        # Data and initial weights are the same in every precision.
-        self._precision = "float32" if name in _STARTING else cohort.settings.precision
+        self._tracing = tracing
         self._jitted = jax.jit(
             lift(getattr(cohort, name), _MAPPED[name], mesh),
             donate_argnums=(1,) if name in _REPEATED else (),
         )
-        with FAMILY_CODE, precision.policy(self._precision):
+        with tracing():
             self._traced = self._jitted.trace(*arguments)
 
     @functools.cached_property
@@ -245,7 +268,7 @@ class _Trace:
         return self if hasher.calls_python else (outputs, jax.tree.structure(self._traced.out_info))
 
     def lower(self, arguments: tuple) -> jax.stages.Lowered:
-        with FAMILY_CODE, precision.policy(self._precision):
+        with self._tracing():
             return self._jitted.lower(*arguments)
 
 

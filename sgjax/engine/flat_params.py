@@ -11,12 +11,25 @@ import numpy as np
 import optax
 
 from sgjax.arrays import MODEL_STATE, PyTree
+from sgjax.kernels import adamw
 
 _LARGEST_FLATTENED = 2**18  # Values. A larger array is worth its own kernels, and costly to copy.
 
 
 class Elementwise(optax.GradientTransformationExtraArgs):
     """An optimiser to which the shapes and names of the parameters mean nothing."""
+
+
+class AdamW(Elementwise):
+    """The usual optimiser. Its native twin takes each array as it is, so nothing is flattened."""
+
+    settings: adamw.ClippedAdamW
+
+    @classmethod
+    def of(cls, settings: adamw.ClippedAdamW) -> "AdamW":
+        optimizer = cls(*settings.definition())
+        optimizer.settings = settings
+        return optimizer
 
 
 class ElementwiseInParts(optax.GradientTransformationExtraArgs):
@@ -80,7 +93,8 @@ def split_state(params: PyTree) -> tuple[PyTree, dict[str, PyTree]]:
 def flatten(params: PyTree, optimizer: optax.GradientTransformation) -> PyTree:
     """Flattens the parameters as far as their optimiser cannot notice."""
     trained, model_state = split_state(params)
-    if not isinstance(optimizer, Elementwise | ElementwiseInParts):
+    has_twin = isinstance(optimizer, AdamW) and adamw.has_twin(trained)
+    if has_twin or not isinstance(optimizer, Elementwise | ElementwiseInParts):
         return params
     if model_state or isinstance(optimizer, ElementwiseInParts):
         return {name: FlatParams.of(part) for name, part in trained.items()} | model_state

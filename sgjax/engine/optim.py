@@ -11,9 +11,10 @@ import optax
 from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting, specs
 from sgjax.engine import optimizers
-from sgjax.engine.flat_params import Elementwise
+from sgjax.engine.flat_params import AdamW, Elementwise
 from sgjax.engine.optimizers import OPTIMIZERS, SCHEDULES
 from sgjax.engine.task import EarlyStop, Task, TrainingSettings
+from sgjax.kernels.adamw import ClippedAdamW
 
 _FINAL_RATE = 0.1  # Of the peak.
 
@@ -86,7 +87,9 @@ class NetworkTask(Task[S]):
     def optimizer(self) -> optax.GradientTransformation:
         settings = self.settings
         b2, decay = self.second_moment_decay, settings.weight_decay
-        inner = self.chosen_optimizer(self.learning_rate, decay, b1=0.9, b2=b2)
+        if settings.optimizer in (None, "adamw"):
+            return AdamW.of(ClippedAdamW(self.learning_rate, decay, settings.clip_norm, 0.9, b2))
+        inner = self.chosen_optimizer(self.learning_rate, decay)
         clipped = optax.chain(optax.clip_by_global_norm(settings.clip_norm), inner)
         return Elementwise(*clipped) if self.optimizes_elementwise else clipped
 
@@ -94,12 +97,10 @@ class NetworkTask(Task[S]):
     def optimizes_elementwise(self) -> bool:
         return not optimizers.is_users(self.settings.optimizer)
 
-    def chosen_optimizer(
-        self, rate: optax.Schedule, decay: Any, **of_adamw: Any
-    ) -> optax.GradientTransformation:
+    def chosen_optimizer(self, rate: optax.Schedule, decay: Any) -> optax.GradientTransformation:
         settings, name = self.settings, self.settings.optimizer
         if name in (None, "adamw"):
-            return optax.adamw(rate, weight_decay=decay, **of_adamw)
+            return optax.adamw(rate, weight_decay=decay)
         if name in OPTIMIZERS:
             return OPTIMIZERS[name](rate, weight_decay=decay)
         decay = decay if isinstance(decay, int) else settings.untraced_rates[2]

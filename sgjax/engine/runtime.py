@@ -14,9 +14,12 @@ from typing import Any
 
 import jax
 
+from sgjax import files
 from sgjax.config.options import Options
 from sgjax.engine import distributed
 from sgjax.engine.plan import Machine
+from sgjax.errors import UsageError
+from sgjax.kernels import build
 from sgjax.version import __version__
 
 _RECORDED_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -74,6 +77,26 @@ def has_faster_precisions() -> bool:
     return device.platform != "cpu" and not (capability.isdigit() and int(capability) < 8)
 
 
+def load_kernels(choice: str) -> bool:
+    """Returns whether the native kernels are to run, having built them if need be."""
+    on_cpu = jax.default_backend() == "cpu"
+    if choice == "native" and not on_cpu:
+        raise UsageError("--kernels=native is for a CPU. Leave it out.")
+    if choice == "xla" or not on_cpu:
+        return False
+    cache = jax.config.values["jax_compilation_cache_dir"]
+    usable = jax.config.values["jax_enable_compilation_cache"] and not files.is_bucket(cache or "")
+    try:
+        build.load(Path(cache) if cache and usable else None)
+    except build.BuildError as error:
+        remedy = "Install g++ or clang++, name one in CXX, or give --kernels=xla."
+        if choice == "native":
+            raise UsageError(f"The native kernels cannot be built, as {error}. {remedy}") from None
+        _logger.warning("Training takes about twice as long, as %s. %s", error, remedy)
+        return False
+    return True
+
+
 def _set_cache(directory: str | None) -> None:
     if directory == "off":
         jax.config.update("jax_enable_compilation_cache", False)
@@ -129,11 +152,12 @@ def reporting_cache_damage() -> Iterator[None]:
         warnings.showwarning = show_others
 
 
-def describe() -> dict[str, Any]:
+def describe(native: bool) -> dict[str, Any]:
     """The manifest's account of this machine and its software."""
     device = jax.local_devices()[0]
     return {
         "device_count": jax.device_count(),
+        "kernels": "native" if native else "xla",
         "hardware": {
             "platform": device.platform,
             "device": _processor() if device.platform == "cpu" else device.device_kind,

@@ -8,17 +8,16 @@ from typing import Any
 
 import jax
 
-from sgjax import precision
 from sgjax.arrays import PyTree
 from sgjax.config.grid import cohorts
 from sgjax.config.inputs import CODE
 from sgjax.config.runs import Result, Row, Run
-from sgjax.engine import distributed
+from sgjax.engine import distributed, train_step
 from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced
 from sgjax.engine.compile import compiler_options
 from sgjax.engine.job import Job
 from sgjax.engine.results import plain, result_of
-from sgjax.engine.task import Task, with_extra
+from sgjax.engine.task import Task
 from sgjax.store.records import Record
 
 
@@ -59,9 +58,9 @@ class _Scorer:
         params = self._job.checkpoints.load_run(notes, remedy)
         traced = cohort.arguments_of(run.settings)
         with FAMILY_CODE:
-            with precision.policy("float32"):
+            with self._job.compiler.tracing(cohort, "draw", threaded=True):
                 data = self._draw(traced, cohort.shared)
-            with precision.policy(cohort.settings.precision):
+            with self._job.compiler.tracing(cohort, "evaluate", threaded=True):
                 row, findings = jax.device_get(self._score(traced, params, data, cohort.shared))
             if (about := cohort.task.describe(cohort.settings)) is not None:
                 notes["description"] = self._job.checkpoints.save_description(about)
@@ -75,7 +74,7 @@ class _Scorer:
     def _scores(
         self, traced: Traced, params: PyTree, data: PyTree, shared: PyTree
     ) -> tuple[Row, PyTree]:
-        row, details = with_extra(self._cohort.task_for(traced, shared).evaluate(params, data))
+        row, details = train_step.evaluated(self._cohort.task_for(traced, shared), params, data)
         return row, self._cohort.inspect(traced, params, data, details, shared)
 
 

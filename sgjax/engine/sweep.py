@@ -89,7 +89,7 @@ class Sweep:
 
             distributed.broadcast(hold)
             stack.enter_context(runtime.reporting_cache_damage())
-            compiler = Compiler(options.deterministic, keep=rounds)
+            compiler = Compiler(options, keep=rounds)
             stack.callback(compiler.close)
             job = Job([], [], options, checkpoints, store.directory, compiler)
             yield cls(experiment, store, job, command, on_curves)
@@ -136,6 +136,7 @@ class Sweep:
 
     def _execute(self, job: Job) -> None:
         if self._number is None:
+            distributed.check_same(job.compiler.native, "--kernels, or one lacks a compiler")
             self._number = distributed.broadcast(lambda: self._log_command(job.pending))
         for result in self.experiment.execute(job):
             if distributed.is_leader():
@@ -158,7 +159,8 @@ class Sweep:
         """This command's entry in the manifest."""
         return {
             "command": self._command,
-            **runtime.describe(),
+            # A cluster's job says for itself what it runs on.
+            **runtime.describe(not self.options.cluster and self._job.compiler.native),
             "precision": ",".join(_precisions(runs)),
             "deterministic": self.options.deterministic,
         }

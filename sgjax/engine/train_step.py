@@ -12,6 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from sgjax.arrays import MODEL_STATE, PyTree
 from sgjax.config.built_in import is_built_in
 from sgjax.engine.flat_params import (
+    AdamW,
     Elementwise,
     ElementwiseInParts,
     flatten,
@@ -21,7 +22,7 @@ from sgjax.engine.flat_params import (
 )
 from sgjax.engine.task import Metrics, Task, named_key, with_extra
 from sgjax.errors import UsageError
-from sgjax.kernels import gradients
+from sgjax.kernels import adamw, twins
 from sgjax.precision import held_if_narrow, narrow
 from sgjax.prng import hash_bits
 
@@ -89,31 +90,36 @@ def train(task: Task, state: RunState, data: PyTree, steps: jax.Array, stop: jax
 
     def take(state: RunState, given: tuple[jax.Array, jax.Array]) -> tuple[RunState, None]:
         step, step_key = given
-        with gradients.custom_gradients(is_built_in(type(task), "loss")):
+        with twins.optimized(is_built_in(type(task), "loss")):
             found = differentiate(task, unflatten(state.params), data, step, step_key)
         loss, trained = found.loss, split_state(state.params)[0]
         gradient = _flattened(trained, found.gradient)
         due = step < stop if state.early_stop is None else (step < stop) & state.running
-        finite = jnp.isfinite(loss) & jnp.isfinite(optax.tree.norm(gradient))
-        active = state.active & (finite | ~due)
+        norm = adamw.global_norm(gradient)
+        active = state.active & ((jnp.isfinite(loss) & jnp.isfinite(norm)) | ~due)
+        due &= active
 
-        def update(state: RunState) -> RunState:
-            updates, optimizer_state = updates_of(
-                optimizer, found._replace(gradient=gradient), state.optimizer, trained
-            )
-            params = optax.apply_updates(trained, _zeroed(updates, found))
-            return state._replace(
-                params=params | found.model_state if found.model_state else params,
-                optimizer=optimizer_state,
-                steps_taken=state.steps_taken + 1,
-                loss_sum=state.loss_sum + loss,
-                loss_count=state.loss_count + 1,
-                batch_hash=_extended(state.batch_hash, found.batch),
-            )
+        def update(params: PyTree, moments: optax.OptState) -> tuple[PyTree, optax.OptState]:
+            step = found._replace(gradient=gradient)
+            updates, moments = updates_of(optimizer, step, moments, params)
+            return optax.apply_updates(params, _zeroed(updates, found)), moments
 
-        # Under vmap this becomes a mask. For a lone run it spares a copy of the state.
-        kept = jax.lax.cond(active & due, update, lambda state: state, state)
-        return kept._replace(active=active), None
+        fixed = any(jax.tree.leaves(found.fixed))
+        if isinstance(optimizer, AdamW) and adamw.has_twin(trained) and not fixed:
+            params, moments = optimizer.settings.twin(trained, state.optimizer, gradient, norm, due)
+        else:  # Under vmap this becomes a mask. For a lone run it spares a copy of the state.
+            params, moments = jax.lax.cond(due, update, lambda *old: old, trained, state.optimizer)
+        if found.model_state:
+            params |= optax.tree.where(due, found.model_state, split_state(state.params)[1])
+        return state._replace(
+            params=params,
+            optimizer=moments,
+            active=active,
+            steps_taken=state.steps_taken + due,
+            loss_sum=state.loss_sum + jnp.where(due, loss, 0),
+            loss_count=state.loss_count + due,
+            batch_hash=jnp.where(due, _extended(state.batch_hash, found.batch), state.batch_hash),
+        ), None
 
     step_keys = jax.vmap(jax.random.fold_in, (None, 0))(key, steps)
     return jax.lax.scan(take, state, (steps, step_keys))[0]
@@ -198,7 +204,7 @@ def _flattened(params: PyTree, gradient: PyTree) -> PyTree:
 
 def evaluate(task: Task, state: RunState, data: PyTree) -> tuple[RunState, Metrics, PyTree]:
     """Returns the state with its running loss cleared, one row of the curve, and its details."""
-    metrics, details = with_extra(task.evaluate(unflatten(state.params, alike=True), data))
+    metrics, details = evaluated(task, unflatten(state.params, alike=True), data)
     row = {"train_loss": state.loss_sum / state.loss_count, **metrics}
     if state.early_stop is not None and (rule := task.early_stopping()):
         lowest, left = state.early_stop
@@ -208,6 +214,11 @@ def evaluate(task: Task, state: RunState, data: PyTree) -> tuple[RunState, Metri
         counts = state.steps_taken > rule.after
         state = state._replace(early_stop=optax.tree.where(counts, updated, state.early_stop))
     return state._replace(loss_sum=jnp.float32(0), loss_count=jnp.int32(0)), row, details
+
+
+def evaluated(task: Task, params: PyTree, data: PyTree) -> tuple[Metrics, PyTree]:
+    with twins.optimized(is_built_in(type(task), "evaluate")):
+        return with_extra(task.evaluate(params, data))
 
 
 def evaluation_steps(steps: int, evaluations: int) -> list[int]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
 from sgjax.errors import UsageError
-from sgjax.kernels.ops import attend
+from sgjax.kernels.attention import HIDDEN_SCORE, Scope, attention
 from sgjax.models.base import History
 from sgjax.models.dropout import Dropout, Noise
 from sgjax.models.layers import Dense, contract, side_by_side, sinusoids
@@ -18,7 +18,6 @@ from sgjax.models.positions import relative_rows, rotate
 from sgjax.models.style import Style
 from sgjax.precision import narrow, wide
 
-_HIDDEN_SCORE = -1e30
 _HEAD_WIDTH = 64
 
 
@@ -40,14 +39,11 @@ def head_count(width: int, heads: int | None, rotary: bool = False) -> int:
 
 def visibility(queries: Tokens, keys: Tokens, causal: bool = False) -> jax.Array:
     """Returns the attention mask [R, Q, K]. What padding attends to is never used."""
-    visible = queries.segments[:, :, None] == keys.segments[:, None, :]
-    if causal:
-        visible &= queries.positions[:, :, None] >= keys.positions[:, None, :]
-    return visible
+    return jnp.asarray(View(queries, keys, causal).scope.visibility())
 
 
 def masked_softmax(scores: jax.Array, visible: jax.Array) -> jax.Array:
-    return jax.nn.softmax(jnp.where(visible, wide(scores), _HIDDEN_SCORE))
+    return jax.nn.softmax(jnp.where(visible, wide(scores), HIDDEN_SCORE))
 
 
 class View(NamedTuple):
@@ -55,7 +51,7 @@ class View(NamedTuple):
 
     Attributes:
         cached: Whether `keys` lists all columns so far, of which a layer gets only the newest.
-        bias: Added to the scores, [R, H, Q, K].
+        bias: Added to the scores, [R, H, Q, K], by a style without other relative positions.
         tables: The relative-position tables of the queries' side and of the keys'.
         visible: [R, Q, K], in place of what the segments and `causal` allow.
         update_cache: Stores a layer's new keys and values [R, Q, H, d] in the caller's cache, and
@@ -70,6 +66,13 @@ class View(NamedTuple):
     tables: tuple[jax.Array, jax.Array] | None = None
     visible: jax.Array | None = None
     update_cache: Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]] | None = None
+
+    @property
+    def scope(self) -> Scope:
+        if self.visible is not None:
+            return Scope(visible=self.visible)
+        positions = (self.queries.positions, self.keys.positions) if self.causal else ()
+        return Scope(self.queries.segments, self.keys.segments, *positions)
 
     @property
     def offsets(self) -> jax.Array:
@@ -108,43 +111,26 @@ class Attention(nn.Module):
             key = rotate(key, (view.queries if view.cached else view.keys).positions, *rope_args)
         if view.cached:
             key, value = History(view.keys.ids.shape[1])((key, value))
-        scale, bias = self.style.score_scale(channels), 0.0 if view.bias is None else view.bias
+        scale, bias = self.style.score_scale(channels), view.bias
         if view.tables is not None:
             offset_query, offset_key = (
                 project(Dropout()(table, noise)).reshape(-1, *head_shape)
                 for project, table in zip((to_query, to_key), view.tables, strict=True)
             )
             from_keys = _by_offset(key, offset_query, view.offsets.swapaxes(1, 2)).swapaxes(2, 3)
-            bias += scale * (_by_offset(query, offset_key, view.offsets) + from_keys)
+            bias = scale * (_by_offset(query, offset_key, view.offsets) + from_keys)
         if self.style.positions == "transformer_xl" and context is x:
             for_content, for_offset = (
                 self.param(name, nn.initializers.zeros, head_shape)
                 for name in ("content_bias", "offset_bias")
             )
             to_offset = self.style.dense("offset", width, width, self.heads)
-            bias += scale * _by_sinusoid_offset(narrow(query + for_offset), to_offset, view)
+            bias = scale * _by_sinusoid_offset(narrow(query + for_offset), to_offset, view)
             query = narrow(query + for_content)
-        visible = view.visible
-        if visible is None:
-            visible = visibility(view.queries, view.keys, view.causal)
-        key, value = (view.update_cache or _heads_first)(key, value)
-        shape = (rows, self.heads, queries, key.shape[2])
-        # Heads that share their keys are laid out as further queries of one head.
-        grouped = (rows, key_heads, self.heads // key_heads * queries, key.shape[2])
-        bias = jnp.broadcast_to(jnp.where(visible[:, None], bias, _HIDDEN_SCORE), shape)
-        read = attend(
-            (scale * query).swapaxes(1, 2).reshape(*grouped[:3], channels),
-            key,
-            value,
-            wide(bias).reshape(grouped),
-            noise and drop_weights.kept(grouped, noise),
-        )
-        read = read.reshape(*shape[:3], channels).swapaxes(1, 2).reshape(x.shape)
-        return to_output(read if noise is None else read * noise.gain)
-
-
-def _heads_first(key: jax.Array, value: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return key.swapaxes(1, 2), value.swapaxes(1, 2)
+        if view.update_cache:
+            key, value = (part.swapaxes(1, 2) for part in view.update_cache(key, value))
+        read = attention(query, key, value, view.scope, scale, bias, drop_weights.mask(noise))
+        return to_output(read.reshape(x.shape))
 
 
 def _by_sinusoid_offset(query: jax.Array, project: Dense, view: View) -> jax.Array:

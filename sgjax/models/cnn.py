@@ -12,10 +12,11 @@ import jax
 import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
-from sgjax.models.attention import masked_softmax, visibility
+from sgjax.kernels.attention import Scope, attention
+from sgjax.kernels.dense import gated_convolution
 from sgjax.models.base import CACHE, EncoderDecoder
 from sgjax.models.dropout import Dropout, Noise
-from sgjax.models.layers import Dense, Embedding, contract, sinusoids
+from sgjax.models.layers import Dense, Embedding, sinusoids
 from sgjax.precision import narrow, wide
 
 _HALF = math.sqrt(0.5)  # Keeps the variance of a sum of two.
@@ -48,19 +49,14 @@ class GatedConvolution(nn.Module):
     ) -> jax.Array:
         size, (rows, columns), width = self.kernel_size, tokens.ids.shape, x.shape[-1]
         x = Dropout()(x, noise).reshape(rows, columns, width)
+        taps = _dense("taps", 2 * width, 4, noise)
         if cached:
             recent = self.variable(CACHE, "recent", jnp.zeros, (rows, size, width))
-            window = recent.value = jnp.concatenate([recent.value[:, 1:], x], 1)
-        else:
-            before = size - 1 if self.causal else (size - 1) // 2
-            margins = ((0, 0), (before, size - 1 - before))
-            x, segments = jnp.pad(x, (*margins, (0, 0))), jnp.pad(tokens.segments, margins)
-            taps = [slice(tap, tap + columns) for tap in range(size)]
-            own = [(segments[:, tap] == tokens.segments)[..., None] for tap in taps]
-            window = jnp.concatenate(
-                [jnp.where(o, x[:, t], 0) for o, t in zip(own, taps, strict=True)], -1
-            )
-        return nn.glu(_dense("taps", 2 * width, 4, noise)(window.reshape(rows * columns, -1)))
+            recent.value = jnp.concatenate([recent.value[:, 1:], x], 1)
+            return nn.glu(taps(recent.value.reshape(rows, -1)))
+        before = size - 1 if self.causal else (size - 1) // 2
+        y = gated_convolution(x, taps.weights(size * width), tokens.segments, before)
+        return y.reshape(rows * columns, width)
 
 
 class Side(nn.Module):
@@ -76,7 +72,7 @@ class Side(nn.Module):
         self,
         tokens: Tokens,
         noise: Noise | None,
-        across: tuple[Memory, jax.Array] | None = None,
+        across: tuple[Memory, Scope] | None = None,
         cached: bool = False,
     ) -> tuple[jax.Array, jax.Array]:
         width, decoding = self.width, across is not None
@@ -97,10 +93,12 @@ class Side(nn.Module):
         return _dense("output", width, noise=noise if decoding else None)(x), projected
 
 
-def _attend(query: jax.Array, memory: Memory, visible: jax.Array) -> jax.Array:
-    scores = contract("rtd,rsd->rts", query.reshape(*visible.shape[:2], -1), memory.keys)
-    weights = masked_softmax(scores, visible) * jnp.sqrt(visible.sum(-1, keepdims=True))
-    return contract("rts,rsd->rtd", narrow(weights), memory.values).reshape(query.shape)
+def _attend(query: jax.Array, memory: Memory, scope: Scope) -> jax.Array:
+    """One head, scaled by the root of the source's length."""
+    lengths = scope.visibility().sum(-1)[..., None, None]  # [R, T, 1, 1]
+    keys, values = (part[:, :, None] for part in memory)
+    read = attention(query.reshape(*lengths.shape[:3], -1), keys, values, scope, 1)
+    return narrow(read * jnp.sqrt(lengths)).reshape(query.shape)
 
 
 class ConvSeq2Seq(EncoderDecoder):
@@ -125,6 +123,7 @@ class ConvSeq2Seq(EncoderDecoder):
         noise: Noise | None = None,
         horizon: int = 0,
     ) -> jax.Array:
-        x, _ = self.decoder(target, noise, (memory, visibility(target, source)), horizon > 0)
+        across = memory, Scope(target.segments, source.segments)
+        x, _ = self.decoder(target, noise, across, horizon > 0)
         logits = _dense("logits", self.vocabulary, noise=noise)(Dropout()(x, noise))
         return wide(logits).reshape(*target.ids.shape, -1)

@@ -1,4 +1,4 @@
-"""Dropout with a traced rate, whose mask is a hash of the element's index."""
+"""Dropout as a layer."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from sgjax.prng import element_numbers, hash_bits, stream_id
+from sgjax.kernels.dropout import Mask, dropout
+from sgjax.prng import stream_id
 
 
 class Noise(NamedTuple):
@@ -14,11 +15,6 @@ class Noise(NamedTuple):
 
     rate: jax.Array
     seed: jax.Array  # uint32
-
-    @property
-    def gain(self) -> jax.Array:
-        """Of the values that are kept."""
-        return 1 / (1 - self.rate)
 
     @classmethod
     def draw(cls, rate: jax.Array | float, key: jax.Array) -> "Noise":
@@ -29,11 +25,10 @@ class Dropout(nn.Module):
     """Each instance has its own mask, named by its path in the model."""
 
     def __call__(self, x: jax.Array, noise: Noise | None) -> jax.Array:
-        if noise is None:
-            return x
-        return jnp.where(self.kept(x.shape, noise), x * noise.gain, 0).astype(x.dtype)
+        return dropout(x, self.mask(noise))
 
-    def kept(self, shape: tuple[int, ...], noise: Noise) -> jax.Array:
-        seed = hash_bits(noise.seed, stream_id("/".join(self.path)))
-        bits = hash_bits(seed, element_numbers(shape))
-        return bits >> 8 >= (noise.rate * 2.0**24).astype(jnp.uint32)
+    def added(self, residual: jax.Array, x: jax.Array, noise: Noise | None) -> jax.Array:
+        return dropout(x, self.mask(noise), residual) if noise else residual + self(x, None)
+
+    def mask(self, noise: Noise | None) -> Mask | None:
+        return noise and Mask(noise.seed, noise.rate, stream_id("/".join(self.path)))

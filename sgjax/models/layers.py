@@ -1,6 +1,5 @@
 """The layers that every model shares."""
 
-import math
 from collections.abc import Sequence
 
 import flax.linen as nn
@@ -9,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.nn.initializers import Initializer
 
-from sgjax.kernels.ops import layer_norm, linear
+from sgjax.kernels.dense import Weights, linear, linears
+from sgjax.kernels.norms import layer_norm, rms_norm
+from sgjax.models.activations import INTERMEDIATES
 from sgjax.precision import narrow, wide
 
 _MOST_ONE_HOT_ROWS = 128
@@ -43,20 +44,20 @@ class Dense(nn.Module):
         return linear(x, *self.weights(x.shape[-1]))
 
     @nn.compact
-    def weights(self, inputs: int) -> tuple[jax.Array, jax.Array | None]:
+    def weights(self, inputs: int) -> Weights:
         kernel = self.param("kernel", self.kernel_init, (inputs, self.features))
         bias = self.param("bias", self.bias_init, (self.features,)) if self.bias_init else None
         return kernel, bias
 
+    def record(self, output: jax.Array) -> jax.Array:
+        """Notes it among the intermediates, for an operation that took this layer's weights."""
+        self.sow(INTERMEDIATES, "__call__", output)
+        return output
+
 
 def side_by_side(layers: Sequence[Dense], x: jax.Array) -> list[jax.Array]:
     """Applies several layers to x in one matmul. They all have a bias, or none has."""
-    if x.size < x.shape[-1] ** 2:  # With so few rows, joining the kernels is most of the work.
-        return [layer(x) for layer in layers]
-    kernels, biases = zip(*(layer.weights(x.shape[-1]) for layer in layers), strict=True)
-    bias = None if biases[0] is None else jnp.concatenate(biases)
-    y = linear(x, jnp.concatenate(kernels, 1), bias)
-    return jnp.split(y, np.cumsum([layer.features for layer in layers[:-1]]), -1)
+    return linears(x, [layer.weights(x.shape[-1]) for layer in layers])
 
 
 def plain_dense(features: int, inputs: int, name: str, bias: bool = True) -> Dense:
@@ -101,13 +102,7 @@ class RMSNorm(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
-        x = wide(x)
-        return narrow(x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + self.epsilon) * scale)
-
-
-def gelu(x: jax.Array) -> jax.Array:
-    """Computes the exact GELU. jax.nn.gelu uses erfc, which is much slower on a CPU."""
-    return 0.5 * x * (1 + jax.lax.erf(x * math.sqrt(0.5)))
+        return rms_norm(x, scale, self.epsilon)
 
 
 def sinusoids(positions: jax.Array, width: int) -> jax.Array:

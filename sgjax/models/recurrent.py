@@ -12,13 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax.data.examples import Tokens
+from sgjax.kernels.scans import State, lstm_cell
 from sgjax.models.attention import masked_softmax, visibility
 from sgjax.models.base import CACHE, EncoderDecoder
 from sgjax.models.dropout import Dropout, Noise
 from sgjax.models.group import GroupAffine, GroupTable, Symmetry, affine
 from sgjax.models.layers import contract, look_up, uniform
-
-State = tuple[jax.Array, ...]  # The output, and for an LSTM its cell. Each is [R, D].
 
 
 class Cell(NamedTuple):
@@ -39,13 +38,7 @@ def _gru(x: jax.Array, h: jax.Array, state: State) -> State:
     return (new + nn.sigmoid(x_keep + h_keep) * (state[0] - new),)
 
 
-def _lstm(x: jax.Array, h: jax.Array, state: State) -> State:
-    write, keep, new, show = jnp.split(x + h, 4, -1)
-    cell = nn.sigmoid(keep) * state[1] + nn.sigmoid(write) * jnp.tanh(new)
-    return nn.sigmoid(show) * jnp.tanh(cell), cell
-
-
-CELLS = {"rnn": Cell(1, 1, _elman), "gru": Cell(3, 1, _gru), "lstm": Cell(4, 2, _lstm)}
+CELLS = {"rnn": Cell(1, 1, _elman), "gru": Cell(3, 1, _gru), "lstm": Cell(4, 2, lstm_cell)}
 
 
 class Memory(NamedTuple):

@@ -5,11 +5,10 @@ import math
 from typing import Literal
 
 import flax.linen as nn
-import jax
 import numpy as np
 from jax.nn.initializers import Initializer
 
-from sgjax.models.layers import Dense, LayerNorm, RMSNorm, gelu, plain_dense, uniform
+from sgjax.models.layers import Dense, LayerNorm, RMSNorm, plain_dense, uniform
 
 Positions = Literal[
     "sinusoid",
@@ -39,7 +38,7 @@ class Style:
     copies: bool = dataclasses.field(default=False, kw_only=True)
     translations: tuple[tuple[int, int], ...] = dataclasses.field(default=(), kw_only=True)
 
-    gated = True  # Gated feed-forward layers, or else ReLU.
+    activation = "gelu"  # Of the feed-forward layers. All but "relu" are gates.
     post_norm = False  # Norms follow the residual sums, and none ends the stack.
     drops_embeddings = False
     drops_hidden_units = False
@@ -54,9 +53,6 @@ class Style:
 
     def key_heads(self, heads: int) -> int:
         return heads
-
-    def gate(self, x: jax.Array) -> jax.Array:
-        return gelu(x)
 
     def frequencies(self, channels: int) -> np.ndarray:
         """Returns the RoPE frequency of each pair of a head's channels."""
@@ -107,7 +103,7 @@ class SmallInitStyle(Style):
 class CogsStyle(Style):
     """The Transformer of Kim and Linzen (2020)."""
 
-    gated = False
+    activation = "relu"
     drops_embeddings = drops_hidden_units = True
 
     def feed_forward_width(self, width: int) -> int:
@@ -135,7 +131,7 @@ class CsordasStyle(Style):
     feed_forward: int = 256
     scale: str | None = None
 
-    gated = False
+    activation = "relu"
     post_norm = drops_hidden_units = ties_target = True
 
     @property
@@ -170,7 +166,7 @@ class T5Style(Style):
 
     positions: Positions = "buckets"
 
-    gated = False
+    activation = "relu"
     drops_embeddings = drops_hidden_units = drops_output = tied = True
 
     def score_scale(self, head_width: int) -> float:
@@ -191,7 +187,7 @@ class PostNormStyle(Style):
 
     feed_forward: int = 1024
 
-    gated = False
+    activation = "relu"
     post_norm = drops_embeddings = drops_hidden_units = hides_pad_keys = True
 
     def feed_forward_width(self, width: int) -> int:
@@ -229,14 +225,13 @@ class LlamaStyle(Style):
     rope_stretch: tuple[float, ...] = ()
     attention_biases: bool = False
 
+    activation = "silu"
+
     def feed_forward_width(self, width: int) -> int:
         return self.feed_forward
 
     def key_heads(self, heads: int) -> int:
         return heads // self.sharing_heads
-
-    def gate(self, x: jax.Array) -> jax.Array:
-        return nn.silu(x)
 
     def frequencies(self, channels: int) -> np.ndarray:
         plain = super().frequencies(channels)

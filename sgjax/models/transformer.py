@@ -11,6 +11,8 @@ import numpy as np
 from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import PAD
+from sgjax.kernels.dense import feed_forward
+from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.attention import Attention, View, visibility
 from sgjax.models.base import CACHE, EncoderDecoder, History
 from sgjax.models.dropout import Dropout, Noise
@@ -36,17 +38,20 @@ class FeedForward(nn.Module):
     style: Style
 
     @nn.compact
-    def __call__(self, x: jax.Array, noise: Noise | None) -> jax.Array:
+    def __call__(
+        self, x: jax.Array, noise: Noise | None, segments: jax.Array | None = None
+    ) -> jax.Array:
+        """Transforms x [N, D]. Rows whose `segments` [N] are 0 are padding."""
         style, width = self.style, x.shape[-1]
-        inner = style.feed_forward_width(width)
-        hidden = style.dense("value", inner, width)(x)
-        if style.gated:
-            hidden *= style.gate(style.dense("gate", inner, width)(x))
-        else:
-            hidden = nn.relu(hidden)
-        if style.drops_hidden_units:
-            hidden = Dropout()(hidden, noise)
-        return style.dense("output", width, width)(hidden)
+        inner, gated = style.feed_forward_width(width), style.activation != "relu"
+        layers = [style.dense(name, inner, width) for name in ("value", "gate")[: 1 + gated]]
+        for layer in layers if self.is_mutable_collection(INTERMEDIATES) else ():
+            layer(x)
+        value, gate, *_ = *(layer.weights(width) for layer in layers), None
+        mask = Dropout().mask(noise) if style.drops_hidden_units else None
+        output = style.dense("output", width, width)
+        weights = value, gate, output.weights(inner)
+        return output.record(feed_forward(x, *weights, style.activation, mask, segments))
 
 
 class Block(nn.Module):
@@ -62,16 +67,17 @@ class Block(nn.Module):
         def add(x: jax.Array, name: str, branch: Callable[[jax.Array], jax.Array]) -> jax.Array:
             norm = self.style.norm(f"{name}_norm")
             if self.style.post_norm:
-                return norm(x + Dropout()(branch(x), noise))
-            return x + Dropout()(branch(norm(x)), noise)
+                return norm(Dropout().added(x, branch(x), noise))
+            return Dropout().added(x, branch(norm(x)), noise)
 
         attention = Attention(self.heads, self.style, name="attention")
         x = add(x, "attention", lambda y: attention(y, y, view, noise))
         if across is not None:
             cross_attention = Attention(self.heads, self.style, name="cross_attention")
             x = add(x, "cross_attention", lambda y: cross_attention(y, *across, noise))
-        feed_forward = FeedForward(self.style, name="feed_forward")
-        return add(x, "feed_forward", lambda y: feed_forward(y, noise))
+        transform = FeedForward(self.style, name="feed_forward")
+        segments = view.queries.segments.ravel() if view.visible is None else None
+        return add(x, "feed_forward", lambda y: transform(y, noise, segments))
 
 
 class Stack(nn.Module):

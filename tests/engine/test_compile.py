@@ -5,6 +5,7 @@ import pytest
 
 import sgjax
 from sgjax.config import grid
+from sgjax.config.options import Options
 from sgjax.engine.cohort import Cohort
 from sgjax.engine.compile import Compiler, compiler_options, lift, mesh_of
 from sgjax.engine.plan import Layout
@@ -71,7 +72,7 @@ def test_a_second_device_compiles_from_the_same_trace():
             traces.append(self.settings)
             return super().loss(*arguments)
 
-    (run,), compiler = grid.expand(TOY, "quick", {}), Compiler()
+    (run,), compiler = grid.expand(TOY, "quick", {}), Compiler(Options())
     cohort, errors = Cohort(Counted, run.settings), set()
     for device in jax.local_devices(backend="cpu"):
         wave = Wave(compiler.program(cohort, Layout("cpu", 1, 1, False), mesh_of([device])), [run])

@@ -21,7 +21,7 @@ from sgjax.models.dropout import Noise
 from sgjax.models.layers import sinusoids
 from sgjax.models.positions import relative_rows, rotate
 from sgjax.models.style import SmallInitStyle
-from sgjax.models.transformer import Pointer, ReportState
+from sgjax.models.transformer import Memory, Pointer
 from sgjax.seq2seq.architectures import MODELS
 
 SWITCHED = {"csordas_relative": "csordas_relative+shared_layers+copy_source"}
@@ -204,7 +204,7 @@ def test_shared_layers_have_one_layers_weights_and_copying_reaches_only_the_sour
         np.zeros((1, 1, 30), "f"),
         np.ones((1, 8)),
         target,
-        ReportState(np.ones((4, 8)), source, None),
+        Memory(np.ones((4, 8)), source, None),
     )
     odds = np.exp(Pointer().apply({"params": zeros}, *given))[0, 0]
     np.testing.assert_allclose(odds, 1 + np.bincount([7, 9, 7], minlength=30), rtol=1e-5)

@@ -16,6 +16,8 @@ import pytest
 
 import sgjax
 from sgjax import families
+from sgjax.analysis.crossing import Scale, best_guess
+from sgjax.analysis.smoothing import Curve
 from sgjax.families.masking.episodes import running_values
 from sgjax.families.masking.world import world
 from sgjax.store.checkpoints import Checkpoints
@@ -160,8 +162,13 @@ def test_an_unfinished_search_keeps_its_rounds_and_its_budget():
     found = sgjax.find(family, "entropy", between=(0, 3), within=0.01, max_runs=14, out="search")
     assert len(stored) == len(trained) == 7
     assert stored < set(pd.read_csv("search/results.csv").run_id)
+    runs = pd.read_csv("search/results.csv")
+    curve = Curve(*(runs[name].to_numpy() for name in ("entropy", "ood_accuracy", "seed")), True)
     # As the release's own unbroken search had them.
-    assert (found.runs[0], found.value[0]) == (14, pytest.approx(1.444246, rel=1e-5))
+    assert (found.runs[0], best_guess(curve, 0.5, Scale()).value) == (
+        14,
+        pytest.approx(1.444246, 1e-5),
+    )
 
 
 def test_a_tuning_stays_in_the_report_and_its_trials_count_as_finished():

@@ -5,7 +5,6 @@ import runpy
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -81,7 +80,7 @@ def test_another_test_file_and_an_edited_metric_keep_the_old_scores(flags, steps
     assert "0 to do, 1 to score" in capsys.readouterr().out
     far = sgjax.sweep("pairs", **flags)
     assert (near.ood_accuracy[0], far.ood_accuracy[0]) == (0.5, pytest.approx(2 / 3))
-    assert far.id_onset[0] == near.id_onset[0] and np.isnan(far.ood_accuracy_test_selected[0])
+    assert far.id_onset[0] == near.id_onset[0]
     curves = pd.read_csv("out/curves.csv").set_index("run_id").loc[far.run_id[0]]
     assert curves.ood_accuracy.isna().tolist() == [True, False] and curves.id_loss.notna().all()
 

@@ -41,23 +41,22 @@ class LanguageModel(nn.Module):
 
 
 class Recurrence(nn.Module):
-    """Scans `step` over the columns of arrays [R, T, ...]. Stepwise, its state is cached."""
+    """Runs `scan` from a state over arrays [R, T, ...]. Stepwise, the state is cached."""
 
     horizon: int
 
     @nn.compact
     def __call__(
         self,
-        step: Callable[[PyTree, PyTree], tuple[PyTree, jax.Array]],
+        scan: Callable[[PyTree, PyTree], tuple[PyTree, jax.Array]],
         initial: PyTree,
         columns: PyTree,
     ) -> jax.Array:
         cache = self.variable(CACHE, "state", lambda: initial) if self.horizon else None
-        columns = jax.tree.map(lambda array: array.swapaxes(0, 1), columns)
-        state, outputs = jax.lax.scan(step, cache.value if cache else initial, columns)
+        state, outputs = scan(cache.value if cache else initial, columns)
         if cache:
             cache.value = state
-        return outputs.swapaxes(0, 1)
+        return outputs
 
 
 class CausalConvolution(nn.Module):

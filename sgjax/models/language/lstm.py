@@ -1,18 +1,17 @@
 """A stack of LSTM layers."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
+from sgjax.kernels.scans import lstm
 from sgjax.models.dropout import Dropout, Noise
-from sgjax.models.group import affine
 from sgjax.models.language.base import LanguageModel, Recurrence
 from sgjax.models.layers import Embedding, plain_dense, uniform
-from sgjax.models.recurrent import CELLS, State
 from sgjax.precision import wide
-
-_CELL = CELLS["lstm"]
 
 
 class Layer(nn.Module):
@@ -21,18 +20,11 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        gates, init = _CELL.gates * self.width, uniform(self.width**-0.5)
-        from_state = (
-            self.param("kernel", init, (self.width, gates)),
-            self.param("bias", init, (gates,)),
-        )
-
-        def step(state: State, projected: jax.Array) -> tuple[State, jax.Array]:
-            state = _CELL.update(projected, affine(state[0], from_state), state)
-            return state, state[0]
-
-        zeros = (jnp.zeros((len(x), self.width)),) * _CELL.parts
-        return Recurrence(self.horizon)(step, zeros, plain_dense(gates, self.width, "input")(x))
+        gates, init = 4 * self.width, uniform(self.width**-0.5)
+        kernel = self.param("kernel", init, (self.width, gates))
+        scan = functools.partial(lstm, kernel, self.param("bias", init, (gates,)))
+        zeros = (jnp.zeros((len(x), self.width)),) * 2
+        return Recurrence(self.horizon)(scan, zeros, plain_dense(gates, self.width, "input")(x))
 
 
 class LSTM(LanguageModel):

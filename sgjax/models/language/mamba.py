@@ -1,5 +1,6 @@
 """Mamba (Gu and Dao, 2023): a state-space model whose step size depends on its input."""
 
+import functools
 import math
 
 import flax.linen as nn
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax.data.examples import Tokens
+from sgjax.kernels.scans import selective_scan
 from sgjax.models.dropout import Noise
 from sgjax.models.language.base import CausalConvolution, LanguageModel, Recurrence
 from sgjax.models.layers import Dense, Embedding, RMSNorm, plain_dense, uniform
@@ -40,17 +42,8 @@ class Mixer(nn.Module):
         delta = nn.softplus(wide(to_step_size(delta)))
         first_rates = np.log(np.arange(1.0, states + 1))[:, None] * np.ones(inner)
         rates = jnp.exp(self.param("log_rates", lambda _: jnp.asarray(first_rates, jnp.float32)))
-
-        @jax.checkpoint  # Or else each column's decay is kept for the gradient too.
-        def step(state: jax.Array, column: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-            u, delta, write, read = column  # The state is [R, states, inner].
-            state = (
-                jnp.exp(-delta[:, None] * rates) * state + write[..., None] * (delta * u)[:, None]
-            )
-            return state, (state * read[..., None]).sum(1)
-
-        zeros = jnp.zeros((len(x), states, inner))
-        y = Recurrence(self.horizon)(step, zeros, (u, delta, write, read))
+        zeros, scan = jnp.zeros((len(x), states, inner)), functools.partial(selective_scan, rates)
+        y = Recurrence(self.horizon)(scan, zeros, (u, delta, write, read))
         y += self.param("skip", nn.initializers.ones, (inner,)) * u
         return plain_dense(width, inner, "down", bias=False)(y * nn.silu(gate))
 

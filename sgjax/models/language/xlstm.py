@@ -3,6 +3,7 @@
 Both gate their input by an exponential, so each keeps its state divided by exp(`peak`).
 """
 
+import functools
 import math
 
 import flax.linen as nn
@@ -12,10 +13,11 @@ import numpy as np
 from jax.nn.initializers import Initializer
 
 from sgjax.data.examples import Tokens
-from sgjax.kernels.ops import linear
+from sgjax.kernels.dense import gelu, linear
+from sgjax.kernels.scans import scan_columns
 from sgjax.models.dropout import Noise
 from sgjax.models.language.base import CausalConvolution, LanguageModel, Recurrence
-from sgjax.models.layers import Dense, Embedding, contract, gelu, standardised
+from sgjax.models.layers import Dense, Embedding, contract, standardised
 from sgjax.precision import narrow, wide
 
 _SPAN = 4
@@ -111,7 +113,9 @@ class MatrixBlock(nn.Module):
         if self.horizon:
             blank = jnp.zeros((rows, heads, size, size)), jnp.zeros((rows, heads, size))
             state = (*blank, jnp.full((rows, heads, 1), _NO_PEAK, jnp.float32))
-            read = Recurrence(self.horizon)(_matrix_step, state, arrays)
+            read = Recurrence(self.horizon)(
+                functools.partial(scan_columns, _matrix_step), state, arrays
+            )
         else:
             read = _all_at_once(*arrays)
         read = Norm(heads, name="head_norm")(read.reshape(u.shape))
@@ -150,7 +154,8 @@ class ScalarBlock(nn.Module):
 
         zeros = jnp.zeros((rows, width))
         state = (zeros, zeros, zeros, zeros + _NO_PEAK)
-        read = Recurrence(self.horizon)(step, state, jnp.concatenate(gates, -1) + bias)
+        scan = functools.partial(scan_columns, step)
+        read = Recurrence(self.horizon)(scan, state, jnp.concatenate(gates, -1) + bias)
         x += Norm(heads, name="head_norm")(read)
         inner = 64 * math.ceil(1.3 * width / 64)
         up = Dense(2 * inner, _small(width), None, name="up")(Norm(name="feed_forward_norm")(x))

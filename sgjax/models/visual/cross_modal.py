@@ -6,9 +6,10 @@ import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import PAD
+from sgjax.kernels.dense import gelu
 from sgjax.models.attention import View
 from sgjax.models.dropout import Noise
-from sgjax.models.layers import LayerNorm, gelu
+from sgjax.models.layers import LayerNorm
 from sgjax.models.style import CogsStyle
 from sgjax.models.transformer import Block, Stack
 from sgjax.models.visual.sight import Objects, Outputs, Sight, dense

@@ -66,7 +66,7 @@ def test_lines_that_outnumber_the_colours_get_a_panel_each():
         (mean,) = (line for line in axes.lines if line.get_label() == axes.get_title())
         assert list(mean.get_ydata()) == pytest.approx([width / 200] * 4)
     keys = [text.get_text() for text in figure.legends[0].get_texts()]
-    assert keys == ["one seed", "95% interval", "in distribution"]
+    assert keys == ["one seed", "95% t interval", "in distribution"]
 
 
 def test_unlike_conditions_get_their_own_lines_and_horizontal_levels_one():

@@ -41,7 +41,7 @@ TEST = [("a b", "X"), ("b a", "X"), ("$d$ a b", "Q"), ("e", "X")]
 
 def test_the_counts_and_words_agree_with_plain_python():
     found = audit(write_pairs("train.tsv", TRAIN), write_pairs("test.tsv", TEST))
-    assert list(found.counts.values()) == [5, 4, 4, 1, 1, 1, 1]
+    assert list(found.counts.values()) == [5, 4, 4, 1, 1, 0, 1, 1]
     assert found.unseen == {"input": ["e"], "output": ["Q"]}
 
     def contexts(rows, word):

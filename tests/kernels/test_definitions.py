@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sgjax.kernels import ops
-from sgjax.kernels.gradients import custom_gradients
+from sgjax.kernels import attention as operation
+from sgjax.kernels import dense, norms, twins
 from sgjax.models import attention
 from sgjax.precision import policy
 
@@ -25,15 +25,17 @@ def textbook_attention(query, key, value, bias):
 
 
 CASES = {
-    "widening": (ops.linear, lambda x, w, b: x @ w + b, draw((2, 5, 3), (3, 8), (8,))),
-    "narrowing": (ops.linear, jnp.matmul, draw((5, 8), (8, 3))),
+    "widening": (dense.linear, lambda x, w, b: x @ w + b, draw((2, 5, 3), (3, 8), (8,))),
+    "narrowing": (dense.linear, jnp.matmul, draw((5, 8), (8, 3))),
     "norm": (
-        lambda *given: ops.layer_norm(*given, 1e-3),
+        lambda *given: norms.layer_norm(*given, 1e-3),
         lambda x, scale, bias: jax.nn.standardize(x, epsilon=1e-3) * scale + bias,
         draw((2, 5, 8), (8,), (8,)),
     ),
     "attention": (
-        lambda query, key, value, bias: ops.attend(query, key, value, bias + HIDDEN, KEPT),
+        lambda query, key, value, bias: twins.maybe_custom(operation._attend)(
+            query, key, value, bias + HIDDEN, KEPT
+        ),
         textbook_attention,
         draw((2, 3, 5, 4), (2, 3, 7, 4), (2, 3, 7, 4), (2, 3, 5, 7)),
     ),
@@ -51,7 +53,7 @@ def test_values_and_gradients_are_the_textbooks(name):
 
         return jax.jit(value_and_gradients)(*inputs)
 
-    with policy("float32"), custom_gradients():
+    with policy("float32"), twins.optimized():
         chex.assert_trees_all_close(both(ours), both(textbook), rtol=1e-4, atol=1e-5)
 
 
@@ -66,8 +68,8 @@ def test_outside_our_own_losses_they_differentiate_in_forward_mode(name):
 @pytest.mark.parametrize("wanted", [True, False])
 def test_a_bias_gradient_is_summed_in_float32(wanted):
     x, kernel, bias = np.ones((3001, 1), "f"), np.ones((1, 1), "f"), np.zeros(1, "f")
-    with policy("bfloat16"), custom_gradients(wanted):
-        gradient = jax.grad(lambda bias: ops.linear(x, kernel, bias).astype("f").sum())(bias)
+    with policy("bfloat16"), twins.optimized(wanted):
+        gradient = jax.grad(lambda bias: dense.linear(x, kernel, bias).astype("f").sum())(bias)
     assert gradient == pytest.approx(3001, rel=2**-8)  # Counting in bfloat16 stops at 256.
 
 

@@ -1,0 +1,117 @@
+"""Attention that stays inside each packed example."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from sgjax.arrays import Array
+from sgjax.kernels import twins
+from sgjax.kernels.dense import Arrays, Cotangents, barrier, summed_over_rows
+from sgjax.kernels.dropout import Mask, for_twin
+from sgjax.precision import wide
+
+HIDDEN_SCORE = -1e30
+_MOST_LANES = 16
+
+
+class Scope(NamedTuple):
+    """Who attends to whom: a query to the keys of its segment. Arrays are [R, Q] and [R, K].
+
+    Segment 0 is padding. Its results must not be used, nor those of a query that sees no key.
+
+    Attributes:
+        query_positions: With `key_positions`, they hide the keys that come after a query.
+        visible: [R, Q, K], in place of all the others.
+    """
+
+    query_segments: Array | None = None
+    key_segments: Array | None = None
+    query_positions: Array | None = None
+    key_positions: Array | None = None
+    visible: Array | None = None
+
+    def visibility(self) -> Array:
+        if self.visible is not None:
+            return self.visible
+        assert self.query_segments is not None and self.key_segments is not None
+        visible = self.query_segments[:, :, None] == self.key_segments[:, None, :]
+        if self.query_positions is not None and self.key_positions is not None:
+            visible &= self.query_positions[:, :, None] >= self.key_positions[:, None, :]
+        return visible
+
+
+def attention(
+    query: jax.Array,
+    key: jax.Array,
+    value: jax.Array,
+    scope: Scope,
+    scale: float,
+    bias: jax.Array | None = None,
+    mask: Mask | None = None,
+) -> jax.Array:
+    """Computes dropout(softmax(scale × query · key + bias)) @ value, as [R, Q, H, d].
+
+    Args:
+        query: [R, Q, H, d]. `key` and `value` are [R, K, G, d], and H / G heads share each.
+        bias: It broadcasts to [R, H, Q, K].
+    """
+    (rows, queries, heads, channels), (_, keys, groups, _) = query.shape, key.shape
+    shape = (rows, heads, queries, keys)
+    if twins.serve(query, key, value):
+        sizes = 2 * [(rows, queries), (rows, keys)] + [(rows, queries, keys)]
+        given = (
+            x if x is None else jnp.broadcast_to(x, s) for x, s in zip(scope, sizes, strict=True)
+        )
+        inputs = [query, key, value, None if bias is None else jnp.broadcast_to(wide(bias), shape)]
+        noise, stream = for_twin(mask)
+        # Room for one example that fills the row. Only as much as the true lengths need is touched.
+        saved = [(rows, heads, keys, queries + _MOST_LANES - 1)]
+        call = inputs, [*given, *noise], [query.shape], saved, [stream, scale]
+        return twins.with_gradient("attention", *call)[0]
+    # Heads that share their keys are laid out as further queries of one head.
+    grouped = (rows, groups, heads // groups * queries, keys)
+    bias = jnp.where(scope.visibility()[:, None], 0.0 if bias is None else bias, HIDDEN_SCORE)
+    read = twins.maybe_custom(_attend)(
+        (scale * query).swapaxes(1, 2).reshape(*grouped[:3], channels),
+        key.swapaxes(1, 2),
+        value.swapaxes(1, 2),
+        wide(jnp.broadcast_to(bias, shape)).reshape(grouped),
+        mask and mask.kept(grouped),
+    )
+    read = read.reshape(*shape[:3], channels).swapaxes(1, 2)
+    return read * mask.gain if mask else read
+
+
+@jax.custom_vjp
+def _attend(*args: jax.Array) -> jax.Array:
+    """Takes [R, G, Q or K, d], and a bias and the weights that dropout keeps as [R, G, Q, K]."""
+    return _attend_forward(*args)[0]
+
+
+@jax.jit
+def _attend_forward(
+    query: jax.Array, key: jax.Array, value: jax.Array, bias: jax.Array, kept: jax.Array | None
+) -> tuple[jax.Array, Arrays]:
+    query, key, value = barrier((query, key, value))
+    scores = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32) + bias
+    # The weights stay unnormalised, since dividing what they read is less work.
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    inv_sum = 1 / weights.sum(-1, keepdims=True)
+    used = (weights if kept is None else jnp.where(kept, weights, 0)).astype(value.dtype)
+    read = (used @ value * inv_sum).astype(value.dtype)
+    return read, (query, key, value, weights, used, inv_sum, read)
+
+
+@jax.jit
+def _attend_backward(residuals: Arrays, g: jax.Array) -> Cotangents:
+    query, key, value, weights, used, inv_sum, read = residuals
+    mean = (wide(g) * read).sum(-1, keepdims=True) * inv_sum
+    g = barrier((g * inv_sum).astype(g.dtype))
+    d_score = used * wide(g @ value.mT) - weights * mean
+    rounded = d_score.astype(g.dtype)
+    d_key, d_value = summed_over_rows(rounded, query), summed_over_rows(used, g)
+    return rounded @ key, d_key, d_value, d_score, None
+
+
+_attend.defvjp(_attend_forward, _attend_backward)

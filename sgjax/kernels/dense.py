@@ -1,0 +1,132 @@
+"""Linear layers, the feed-forward layer and the gated convolution.
+
+Autodiff multiplies transposed matrices, which XLA does slowly on a CPU, and keeps float32 copies of
+activations, which a GPU then spends its time moving. Hence the custom VJPs, here and in the other
+modules. Their inner `jit`s let layers of one shape share a trace.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sgjax.kernels import twins
+from sgjax.kernels.dropout import Mask, dropout, for_twin
+from sgjax.precision import held_if_narrow, narrow, wide
+
+Weights = tuple[jax.Array, jax.Array | None]  # A kernel [inputs, outputs] and a bias [outputs].
+Arrays = tuple[jax.Array, ...]
+Cotangents = tuple[jax.Array | None, ...]
+barrier = jax.lax.optimization_barrier  # XLA must hold such an array in its own shape and type.
+_GROUP = 64  # The values that the twin activates at once, at most.
+_SPREAD = 16  # Added to a saved row, since rows at a stride of 2ⁿ would share lines of the cache.
+
+
+@jax.jit
+def summed_over_rows(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Returns [..., A, B] from a [..., N, A] and b [..., N, B]."""
+
+    def by_transposing(a: jax.Array, b: jax.Array) -> jax.Array:
+        if a.shape[-1] <= b.shape[-1]:
+            return barrier(a.mT) @ b
+        return barrier(barrier(b.mT) @ a).mT
+
+    direct = functools.partial(jnp.einsum, "...na,...nb->...ab")
+    return jax.lax.platform_dependent(a, b, cpu=by_transposing, default=direct)
+
+
+def linear(x: jax.Array, kernel: jax.Array, bias: jax.Array | None = None) -> jax.Array:
+    """Computes x [..., inputs] @ kernel [inputs, outputs] + bias [outputs]."""
+    return linears(x, [(kernel, bias)])[0]
+
+
+def linears(x: jax.Array, layers: Sequence[Weights]) -> list[jax.Array]:
+    """Applies several layers to x at once. They all have a bias, or none has."""
+    rows, (kernels, biases) = narrow(x).reshape(-1, x.shape[-1]), zip(*layers, strict=True)
+    widths = [kernel.shape[1] for kernel in kernels]
+    if twins.serve_matmul(rows, *kernels):
+        inputs = [rows, *(array for layer in layers for array in layer)]
+        shapes = [(len(rows), width) for width in widths]
+        outputs = twins.with_gradient("linear", inputs, [], shapes, (), [len(layers)], sparse=True)
+    elif layers[1:] and len(rows) < x.shape[-1]:  # Joining the kernels would be most of the work.
+        outputs = [linear(rows, *layer) for layer in layers]
+    else:
+        kernel = held_if_narrow(narrow(jnp.concatenate(kernels, 1)))
+        bias = None if biases[0] is None else narrow(jnp.concatenate(biases))
+        joined = twins.maybe_custom(_linear)(rows, kernel, bias)
+        outputs = jnp.split(joined, np.cumsum(widths[:-1]), -1) if layers[1:] else [joined]
+    return [y.reshape(*x.shape[:-1], width) for y, width in zip(outputs, widths, strict=True)]
+
+
+@jax.custom_vjp
+def _linear(x: jax.Array, kernel: jax.Array, bias: jax.Array | None) -> jax.Array:
+    return x @ kernel if bias is None else (wide(x @ kernel) + wide(bias)).astype(x.dtype)
+
+
+def _linear_backward(residuals: Arrays, g: jax.Array) -> Cotangents:
+    (x, kernel, bias), g = residuals, held_if_narrow(g)
+    d_bias = None if bias is None else wide(g).sum(0).astype(bias.dtype)
+    return jnp.einsum("no,io->ni", g, kernel), summed_over_rows(x, g), d_bias
+
+
+_linear.defvjp(lambda *args: (_linear.fun(*args), args), _linear_backward)
+
+
+def gelu(x: jax.Array) -> jax.Array:
+    """Computes the exact GELU. jax.nn.gelu uses erfc, which is much slower on a CPU."""
+    return 0.5 * x * (1 + jax.lax.erf(x * math.sqrt(0.5)))
+
+
+# In the twin's order. The first acts on `value`, and the others are gates.
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "relu": jax.nn.relu,
+    "gelu": gelu,
+    "silu": jax.nn.silu,
+}
+
+
+def feed_forward(
+    x: jax.Array,
+    value: Weights,
+    gate: Weights | None,
+    output: Weights,
+    activation: str,
+    mask: Mask | None = None,
+    segments: jax.Array | None = None,
+) -> jax.Array:
+    """Computes output(dropout(value(x) × activation(gate(x)))), or with a ReLU in the gate's place.
+
+    x is [N, D]. Where `segments` [N] is 0, a row is padding, and its result must not be used.
+    """
+    if twins.serve_matmul(x, value[0], output[0]):
+        inner, (noise, stream) = value[0].shape[1], for_twin(mask)
+        inputs = [x, *value, *(gate or (np.zeros((x.shape[1], 0), np.float32), None)), *output]
+        saved = [(len(x), (3 if gate else 2) * (inner + -inner % _GROUP) + _SPREAD)]
+        options = [stream, list(ACTIVATIONS).index(activation)]
+        call = inputs, [segments, *noise], [x.shape], saved, options
+        return twins.with_gradient("feed_forward", *call)[0]
+    hidden, activate = linear(x, *value), ACTIVATIONS[activation]
+    hidden = hidden * activate(linear(x, *gate)) if gate else activate(hidden)
+    return linear(dropout(hidden, mask), *output)
+
+
+def gated_convolution(x: jax.Array, taps: Weights, segments: jax.Array, before: int) -> jax.Array:
+    """Convolves x [R, C, D] within each example, and applies a gated linear unit.
+
+    The kernel is [size × D, outputs], and reads from `before` columns back. Where `segments` [R, C]
+    is 0, a column is padding, and its result must not be used.
+    """
+    (rows, columns, width), outputs = x.shape, taps[0].shape[1]
+    if twins.serve_matmul(x, taps[0]):
+        shapes, saved = [(rows, columns, outputs // 2)], [(rows * columns, outputs)]
+        call = [x, *taps], [segments], shapes, saved, [before]
+        return twins.with_gradient("gated_convolution", *call)[0]
+    size = len(taps[0]) // width
+    margins = ((0, 0), (before, size - 1 - before))
+    x, padded = jnp.pad(x, (*margins, (0, 0))), jnp.pad(segments, margins)
+    spans = (slice(tap, tap + columns) for tap in range(size))
+    window = [jnp.where((padded[:, at] == segments)[..., None], x[:, at], 0) for at in spans]
+    return jax.nn.glu(linear(jnp.concatenate(window, -1), *taps))

@@ -1,0 +1,194 @@
+// The recurrences of the LSTM and of Mamba. Arrays are [row, step, ...], and states [row, ...].
+#include "matmul.h"
+
+namespace sgjax {
+
+// [row, width] at one step.
+static Matrix at_step(const Array& array, Size step) {
+  return {static_cast<float*>(array.data) + step * array.shape[2], array.shape[1] * array.shape[2]};
+}
+
+// A saved step is the four gates, and then the output and the cell that it started from.
+KERNEL(lstm) {
+  const Array &projected = call.argument(), &kernel = call.argument();
+  const float *bias = call.argument().values(), *first_output = call.argument().values();
+  const float* first_cell = call.argument().values();
+  const Size rows = projected.shape[0], steps = projected.shape[1], width = kernel.shape[0];
+  const Array& outputs = call.result();
+  Matrix output = {call.result().values(), width}, cell = {call.result().values(), width};
+  float* saved = call.result().values();
+  copy(output.data, first_output, rows * width), copy(cell.data, first_cell, rows * width);
+  Packed weights({kernel.values(), 4 * width}, width, 4 * width, rows * steps);
+  ScratchMatrix sums(rows, 4 * width);
+  for (Size t = 0; t < steps; t++) {
+    matmul(rows, 4 * width, width, output, weights, sums, at_step(projected, t));
+    Matrix out = at_step(outputs, t);
+    for (Size i = 0; i < rows; i++) {
+      each_vector(width, [&] VECTOR_BODY {
+        Vec parts[6];
+        UNROLLED(int n = 0; n < 4; n++)
+          parts[n] = load(sums[i] + n * width + at, count) + load(bias + n * width + at, count);
+        parts[2] *= 2.f;  // Its tanh is a stretched sigmoid.
+        sigmoid<4>(parts);
+        parts[2] = 2.f * parts[2] - 1.f;
+        parts[4] = load(output[i] + at, count), parts[5] = load(cell[i] + at, count);
+        if (saved) UNROLLED(int n = 0; n < 6; n++)
+            store(saved + ((t * rows + i) * 6 + n) * width + at, parts[n], count);
+        store(cell[i] + at, parts[1] * parts[5] + parts[0] * parts[2], count),
+            store(output[i] + at, parts[3], count);
+      });
+    }
+    each_vector(rows * width, [&] VECTOR_BODY {
+      store(output.data + at, load(output.data + at, count) * tanh(load(cell.data + at, count)),
+            count);
+    });
+    for (Size i = 0; i < rows; i++) copy(out[i], output[i], width);
+  }
+}
+
+KERNEL(lstm_backward) {
+  const Array &projected = call.argument(), &kernel = call.argument();
+  const Size rows = projected.shape[0], steps = projected.shape[1], width = kernel.shape[0];
+  call.arguments += 3;
+  Matrix saved = {call.argument().values(), 6 * width};
+  const Array &g = call.argument(), &d_projected = call.result();
+  Matrix d_kernel = {call.result().zeroed(), 4 * width};
+  float* d_bias = call.result().zeroed();
+  Matrix d_output = {call.result().values(), width}, d_cell = {call.result().values(), width};
+  copy(d_output.data, call.argument().values(), rows * width),
+      copy(d_cell.data, call.argument().values(), rows * width);
+  Packed weights({kernel.values(), 1, 4 * width}, 4 * width, width, rows * steps);
+  ScratchMatrix d_sums(rows, 4 * width);
+  memset(d_sums.data, 0, rows * d_sums.row * sizeof(float));
+  for (Size t = steps; t--;) {
+    Matrix step = saved.from(t * rows), d_out = at_step(g, t), d_in = at_step(d_projected, t);
+    for (Size i = 0; i < rows; i++) {
+      each_vector(width, [&] VECTOR_BODY {
+        auto part = [&](int n) { return load(step[i] + n * width + at, count); };
+        Vec write = part(0), keep = part(1), fresh = part(2), show = part(3), before = part(5);
+        Vec squashed = tanh(keep * before + write * fresh);
+        Vec d_shown = load(d_output[i] + at, count) + load(d_out[i] + at, count);
+        Vec d_next = load(d_cell[i] + at, count) + d_shown * show * (1.f - squashed * squashed);
+        Vec d_gates[] = {
+            d_next * fresh * write * (1.f - write), d_next * before * keep * (1.f - keep),
+            d_next * write * (1.f - fresh * fresh), d_shown * squashed * show * (1.f - show)};
+        UNROLLED(int n = 0; n < 4; n++) store(d_sums[i] + n * width + at, d_gates[n], count);
+        store(d_cell[i] + at, d_next * keep, count);
+      });
+      copy(d_in[i], d_sums[i], 4 * width);
+    }
+    matmul(rows, width, 4 * width, d_sums, weights, d_output);
+    matmul(width, 4 * width, rows, step.from(0, 4 * width).transposed(), d_sums, d_kernel,
+           d_kernel);
+    add_rows(d_bias, d_sums, rows, 4 * width);
+  }
+}
+
+// Channels are independent, so one vector of them is taken through all steps at a time.
+struct SelectiveScan {
+  explicit SelectiveScan(Call& call)
+      : inputs(call.argument()),
+        delta(call.argument().values()),
+        write(call.argument().values()),
+        read(call.argument().values()),
+        all_rates(call.argument()),
+        initial(call.argument().values()) {}
+
+  const Array& inputs;                // [row, step, channel], as is `delta`.
+  const float *delta, *write, *read;  // [row, step, state]
+  const Array& all_rates;             // [state, channel]
+  const float* initial;               // [row, state, channel]
+  const float* u = inputs.values();
+  Size rows = inputs.shape[0], steps = inputs.shape[1], channels = inputs.shape[2],
+       states = all_rates.shape[0];
+
+  void load_states(Vec* to, const float* from, Size count) const {
+    for (Size s = 0; s < states; s++) to[s] = load(from + s * channels, count);
+  }
+  void store_states(float* to, const Vec* from, Size count) const {
+    for (Size s = 0; s < states; s++) store(to + s * channels, from[s], count);
+  }
+};
+
+KERNEL(selective_scan) {
+  const SelectiveScan a(call);
+  float *y = call.result().values(), *last = call.result().values();
+  const Size states = a.states, channels = a.channels;
+  Scratch<Vec> rates(states), state(states);
+  for (Size at = 0; at < channels; at += LANES) {
+    Size count = channels - at;
+    a.load_states(rates, a.all_rates.values() + at, count);
+    for (Size row = 0; row < a.rows; row++) {
+      a.load_states(state, a.initial + row * states * channels + at, count);
+      for (Size t = row * a.steps; t < (row + 1) * a.steps; t++) {
+        Vec delta = load(a.delta + t * channels + at, count),
+            input = delta * load(a.u + t * channels + at, count);
+        Vec total = {};
+        for (Size s = 0; s < states; s++) {
+          state[s] = exp(-delta * rates[s]) * state[s] + a.write[t * states + s] * input;
+          total += state[s] * a.read[t * states + s];
+        }
+        store(y + t * channels + at, total, count);
+      }
+      a.store_states(last + row * states * channels + at, state, count);
+    }
+  }
+}
+
+// It computes a row's states again, which is quicker than saving those of all rows.
+KERNEL(selective_scan_backward) {
+  const SelectiveScan a(call);
+  const float *g = call.argument().values(), *d_last = call.argument().values();
+  float *d_u = call.result().values(), *d_delta = call.result().values(),
+        *d_write = call.result().values();
+  float *d_read = call.result().values(), *d_rates = call.result().zeroed(),
+        *d_initial = call.result().values();
+  const Size states = a.states, channels = a.channels, steps = a.steps, cells = steps * states;
+  Scratch<Vec> rates(states), d_state(states), d_rate(states), history(cells + states),
+      decays(cells);
+  Scratch<Vec> unsummed(
+      2 * cells);  // The gradients of `write` and `read`, before their lanes are summed.
+  for (Size row = 0; row < a.rows; row++) {
+    const float *write = a.write + row * cells, *read = a.read + row * cells;
+    memset(unsummed, 0, 2 * cells * sizeof(Vec));
+    for (Size at = 0; at < channels; at += LANES) {
+      Size count = channels - at, of_state = row * states * channels + at,
+           first = row * steps * channels + at;
+      a.load_states(rates, a.all_rates.values() + at, count),
+          a.load_states(d_rate, d_rates + at, count);
+      a.load_states(history, a.initial + of_state, count),
+          a.load_states(d_state, d_last + of_state, count);
+      for (Size t = 0; t < steps; t++) {
+        Vec delta = load(a.delta + first + t * channels, count),
+            input = delta * load(a.u + first + t * channels, count);
+        for (Size s = 0, cell = t * states; s < states; s++, cell++) {
+          decays[cell] = exp(-delta * rates[s]);
+          history[cell + states] = decays[cell] * history[cell] + write[cell] * input;
+        }
+      }
+      for (Size t = steps; t--;) {
+        Size place = first + t * channels;
+        Vec delta = load(a.delta + place, count), u = load(a.u + place, count),
+            d_y = load(g + place, count);
+        Vec d_input = {}, d_step = {};
+        for (Size s = 0, cell = t * states; s < states; s++, cell++) {
+          Vec d_new = d_state[s] + d_y * read[cell], d_old = d_new * decays[cell],
+              d_exponent = d_old * history[cell];
+          unsummed[cell] += d_new * (delta * u),
+              unsummed[cells + cell] += d_y * history[cell + states];
+          d_input += d_new * write[cell], d_step -= d_exponent * rates[s];
+          d_rate[s] -= d_exponent * delta, d_state[s] = d_old;
+        }
+        store(d_u + place, d_input * delta, count),
+            store(d_delta + place, d_step + d_input * u, count);
+      }
+      a.store_states(d_rates + at, d_rate, count),
+          a.store_states(d_initial + of_state, d_state, count);
+    }
+    for (Size cell = 0; cell < cells; cell++)
+      d_write[row * cells + cell] = sum(unsummed[cell]),
+                            d_read[row * cells + cell] = sum(unsummed[cells + cell]);
+  }
+}
+
+}  // namespace sgjax

@@ -1,0 +1,183 @@
+// Vectors of floats in the extension that GCC and Clang share, and the functions we need of them.
+// No function here turns a NaN into a number, so a run that diverges is seen to.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+
+#ifndef LANES
+#if defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+#endif
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 8") for
+
+namespace sgjax {
+
+using Size = int64_t;
+typedef float Vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
+
+INLINE Size min(Size a, Size b) { return a < b ? a : b; }
+INLINE Size round_up(Size n, Size unit) { return (n + unit - 1) / unit * unit; }
+INLINE Vec splat(float x) { return x - Vec{}; }
+
+// The first `count` values, or all lanes if there are more. The other lanes are zero.
+template <class V = Vec, class T>
+INLINE V load(const T* from, Size count = LANES) {
+  V v = {};
+  if (count >= LANES) {
+    memcpy(&v, from, sizeof v);
+    return v;
+  }
+  T few[LANES] = {};
+  memcpy(few, from, count * sizeof(T));
+  memcpy(&v, few, sizeof v);
+  return v;
+}
+
+INLINE void store(float* to, Vec v, Size count = LANES) {
+  if (count >= LANES) {
+    memcpy(to, &v, sizeof v);
+    return;
+  }
+  float few[LANES];
+  memcpy(few, &v, sizeof v);
+  memcpy(to, few, count * sizeof(float));
+}
+
+// Calls body(offset, count) for each vector of `size` values. Only the last count is not constant.
+template <class Body>
+INLINE void each_vector(Size size, Body body) {
+  Size at = 0;
+  for (; at + LANES <= size; at += LANES) body(at, LANES);
+  if (at < size) body(at, size - at);
+}
+#define VECTOR_BODY (Size at, Size count) __attribute__((always_inline))
+
+INLINE void copy(float* to, const float* from, Size size) {
+  each_vector(size, [&] VECTOR_BODY { store(to + at, load(from + at, count), count); });
+}
+
+INLINE void add_to(float* to, const float* from, Size size) {
+  each_vector(size, [&] VECTOR_BODY {
+    store(to + at, load(to + at, count) + load(from + at, count), count);
+  });
+}
+
+// For values that are about to be read in an order that the processor cannot foresee.
+INLINE void prefetch(const float* from, Size size) {
+  for (Size at = 0; at < size; at += 16) __builtin_prefetch(from + at, 0, 2);
+}
+
+INLINE float sum(Vec v) {
+  typedef float Four __attribute__((vector_size(16)));
+  Four parts[LANES / 4];
+  memcpy(parts, &v, sizeof v);
+  for (int i = 1; i < LANES / 4; i++) parts[0] += parts[i];
+  return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
+}
+
+// A vector of value(lane).
+template <class V, class Value>
+INLINE V by_lane(Value value) {
+  decltype(value(0)) values[LANES];
+  for (int lane = 0; lane < LANES; lane++) values[lane] = value(lane);
+  return load<V>(values);
+}
+
+INLINE Bits lane_numbers() {
+  static const uint32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<Bits>(numbers);
+}
+
+// Several vectors that take each step of a formula together. One alone would wait on its own
+// results.
+constexpr int kGroup = 4;
+#define EACH UNROLLED(int i = 0; i < kGroup; i++)
+
+constexpr float kLog2E = 1.44269504f;
+
+// In place, for x up to 127, as 2^n 2^r with Chebyshev's polynomial for 2^r. It is 0 below -125.
+template <int kGroup>
+INLINE void exp2(Vec* x) {
+  const float rounder = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.
+  Vec shifted[kGroup], r[kGroup], series[kGroup];
+  EACH shifted[i] = x[i] + rounder;
+  EACH r[i] = x[i] - (shifted[i] - rounder);
+  EACH series[i] = r[i] * 1.3390863e-3f + 9.6760319e-3f;
+  UNROLLED(float term : {5.5503571e-2f, 0.24022107f, 0.69314719f, 1.0000001f})
+  EACH series[i] = series[i] * r[i] + term;
+  EACH x[i] = x[i] < -125.f ? Vec{} : series[i] * (Vec)(((Bits)shifted[i] << 23) + 0x3f800000u);
+}
+
+INLINE Vec exp(Vec x) {
+  x *= kLog2E;
+  exp2<1>(&x);
+  return x;
+}
+
+// Three of Newton's steps, from a guess that halves the exponent. At 0 it is large and finite.
+INLINE Vec inverse_sqrt(Vec x) {
+  Vec y = (Vec)(0x5f375a86u - ((Bits)x >> 1));
+  for (int step = 0; step < 3; step++) y *= 1.5f - 0.5f * x * y * y;
+  return y;
+}
+
+INLINE Vec abs(Vec x) { return (Vec)((Bits)x & 0x7fffffffu); }
+
+template <int kGroup>
+INLINE void sigmoid(Vec* x) {
+  EACH x[i] = (x[i] < -87.f ? splat(-87.f) : x[i]) * -kLog2E;
+  exp2<kGroup>(x);
+  EACH x[i] = 1.f / (1.f + x[i]);
+}
+
+INLINE Vec sigmoid(Vec x) { return sigmoid<1>(&x), x; }
+INLINE Vec tanh(Vec x) { return 2.f * sigmoid(2.f * x) - 1.f; }
+
+struct Activated {
+  Vec value[kGroup], slope[kGroup];
+};
+
+// The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, good to 7.5e-8.
+INLINE void gelu(const Vec* x, Activated& out) {
+  Vec density[kGroup], t[kGroup], tail[kGroup];
+  EACH density[i] = x[i] * x[i] * (-0.5f * kLog2E) - 1.32574806f;  // Less log2(sqrt(2 pi)).
+  exp2<kGroup>(density);
+  EACH t[i] = 1.f / (1.f + 0.2316419f * abs(x[i]));
+  EACH tail[i] = t[i] * 1.330274429f - 1.821255978f;
+  UNROLLED(float term : {1.781477937f, -0.356563782f, 0.319381530f})
+  EACH tail[i] = tail[i] * t[i] + term;
+  EACH tail[i] *= density[i] * t[i];
+  EACH {
+    Vec below = x[i] < 0.f ? tail[i] : 1.f - tail[i];
+    out.value[i] = x[i] * below, out.slope[i] = below + x[i] * density[i];
+  }
+}
+
+INLINE void silu(const Vec* x, Activated& out) {
+  Vec s[kGroup];
+  EACH s[i] = x[i];
+  sigmoid<kGroup>(s);
+  EACH out.value[i] = x[i] * s[i], out.slope[i] = s[i] + out.value[i] * (1.f - s[i]);
+}
+
+// The twin of prng.hash_bits, for one counter or a vector of them.
+template <class T>
+INLINE T hash_bits(uint32_t seed, T counter) {
+  T bits = counter * 0x9E3779B9u + seed;
+  bits = (bits ^ (bits >> 16)) * 0x85EBCA6Bu;
+  bits = (bits ^ (bits >> 13)) * 0xC2B2AE35u;
+  return bits ^ (bits >> 16);
+}
+
+}  // namespace sgjax

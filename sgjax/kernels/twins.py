@@ -1,0 +1,138 @@
+"""Chooses how an operation is traced, and calls its native twin.
+
+Custom VJPs and native code are faster, but rule out forward mode and second derivatives. So the
+trainer asks for them around our own tasks, and any other code gets plain JAX.
+"""
+
+import contextlib
+import contextvars
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+
+from sgjax.arrays import Array
+
+T = TypeVar("T")
+Shape = tuple[int, ...]
+Given = Sequence[Array | None]
+
+TARGET = "sgjax"
+NOTHING: Shape = (0,)  # The shape in which None reaches a kernel.
+# Matmuls that are left to XLA: its blocking wins on large weights, and its threads on idle cores.
+_MOST_WEIGHTS, _MOST_WORK_BESIDE_IDLE_CORES = 2**22, 2**26
+
+_optimized = contextvars.ContextVar("optimized", default=False)
+_native = contextvars.ContextVar("native", default=False)
+_threaded = contextvars.ContextVar("threaded", default=False)
+
+
+@contextlib.contextmanager
+def _setting(variable: contextvars.ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def optimized(enabled: bool = True) -> contextlib.AbstractContextManager:
+    """For code that is differentiated at most once, in reverse mode."""
+    return _setting(_optimized, enabled)
+
+
+@contextlib.contextmanager
+def native(enabled: bool = True, threaded: bool = False) -> Iterator[None]:
+    """For a program that will run on a CPU, once `build.load` has succeeded."""
+    with _setting(_native, enabled), _setting(_threaded, threaded):
+        yield
+
+
+def is_native() -> bool:
+    return _native.get()
+
+
+def serve(*arrays: Array) -> bool:
+    """Whether a model's operation on these activations goes to its twin."""
+    return _native.get() and _optimized.get() and all(x.dtype == jnp.float32 for x in arrays)
+
+
+def serve_matmul(x: Array, *kernels: Array) -> bool:
+    weights = max(kernel.size for kernel in kernels)
+    shared_out = (
+        _threaded.get() and math.prod(x.shape[:-1]) * weights > _MOST_WORK_BESIDE_IDLE_CORES
+    )
+    return serve(x, *kernels) and weights <= _MOST_WEIGHTS and not shared_out
+
+
+def maybe_custom(custom_vjp: jax.custom_vjp[jax.Array]) -> Callable[..., jax.Array]:
+    """Returns a `jax.custom_vjp` function, without its rule unless the code is `optimized`."""
+    return custom_vjp if _optimized.get() else custom_vjp.fun
+
+
+def call(
+    kernel: str,
+    arguments: Given,
+    results: Sequence[Shape],
+    options: Sequence[float] = (),
+    aliases: dict[int, int] | None = None,
+) -> Sequence[jax.Array]:
+    """Calls a kernel, whose results are float32. Under vmap it takes the rows in turn."""
+    function = jax.ffi.ffi_call(
+        TARGET,
+        [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in results],
+        vmap_method="sequential",
+        input_output_aliases=aliases,
+    )
+    return function(*map(_array, arguments), kernel=kernel, options=np.array([*options, 0.0]))
+
+
+def with_gradient(
+    kernel: str,
+    inputs: Given,
+    constants: Given,
+    outputs: Sequence[Shape],
+    saved: Sequence[Shape] = (),
+    options: Sequence[float] = (),
+    sparse: bool = False,
+) -> Sequence[jax.Array]:
+    """Calls a kernel whose gradient by each of its `inputs` comes from `<kernel>_backward`.
+
+    Args:
+        saved: What it keeps for that, after its outputs. Without a gradient it keeps nothing.
+        sparse: Whether the backward kernel can skip unused outputs, and a constant first input.
+    """
+
+    def run(inputs: Given, constants: Given, kept: Sequence[Shape]) -> tuple[list, list]:
+        results = list(call(kernel, [*inputs, *constants], [*outputs, *kept], options))
+        return results[: len(outputs)], [inputs, constants, results[len(outputs) :]]
+
+    def forward(
+        inputs: Sequence[CustomVJPPrimal], constants: Sequence[CustomVJPPrimal]
+    ) -> tuple[list, tuple[list, list[None]]]:
+        results, residuals = run([x.value for x in inputs], [x.value for x in constants], saved)
+        # A list of None passes this through JAX as a constant.
+        return results, (residuals, [None] * (sparse and not inputs[0].perturbed))
+
+    def backward(residuals: tuple[list, list[None]], cotangents: Sequence) -> tuple[list, None]:
+        (inputs, constants, kept), skipped = residuals
+        cotangents = [
+            (None if sparse else jnp.zeros(g.shape)) if isinstance(g, SymbolicZero) else g
+            for g in cotangents
+        ]
+        shapes = [NOTHING] * len(skipped) + [x.shape for x in inputs[len(skipped) :]]
+        arguments = [*inputs, *constants, *kept, *cotangents]
+        gradients = call(f"{kernel}_backward", arguments, shapes, options)
+        return [*skipped, *gradients[len(skipped) :]], None
+
+    function = jax.custom_vjp(lambda x, constants: run(x, constants, [NOTHING] * len(saved))[0])
+    function.defvjp(forward, backward, symbolic_zeros=True)
+    return function(list(map(_array, inputs)), list(map(_array, constants)))
+
+
+def _array(value: Array | None) -> Array:
+    return np.zeros(NOTHING, np.float32) if value is None else value
