@@ -31,7 +31,7 @@ def measure(family: str, runs: int, conditions: int) -> float:
             rate = number % conditions / (2 * conditions)
             record["run_id"] = f"r{number:015x}"
             record["settings"] |= {"seed": number // conditions, "dropout": rate}
-            record["origins"][0]["chosen"]["dropout"] = rate
+            record["origins"][0]["given"]["dropout"] = rate
             record["metrics"]["ood_accuracy"] = rng.random()
             path.with_stem(record["run_id"]).write_text(json.dumps(record))
         started = time.perf_counter()
