@@ -148,7 +148,7 @@ def test_the_median_advantages_of_masking():
     runs = pd.read_csv(ROOT / "experiments/masking/fair/results.csv").set_index(["arm", "seed"])
     metrics = ["accuracy_depth2", "accuracy_depth3"]
     two, three = (runs.loc["restricted", metrics] - runs.loc["global", metrics]).median()
-    quoted = re.search(r"Median advantages [^:]+: (\S+) \([^)]+\) and (\S+) \(", MANUAL)
+    quoted = re.search(r"Median advantages [^:]+: (\S+) and (\S+)\. ", MANUAL)
     assert quoted.groups() == (f"{two:.2f}", f"{three:.2f}")
 
 
@@ -168,5 +168,13 @@ def test_the_table_of_rules(language):
 
 def test_the_count_of_open_claims():
     page = (ROOT / "docs/studies/claims.md").read_text()
-    verdicts = re.findall(r"^\|[^|]+\| \**(Holds|Does not hold|Open)", page, re.MULTILINE)
-    assert f"Of the {len(verdicts)} claims that were run, {verdicts.count('Open')} are open" in page
+    verdicts = re.findall(r"^\|[^|]+\| \**(Holds|Does not hold|Open|Not tested)", page, re.MULTILINE)
+    counts = len(verdicts), verdicts.count("Open"), verdicts.count("Not tested")
+    assert "Of the {} claims, {} are open and {} are not tested".format(*counts) in page
+
+
+def test_the_trend_of_diversity_over_pairs():
+    runs = pd.read_csv(ROOT / "experiments/diversity/pairs/results.csv")
+    gaps = 100 * runs.groupby(["diversity", "pair"]).gap.mean()
+    low, high = stats.ttest_ind(gaps[24], gaps[4], equal_var=False).confidence_interval()
+    assert f"{(low + high) / 2:.1f} ± {(high - low) / 2:.1f} over pairs".replace("-", "−") in MANUAL
