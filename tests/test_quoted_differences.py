@@ -168,7 +168,9 @@ def test_the_table_of_rules(language):
 
 def test_the_count_of_open_claims():
     page = (ROOT / "docs/studies/claims.md").read_text()
-    verdicts = re.findall(r"^\|[^|]+\| \**(Holds|Does not hold|Open|Not tested)", page, re.MULTILINE)
+    verdicts = re.findall(
+        r"^\|[^|]+\| \**(Holds|Does not hold|Open|Not tested)", page, re.MULTILINE
+    )
     counts = len(verdicts), verdicts.count("Open"), verdicts.count("Not tested")
     assert "Of the {} claims, {} are open and {} are not tested".format(*counts) in page
 

@@ -63,7 +63,8 @@ def holds(limits: Range | None, scores: pd.Series) -> bool:
 
 def declared_range(tables: Tables, metric: str) -> Range | None:
     limits = tables.ranges.get(metric)
-    return limits if holds(limits, tables.results[metric]) else None
+    is_finite = limits is not None and np.isfinite(limits).all()
+    return limits if is_finite and holds(limits, tables.results[metric]) else None
 
 
 def working_range(tables: Tables, metric: str) -> Range:

@@ -23,13 +23,17 @@ class Elementwise(optax.GradientTransformationExtraArgs):
 class AdamW(Elementwise):
     """The usual optimiser. Its native twin takes each array as it is, so nothing is flattened."""
 
-    settings: adamw.ClippedAdamW
+    settings: adamw.ClippedAdamW | None = None  # `_replace` makes another optimiser, without them.
 
     @classmethod
     def of(cls, settings: adamw.ClippedAdamW) -> "AdamW":
         optimizer = cls(*settings.definition())
         optimizer.settings = settings
         return optimizer
+
+
+def twin_of(optimizer: optax.GradientTransformation, params: PyTree) -> adamw.ClippedAdamW | None:
+    return optimizer.settings if isinstance(optimizer, AdamW) and adamw.has_twin(params) else None
 
 
 class ElementwiseInParts(optax.GradientTransformationExtraArgs):
@@ -93,8 +97,7 @@ def split_state(params: PyTree) -> tuple[PyTree, dict[str, PyTree]]:
 def flatten(params: PyTree, optimizer: optax.GradientTransformation) -> PyTree:
     """Flattens the parameters as far as their optimiser cannot notice."""
     trained, model_state = split_state(params)
-    has_twin = isinstance(optimizer, AdamW) and adamw.has_twin(trained)
-    if has_twin or not isinstance(optimizer, Elementwise | ElementwiseInParts):
+    if twin_of(optimizer, trained) or not isinstance(optimizer, Elementwise | ElementwiseInParts):
         return params
     if model_state or isinstance(optimizer, ElementwiseInParts):
         return {name: FlatParams.of(part) for name, part in trained.items()} | model_state

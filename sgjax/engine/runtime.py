@@ -79,10 +79,10 @@ def has_faster_precisions() -> bool:
 
 def load_kernels(choice: str) -> bool:
     """Returns whether the native kernels are to run, having built them if need be."""
-    on_cpu = jax.default_backend() == "cpu"
-    if choice == "native" and not on_cpu:
-        raise UsageError("--kernels=native is for a CPU. Leave it out.")
-    if choice == "xla" or not on_cpu:
+    served = jax.default_backend() == "cpu" and not jax.config.values["jax_enable_x64"]
+    if choice == "native" and not served:
+        raise UsageError("--kernels=native is for a CPU, without jax_enable_x64. Leave it out.")
+    if choice == "xla" or not served:
         return False
     cache = jax.config.values["jax_compilation_cache_dir"]
     usable = jax.config.values["jax_enable_compilation_cache"] and not files.is_bucket(cache or "")

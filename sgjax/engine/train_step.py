@@ -12,12 +12,12 @@ from jax.custom_derivatives import SymbolicZero
 from sgjax.arrays import MODEL_STATE, PyTree
 from sgjax.config.built_in import is_built_in
 from sgjax.engine.flat_params import (
-    AdamW,
     Elementwise,
     ElementwiseInParts,
     flatten,
     flatten_like,
     split_state,
+    twin_of,
     unflatten,
 )
 from sgjax.engine.task import Metrics, Task, named_key, with_extra
@@ -104,9 +104,8 @@ def train(task: Task, state: RunState, data: PyTree, steps: jax.Array, stop: jax
             updates, moments = updates_of(optimizer, step, moments, params)
             return optax.apply_updates(params, _zeroed(updates, found)), moments
 
-        fixed = any(jax.tree.leaves(found.fixed))
-        if isinstance(optimizer, AdamW) and adamw.has_twin(trained) and not fixed:
-            params, moments = optimizer.settings.twin(trained, state.optimizer, gradient, norm, due)
+        if (usual := twin_of(optimizer, trained)) and not any(jax.tree.leaves(found.fixed)):
+            params, moments = usual.twin(trained, state.optimizer, gradient, norm, due)
         else:  # Under vmap this becomes a mask. For a lone run it spares a copy of the state.
             params, moments = jax.lax.cond(due, update, lambda *old: old, trained, state.optimizer)
         if found.model_state:

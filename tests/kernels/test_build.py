@@ -5,9 +5,11 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import jax
 import pytest
 
 import sgjax
+from sgjax.engine import runtime
 from sgjax.kernels import build
 from tests.planted import planted
 
@@ -63,3 +65,8 @@ def test_the_manifest_names_the_kernels_and_one_line_says_why_not(
     assert caplog.text.count("Training takes about twice as long") == 1
     with pytest.raises(sgjax.UsageError, match=f"cannot be built, as .*{cause}"):
         kernels_of(kernels="native")
+
+
+def test_with_64_bit_integers_xla_runs(monkeypatch):
+    monkeypatch.setattr(type(jax.config), "values", {**jax.config.values, "jax_enable_x64": True})
+    assert not runtime.load_kernels("auto")

@@ -88,7 +88,8 @@ def warnings(runs: pd.DataFrame, whole_words: bool) -> Iterator[str]:
     """From the columns of `Split.facts`, each row being a run or the mean of a condition."""
     columns = [name for name in runs if name.partition("[")[0].endswith("_in_train")]
     for column in columns:
-        split, _, file = column.rpartition("_in_train")
+        head, bracket, rest = column.partition("[")
+        split, file = head.removesuffix("_in_train"), bracket + rest
         if not file and any(other.startswith(f"{column}[") for other in columns):
             continue  # Each of its files is checked.
         facts = {

@@ -64,7 +64,9 @@ class Corpus:
 
     @classmethod
     def of(cls, parts: Mapping[str, Sequence[Pairs]], names: Sequence[str]) -> "Corpus":
-        (train,), tests = parts["train"], parts["ood"]
+        # In training, each answer is an example of its own.
+        train, tests = dataclasses.replace(*parts["train"], examples=None), parts["ood"]
+        parts = {**parts, "train": [train]}
         outputs = train.used(train.target)
         vocabulary = Vocabulary(sorted(train.used(train.source) | outputs))
         sample = _sample_of(train)
@@ -289,6 +291,6 @@ def _digest(parts: Mapping[str, Sequence[Pairs]], test_names: Sequence[str]) -> 
             categories = [] if pairs.categories is None else pairs.categories.tolist()
             digest.update(json.dumps([name, len(pairs), categories]).encode())
             digest.update(pairs.source.hashes.tobytes() + pairs.target.hashes.tobytes())
-            if name != "train" and not pairs.is_first.all():
+            if not pairs.is_first.all():
                 digest.update(pairs.first_rows.astype("<i8").tobytes())
     return "d" + digest.hexdigest()[:15]

@@ -117,7 +117,9 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
         found = super().inspect(params, data, details)
         if self.settings.metric != metrics.EXACT:
             return {**found, "decoded": self.greedy_outputs(params, data)}
-        rows, strata = _evenly_among(~details["ood"], jnp), data.held_out
+        first = (data.first_rows or {})["ood"]
+        right = jnp.zeros(len(first), bool).at[first].max(details["ood"])
+        rows, strata = _evenly_among(~right & (first == jnp.arange(len(first))), jnp), data.held_out
         places = self._by_split(jnp.argsort(strata.origin.ravel()))["ood"][rows]
         source, target = (jax.lax.collapse(side, 0, 2)[places] for side in strata.examples)
         outputs = decode(self.model, params, source, target.shape[1])
@@ -141,7 +143,7 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
             marks, scored = _rescore(settings, vocabulary, findings, row)
             if metrics.is_users(settings.metric):
                 tables[metrics.OUTPUTS] = scored
-            places = _evenly_among(marks["ood"] < 1, np)
+            places = _evenly_among((marks["ood"] < 1) & test.counted, np)
             shown = {int(at): findings["decoded"]["ood"][at] for at in places}
         for name, split in corpus.checked.items():
             if name != SAMPLE:

@@ -76,6 +76,12 @@ def test_each_fault_of_a_test_split_gets_its_warning(test, said):
     assert len(found) == len(said) and all(map(str.__contains__, found, said))
 
 
+def test_a_test_file_may_have_any_name():
+    facts = corpus_of(TRAIN, [("a b", ["a"])]).checked["ood"].facts("ood", suffix="[not_in_train]")
+    (said,) = checks.warnings(pd.DataFrame([facts]), whole_words=True)
+    assert "ood[not_in_train] are also in training" in said
+
+
 @pytest.mark.parametrize(
     ("train", "fresh", "advice"),
     [(0.4, 0.3, "never fitted.*--steps"), (1, 0.3, "memorised.*more examples"), (1, 0.95, "^$")],
