@@ -21,7 +21,7 @@ static void convert(void** buffers, Size count, Array* arrays) {
 
 extern "C" __attribute__((visibility("default"))) XLA_FFI_Error* sgjax_call(
     XLA_FFI_CallFrame* frame) {
-  XLA_FFI_Extension_Base* extension = frame->extension_start;
+  auto* extension = frame->extension_start;
   if (extension && extension->type == XLA_FFI_Extension_Metadata) {  // XLA only asks our version.
     XLA_FFI_Metadata* metadata = reinterpret_cast<XLA_FFI_Metadata_Extension*>(extension)->metadata;
     metadata->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR,
