@@ -1,4 +1,4 @@
-"""Whole-or-nothing writes to a local disk or a bucket."""
+"""Atomic writes to a local disk or a bucket."""
 
 import gzip
 import json

@@ -1,6 +1,6 @@
 """What `--precision` means, for the programs that are traced under it.
 
-In bfloat16, products and the activations between layers have 16 bits. Weights, sums, norms,
+In bfloat16, matmuls and the activations between layers have 16 bits. Weights, sums, norms,
 softmax, recurrent states and losses keep 32.
 """
 
@@ -11,13 +11,17 @@ import jax
 import jax.numpy as jnp
 
 # Left alone, JAX multiplies float32 as TF32 on GPUs and as bfloat16 on TPUs.
-_PRODUCTS = {"float32": "highest", "tensorfloat32": "tensorfloat32", "bfloat16": "bfloat16"}
-PRECISIONS = tuple(_PRODUCTS)
+_MATMUL_PRECISIONS = {
+    "float32": "highest",
+    "tensorfloat32": "tensorfloat32",
+    "bfloat16": "bfloat16",
+}
+PRECISIONS = tuple(_MATMUL_PRECISIONS)
 
 
 def policy(precision: str) -> contextlib.AbstractContextManager:
     """JAX's own setting carries the policy, since its caches of traced functions depend on it."""
-    return jax.default_matmul_precision(_PRODUCTS[precision])
+    return jax.default_matmul_precision(_MATMUL_PRECISIONS[precision])
 
 
 def activation_type() -> Any:

@@ -137,7 +137,7 @@ def _differences(
         "Where the bound spans 0 the difference is not settled, and --within adds seeds. Settings "
         "that follow from the compared one, as a model's recipe does, differ too."
     )
-    asked = sum(len(one.rows) for one in {*unpaired, *(first for first, _ in pairs)})
+    asked = sum(len(condition.rows) for condition in {*unpaired, *(first for first, _ in pairs)})
     alone = asked - len(differences.by_seed(tables, pairs).drop_duplicates(["run_id", *named]))
     findings = (
         [f"{alone} runs have no baseline run to pair with. {advice}".strip()] if alone else []

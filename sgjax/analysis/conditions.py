@@ -1,4 +1,4 @@
-"""A sweep's conditions, and which of their settings were chosen. Origins are read here alone."""
+"""A sweep's conditions, and which of their settings were chosen. Only this reads provenance."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
@@ -18,7 +18,7 @@ class Condition:
 
     Attributes:
         values: Of every setting. None stands for auto, or for one that does not apply.
-        origins: Of all its runs.
+        provenance: Of all its runs.
         rows: Their labels in the results.
     """
 
@@ -68,14 +68,21 @@ def conditions_of(tables: Tables) -> list[Condition]:
 
 def chosen_settings(tables: Tables) -> list[str]:
     """Those that vary, and that the user or a preset's list chose for some run."""
-    provenance = (one for run in tables.results.run_id for one in tables.provenance.get(run, ()))
+    provenance = (
+        origin for run in tables.results.run_id for origin in tables.provenance.get(run, ())
+    )
     chosen = {name for origin in provenance for name in origin.chosen}
     return [name for name in tables.varying() if name in chosen]
 
 
 def with_recipe(tables: Tables, preset: str, but: Collection[str]) -> pd.Series:
     """For each run, whether it is as the preset has it, in all but these settings."""
-    rows = [row for one in conditions_of(tables) if one.has_recipe(preset, but) for row in one.rows]
+    rows = [
+        row
+        for condition in conditions_of(tables)
+        if condition.has_recipe(preset, but)
+        for row in condition.rows
+    ]
     return pd.Series(tables.results.index.isin(rows), tables.results.index)
 
 
@@ -116,10 +123,10 @@ class Contrast:
                 return True
         return False
 
-    def lacks(self, name: str, one: Condition, other: Condition) -> bool:
+    def lacks(self, name: str, condition: Condition, other: Condition) -> bool:
         """Whether this is a hyperparameter that its model, unlike the other's, does not have."""
-        apart = one.values["model"] != other.values["model"]
-        return apart and name in self._hyperparameters and one.values[name] is None
+        apart = condition.values["model"] != other.values["model"]
+        return apart and name in self._hyperparameters and condition.values[name] is None
 
     def alike(self, first: Condition, second: Condition) -> bool:
         return any(self.asked_alike(first, origin, second) for origin in first.provenance)
@@ -127,8 +134,12 @@ class Contrast:
     def always_equal(self, conditions: Sequence[Condition]) -> list[str]:
         """Settings in which no two of these conditions can differ and be alike."""
 
-        def binds(name: str, one: Condition) -> bool:
-            value = one.values[name]
-            return value is not None and all(o.chosen.get(name) == value for o in one.provenance)
+        def binds(name: str, condition: Condition) -> bool:
+            value = condition.values[name]
+            return value is not None and all(
+                o.chosen.get(name) == value for o in condition.provenance
+            )
 
-        return [name for name in self.varying if all(binds(name, one) for one in conditions)]
+        return [
+            name for name in self.varying if all(binds(name, condition) for condition in conditions)
+        ]

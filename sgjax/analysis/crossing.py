@@ -27,11 +27,11 @@ class Scale(NamedTuple):
     """The axis on which a knob's curve is taken to be smooth."""
 
     logarithmic: bool = False
-    whole: bool = False
+    integer: bool = False
 
     @classmethod
-    def spanning(cls, low: float, high: float, whole: bool = False) -> Self:
-        return cls(bool(low > 0 and high / low > _RATIO_OF_A_LOG_SCALE - _TINY), whole)
+    def spanning(cls, low: float, high: float, integer: bool = False) -> Self:
+        return cls(bool(low > 0 and high / low > _RATIO_OF_A_LOG_SCALE - _TINY), integer)
 
     def position(self, value: np.ndarray | float) -> np.ndarray:
         return np.log(value) if self.logarithmic else np.asarray(value, float)
@@ -172,7 +172,7 @@ def _rising(curve: Curve, levels: _Levels, scale: Scale) -> Crossing:
     fit = smoother.fit(np.array([at]))
     weights, pulls = fit.kernel[0], fit.pulls[0]
     window = levels.values[weights > 0]
-    neighbours = scale.whole and np.ptp(window) <= 1
+    neighbours = scale.integer and np.ptp(window) <= 1
     below, above = (
         (0, 0) if neighbours else _allowance(positions - at, weights, fit.slopes[0], floor, ceiling)
     )

@@ -36,7 +36,7 @@ def sections(
     )
     figure = _threshold_figure(tables, found, metric, level)
     brief, stated = _brief(table), {section.threshold for section in others}
-    unsaid = [one for one in found if (one.knob, metric, level) not in stated]
+    unsaid = [threshold for threshold in found if (threshold.knob, metric, level) not in stated]
     made.append(
         Section(
             "Thresholds",
@@ -112,7 +112,7 @@ def _panels(count: int) -> tuple[Figure, list[Axes]]:
 def _threshold_figure(
     tables: Tables, found: Sequence[Threshold], metric: str, level: float
 ) -> Figure | Crowded | None:
-    crossed = [one for one in found if isinstance(one.found, Crossing)]
+    crossed = [threshold for threshold in found if isinstance(threshold.found, Crossing)]
     if len(crossed) > _MOST_PANELS:
         return Crowded(len(crossed), _MOST_PANELS)
     if not crossed:

@@ -60,7 +60,9 @@ def _grouped(
     while True:
         groups = _by_values(conditions, named, by_recipe)
         clashes = {
-            name for one in groups.values() for name in _clashes(tables, one, along, varying)
+            name
+            for members in groups.values()
+            for name in _clashes(tables, members, along, varying)
         }
         if SWEEP in clashes:
             clashes = {SWEEP}
@@ -76,9 +78,11 @@ def _by_values(
 ) -> dict[tuple, list[Condition]]:
     """A setting of `by_recipe` may change along a line where it follows the preset."""
     asked: dict[tuple, list[Condition]] = {}
-    for one in conditions:
-        key = (() if n in by_recipe and one.follows(n) else (one.values[n],) for n in named)
-        asked.setdefault(tuple(key), []).append(one)
+    for condition in conditions:
+        key = (
+            () if n in by_recipe and condition.follows(n) else (condition.values[n],) for n in named
+        )
+        asked.setdefault(tuple(key), []).append(condition)
     groups: dict[tuple, list[Condition]] = {}
     for members in asked.values():
         unequal = _unequal(members, named)
@@ -94,14 +98,14 @@ def _clashes(
     varying: Sequence[str],
 ) -> set[str]:
     """The settings in which a line's conditions differ, and that `along` cannot account for."""
-    presets = [one.presets for one in members]
+    presets = [condition.presets for condition in members]
     if not set.intersection(*presets):
         return _unequal(members, varying)
     sources: Mapping[str, Sequence[str]] = {**tables.derived, SWEEP: ()}
     fixed = [name for name in varying if name in sources and not {*sources[name]} & {*along}]
     points: dict[tuple, list[Condition]] = {}
-    for one in members:
-        points.setdefault(tuple(one.values[name] for name in along), []).append(one)
+    for condition in members:
+        points.setdefault(tuple(condition.values[name] for name in along), []).append(condition)
     return _unequal(members, fixed).union(*(_unequal(same, varying) for same in points.values()))
 
 

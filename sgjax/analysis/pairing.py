@@ -87,13 +87,13 @@ def _narrowed(
     """A baseline that leaves no doubt, with the values that most of its runs have."""
     while True:
         counts = collections.Counter(
-            tuple(one.values[name] for name in doubt.names)
-            for one in filter(baseline.holds, conditions_of(tables))
-            for _ in one.rows
+            tuple(condition.values[name] for name in doubt.names)
+            for condition in filter(baseline.holds, conditions_of(tables))
+            for _ in condition.rows
         )
         _, usual = max(
-            (counts[tuple(one.values[name] for name in doubt.names)], -place)
-            for place, one in enumerate(doubt.candidates)
+            (counts[tuple(condition.values[name] for name in doubt.names)], -place)
+            for place, condition in enumerate(doubt.candidates)
         )
         baseline = baseline.naming(doubt.names, doubt.candidates[-usual])
         try:
@@ -110,32 +110,38 @@ def _pair_up(tables: Tables, baseline: Baseline, selected: Collection[str]) -> P
     exact = contrast.always_equal(conditions)  # Only conditions that share these need comparing.
     bases: dict[tuple, list[Condition]] = collections.defaultdict(list)
     others: dict[tuple, list[Condition]] = collections.defaultdict(list)
-    for one in conditions:
-        side = bases if baseline.holds(one) else others
-        side[tuple(one.values[name] for name in exact)].append(one)
+    for condition in conditions:
+        side = bases if baseline.holds(condition) else others
+        side[tuple(condition.values[name] for name in exact)].append(condition)
     pairs, unpaired = [], []
     for key, neighbours in others.items():
-        for one in neighbours:
-            partners = _by_origin(contrast, one, bases[key])
-            pairs += [(one, partner) for partner in dict.fromkeys(partners)]
-            unpaired += [] if partners else [one]
+        for condition in neighbours:
+            partners = _by_origin(contrast, condition, bases[key])
+            pairs += [(condition, partner) for partner in dict.fromkeys(partners)]
+            unpaired += [] if partners else [condition]
     every_base = list(filter(baseline.holds, conditions))
     advice = _why_unpaired(contrast, baseline, unpaired[0], every_base) if unpaired else ""
     return Pairing(pairs, unpaired, advice)
 
 
-def _by_origin(contrast: Contrast, one: Condition, bases: Sequence[Condition]) -> list[Condition]:
+def _by_origin(
+    contrast: Contrast, condition: Condition, bases: Sequence[Condition]
+) -> list[Condition]:
     """A partner for each way in which it was asked for, and any that is its exact twin."""
-    partners = _nearest(one, [base for base in bases if not contrast.differing(one, base)])
-    for origin in one.provenance:
-        found = _nearest(one, [base for base in bases if contrast.asked_alike(one, origin, base)])
+    partners = _nearest(
+        condition, [base for base in bases if not contrast.differing(condition, base)]
+    )
+    for origin in condition.provenance:
+        found = _nearest(
+            condition, [base for base in bases if contrast.asked_alike(condition, origin, base)]
+        )
         partners += _only(contrast, found)
     return partners
 
 
-def _nearest(one: Condition, others: list[Condition]) -> list[Condition]:
+def _nearest(condition: Condition, others: list[Condition]) -> list[Condition]:
     """In an overlay, those of its own sweep if there are any."""
-    return [c for c in others if c.values.get(SWEEP) == one.values.get(SWEEP)] or others
+    return [c for c in others if c.values.get(SWEEP) == condition.values.get(SWEEP)] or others
 
 
 def _only(contrast: Contrast, found: list[Condition]) -> list[Condition]:
@@ -147,11 +153,11 @@ def _only(contrast: Contrast, found: list[Condition]) -> list[Condition]:
 
 
 def _why_unpaired(
-    contrast: Contrast, baseline: Baseline, one: Condition, bases: Sequence[Condition]
+    contrast: Contrast, baseline: Baseline, condition: Condition, bases: Sequence[Condition]
 ) -> str:
     def obstacles(base: Condition) -> list[str]:
-        differing = contrast.differing(one, base)
-        chosen = one.chosen | base.chosen
+        differing = contrast.differing(condition, base)
+        chosen = condition.chosen | base.chosen
         return [name for name in differing if name in chosen] or differing
 
     nearest = min(bases, key=lambda base: len(obstacles(base)))

@@ -60,14 +60,16 @@ def contests(tables: Tables) -> list[tuple[list[Condition], set[int]]]:
     """For each model and data condition, its candidates and the seeds that they all have."""
     conditions = conditions_of(tables)
     studied = [name for name in tables.conditions if name not in tables.hyperparameters]
-    if all("evaluations" not in one.chosen for one in conditions):
+    if all("evaluations" not in condition.chosen for condition in conditions):
         studied = [name for name in studied if name != "evaluations"]  # It follows the steps.
     groups: dict[tuple, list[Condition]] = {}
-    for one in conditions:
-        groups.setdefault(tuple(one.values[name] for name in studied), []).append(one)
+    for condition in conditions:
+        groups.setdefault(tuple(condition.values[name] for name in studied), []).append(condition)
     found, seeds = [], tables.results.seed.to_dict()
     for candidates in groups.values():
-        shared = set.intersection(*({seeds[row] for row in one.rows} for one in candidates))
+        shared = set.intersection(
+            *({seeds[row] for row in condition.rows} for condition in candidates)
+        )
         if not shared:
             raise UsageError(
                 f"--select_by cannot compare the {len(candidates)} candidates of "
@@ -84,8 +86,8 @@ def select(tables: Tables, metric: str) -> Selection:
     scores, limits = results[["seed", "status", metric]], stats.working_range(tables, metric)
     for candidates, shared in contests(tables):
         runs = [scores.loc[list(candidate.rows)] for candidate in candidates]
-        runs = [each[each.seed.isin(shared)] for each in runs]
-        costs = [cost(each, metric) for each in runs]
+        runs = [candidate_runs[candidate_runs.seed.isin(shared)] for candidate_runs in runs]
+        costs = [cost(candidate_runs, metric) for candidate_runs in runs]
         best = costs.index(min(costs))
         others = runs[:best] + runs[best + 1 :]
         about = {"candidates": len(costs), "tied": costs.count(min(costs))}

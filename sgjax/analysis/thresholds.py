@@ -32,7 +32,7 @@ def knobs(tables: Tables) -> list[str]:
 
 def curve_of(tables: Tables, runs: pd.DataFrame, knob: str, metric: str) -> Curve:
     scored = runs.reindex(columns=[knob, metric, "seed"]).dropna().to_numpy(float)
-    searched = any(one.searched for one in conditions_of(tables.only(runs)))
+    searched = any(condition.searched for condition in conditions_of(tables.only(runs)))
     return Curve(scored[:, 0], scored[:, 1], scored[:, 2].astype(int), searched)
 
 
@@ -44,7 +44,7 @@ def of_line(tables: Tables, line: Line, knob: str, metric: str, level: float) ->
     curve = curve_of(tables, line.runs, knob, metric)
     scale = scale_of(tables, line.runs[knob], knob)
     if "." in knob and not curve.searched:  # A user's knob may take values between its integers.
-        scale = scale._replace(whole=False)
+        scale = scale._replace(integer=False)
     return Threshold(line, knob, crossing.locate(curve, level, scale))
 
 
@@ -59,7 +59,7 @@ def thresholds(tables: Tables, metric: str, level: float) -> list[Threshold]:
 
 def _searched_across(line: Tables, knob: str) -> bool:
     """Two searches along another knob may meet at one of its values, and that is no curve."""
-    return any(one.searched - {knob, "seed"} for one in conditions_of(line))
+    return any(condition.searched - {knob, "seed"} for condition in conditions_of(line))
 
 
 def estimate(found: Crossing | NoCrossing) -> dict[str, float]:
@@ -82,7 +82,10 @@ def with_conditions(conditions: Mapping[str, Any], row: Mapping[str, Any]) -> di
 
 def table(tables: Tables, found: Sequence[Threshold], metric: str, level: float) -> pd.DataFrame:
     """The rows of thresholds.csv."""
-    rows, named = [], {knob: naming(tables, knob) for knob in {one.knob for one in found}}
+    rows, named = (
+        [],
+        {knob: naming(tables, knob) for knob in {threshold.knob for threshold in found}},
+    )
     for line, knob, crossed in found:
         row = {"knob": knob, "metric": metric, "level": level, **estimate(crossed)}
         outcome = "crosses" if isinstance(crossed, Crossing) else crossed.reason
@@ -93,7 +96,10 @@ def table(tables: Tables, found: Sequence[Threshold], metric: str, level: float)
 
 def differences(tables: Tables, found: Sequence[Threshold], metric: str) -> pd.DataFrame:
     """The rows of threshold_differences.csv: `model` minus the model under `against`."""
-    rows, named = [], {knob: naming(tables, knob) for knob in {one.knob for one in found}}
+    rows, named = (
+        [],
+        {knob: naming(tables, knob) for knob in {threshold.knob for threshold in found}},
+    )
     row: dict[str, Any] = {}
     for first, second in _alike_but_for_the_model(tables, found):
         assert isinstance(first.found, Crossing) and isinstance(second.found, Crossing)
@@ -106,10 +112,13 @@ def differences(tables: Tables, found: Sequence[Threshold], metric: str) -> pd.D
 def _alike_but_for_the_model(
     tables: Tables, found: Sequence[Threshold]
 ) -> Iterator[tuple[Threshold, Threshold]]:
-    crossed = [one for one in found if isinstance(one.found, Crossing)]
-    for knob, group in itertools.groupby(crossed, lambda one: one.knob):
+    crossed = [threshold for threshold in found if isinstance(threshold.found, Crossing)]
+    for knob, group in itertools.groupby(crossed, lambda threshold: threshold.knob):
         contrast = Contrast(tables, ["model", knob])
-        lines = [(one, conditions_of(tables.only(one.line.runs.head(1)))[0]) for one in group]
+        lines = [
+            (threshold, conditions_of(tables.only(threshold.line.runs.head(1)))[0])
+            for threshold in group
+        ]
         for (first, ours), (second, theirs) in itertools.combinations(lines, 2):
             if ours.values["model"] != theirs.values["model"] and contrast.alike(ours, theirs):
                 yield first, second

@@ -22,7 +22,7 @@ class Programs:
     """A cohort is known by its place in `cohorts`.
 
     Attributes:
-        cohorts: The pending runs, seed by seed, so that a sweep stopped early has whole curves.
+        cohorts: The pending runs, seed by seed, so that a sweep stopped early has full curves.
     """
 
     def __init__(self, task: type[Task], shared: Callable[[Any], PyTree] | None, job: Job) -> None:
@@ -46,7 +46,7 @@ class Programs:
         job, runs = self._job, self.cohorts[cohort]
         counts = len(runs), len(job.pending)
         if machine.platform == "cpu":
-            counts = self._whole_sizes[runs[0].id], len(job.runs)
+            counts = self._full_sizes[runs[0].id], len(job.runs)
         return machine.layout(job.options, *counts, lambda: self.load(cohort).bytes_per_run())
 
     def load(self, cohort: int, chunk: int | None = None) -> Cohort:
@@ -84,7 +84,7 @@ class Programs:
         self._tracer.shutdown(wait=False, cancel_futures=True)
 
     @functools.cached_property
-    def _whole_sizes(self) -> dict[str, int]:
+    def _full_sizes(self) -> dict[str, int]:
         return {run.id: len(runs) for runs in grid.cohorts(self._job.runs).values() for run in runs}
 
     def _trace(self, cohort: int, layout: Layout, mesh: Mesh) -> Program:

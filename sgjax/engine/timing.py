@@ -45,9 +45,9 @@ def costs(trainer: Trainer, job: Job) -> list[Cost]:
             timed[key] = _time(programs, cohort, job)
             job.compiler.forget(trainer.task, program_key(settings))
         start, step, evaluation = timed[key]
-        each = settings.steps * step + settings.evaluations * evaluation
+        seconds = settings.steps * step + settings.evaluations * evaluation
         run_ids = [run.id for run in programs.cohorts[cohort]]
-        found.append(Cost(run_ids, each, start * (is_new or not few), few or is_new))
+        found.append(Cost(run_ids, seconds, start * (is_new or not few), few or is_new))
     return found
 
 

@@ -174,7 +174,9 @@ class Wave:
         """Copies arrays [row, ...] from all hosts' devices, as NumPy arrays [run, ...]."""
         leaves, structure = jax.tree.flatten(tree)
         shards = (sorted(x.addressable_shards, key=lambda s: s.index[0].start) for x in leaves)
-        hosts = distributed.gather(jax.device_get([[s.data for s in each] for each in shards]))
+        hosts = distributed.gather(
+            jax.device_get([[s.data for s in leaf_shards] for leaf_shards in shards])
+        )
         joined = (np.concatenate([*itertools.chain(*parts)]) for parts in zip(*hosts, strict=True))
         return jax.tree.unflatten(structure, [leaf[: len(self.runs)] for leaf in joined])
 

@@ -86,21 +86,25 @@ class AdaptiveSeeds:
                 queue.append([{**self._point(side), "seed": seed} for side in lacking])
             queues.append(queue)
         points: dict[str, Point] = {}  # Two pairs may share a baseline.
-        for together in (one for turn in itertools.zip_longest(*queues) for one in turn if one):
+        for together in (
+            batch for turn in itertools.zip_longest(*queues) for batch in turn if batch
+        ):
             more = points | {repr(point): point for point in together}
             points = more if len(more) <= room.runs else points
         return list(points.values())
 
     def answer(self, tables: Tables) -> tuple[pd.DataFrame, list[str]]:
         estimates = self._estimates(tables)
-        wide = sum(not len(each.scores) or each.missing(self._within) > 0 for each in estimates)
+        wide = sum(
+            not len(estimate.scores) or estimate.missing(self._within) > 0 for estimate in estimates
+        )
         kind = "differences" if self._extras.baseline else "conditions"
         metric = self._extras.metric_in(tables, self._headline)
         count = f"{len(estimates) - wide} of {len(estimates)}"
         said = f"{count} {kind} have {metric} within {self._within}, by the 95% bound."
         if metric and not stats.declared_range(tables, metric):
             said += " As it has no range, that assumes no run beyond those seen."
-        if any(one.missing(self._within) for one in estimates):
+        if any(estimate.missing(self._within) for estimate in estimates):
             said += f" The budget of --max_runs={self.max_runs} is spent. Raise that to go on."
         return pd.DataFrame(), [said]
 
@@ -115,7 +119,10 @@ class AdaptiveSeeds:
         limits = stats.working_range(tables, metric)
         fewest = 0 if stats.declared_range(tables, metric) else _FEWEST_WITHOUT_A_RANGE
         if self._extras.baseline is None:
-            rows = [([one], results.loc[list(one.rows)]) for one in conditions_of(tables)]
+            rows = [
+                ([condition], results.loc[list(condition.rows)])
+                for condition in conditions_of(tables)
+            ]
         else:
             pairs = pair_up(tables, Baseline.parse(self._extras.baseline, tables)).pairs
             table, limits = differences.by_seed(tables, pairs), stats.of_differences(limits)

@@ -111,13 +111,13 @@ class SuccessiveHalving:
         """Each model's values, and the rows of tuning.csv."""
         alive, rows = dict(self._trials), list[Point]()
         for rung in range(self._rungs):
-            trials = [trial for each in alive.values() if each[1:] for trial in each]
+            trials = [trial for survivors in alive.values() if survivors[1:] for trial in survivors]
             runs = [self._runs(trial, rung) for trial in trials]
-            sweep.finish(list({run.id: run for each in runs for run in each}.values()))
+            sweep.finish(list({run.id: run for trial_runs in runs for run in trial_runs}.values()))
             costs = distributed.broadcast(lambda runs=runs: self._costs(sweep, runs))  # type: ignore[misc]
-            scored = sorted(zip(costs, trials, runs, strict=True), key=lambda one: one[0][:2])
+            scored = sorted(zip(costs, trials, runs, strict=True), key=lambda entry: entry[0][:2])
             for model in dict.fromkeys(trial.model for trial in trials):
-                ranked = [one for one in scored if one[1].model == model]
+                ranked = [entry for entry in scored if entry[1].model == model]
                 if ranked[0][0][1] == math.inf:
                     raise UsageError(
                         f"Every trial of {model} diverged, so --tune has nothing to choose. Give "
@@ -126,9 +126,14 @@ class SuccessiveHalving:
                 last = rung == self._rungs - 1
                 kept = 1 if last else max(2, math.ceil(len(ranked) / 2))
                 alive[model] = [trial for _, trial, _ in ranked[:kept]]
-                for place, ((*_, mean), trial, each) in enumerate(ranked):
+                for place, ((*_, mean), trial, trial_runs) in enumerate(ranked):
                     outcome = "dropped" if place >= kept else "chosen" if last else "kept"
-                    row = {"model": model, **trial.values, "rung": rung + 1, "runs": len(each)}
+                    row = {
+                        "model": model,
+                        **trial.values,
+                        "rung": rung + 1,
+                        "runs": len(trial_runs),
+                    }
                     rows.append({**row, self.metric: mean, "outcome": outcome})
         return {model: trials[0].values for model, trials in alive.items()}, rows
 
@@ -137,7 +142,8 @@ class SuccessiveHalving:
         results = results.reindex(columns=["status", self.metric])
         scores = (results.loc[[run.id for run in runs]] for runs in trials)
         return [
-            [*selection.cost(one, self.metric), float(one[self.metric].mean())] for one in scores
+            [*selection.cost(table, self.metric), float(table[self.metric].mean())]
+            for table in scores
         ]
 
 
@@ -147,7 +153,7 @@ def _hyperparameter(family: Experiment, flag: str) -> tuple[str, str]:
     name = next((spec.name for spec in declared if spec.flag == flag), flag)
     spec = spec_of_column(family.settings, name)
     if spec is None or not spec.hyperparameter:
-        known = [one.flag for one in declared if one.hyperparameter and not one.prefix]
+        known = [other.flag for other in declared if other.hyperparameter and not other.prefix]
         raise UsageError(
             f"--tune={shown(flag)} is no hyperparameter.{did_you_mean(flag, known)} "
             f"Choose from: {', '.join(known)}."

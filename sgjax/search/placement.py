@@ -44,11 +44,11 @@ class Question:
     high: float
     within: Width
     level: float = 0.5
-    whole: bool = False
+    integer: bool = False
 
     @property
     def scale(self) -> Scale:
-        return Scale.spanning(self.low, self.high, self.whole)
+        return Scale.spanning(self.low, self.high, self.integer)
 
     def first_values(self) -> list[float]:
         ends = self.scale.position(np.array([self.low, self.high]))
@@ -116,7 +116,7 @@ class Question:
                 failed,
                 key=lambda v: abs(v - nearest) if (v > nearest) == (value > nearest) else math.inf,
             )
-            if abs(edge - nearest) > max(self._wanted(nearest), self.whole):
+            if abs(edge - nearest) > max(self._wanted(nearest), self.integer):
                 ends = scale.position(np.array([nearest, edge]))
                 found.append(self._round(ends.mean(), np.ptp(ends) / 8))
         return list(dict.fromkeys(found))
@@ -137,7 +137,7 @@ class Question:
         offset = min(max(_OFFSET * wanted, known), _OFFSET_IN_RADII * found.radius)
         offset = max(offset, _LEAST_OFFSET * wanted)
         values = [self._round(at + side * offset, 0.3 * offset) for side in (-1, 1)]
-        if self.whole and values[0] == values[1]:
+        if self.integer and values[0] == values[1]:
             return [
                 max(math.ceil(found.value) - 1, self.low),
                 min(math.ceil(found.value), self.high),
@@ -151,7 +151,7 @@ class Question:
         tolerance *= value if scale.logarithmic else 1
         power = 10.0 ** math.floor(math.log10(tolerance))
         step = power * max(digit for digit in (1, 2, 5) if digit * power <= tolerance * 1.001)
-        step = max(step, 1) if self.whole else step
+        step = max(step, 1) if self.integer else step
         return min(max(float(f"{step * round(value / step):.12g}"), self.low), self.high)
 
 

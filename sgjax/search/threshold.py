@@ -39,7 +39,11 @@ class _Subject:
     _ids: dict[tuple[float, int], str | None] = dataclasses.field(default_factory=dict)
 
     def at(self, value: float, seed: int) -> Point:
-        return {**self.point, self.knob: int(value) if self.question.whole else value, "seed": seed}
+        return {
+            **self.point,
+            self.knob: int(value) if self.question.integer else value,
+            "seed": seed,
+        }
 
     @property
     def lowest_run(self) -> Run:
@@ -65,7 +69,9 @@ class _Subject:
     def possible(self, value: float, tried: Collection[float] = ()) -> float:
         """A family may refuse some values, such as widths that its heads do not divide."""
         steps = range(-_FARTHEST_VALID_NEIGHBOUR, _FARTHEST_VALID_NEIGHBOUR + 1)
-        nearby = [value + step for step in (sorted(steps, key=abs) if self.question.whole else [0])]
+        nearby = [
+            value + step for step in (sorted(steps, key=abs) if self.question.integer else [0])
+        ]
         for near in (*nearby, *sorted(tried, key=lambda other: abs(other - value))):
             if self.question.low <= near <= self.question.high and self.run_id(near, 0):
                 return near
@@ -94,9 +100,10 @@ class ThresholdSearch:
                 ranges.setdefault(json.dumps(others), []).append(run)
         subjects: dict[tuple, _Subject] = {}
         for others, runs in ((json.loads(key), runs) for key, runs in ranges.items()):
-            one = self._subject(others, runs, None if spec.prefix else spec.kind, expand, goal)
+            subject = self._subject(others, runs, None if spec.prefix else spec.kind, expand, goal)
             subjects.setdefault(
-                (one.run_id(one.question.low, 0), one.run_id(one.question.high, 0)), one
+                (subject.run_id(subject.question.low, 0), subject.run_id(subject.question.high, 0)),
+                subject,
             )
         self._subjects = list(subjects.values())
         if self.max_runs < (least := FIRST_LEVELS * len(self._subjects)):
@@ -107,10 +114,12 @@ class ThresholdSearch:
             )
         self.first_runs = expand(
             [
-                one.at(one.possible(value), seed)
-                for one in self._subjects
+                subject.at(subject.possible(value), seed)
+                for subject in self._subjects
                 for value, seed in zip(
-                    one.question.first_values(), fresh_seeds((), self._first_seeds), strict=False
+                    subject.question.first_values(),
+                    fresh_seeds((), self._first_seeds),
+                    strict=False,
                 )
             ]
         )
@@ -131,13 +140,13 @@ class ThresholdSearch:
                 f"--find={self.name} has only the value {low:g}. Give --between=LOW,HIGH."
             )
         assert goal.within
-        whole = kind is int
+        integer = kind is int
         if not kind and all(type(value) is int for value in values):
             try:  # A default written 0 may mean 0.0, and only the user's code can tell.
                 expand([{**point, self.name: low + 0.5, "seed": 0}])
             except UsageError:
-                whole = True
-        question = Question(low, high, goal.within, self._extras.level, whole)
+                integer = True
+        question = Question(low, high, goal.within, self._extras.level, integer)
         ends = expand([{**point, self.name: f"{end:.15g}", "seed": 0} for end in (low, high)])
         if len(ends) < 2:
             raise UsageError(
@@ -148,13 +157,13 @@ class ThresholdSearch:
         return _Subject(point, self.name, dataclasses.replace(question, low=low, high=high), expand)
 
     def identity(self, id_of: Callable[[Run], str]) -> Any:
-        ends = [[id_of(one.lowest_run), one.question.high] for one in self._subjects]
+        ends = [[id_of(subject.lowest_run), subject.question.high] for subject in self._subjects]
         return ["find", self.name, self._extras.metric, self._extras.level, sorted(ends)]
 
     def question(self, tables: Tables) -> tuple[str, str]:
         metric = self._extras.metric_in(tables, self._headline)
         words = f"for the {self.name} at which {metric} crosses {self._extras.level:g}"
-        return digest([words, sorted(one.lowest_run.id for one in self._subjects)]), words
+        return digest([words, sorted(subject.lowest_run.id for subject in self._subjects)]), words
 
     def next_points(self, tables: Tables, room: Room) -> list[Point]:
         found = [(subject, subject.runs(tables)) for subject in self._subjects]
@@ -175,8 +184,10 @@ class ThresholdSearch:
         return [point for turn in itertools.zip_longest(*queues) for point in turn if point]
 
     def answer(self, tables: Tables) -> tuple[pd.DataFrame, list[str]]:
-        cells = [self._cells(one.lowest_run) for one in self._subjects]
-        chosen = dict.fromkeys(["model", *(name for one in self._subjects for name in one.point)])
+        cells = [self._cells(subject.lowest_run) for subject in self._subjects]
+        chosen = dict.fromkeys(
+            ["model", *(name for subject in self._subjects for name in subject.point)]
+        )
         rows, said = [], []
         for subject, settings in zip(self._subjects, cells, strict=True):
             runs = subject.runs(tables)

@@ -45,15 +45,15 @@ class Catalog:
         self._entries: dict[str, Entry] | None = None
         self._finished: dict[str, bool] = {}  # Whether each has scores.
         self._changed: set[tuple[str, str]] = set()  # Run ids, with the kind that has changed.
-        self._versions: dict[str, dict[str, int]] = {one.kind: {} for one in inputs}
+        self._versions: dict[str, dict[str, int]] = {source.kind: {} for source in inputs}
 
     def identify(self, runs: Sequence[Run]) -> list[Run]:
         """The runs with their inputs, and each with its stored id if it has one."""
         runs = [dataclasses.replace(run, inputs=self._fingerprints(run.settings)) for run in runs]
         used = {
-            repr((kind, one["name"], one["sources"]))
+            repr((kind, fingerprint["name"], fingerprint["sources"]))
             for run in runs
-            for kind, one in run.inputs.items()
+            for kind, fingerprint in run.inputs.items()
         }
         if self._index is None or not used <= self._checked:
             self._index = self._share(lambda: self._recheck(runs))
@@ -61,12 +61,14 @@ class Catalog:
         return [self._named(run, self._index) for run in runs]
 
     def _fingerprints(self, settings: Settings) -> dict[str, Fingerprint]:
-        return {one.kind: found for one in self._inputs if (found := one.fingerprint(settings))}
+        return {
+            source.kind: found for source in self._inputs if (found := source.fingerprint(settings))
+        }
 
     def _named(self, run: Run, index: _Index) -> Run:
         inputs = {
-            kind: one | {"version": index["versions"][kind][one["name"]]}
-            for kind, one in run.inputs.items()
+            kind: fingerprint | {"version": index["versions"][kind][fingerprint["name"]]}
+            for kind, fingerprint in run.inputs.items()
         }
         identity = identity_of(self._family, run.settings, inputs)
         own, taken = key(self._family, identity), index["taken"]
@@ -85,11 +87,11 @@ class Catalog:
             holders = (*submissions.read(self._store.directory), *waves)
             unfinished = (entry for holder in holders for entry in holder.runs)  # type: ignore[attr-defined]
             self._entries = {entry["run_id"]: entry for entry in (*unfinished, *records)}
-        for one in self._inputs:
+        for source in self._inputs:
             asked: dict[str, list[Run]] = collections.defaultdict(list)
-            for run in (run for run in runs if one.kind in run.inputs):
-                asked[run.inputs[one.kind]["name"]].append(run)
-            self._recheck_input(one, asked, self._entries)
+            for run in (run for run in runs if source.kind in run.inputs):
+                asked[run.inputs[source.kind]["name"]].append(run)
+            self._recheck_input(source, asked, self._entries)
         changed = {run_id for run_id, _ in self._changed}
         usable = (entry for entry in self._entries.values() if entry["run_id"] not in changed)
         ordered = sorted(usable, key=lambda e: (e["run_id"] in self._finished, _versions(e)))
@@ -101,29 +103,29 @@ class Catalog:
         )
 
     def _recheck_input(
-        self, one: Input, asked: Mapping[str, Sequence[Run]], entries: dict[str, Entry]
+        self, source: Input, asked: Mapping[str, Sequence[Run]], entries: dict[str, Entry]
     ) -> None:
         groups: dict[tuple[str, int], list[Entry]] = collections.defaultdict(list)
         for entry in entries.values():
-            if was := entry["inputs"].get(one.kind):
+            if was := entry["inputs"].get(source.kind):
                 groups[was["name"], was["version"]].append(entry)
         settings = {name: [run.settings for run in runs] for name, runs in asked.items()}
         same: dict[str, list[Entry]] = collections.defaultdict(list)  # By today's name.
         for (name, _), members in sorted(groups.items(), reverse=True):
             found = []
             if name in asked:
-                found = [self._as_of_today(one, entry, settings[name]) for entry in members]
-            if one.survives_renaming and not (found and all(found)):
+                found = [self._as_of_today(source, entry, settings[name]) for entry in members]
+            if source.survives_renaming and not (found and all(found)):
                 # Two functions may agree on some runs, so all of them must.
                 for other in (other for other in asked if other != name):
-                    again = (self._as_of_today(one, entry, settings[other]) for entry in members)
+                    again = (self._as_of_today(source, entry, settings[other]) for entry in members)
                     if len(agreed := list(itertools.takewhile(bool, again))) == len(members):
                         name, found = other, agreed
                         break
             same[name] += filter(None, found)
         kept = {entry["run_id"] for found in same.values() for entry in found}
         for name, runs in asked.items():
-            today = _distinct(self._family, same[name], one.kind)
+            today = _distinct(self._family, same[name], source.kind)
             version = max((number for known, number in groups if known == name), default=1)
             moved = kept - {entry["run_id"] for entry in same[name]}
             lost = [e for e in groups.get((name, version), ()) if e["run_id"] not in today]
@@ -131,33 +133,43 @@ class Catalog:
                 version += 1
                 _logger.warning(
                     "%s %d stored runs stay as an earlier %s_version.",
-                    one.describe_change(left[0]["inputs"][one.kind], runs[0].inputs[one.kind]),
-                    *(len(left), one.kind),
+                    source.describe_change(
+                        left[0]["inputs"][source.kind], runs[0].inputs[source.kind]
+                    ),
+                    *(len(left), source.kind),
                 )
-            self._versions[one.kind][name] = version
-            for entry in (e for (known, _), each in groups.items() if known == name for e in each):
+            self._versions[source.kind][name] = version
+            for entry in (
+                e for (known, _), members in groups.items() if known == name for e in members
+            ):
                 if entry["run_id"] not in moved:
-                    self._changed.add((entry["run_id"], one.kind))
+                    self._changed.add((entry["run_id"], source.kind))
             for run_id, entry in today.items():
-                entry["inputs"][one.kind]["version"] = version
-                self._changed.discard((run_id, one.kind))
+                entry["inputs"][source.kind]["version"] = version
+                self._changed.discard((run_id, source.kind))
                 entries[run_id] = entry
                 if run_id in self._finished:
                     self._store.amend(run_id, entry["settings"], entry["inputs"])
 
-    def _as_of_today(self, one: Input, entry: Entry, asked: Sequence[Settings]) -> Entry | None:
+    def _as_of_today(self, source: Input, entry: Entry, asked: Sequence[Settings]) -> Entry | None:
         run_id, settings = entry["run_id"], from_record(self._family.settings, entry["settings"])
         scored = self._finished.get(run_id, False)
-        stored = Stored(run_id, settings, entry["inputs"][one.kind], scored, self._store.directory)
-        if (found := one.recheck(stored, asked)) is None:
+        stored = Stored(
+            run_id, settings, entry["inputs"][source.kind], scored, self._store.directory
+        )
+        if (found := source.recheck(stored, asked)) is None:
             return None
         values = identity_of(self._family, found[0])["settings"]
-        inputs = {**entry["inputs"], one.kind: found[1].copy()}
+        inputs = {**entry["inputs"], source.kind: found[1].copy()}
         return {**entry, "settings": values, "inputs": inputs}
 
 
 def _versions(entry: Entry, but: str = "") -> list[int]:
-    return [one["version"] for kind, one in sorted(entry["inputs"].items()) if kind != but]
+    return [
+        fingerprint["version"]
+        for kind, fingerprint in sorted(entry["inputs"].items())
+        if kind != but
+    ]
 
 
 def _distinct(family: FamilySpec, entries: Sequence[Entry], kind: str) -> dict[str, Entry]:

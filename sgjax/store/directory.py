@@ -63,7 +63,8 @@ class Store:
         if not isinstance(manifest.get("family"), str) or not isinstance(commands, list):
             raise ValueError("it has no family or no commands")
         if not all(
-            isinstance(one, dict) and {"command", *_LATEST} <= one.keys() for one in commands
+            isinstance(command, dict) and {"command", *_LATEST} <= command.keys()
+            for command in commands
         ):
             raise ValueError("a command is incomplete")
         return manifest
@@ -230,7 +231,7 @@ class Store:
 
     def save_amendments(self) -> None:
         if self._unsaved:
-            amended = {run_id: one for run_id, one in self._amendments().items() if one}
+            amended = {run_id: changes for run_id, changes in self._amendments().items() if changes}
             files.write_json(self._amendments_path, amended)
             self._unsaved = False
 
@@ -264,8 +265,8 @@ class Store:
         later: dict[str, list[Provenance]] = collections.defaultdict(list)
         for path in files.json_files(self._origins):
             remedy = f"{_RESTORE} the sweep's commands write it again, and train nothing."
-            for run_id, each in files.read_json(path, remedy, _origins_by_run).items():
-                later[run_id] += each
+            for run_id, origins in files.read_json(path, remedy, _origins_by_run).items():
+                later[run_id] += origins
         found = {}
         for record in self.records():
             more = later[record["run_id"]]
@@ -286,7 +287,9 @@ class Store:
 
 
 def _amendments(stored: Any) -> dict[str, dict[str, Any]]:
-    if not all(one.keys() <= {"settings", "inputs"} for one in map(dict, dict(stored).values())):
+    if not all(
+        changes.keys() <= {"settings", "inputs"} for changes in map(dict, dict(stored).values())
+    ):
         raise ValueError("it changes more than settings and inputs")
     return stored
 

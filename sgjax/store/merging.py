@@ -67,11 +67,15 @@ def take_over(source: Store, target: Store, family: FamilySpec) -> None:
                 "command": max(first + record["command"], 0),
             }
             target.commit({**record, **place, "family": family.name, "notes": own})  # type: ignore[typeddict-item]
-    target.note_provenance({names[run_id]: each for run_id, each in source.provenance().items()})
+    target.note_provenance(
+        {names[run_id]: origins for run_id, origins in source.provenance().items()}
+    )
 
 
 def _versioned_key(family: FamilySpec, record: Record) -> tuple:
-    versions = sorted((kind, one["version"]) for kind, one in record["inputs"].items())
+    versions = sorted(
+        (kind, fingerprint["version"]) for kind, fingerprint in record["inputs"].items()
+    )
     return key(family, record), *(version for version in versions if version[0] != "data")
 
 
@@ -98,8 +102,9 @@ def _renumbered(family: FamilySpec, records: Sequence[Record], target: Store) ->
         record
         | {
             "inputs": {
-                kind: one | {"version": numbers[kind, one["name"], one["version"]]}
-                for kind, one in record["inputs"].items()
+                kind: fingerprint
+                | {"version": numbers[kind, fingerprint["name"], fingerprint["version"]]}
+                for kind, fingerprint in record["inputs"].items()
             }
         }
         for record in records
@@ -109,8 +114,8 @@ def _renumbered(family: FamilySpec, records: Sequence[Record], target: Store) ->
 def _by_version(records: Sequence[Record]) -> dict[Version, list[Record]]:
     found = collections.defaultdict(list)
     for record in records:
-        for kind, one in record["inputs"].items():
-            found[kind, one["name"], one["version"]].append(record)
+        for kind, fingerprint in record["inputs"].items():
+            found[kind, fingerprint["name"], fingerprint["version"]].append(record)
     return found
 
 
@@ -122,10 +127,12 @@ def _agree(
     def evidence(records: Sequence[Record]) -> dict[str, set]:
         found = collections.defaultdict(set)
         for record in records:
-            one, row = record["inputs"][kind], columns(family.settings, record["settings"])
-            if one["condition"] is not None:
-                found[digest([row, one.get("libraries")])].add(one["scoring"])
-                found[digest([row | {"seed": None}, one.get("libraries")])].add(one["condition"])
+            fingerprint, row = record["inputs"][kind], columns(family.settings, record["settings"])
+            if fingerprint["condition"] is not None:
+                found[digest([row, fingerprint.get("libraries")])].add(fingerprint["scoring"])
+                found[digest([row | {"seed": None}, fingerprint.get("libraries")])].add(
+                    fingerprint["condition"]
+                )
         return found
 
     ours, theirs = evidence(first), evidence(second)
@@ -153,7 +160,9 @@ class _Weights:
         if "trained_as" in notes:
             moved["trained_as"] = self._names.get(notes["trained_as"], notes["trained_as"])
         if base := notes.get("base"):
-            own = next((one for one in self._bases if one["run_id"] == base["run_id"]), None)
+            own = next(
+                (record for record in self._bases if record["run_id"] == base["run_id"]), None
+            )
             twin = own and self._twin(own)
             if twin and self._equal(base, twin):
                 moved["base"] = base | {name: twin[name] for name in ("run_id", "weights", "row")}
@@ -168,7 +177,9 @@ class _Weights:
                 self._target.save_base(self._placed(base))
 
     def _twin(self, base: Mapping[str, Any]) -> Any:
-        return next((one for one in self._held if one["settings"] == base["settings"]), None)
+        return next(
+            (record for record in self._held if record["settings"] == base["settings"]), None
+        )
 
     def _placed(self, notes: Mapping[str, Any]) -> dict[str, Any]:
         name = notes["weights"]

@@ -71,7 +71,9 @@ def provenance_in(stored: Any) -> tuple[Provenance, ...]:
     """Keys that a later release has added are passed over."""
     known = {field.name for field in dataclasses.fields(Provenance)}
     try:
-        return tuple(Provenance(**{key: one[key] for key in known & one.keys()}) for one in stored)
+        return tuple(
+            Provenance(**{key: origin[key] for key in known & origin.keys()}) for origin in stored
+        )
     except (AttributeError, TypeError):
         raise ValueError("an origin is incomplete") from None
 

@@ -55,7 +55,7 @@ def _tabulate(
     defaults = {name: spec.default for name, spec in specs(settings).items()}
     named = _names([columns(settings, defaults), *rows])
     conditions = list(dict.fromkeys(["model", *versions, *(n for n in named if n != "seed")]))
-    rows = [row | {n: each[at] for n, each in versions.items()} for at, row in enumerate(rows)]
+    rows = [row | {n: labels[at] for n, labels in versions.items()} for at, row in enumerate(rows)]
     metrics = _names([record["metrics"] for record in records])
     results = pd.DataFrame(
         [
@@ -91,7 +91,7 @@ def _tabulate(
         whole=[
             name
             for name, spec in declared.items()
-            if spec.kind is not float and all(_is_whole(row.get(name)) for row in rows)
+            if spec.kind is not float and all(_is_integer(row.get(name)) for row in rows)
         ],
     )
 
@@ -125,14 +125,17 @@ def _versions(records: Sequence[Record], runs: Sequence[Settings]) -> dict[str, 
 def _version_labels(records: Sequence[Record], kind: str) -> list[str]:
     """ "latest" or, counted from the oldest, "v1"."""
     used = [record["inputs"].get(kind) for record in records]
-    known = {(one["name"], one["version"]) for one in used if one}
+    known = {(fingerprint["name"], fingerprint["version"]) for fingerprint in used if fingerprint}
     labels = {}
     for name, version in known:
         others = [number for other, number in known if other == name]
         rank = sum(number <= version for number in others)
         labels[name, version] = LATEST if rank == len(others) else f"v{rank}"
     without = "built-in" if kind == FAMILY else LATEST  # No setting names a user's family.
-    return [labels[one["name"], one["version"]] if one else without for one in used]
+    return [
+        labels[fingerprint["name"], fingerprint["version"]] if fingerprint else without
+        for fingerprint in used
+    ]
 
 
 def _base_labels(records: Sequence[Record]) -> list[str]:
@@ -161,7 +164,7 @@ def _sources(settings: type[Settings], versions: Collection[str]) -> dict[str, S
     return sources
 
 
-def _is_whole(value: Any) -> bool:
+def _is_integer(value: Any) -> bool:
     return value is None or type(value) is int
 
 

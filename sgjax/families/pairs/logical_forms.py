@@ -63,7 +63,7 @@ def _match(first: set[_Conjunct], second: set[_Conjunct]) -> bool:
 
 def _match_connected(first: set[_Conjunct], second: set[_Conjunct]) -> bool:
     """Names the variables whose role is unique or, if none is, tries each partner for one."""
-    frames = (collections.Counter(one.frame for one in side) for side in (first, second))
+    frames = (collections.Counter(conjunct.frame for conjunct in side) for side in (first, second))
     if next(frames) != next(frames):
         return False
     ours, theirs = _by_role(first, second)
@@ -81,7 +81,7 @@ def _match_connected(first: set[_Conjunct], second: set[_Conjunct]) -> bool:
 
 def _by_role(*sides: set[_Conjunct]) -> list[dict[int, list[str]]]:
     """Each side's variables, told apart by colour refinement. Equal numbers are equal roles."""
-    roles = [{name: 0 for one in side for name in one.variables} for side in sides]
+    roles = [{name: 0 for conjunct in side for name in conjunct.variables} for side in sides]
     frames = collections.defaultdict[Hashable, int](itertools.count().__next__)
     count = -1
     while True:
