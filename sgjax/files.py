@@ -38,7 +38,7 @@ def as_directory(path: epath.PathLike, flag: str) -> epath.Path:
 
 
 def write_atomically(path: epath.Path, content: str | bytes) -> None:
-    """Readers see the old content or the new, even if the writer is killed."""
+    """Writes a file so that readers see the old content or the new, even after a kill."""
     data = content.encode() if isinstance(content, str) else content
     path.parent.mkdir(parents=True, exist_ok=True)
     if is_bucket(path):  # An object appears only once its upload has ended.
@@ -56,7 +56,7 @@ def write_atomically(path: epath.Path, content: str | bytes) -> None:
 
 
 def write_unless_different(path: epath.Path, content: str | bytes) -> None:
-    """For exports, which may be repeated but never replace other data."""
+    """Writes an export, or raises if the file exists with other content."""
     data = content.encode() if isinstance(content, str) else content
     if not path.exists():
         write_atomically(path, data)
@@ -65,13 +65,13 @@ def write_unless_different(path: epath.Path, content: str | bytes) -> None:
 
 
 def remove_tree(path: epath.Path) -> None:
-    """On Google Cloud Storage, one pass can leave files behind."""
+    """Deletes a folder in two passes, since one can leave files on Google Cloud Storage."""
     for _ in range(2):
         path.rmtree(missing_ok=True)
 
 
 def size(path: epath.Path) -> int:
-    """In bytes. etils' `stat` looks up the owner, and fails for a user who has no name."""
+    """Returns a file's bytes. etils' `stat` looks up the owner, and fails if that has no name."""
     with path.open("rb") as file:
         file.seek(0, os.SEEK_END)
         return file.tell()
@@ -82,7 +82,7 @@ def write_json(path: epath.Path, value: Any) -> None:
 
 
 def read_json(path: epath.Path, remedy: str, check: Callable[[Any], T]) -> T:
-    """A file of ours. `check` gives it its type, or raises a ValueError or TypeError."""
+    """Reads one of our JSON files. `check` gives it its type, or raises ValueError or TypeError."""
     try:
         return check(json.loads(path.read_bytes()))
     except UsageError:
@@ -96,12 +96,12 @@ def json_files(directory: epath.Path) -> list[epath.Path]:
 
 
 def write_packed(path: epath.Path, value: Any) -> None:
-    """JSON, compressed."""
+    """Writes gzipped JSON."""
     write_atomically(path, gzip.compress(json.dumps(value).encode(), 6, mtime=0))
 
 
 def read_packed(path: epath.Path) -> Any:
-    """None if the file is missing or damaged."""
+    """Reads gzipped JSON, or returns None if the file is missing or damaged."""
     try:
         return json.loads(gzip.decompress(path.read_bytes()))
     except (FileNotFoundError, gzip.BadGzipFile, EOFError, ValueError, zlib.error):

@@ -20,7 +20,7 @@ PRECISIONS = tuple(_MATMUL_PRECISIONS)
 
 
 def policy(precision: str) -> contextlib.AbstractContextManager:
-    """JAX's own setting carries the policy, since its caches of traced functions depend on it."""
+    """Sets the precision through JAX's own setting, on which its caches of traces depend."""
     return jax.default_matmul_precision(_MATMUL_PRECISIONS[precision])
 
 
@@ -30,15 +30,15 @@ def activation_type() -> Any:
 
 
 def narrow(x: Any) -> jax.Array:
-    """An array as it passes between layers, or enters a product."""
+    """Casts an array to the activation type, as it passes between layers or enters a matmul."""
     return jnp.asarray(x).astype(activation_type())
 
 
 def wide(x: jax.Array) -> jax.Array:
-    """An array as it is summed, exponentiated or scored."""
+    """Casts an array to float32, to be summed, exponentiated or scored."""
     return x.astype(jnp.float32)
 
 
 def held_if_narrow(x: jax.Array) -> jax.Array:
-    """Has XLA store an array in its 16 bits. It would rather skip the rounding, and store 32."""
+    """Makes XLA store a bfloat16 array as such. It would rather skip the rounding."""
     return jax.lax.optimization_barrier(x) if x.dtype == jnp.bfloat16 else x

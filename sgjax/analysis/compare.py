@@ -49,7 +49,7 @@ class Extras:
             tensorboard.check_installed()
 
     def metric_in(self, tables: Tables, headline: Sequence[str]) -> str | None:
-        """None while no run has a score."""
+        """Returns --metric or its default, or None while no run has a score."""
         if self.metric is None:
             usual = (USUAL_METRIC, *headline, *tables.metrics)
             return next((name for name in usual if name in tables.metrics), None)
@@ -68,10 +68,13 @@ class Comparison(NamedTuple):
 
 
 def compare(tables: Tables, headline: Sequence[str], extras: Extras) -> dict[str, Comparison]:
-    """Each table by the name of its file. With both, differences are between the chosen runs."""
+    """Builds the --select_by and --baseline tables, by file name.
+
+    With both, differences are between the selected runs.
+    """
     made, named = {}, naming(tables)
     selected: Sequence[str] = ()
-    if extras.select_by in tables.metrics:  # It is not if every run diverged.
+    if extras.select_by in tables.metrics:  # It is missing if every run diverged.
         made["selection"], chosen = _selection(tables, str(extras.select_by), named, headline)
         tables, selected = tables.only(chosen), tables.hyperparameters
     if extras.baseline is not None:

@@ -52,7 +52,7 @@ class Condition:
 
 
 def conditions_of(tables: Tables) -> list[Condition]:
-    """In the order of the results."""
+    """Groups the runs into conditions, in the order of the results."""
     results, names = tables.results, list(tables.conditions)
     cells = results[names].astype(object).where(results[names].notna(), None)
     rows: dict[tuple, list[int]] = {}
@@ -67,7 +67,7 @@ def conditions_of(tables: Tables) -> list[Condition]:
 
 
 def chosen_settings(tables: Tables) -> list[str]:
-    """Those that vary, and that the user or a preset's list chose for some run."""
+    """Returns the settings that vary, and that the user or a preset's list chose for some run."""
     provenance = (
         origin for run in tables.results.run_id for origin in tables.provenance.get(run, ())
     )

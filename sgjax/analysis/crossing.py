@@ -17,7 +17,7 @@ from sgjax.analysis.smoothing import Curve, Smoother, quantile, subdivided, uppe
 _RATIO_OF_A_LOG_SCALE = 50
 _STRAIGHT_WIDTHS = 1.8  # Of a logistic curve, either way from its middle.
 _HALF_WIDTHS_IN_WINDOW = 4
-_STEP = (0.55, 0.8)  # Shares of the whole rise between which a window starts to look like a step.
+_STEP = (0.55, 0.8)  # Shares of the total rise between which a window starts to look like a step.
 _LEAST_ALLOWANCE = 0.02  # Of the gap between the two nearest levels.
 _TINY = 1e-12
 _CLEAR_ERRORS = 3  # Standard errors that put one value's mean on one side.
@@ -102,7 +102,7 @@ def missing_evidence(curve: Curve, level: float, found: Crossing) -> NoCrossing 
 
 
 def best_guess(curve: Curve, level: float, scale: Scale) -> Crossing | NoCrossing:
-    """From however few runs. A search places its next ones by it."""
+    """Estimates the crossing from however few runs, for a search to place its next ones."""
     if len(np.unique(curve.values)) < 2:
         return NoCrossing("has scores at fewer than two values")
     curve = curve._replace(scores=curve.scores - level)

@@ -43,7 +43,7 @@ def too_few(curve: Curve) -> str | None:
 def too_few_near(
     curve: Curve, window: tuple[float, float], interval: tuple[float, float]
 ) -> str | None:
-    """Of a rising curve. Near are the runs that place the crossing, and those in its interval."""
+    """Says so if a rising curve has too few runs in the crossing's window and interval."""
     low, high = min(window[0], interval[0]), max(window[1], interval[1])
     near = int(((curve.values >= low) & (curve.values <= high)).sum())
     needed = _FEWEST_NEAR_IN_A_SEARCH if curve.searched else _FEWEST_NEAR

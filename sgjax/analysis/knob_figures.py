@@ -75,7 +75,10 @@ def sections(
 
 
 def _said(found: Sequence[Threshold], metric: str, level: float) -> list[str]:
-    """Of the lines that do not cross, the table alone has those of two values, or a crowd."""
+    """Words each threshold.
+
+    Lines that do not cross are left to the table if they have two values or are many.
+    """
     said = []
     for line, knob, crossed in found:
         if isinstance(crossed, Crossing):
@@ -150,7 +153,7 @@ def _threshold_figure(
 
 
 def _heat_map(tables: Tables, metric: str) -> Section:
-    """Of the two knobs with the most values, for each line that has a grid of both."""
+    """Draws a heat map over the two knobs with the most values, for each line with such a grid."""
     knobs = sorted(thresholds.knobs(tables), key=lambda name: -tables.results[name].nunique())
     grids = {}
     for label, runs in split_lines(tables, *knobs[:2]) if knobs[1:] else ():

@@ -17,7 +17,7 @@ class Line(NamedTuple):
 
 
 def split_lines(tables: Tables, *along: str, first: Sequence[str] = _MODEL) -> list[Line]:
-    """A line for each combination of what was chosen, but for the settings that it runs `along`.
+    """Splits the runs into one line for each combination of chosen settings other than `along`.
 
     Args:
         first: The settings that every label starts with, by their values alone.
@@ -49,7 +49,7 @@ def show_value(value: Any) -> str:
 def _grouped(
     tables: Tables, along: Sequence[str], first: Sequence[str]
 ) -> tuple[list[str], dict[tuple, list[Condition]]]:
-    """What was chosen names a line. So does all that differs where two would coincide."""
+    """Groups conditions by their chosen settings, and by any other needed to keep lines apart."""
     conditions = conditions_of(tables)
     varying = [name for name in tables.varying() if name not in along]
     chosen = [name for name in chosen_settings(tables) if name not in (*along, *first)]
@@ -76,7 +76,7 @@ def _grouped(
 def _by_values(
     conditions: Iterable[Condition], named: Sequence[str], by_recipe: Collection[str]
 ) -> dict[tuple, list[Condition]]:
-    """A setting of `by_recipe` may change along a line where it follows the preset."""
+    """Groups conditions by `named`. One of `by_recipe` may vary where it follows the preset."""
     asked: dict[tuple, list[Condition]] = {}
     for condition in conditions:
         key = (

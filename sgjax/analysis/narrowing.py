@@ -60,7 +60,7 @@ def narrowed(tables: Tables, where: str | Mapping[str, Any]) -> Tables:
 
 
 def _covers(text: str, cell: Any) -> bool:
-    """Whole numbers may be given as a range, such as 0-4."""
+    """Whether the text matches the cell. Integers may be given as a range, such as 0-4."""
     if not isinstance(cell, str) and (ends := re.fullmatch(r"(\d+)\s*[-–]\s*(\d+)", text)):
         return cell is not None and int(ends[1]) <= cell <= int(ends[2])
     return is_written(cell, text)

@@ -21,7 +21,7 @@ _WIDEST_LINEAR = 30  # A knob whose values span a larger ratio gets a logarithmi
 
 
 def against(tables: Tables, x: str, metric: str, reference: str) -> Section:
-    """An accuracy against the numeric setting `x`, with a line for each other condition."""
+    """Plots an accuracy against the numeric setting `x`, with a line for each other condition."""
 
     def draw(axes: Axes, lines: Sequence[Line]) -> list[Artist]:
         if 0 < _WIDEST_LINEAR * tables.results[x].min() < tables.results[x].max():
@@ -48,7 +48,7 @@ def draw_with_thresholds(
 
 
 def side_by_side(tables: Tables, metrics: Sequence[str]) -> Section:
-    """Several accuracies for each condition."""
+    """Plots several accuracies for each condition."""
     scores = [
         line.runs.melt("status", metrics, "series", "accuracy").assign(row=line.label)
         for line in split_lines(tables)
@@ -85,7 +85,7 @@ def dot_plot(scores: pd.DataFrame, label: str = "Accuracy") -> Figure | Crowded 
 
 
 def draw_dots(axes: Axes, scores: pd.DataFrame) -> list[Any]:
-    """Each seed, the mean and its interval, for the columns of `dot_plot`. Returns legend keys."""
+    """Draws seeds, means and intervals from the columns of `dot_plot`. Returns legend keys."""
     scores = scores.assign(status="done")
     rows, series = list(scores.row.unique()), list(scores.series.unique())
     keys = []

@@ -67,7 +67,10 @@ class _Ambiguous(Exception):
 
 
 def pair_up(tables: Tables, baseline: Baseline, selected: Collection[str] = ()) -> Pairing:
-    """Refuses where a partner is in doubt. The `selected` settings need not match."""
+    """Pairs each condition with its baseline, or raises if that is ambiguous.
+
+    The `selected` settings need not match.
+    """
     try:
         pairing = _pair_up(tables, baseline, selected)
     except _Ambiguous as doubt:
@@ -84,7 +87,7 @@ def pair_up(tables: Tables, baseline: Baseline, selected: Collection[str] = ()) 
 def _narrowed(
     tables: Tables, baseline: Baseline, selected: Collection[str], doubt: _Ambiguous
 ) -> Baseline:
-    """A baseline that leaves no doubt, with the values that most of its runs have."""
+    """Suggests an unambiguous baseline, with the values that most of its runs have."""
     while True:
         counts = collections.Counter(
             tuple(condition.values[name] for name in doubt.names)
@@ -127,7 +130,7 @@ def _pair_up(tables: Tables, baseline: Baseline, selected: Collection[str]) -> P
 def _by_origin(
     contrast: Contrast, condition: Condition, bases: Sequence[Condition]
 ) -> list[Condition]:
-    """A partner for each way in which it was asked for, and any that is its exact twin."""
+    """Finds a baseline for each way the condition was asked for, and any that matches exactly."""
     partners = _nearest(
         condition, [base for base in bases if not contrast.differing(condition, base)]
     )
@@ -140,7 +143,7 @@ def _by_origin(
 
 
 def _nearest(condition: Condition, others: list[Condition]) -> list[Condition]:
-    """In an overlay, those of its own sweep if there are any."""
+    """Keeps, in an overlay, the candidates of the condition's own sweep if there are any."""
     return [c for c in others if c.values.get(SWEEP) == condition.values.get(SWEEP)] or others
 
 

@@ -40,7 +40,7 @@ def line_style(index: int) -> dict[str, Any]:
 def accuracy_figure(
     lines: Sequence[Line], x_label: str, y_label: str, draw: Draw
 ) -> Figure | Crowded:
-    """All the lines together, or a panel for each if the colours run out."""
+    """Draws all the lines in one plot, or a panel for each if the colours run out."""
     if len(lines) > _MOST_PANELS:
         return Crowded(len(lines), _MOST_PANELS)
     if len(lines) <= MOST_LINES:
@@ -71,7 +71,7 @@ def accuracy_figure(
 def mark_crossing(
     axes: Axes, found: Crossing | NoCrossing, level: float, index: int | None = None
 ) -> list[Artist]:
-    """A bar along the level, in the colour of line `index`. Returns its key, if there is one."""
+    """Draws the crossing's interval in the colour of line `index`. Returns its key, if any."""
     if not isinstance(found, Crossing):
         return []
     colour = "black" if index is None else line_style(index)["color"]
@@ -91,7 +91,7 @@ def draw_lines(
     limits: Range = SHARE,
     pooled: bool = False,
 ) -> list[Any]:
-    """Each seed, the mean and its interval, with the in-distribution `reference` dotted.
+    """Draws each seed, the mean and its interval, with the in-distribution `reference` dotted.
 
     Intervals are cut at the metric's `limits`. Returns the legend's keys.
 
@@ -188,7 +188,10 @@ def learning_curves(
 
 
 def mean_by_step(points: pd.DataFrame, metric: str) -> pd.Series:
-    """A run that has stopped early keeps its last score. One that has diverged drops out."""
+    """Averages runs at each step.
+
+    One that stopped early keeps its last score, and a diverged one drops out.
+    """
     by_run = points.pivot_table(metric, "step", "run_id")
     stopped = by_run.columns.intersection(points.run_id[points.status == "done"])
     return by_run.assign(**by_run[stopped].ffill()).mean(axis=1)

@@ -55,7 +55,7 @@ def write_report(
     extras: Extras,
     last: Sequence[Section] = (),
 ) -> Report:
-    """`sections` are the family's, and `last` those that end the terminal's summary."""
+    """Writes the report. `sections` are the family's, and `last` end the terminal's summary."""
     from sgjax.analysis import knob_figures  # Training need not wait for matplotlib to load.
 
     summary = summarise(tables.results, tables.conditions, tables.metrics, tables.ranges)

@@ -37,7 +37,7 @@ def check_metric(metric: str, development: Sequence[str]) -> None:
 
 
 def cost(runs: pd.DataFrame, metric: str) -> tuple[bool, float]:
-    """Lower is better. A loss is best when lowest, and any other metric when highest.
+    """Returns a sort key, lower being better. A loss is minimized, and any other metric maximized.
 
     Runs that never diverged come first, since a mean over survivors flatters.
     """
@@ -81,7 +81,7 @@ def contests(tables: Tables) -> list[tuple[list[Condition], set[int]]]:
 
 
 def select(tables: Tables, metric: str) -> Selection:
-    """The best mean over the shared seeds. Of a tie, the first in sorted order is taken."""
+    """Selects the best mean over the shared seeds. A tie goes to the first in sorted order."""
     results, chosen = tables.results, []
     scores, limits = results[["seed", "status", metric]], stats.working_range(tables, metric)
     for candidates, shared in contests(tables):

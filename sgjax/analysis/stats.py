@@ -55,7 +55,7 @@ def of_differences(limits: Range) -> Range:
 
 
 def holds(limits: Range | None, scores: pd.Series) -> bool:
-    """False also for an `accuracy` that a user's family gives in percent."""
+    """Whether the scores lie within the limits. A user's `accuracy` in percent does not."""
     if limits is None:
         return False
     return not ((scores < limits[0] - _ROUNDING) | (scores > limits[1] + _ROUNDING)).any()
@@ -68,7 +68,7 @@ def declared_range(tables: Tables, metric: str) -> Range | None:
 
 
 def working_range(tables: Tables, metric: str) -> Range:
-    """For a score without a range, such as a loss, that of the sweep's runs stands in."""
+    """Returns the metric's declared range or, as for a loss, the range of the sweep's runs."""
     low, high = float(tables.results[metric].min()), float(tables.results[metric].max())
     return declared_range(tables, metric) or (low, max(high, low + _ROUNDING * (abs(low) or 1)))
 

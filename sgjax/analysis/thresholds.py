@@ -58,7 +58,7 @@ def thresholds(tables: Tables, metric: str, level: float) -> list[Threshold]:
 
 
 def _searched_across(line: Tables, knob: str) -> bool:
-    """Two searches along another knob may meet at one of its values, and that is no curve."""
+    """Whether another knob was searched. Two such searches may share a value, but form no curve."""
     return any(condition.searched - {knob, "seed"} for condition in conditions_of(line))
 
 
@@ -75,7 +75,7 @@ def in_words(value: float, low: float, high: float, sign: str = "") -> str:
 
 
 def with_conditions(conditions: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:
-    """A setting that has the name of one of the row's columns gets a prefix."""
+    """Prepends the conditions to the row. One named like a column gets the prefix `setting_`."""
     named = {f"setting_{name}" if name in row else name: v for name, v in conditions.items()}
     return {**named, **row}
 

@@ -16,7 +16,7 @@ from sgjax.families import Family
 
 
 def of_call(family: Family, flags: Mapping[str, Any]) -> str:
-    """As Python or, if that would lack a script's own objects, as the script's command line."""
+    """Writes the call as Python or, if it has a script's own objects, as the command line."""
     unnamed: list[str] = []
 
     def written(value: Any) -> str:

@@ -53,7 +53,10 @@ class Design:
             self._on_leader(self._check_report_flags)
 
     def choose_runs(self, tuned: Mapping[str, grid.Point] | None = None) -> None:
-        """`tuned` has each model's hyperparameters, once the tuning has chosen them."""
+        """Sets `runs` and `search`.
+
+        `tuned` has each model's hyperparameters, once they are chosen.
+        """
         goal, headline = self._request.goal, self._request.family.headline
         self._tuned, extras = tuned, self.report_flags.extras
         self.search: rounds.Search | None = None
@@ -87,6 +90,6 @@ class Design:
         return distributed.broadcast(work) if self._joined else work()
 
     def _check_report_flags(self) -> None:
-        """The report will cover the runs that the directory holds already, too."""
+        """Checks the report's flags against the planned runs and those already stored."""
         request = self._request
         self.report_flags.extras.check(planned_tables(request.store, request.family, self.runs))

@@ -77,13 +77,13 @@ class TrainedRun:
 
     @functools.cached_property
     def params(self) -> PyTree:
-        """Nested dictionaries of NumPy arrays."""
+        """The trained weights, as nested dictionaries of NumPy arrays."""
         hint = "Restore them, or leave this run out with --where."
         return jax.device_get(self._sweep.checkpoints.load_run(self._weights, hint))
 
     @functools.cached_property
     def arrays(self) -> dict[str, np.ndarray]:
-        """What its task evaluated that is no scalar, [evaluation, ...], with the `step` of each."""
+        """The task's non-scalar evaluations, [evaluation, ...], with the `step` of each."""
         return self._sweep.store.arrays(self.run_id)
 
     @functools.cached_property
@@ -177,7 +177,7 @@ class TrainedTranslator(TrainedRun):
 
     @functools.cached_property
     def model_is_unchanged(self) -> bool:
-        """False if its model is the user's, and has been edited since."""
+        """Whether the model's code is as it was. Only a user's model can have been edited."""
         if not (name := self.settings.users_code().get("model")):
             return True
         self._check_trusted("model")

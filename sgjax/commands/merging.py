@@ -17,7 +17,7 @@ from sgjax.store.tabulate import read_tables
 def merge(
     directories: Sequence[epath.PathLike], out: epath.PathLike | None, family: Family | None = None
 ) -> Report:
-    """Only `out` changes. It may be new, or a sweep to merge into."""
+    """Merges sweeps into `out`, which may be new or a sweep. Nothing else changes."""
     if not out:
         raise UsageError("--out is missing. Name a new directory, or a sweep to merge into.")
     target = Store(out)
@@ -36,7 +36,7 @@ def merge(
             take_over(source, target, family)
             memory = (
                 ReportState.read(source.directory) | memory
-            )  # The first has its way, as with runs.
+            )  # The first sweep wins, as with runs.
             if (trials := Store(source.directory / TRIALS)).records():
                 take_over(trials, Store(target.directory / TRIALS), family)
         (memory | ReportState.read(target.directory)).write(target.directory)

@@ -35,7 +35,7 @@ class ReportFlags:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
-        """An empty value clears an option, as --notensorboard does."""
+        """Parses the report's flags. An empty value clears an option, as --notensorboard does."""
         options = {name: value for name, value in given.items() if value is not None}
         forget = parse_flag("forget", tuple, options.pop("forget", ()))
         for name in sorted({*forget} - {*_PARTS, "all"}):
@@ -99,7 +99,7 @@ class ReportState:
         return dataclasses.replace(self, options=options, **cleared)
 
     def __or__(self, later: "ReportState") -> "ReportState":
-        """A model keeps its trials until it is tuned again."""
+        """Merges in a later state. A model keeps its trials until it is tuned again."""
         tuned = {row["model"] for row in later.tuning}
         trials = [*(row for row in self.tuning if row["model"] not in tuned), *later.tuning]
         options, search = {**self.options, **later.options}, {**self.search, **later.search}
@@ -108,7 +108,7 @@ class ReportState:
     def extras(
         self, flags: ReportFlags, tables: Tables, headline: Sequence[str]
     ) -> tuple[Extras, list[str]]:
-        """With a warning for each earlier option that these runs no longer allow."""
+        """Combines the flags with earlier options, and warns of those the runs no longer allow."""
         extras, warnings = flags.extras, []
         for name in (n for n in _OPTIONS if n in self.options and n not in flags.options):
             wanted = dataclasses.replace(extras, **{name: self.options[name]})
@@ -125,7 +125,10 @@ class ReportState:
         return extras, warnings
 
     def sections(self, tables: Tables, fresh: Sequence[str] = ()) -> list[Section]:
-        """The searches that are not `fresh` were made by earlier commands."""
+        """Returns the tuning's and the searches' sections.
+
+        Searches not in `fresh` are earlier ones.
+        """
         results, said = tables.results, []
         labels = results[[name for name in tables.versions if name.endswith("_version")]]
         outdated = set(results.run_id[~labels.isin([LATEST, "built-in"]).all(axis=1)])

@@ -26,7 +26,7 @@ def publish(
     flags: ReportFlags,
     searched: ReportState | None = None,
 ) -> Report:
-    """A sweep's own report, which keeps what earlier commands asked for and found."""
+    """Writes a sweep's tables and report, keeping what earlier commands asked for and found."""
     searched = searched or ReportState()
     memory = ReportState.read(directory).forgetting(flags.forget) | searched
     tables.write(directory)

@@ -70,6 +70,6 @@ class Request:
 
 
 def spelling(family: Family, name: str) -> str:
-    """The flag of ours that has this name. A family's own setting keeps a name that we want."""
+    """Returns a built-in flag's name, prefixed with `sweep_` if the family has a flag so named."""
     taken = {spec.flag for spec in specs(family.settings).values()}
     return f"sweep_{name}" if name in taken else name

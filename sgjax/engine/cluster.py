@@ -52,7 +52,7 @@ def check(options: Options, store: Store) -> None:
 
 
 def cut_into_jobs(runs: Sequence[Run], jobs: int) -> list[list[Run]]:
-    """Shares of about equal size. Only a cohort that is larger than a share is split."""
+    """Splits runs into jobs of about equal size. Only a cohort larger than a job is split."""
     share = math.ceil(len(runs) / jobs)
     cohorts = grid.cohorts(runs).values()
     pieces = [

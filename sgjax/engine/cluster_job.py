@@ -45,7 +45,7 @@ class ClusterJob:
         self._work = _pickled((experiment, fields, user_code.command().passed_only()))
 
     def __call__(self) -> None:
-        """Before its time limit a job gets SIGUSR2. It then saves, and submitit requeues it."""
+        """Trains the job's runs. On SIGUSR2, before the time limit, it saves and is requeued."""
         logging.basicConfig(format="%(message)s")
         logging.getLogger("sgjax").setLevel(logging.INFO)
         submission, warnings = self._submission, []
@@ -106,7 +106,7 @@ class ClusterJob:
 
 
 def _check_unchanged(experiment: Experiment, runs: Sequence[Run]) -> None:
-    """A file may be edited while the job waits in the queue."""
+    """Raises if an input was edited while the job waited in the queue."""
     for source in all_inputs(experiment):
         for run in (run for run in runs if source.kind in run.inputs):
             was, now = run.inputs[source.kind], source.fingerprint(run.settings)
@@ -119,7 +119,7 @@ def _check_unchanged(experiment: Experiment, runs: Sequence[Run]) -> None:
 
 
 def _pickled(work: Any) -> bytes:
-    """With the user's own modules by value, since an object that was passed is used as it is."""
+    """Pickles the work with the user's modules by value, so a passed object is used as it is."""
     import cloudpickle
 
     modules = [

@@ -31,7 +31,7 @@ FAMILY_CODE = threading.RLock()
 
 
 def program_key(settings: Settings) -> Hashable:
-    """Equal for the cohorts that differ only in their lengths, and so can share a program."""
+    """Returns a key shared by cohorts that differ only in LENGTHS, and so can share a program."""
     static = static_part(settings)
     return tuple(getattr(static, name) for name in specs(type(static)) if name not in LENGTHS)
 
@@ -76,7 +76,7 @@ class Cohort:
         return traced_arrays(runs) | {_STEPS: np.array([run.steps for run in runs], np.int32)}
 
     def starting(self, runs: Sequence[TrainingSettings]) -> Traced:
-        """What `start` and `draw` take: `traced`, and what each run prepares on the host."""
+        """Returns the arguments of `start` and `draw`: `traced`, and each run's `Task.prepare`."""
         with FAMILY_CODE:
             known = {self.example: self._prepared}
             known |= {run: self.task(run, self.shared).prepare() for run in {*runs} - known.keys()}
@@ -97,9 +97,9 @@ class Cohort:
     def train(
         self, traced: Traced, state: RunState, data: PyTree, shared: PyTree, span: jax.Array
     ) -> tuple[RunState, jax.Array]:
-        """One chunk. `span` [2] holds its first step and the step at which to stop.
+        """Trains one chunk. `span` [2] holds its first step and the step at which to stop.
 
-        Whether the run goes on comes a second time, to be read after the state is donated.
+        Also returns `state.running` separately, to be read after the state is donated.
         """
         steps = span[0] + np.arange(self.chunk, dtype=np.int32)
         state = train_step.train(self.task_for(traced, shared), state, data, steps, span[1])
@@ -111,19 +111,22 @@ class Cohort:
     def inspect(
         self, traced: Traced, params: PyTree, data: PyTree, details: PyTree, shared: PyTree
     ) -> PyTree:
-        """`params` come by name. Cutting them from a vector would be half of its compilation."""
+        """Runs `Task.inspect`.
+
+        `params` are a tree, as unflattening would double the compile time.
+        """
         with twins.optimized(is_built_in(self.task, "inspect")):
             return self.task_for(traced, shared).inspect(params, data, details)
 
     def try_out(self, traced: Traced, shared: PyTree) -> PyTree:
-        """The first loss and evaluation, without the rest of a step."""
+        """Computes the first loss and evaluation, without the rest of a step."""
         state, data = self.start(traced, jax.numpy.bool_(1), shared), self.draw(traced, shared)
         task, key = self.task_for(traced, shared), jax.random.key(0, impl="threefry2x32")
         loss = task.loss(unflatten(state.params), data, state.steps_taken, key)
         return loss, train_step.evaluate(task, state, data)[1]
 
     def bytes_per_run(self) -> int:
-        """An estimate, without compiling: the data, the state twice and the saved activations."""
+        """Estimates a run's memory without compiling: data, the state twice, saved activations."""
 
         def held(traced: Traced, shared: PyTree) -> PyTree:
             state, data = self.start(traced, jax.numpy.bool_(1), shared), self.draw(traced, shared)

@@ -47,7 +47,7 @@ _compilations: weakref.WeakSet[concurrent.futures.Future] = weakref.WeakSet()
 
 
 def mesh_of(devices: Sequence[jax.Device]) -> Mesh:
-    """Each host's devices are neighbours, so that its rows of a wave are too."""
+    """Builds a mesh ordered by host, so that each host's rows of a wave are contiguous."""
     ordered = sorted(devices, key=lambda device: device.process_index)
     return Mesh(np.array(ordered), ("runs",), axis_types=(AxisType.Auto,))
 
@@ -127,11 +127,11 @@ class Program:
 
     @functools.cached_property
     def shared(self) -> PyTree:
-        """Copied once to each device."""
+        """The cohort's shared arrays, copied once to each device."""
         return put(self.cohort.shared, self.mesh, _SHARED)
 
     def peak_bytes(self) -> int:
-        """Of one device, by XLA's account: what training holds, and the most that a call adds."""
+        """Returns XLA's peak memory for one device: training's arguments plus the largest call."""
         calls = (self.train, self.evaluate, self.inspect)
         found = [function.compiled.result().memory_analysis() for function in calls]
         added = (
@@ -160,7 +160,7 @@ class Compiler:
 
     @contextlib.contextmanager
     def tracing(self, cohort: Cohort, name: str, threaded: bool) -> Iterator[None]:
-        """The precision and the kernels under which one of a cohort's functions is traced."""
+        """Sets the precision and the kernels under which one of a cohort's functions is traced."""
         policy = cohort.settings.precision
         # Data and initial weights are the same in every precision.
         matmuls = precision.policy("float32" if name in _STARTING else policy)
@@ -179,7 +179,7 @@ class Compiler:
             raise
 
     def exclusive(self, platform: str) -> contextlib.AbstractContextManager:
-        """Held to compile or to train. XLA's autotuner mistimes kernels on a busy GPU."""
+        """Returns the lock for compiling or training. XLA's autotuner mistimes a busy GPU."""
         return self._gpu if platform == "gpu" else contextlib.nullcontext()
 
     def forget(self, task: type, key: Hashable) -> None:
@@ -209,7 +209,10 @@ class Compiler:
     def _function(
         self, cohort: Cohort, layout: Layout, mesh: Mesh, rows: int, name: str, *example: PyTree
     ) -> Function:
-        """Other meshes reuse its trace, and other lengths its compilation if they trace alike."""
+        """Traces and compiles one function.
+
+        Other meshes, and lengths that trace alike, reuse it.
+        """
         by_run, shared = NamedSharding(mesh, _BY_RUN), NamedSharding(mesh, _SHARED)
         mapped = _MAPPED[name]
         arguments = *_shapes(example[:mapped], by_run, rows), *_shapes(example[mapped:], shared)
@@ -262,7 +265,7 @@ class _Trace:
 
     @functools.cached_property
     def computation(self) -> object:
-        """Equal for two traces that one program can serve."""
+        """A key that is equal for two traces that one program can serve."""
         hasher = jaxprs.Hasher()
         outputs = hasher.outputs(self._traced.jaxpr)
         return self if hasher.calls_python else (outputs, jax.tree.structure(self._traced.out_info))
@@ -273,7 +276,7 @@ class _Trace:
 
 
 def _shapes(tree: PyTree, sharding: NamedSharding | None = None, rows: int | None = None) -> PyTree:
-    """Shapes and types as JAX takes them. `rows` replaces the length of the first axis."""
+    """Returns the tree's ShapeDtypeStructs. `rows` replaces the length of the first axis."""
 
     def shape(leaf: Any) -> jax.ShapeDtypeStruct:
         size = np.shape(leaf) if rows is None else (rows, *np.shape(leaf)[1:])
@@ -316,7 +319,7 @@ def compiler_options(
 
 @atexit.register
 def _exit_if_compiling() -> None:
-    """Ctrl-C has cut short Python's wait for our threads. Shutting down under XLA would abort."""
+    """Exits at once if Ctrl-C left XLA compiling, since a normal shutdown would abort."""
     if any(compilation.running() for compilation in _compilations):
         sys.stdout.flush()
         os._exit(130)

@@ -131,7 +131,7 @@ def _sharing_errors() -> Iterator[None]:
 
 
 def _is_alone() -> bool:
-    """Does not start JAX, which a dry run never needs."""
+    """Whether there is only one process. Does not start JAX, which a dry run never needs."""
     return _computing.get() or not jax.distributed.is_initialized() or jax.process_count() == 1
 
 
@@ -145,7 +145,7 @@ def _exchange(value: Any, error: BaseException | None = None) -> list[Any]:
 
 
 def _described(error: BaseException) -> list[Any]:
-    """Its place in _ERRORS, and its text."""
+    """Serializes an error as its index in _ERRORS and its message."""
     if isinstance(error, KeyboardInterrupt):
         return [_ERRORS.index(Interrupted), str(error)]
     for place, kind in enumerate(_ERRORS[:-1]):

@@ -17,7 +17,7 @@ _LARGEST_FLATTENED = 2**18  # Values. A larger array is worth its own kernels, a
 
 
 class Elementwise(optax.GradientTransformationExtraArgs):
-    """An optimiser to which the shapes and names of the parameters mean nothing."""
+    """Marks an optimiser that ignores the parameters' shapes and names."""
 
 
 class AdamW(Elementwise):
@@ -37,7 +37,7 @@ def twin_of(optimizer: optax.GradientTransformation, params: PyTree) -> adamw.Cl
 
 
 class ElementwiseInParts(optax.GradientTransformationExtraArgs):
-    """One that tells only the top-level entries of the parameters apart."""
+    """Marks an optimiser that tells only the top-level entries of the parameters apart."""
 
 
 @jax.tree_util.register_dataclass
@@ -62,7 +62,7 @@ class FlatParams:
         return cls(None, others, structure, shapes).holding(tree) if shapes else tree
 
     def holding(self, tree: PyTree) -> "FlatParams":
-        """Another tree in this one's layout. Its arrays may have further leading axes."""
+        """Flattens another tree into this layout. Its arrays may have further leading axes."""
         pairs = list(zip(self.structure.flatten_up_to(tree), self.others, strict=True))
         small = [leaf for leaf, kept in pairs if kept is None]
         leading = jnp.shape(small[0])[: jnp.ndim(small[0]) - len(self.shapes[0])]
@@ -72,7 +72,7 @@ class FlatParams:
         return dataclasses.replace(self, vector=library.concatenate(pieces, -1), others=others)
 
     def tree(self, alike: bool = False) -> PyTree:
-        """`alike` hides the offsets from XLA, so that slices of one size share a kernel."""
+        """Rebuilds the tree. `alike` hides offsets from XLA, so equal slices share a kernel."""
         sizes = list(map(math.prod, self.shapes))
         starts = list(itertools.accumulate(sizes[:-1], initial=0))
         if alike:
@@ -87,7 +87,7 @@ class FlatParams:
 
 
 def split_state(params: PyTree) -> tuple[PyTree, dict[str, PyTree]]:
-    """The parameters that are trained, and a dictionary of the model's state if it has any."""
+    """Splits off the model's state, as a dictionary that may be empty, from the trained part."""
     if not (isinstance(params, dict) and MODEL_STATE in params):
         return params, {}
     trained = dict(params)

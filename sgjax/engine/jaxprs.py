@@ -10,7 +10,7 @@ import numpy as np
 
 
 class Hasher:
-    """An output's digest covers the operations, constants and inputs that it depends on.
+    """Hashes each output of a jaxpr by the operations, constants and inputs it depends on.
 
     Attributes:
         calls_python: Whether it has met a callback, whose code no trace shows.
@@ -21,7 +21,7 @@ class Hasher:
         self._inner: dict[int, str] = {}
 
     def outputs(self, closed: Any, inputs: Iterable[str] | None = None) -> list[str]:
-        """`inputs` tell the arguments apart. By default their places do."""
+        """Returns a digest for each output. `inputs` name the arguments, by default by position."""
         jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
         arguments = [*jaxpr.constvars[len(constants) :], *jaxpr.invars]
         names = inputs or map(str, range(len(arguments)))

@@ -60,7 +60,7 @@ class NetworkSettings(TrainingSettings):
             optimizers.check(flag, getattr(self, flag), known)
         if NetworkSettings.users_code(self):
             changes["untraced_rates"] = (self.learning_rate, self.warmup, self.weight_decay)
-        if self.optimizer in (None, "adamw"):  # Two names of one run.
+        if self.optimizer in (None, "adamw"):  # Both spellings must give the same run.
             changes["optimizer"] = specs(type(self))["optimizer"].default and "adamw"
         return dataclasses.replace(self, **changes)
 
@@ -111,7 +111,7 @@ class NetworkTask(Task[S]):
         return self.settings.learning_rate * self.rate_factor(step)
 
     def rate_factor(self, step: Any) -> jax.Array:
-        """Linear warm-up, then `--schedule`, or else a cosine to a tenth."""
+        """Returns the share of the peak: linear warm-up, then `--schedule` or a cosine to 0.1."""
         settings, name = self.settings, self.settings.schedule
         if name and optimizers.is_users(name):
             (peak, share, _), steps = settings.untraced_rates, settings.steps

@@ -24,7 +24,7 @@ SCHEDULES: dict[str, Callable[[jax.Array, jax.Array], ArrayLike]] = {
 
 
 def _with_l2(make: Callable[..., Any]) -> Callable[..., Any]:
-    """The decay joins the gradient, as in PyTorch."""
+    """Adds weight decay to the gradient before the optimiser, as PyTorch does."""
     return lambda rate, weight_decay: optax.chain(
         optax.add_decayed_weights(weight_decay), make(rate)
     )
@@ -97,7 +97,7 @@ def _has_two_sets(state: optax.OptState) -> bool:
 def inside(
     entry: str, optimizer: optax.GradientTransformation
 ) -> optax.GradientTransformationExtraArgs:
-    """For parameters {entry: tree}, of which the optimiser is to see only the tree."""
+    """Wraps an optimiser for parameters {entry: tree}, so that it sees only the tree."""
 
     def update(
         gradient: PyTree, state: optax.OptState, params: PyTree = None, **extra: Any
@@ -111,7 +111,7 @@ def inside(
 
 
 def _call(flag: str, name: str, offered: dict[str, Any]) -> Any:
-    """With the arguments that it names. If it names its first otherwise, that is the rate."""
+    """Calls a user's function with the arguments it names. An unknown first one gets the rate."""
     function = user_code.load(flag, name)
     with user_code.wrap_user_errors(flag, name, f"is offered {', '.join(offered)}, and fails"):
         names = list(inspect.signature(function).parameters)

@@ -61,14 +61,14 @@ class Machine:
     def layout(
         self, options: Options, cohort: int, sweep: int, bytes_per_run: Callable[[], int]
     ) -> Layout:
-        """The layout of a cohort of that many runs, in a sweep of that many."""
+        """Chooses the layout for a cohort of `cohort` runs in a sweep of `sweep` runs."""
         workers = self.workers(options)
         devices = self.devices // workers
         per_device = math.ceil(cohort / max(devices, self.devices * cohort // sweep))
         if options.parallel is not None:
             width = min(options.parallel, per_device)
         elif per_device == 1 or (self.platform == "cpu" and options.layout != "mesh"):
-            width = 1  # Side by side, the weights fall out of a CPU's cache.
+            width = 1  # Under vmap, the weights fall out of a CPU's cache.
         else:
             width = balanced_width(per_device, self.memory, bytes_per_run())
         busy = devices * min(workers, math.ceil(sweep / width))
@@ -93,7 +93,10 @@ class PlannedWave(NamedTuple):
 def cut_into_waves(
     cohort: int, run_ids: Sequence[str], layout: Layout, checkpoints: Checkpoints, widest: float
 ) -> list[PlannedWave]:
-    """Resumed runs go first, in their checkpoint's layout where it fits, to get the same bits."""
+    """Cuts a cohort into waves.
+
+    Resumed runs go first, in their saved layout if it fits, for the same bits.
+    """
     latest = checkpoints.latest(set(run_ids))
     groups: dict[str | None, list[str]] = {}
     for run_id in sorted(run_ids, key=lambda run_id: run_id not in latest):

@@ -128,7 +128,7 @@ class WithBase(TrainingExecutor):
 
 
 def untrained(task: type[Task], settings: Settings) -> PyTree:
-    """Any weights will do for timing, tracing or compiling the runs that build on them."""
+    """Returns initial weights that stand in for a base when timing, tracing or compiling."""
     return _initial(task, static_part(settings))
 
 

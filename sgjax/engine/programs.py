@@ -19,7 +19,7 @@ from sgjax.engine.task import Task
 
 
 class Programs:
-    """A cohort is known by its place in `cohorts`.
+    """Traces and caches each cohort's programs. A cohort is known by its index in `cohorts`.
 
     Attributes:
         cohorts: The pending runs, seed by seed, so that a sweep stopped early has full curves.
@@ -42,7 +42,10 @@ class Programs:
         self._lock = threading.Lock()
 
     def layout(self, cohort: int, machine: Machine) -> Layout:
-        """On a CPU it counts finished runs too, so that a command run again gives the same bits."""
+        """Chooses a cohort's layout.
+
+        A CPU counts finished runs too, so a rerun gives the same bits.
+        """
         job, runs = self._job, self.cohorts[cohort]
         counts = len(runs), len(job.pending)
         if machine.platform == "cpu":
@@ -54,7 +57,7 @@ class Programs:
         return Cohort(self._task, self._examples[cohort], self._shared, related, chunk)
 
     def request(self, cohort: int, layout: Layout, mesh: Mesh) -> Future[Program]:
-        """Programs are traced in the order in which they are requested."""
+        """Returns a future of the program. Programs are traced in the order of their requests."""
         with self._lock:
             requested = self._requested.setdefault(cohort, {})
             if (layout, mesh) not in requested:

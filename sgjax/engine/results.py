@@ -14,7 +14,7 @@ from sgjax.engine.task import Task, scalars
 def result_of(
     task: type[Task], run: Run, curve: Sequence[Row], findings: PyTree, notes: Row, trained: Row
 ) -> Result:
-    """`trained` has the metrics that come from training itself."""
+    """Builds a run's Result with `Task.summarize`. `trained` has the metrics from training."""
     with FAMILY_CODE:
         metrics, tables = task.summarize(run.settings, curve, findings)
     curves = {"curves": list(map(scalars, curve))}
@@ -26,12 +26,12 @@ def diverged(run: Run, curve: Sequence[Row], notes: Row) -> Result:
 
 
 def _arrays(curve: Sequence[Row]) -> Row:
-    """What was evaluated and is no scalar, [evaluation, ...], with the `step` of each."""
+    """Stacks the curve's non-scalar values as [evaluation, ...], with the `step` of each."""
     rows = [row for row in curve if len(scalars(row)) < len(row)]
     names = ["step", *sorted(rows[0].keys() - scalars(rows[0]).keys())] if rows else []
     return {name: [row[name] for row in rows] for name in names}
 
 
 def plain(value: np.ndarray) -> Any:
-    """Each float32 as the shortest decimal that names it: 0.1, not 0.10000000149."""
+    """Converts each float32 to its shortest decimal: 0.1, not 0.10000000149."""
     return list(map(plain, value)) if value.ndim else float(str(np.float32(value)))

@@ -34,7 +34,7 @@ def checked(cohort: Cohort) -> Iterator[None]:
 
 
 def _state_of(task: type[Task]) -> bytes:
-    """That of the global generators, and of any that the task's module keeps."""
+    """Returns the state of the global random generators, and of those in the task's module."""
     kinds = (random.Random, np.random.Generator, np.random.RandomState)
     names = vars(sys.modules[task.__module__]) if task.__module__ in sys.modules else {}
     kept = [
@@ -44,7 +44,7 @@ def _state_of(task: type[Task]) -> bytes:
 
 
 def _check_start(cohort: Cohort) -> None:
-    """Traces the data and the initial weights twice. Any generator then gives itself away."""
+    """Traces the data and the initial weights twice, to detect randomness from outside JAX."""
     starting, active = cohort.arguments_of(), np.bool_(True)
     drawn = _same_twice("data", cohort.draw, starting, cohort.shared).jaxpr
     _same_twice("initial weights", cohort.start, starting, active, cohort.shared)
@@ -60,7 +60,10 @@ def _check_start(cohort: Cohort) -> None:
 
 
 def _check_step(cohort: Cohort, moved: bool) -> None:
-    """Tracing a step is slow, so this needs a cause: a generator has `moved`, or one is made."""
+    """Checks a step for outside randomness.
+
+    That is slow, so only if a generator has `moved` or the code makes one.
+    """
     methods = (cohort.task.loss, cohort.task.evaluate)
     names = {name for method in methods for name in _names_in(method)}
     if moved or names & {"default_rng", "RandomState", "Random"}:

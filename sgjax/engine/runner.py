@@ -87,7 +87,7 @@ class Runner:
         return waves
 
     def _collect(self, workers: Sequence[Future]) -> Iterator[Result]:
-        """The main thread's part. It must not talk to other hosts while a worker may."""
+        """Yields saved results on the main thread, which must not talk to other hosts meanwhile."""
         busy = True
         while busy:
             busy = bool(concurrent.futures.wait(workers, _POLL_SECONDS).not_done)
@@ -188,7 +188,7 @@ class Runner:
         return program
 
     def _compile_next(self, worker: int, planned: PlannedWave) -> None:
-        """If the next wave needs another program, that is made while this one trains."""
+        """Starts compiling the next wave's program, if it needs another, while this one trains."""
         for cohort, layout, _ in list(self._waiting)[:1]:
             if cohort != planned.cohort:
                 self._programs.request(cohort, layout, self._meshes[worker])
@@ -253,7 +253,7 @@ class Runner:
         ]
 
     def _write(self, function: Callable[..., Any], *arguments: Any) -> Future | None:
-        """On process 0, in order. A worker waits only if the disk has fallen far behind."""
+        """Queues a write on process 0, in order. Blocks only if the disk has fallen far behind."""
         if not distributed.is_leader():
             return None
         concurrent.futures.wait(list(self._writes)[: -2 * len(self._meshes)])

@@ -131,7 +131,10 @@ def _trim_cache(directory: Path) -> None:
 
 @contextlib.contextmanager
 def reporting_cache_damage() -> Iterator[None]:
-    """JAX never replaces a damaged entry, and its warning names neither a place nor a remedy."""
+    """Replaces JAX's warning of a damaged cache with one that names the folder and the fix.
+
+    JAX never rewrites a damaged entry.
+    """
     show_others, told = warnings.showwarning, threading.Event()
 
     def show(message: Any, *details: Any, **more: Any) -> None:
@@ -153,7 +156,7 @@ def reporting_cache_damage() -> Iterator[None]:
 
 
 def describe(native: bool) -> dict[str, Any]:
-    """The manifest's account of this machine and its software."""
+    """Returns the hardware and the software versions, for the manifest."""
     device = jax.local_devices()[0]
     return {
         "device_count": jax.device_count(),

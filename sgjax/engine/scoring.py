@@ -24,7 +24,7 @@ from sgjax.store.records import Record
 def results(
     task: type[Task], shared: Callable[[Any], Any] | None, job: Job, runs: Sequence[Run]
 ) -> Iterator[Result]:
-    """Process 0 does the work, since it has the weights."""
+    """Scores the runs on process 0, which has the weights, and yields results on every host."""
     for members in cohorts(runs).values():
         scorer = _Scorer(task, shared, job, members)
         for run in members:
@@ -43,7 +43,7 @@ class _Scorer:
         self._score = jax.jit(self._scores, compiler_options=options)
 
     def fields(self, run: Run) -> dict[str, Any]:
-        """Those of its Result, but the run."""
+        """Scores one run, and returns the fields of its Result other than `run`."""
         record, cohort = self._job.trained[run.id], self._cohort
         notes = {"trained_as": record["run_id"], **record["notes"]}
         if record["status"] != "done":
@@ -79,7 +79,7 @@ class _Scorer:
 
 
 def _carried(record: Record, run: Run, columns: Sequence[str]) -> list[dict[str, Any]]:
-    """The trained run's curve, blank but for training and the splits that have not changed."""
+    """Copies the trained run's curve, keeping only the training loss and unchanged splits."""
 
     def splits(inputs: Mapping[str, Any]) -> set[tuple]:
         code = inputs.get(CODE, {}).get("version")  # Another model may score them otherwise.

@@ -21,7 +21,7 @@ def stop_requests() -> Iterator[threading.Event]:
 
 @contextlib.contextmanager
 def stop_at_once(message: str) -> Iterator[None]:
-    """A signal raises Interrupted, for work that is saved as it goes."""
+    """Makes a signal raise Interrupted, for work that is saved as it goes."""
 
     def stop() -> None:
         raise Interrupted(message)
@@ -32,7 +32,7 @@ def stop_at_once(message: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _handled_by(handler: Callable[[], None]) -> Iterator[None]:
-    """The first signal goes to `handler`. A second acts as it normally would."""
+    """Sends the first signal to `handler`. A second acts as it normally would."""
     if threading.current_thread() is not threading.main_thread():  # Only it may set handlers.
         yield
         return

@@ -34,7 +34,7 @@ _logger = logging.getLogger(__name__)
 
 
 class Sweep:
-    """Every host calls `finish` alike. Only process 0 may read the tables."""
+    """An open sweep. All hosts call `finish` alike, and only process 0 may read the tables."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Sweep:
         rounds: bool = False,
         on_curves: Callable[[Tables], None] | None = None,
     ) -> Iterator[Self]:
-        """Every host enters, and process 0 holds the directory.
+        """Opens the sweep on every host. Process 0 locks the directory.
 
         Args:
             rounds: Whether to keep compiled programs from one `finish` to the next.
@@ -198,7 +198,7 @@ class Sweep:
 def store_result(
     experiment: Experiment, store: Store, checkpoints: Checkpoints, result: Result, command: int
 ) -> None:
-    """Writes the record last, since that makes the run finished."""
+    """Saves a run's inputs, arrays and record. The record is last, as it marks the run finished."""
     run, tables = result.run, dict(result.tables)
     for source in (source for source in experiment.inputs if source.kind in run.inputs):
         source.save(run.settings, run.inputs[source.kind], store.directory, run.id, tables)

@@ -194,12 +194,12 @@ class Task(abc.ABC, Generic[S]):
 
 
 def with_extra(returned: Any) -> tuple[Any, PyTree]:
-    """What `loss` or `evaluate` returned, and its second part or None."""
+    """Unpacks what `loss` or `evaluate` returned into (value, extra or None)."""
     return returned if isinstance(returned, tuple) else (returned, None)
 
 
 def batch_size_warnings(asked: int, real: int) -> list[str]:
-    """For a task whose data cannot be cut into batches of the size that was asked for."""
+    """Returns a warning if the data gives another batch size than was asked for."""
     return [f"--batch_size={asked} gives steps of {real} examples with these data."] * (
         asked != real
     )

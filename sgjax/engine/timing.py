@@ -32,7 +32,7 @@ class Cost(NamedTuple):
 
 
 def costs(trainer: Trainer, job: Job) -> list[Cost]:
-    """One for each cohort. Nothing is written."""
+    """Estimates each cohort's cost by timing a few steps. Writes nothing."""
     programs = trainer.programs(job)
     examples: list[Any] = [runs[0].settings for runs in programs.cohorts]
     few = len(set(map(program_key, examples))) <= _MOST_TIMED
@@ -57,7 +57,7 @@ def _network_of(settings: Settings) -> Hashable:
 
 
 def _time(programs: Programs, cohort: int, job: Job) -> tuple[float, float, float]:
-    """Seconds to compile, and those of one device that a run's step and its evaluation take."""
+    """Returns the seconds to compile, and the device-seconds of a run's step and evaluation."""
     machine = runtime.machine()
     layout, mesh = programs.layout(cohort, machine), worker_meshes(machine, job.options)[0]
     runs, began = programs.cohorts[cohort][: layout.rows], time.perf_counter()
@@ -71,7 +71,7 @@ def _time(programs: Programs, cohort: int, job: Job) -> tuple[float, float, floa
 
 
 def _repeated(work: Callable[[], object]) -> float:
-    """The first call also waits for data and memory, so it counts only if it is very long."""
+    """Returns the mean seconds of `work`. The first call is a warm-up, unless it is very long."""
     seconds: list[float] = []
     while sum(seconds[1:]) < _SECONDS and sum(seconds[:1]) < _LONG_CALL:
         began = time.perf_counter()
@@ -81,7 +81,7 @@ def _repeated(work: Callable[[], object]) -> float:
 
 
 def total_seconds(found: Sequence[Cost]) -> float:
-    """With every device busy, but no less than the longest run takes."""
+    """Estimates the wall time with every device busy, and no less than the longest run."""
     work = sum(len(cost.run_ids) * cost.seconds for cost in found) / runtime.machine().devices
     longest = max((cost.seconds for cost in found), default=0)
     compiling = [0, *(cost.compiling for cost in found)]  # The rest compile while the first trains.

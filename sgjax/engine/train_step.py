@@ -46,7 +46,7 @@ class RunState(NamedTuple):
 
     @property
     def running(self) -> jax.Array:
-        """It has neither diverged nor stopped early."""
+        """Whether the run has neither diverged nor stopped early."""
         return self.active if self.early_stop is None else self.active & (self.early_stop.left > 0)
 
     def training_metrics(self) -> dict[str, int]:
@@ -171,7 +171,7 @@ def updates_of(
 
 
 def _zeroed(updates: PyTree, step: Differentiated) -> PyTree:
-    """Without those of fixed arrays, which weight decay would otherwise shrink."""
+    """Zeroes the updates of fixed arrays, which weight decay would otherwise shrink."""
     if not any(jax.tree.leaves(step.fixed)):
         return updates
     named = jax.tree.map(
@@ -195,7 +195,7 @@ def _extended(batch_hash: jax.Array, batch: jax.Array | None) -> jax.Array:
 
 
 def _flattened(params: PyTree, gradient: PyTree) -> PyTree:
-    """The gradient in the parameters' layout. It is copied there in the policy's precision."""
+    """Flattens the gradient like the parameters, copying it in the policy's precision."""
     narrowed = jax.tree.map(lambda g: narrow(g) if g.dtype == jnp.float32 else g, gradient)
     flat = flatten_like(params, narrowed)
     return jax.tree.map(lambda g, p: held_if_narrow(g).astype(p.dtype), flat, params)

@@ -26,11 +26,14 @@ class TrainingExecutor(abc.ABC):
 
     @abc.abstractmethod
     def trainer_with(self, base: BaseWeights) -> "Trainer":
-        """The trainer of its runs, given a way to the frozen weights that they build on."""
+        """Returns the trainer of its runs.
+
+        `base` supplies the frozen weights that they build on.
+        """
 
     @abc.abstractmethod
     def stages(self, job: Job) -> Sequence[tuple["Trainer", Job]]:
-        """What it would train for the job, in order. Untrained weights stand in for a base."""
+        """Returns the trainers and jobs that it would run, in order, with untrained bases."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -35,7 +35,7 @@ class _Digests(NamedTuple):
 
 
 class UsersCode(Input):
-    """A trace changes with the libraries' versions, so across those the source text must do."""
+    """Fingerprints a user's code by its trace or, across library versions, by its source."""
 
     def __init__(self, trainer: Trainer, settings: type[Settings]) -> None:
         self._trainer = trainer
@@ -110,7 +110,7 @@ class UsersCode(Input):
         return self._traced[static]
 
     def _prepared(self, settings: Any, seed: int) -> str:
-        """What our own tasks prepare follows from their settings and their other inputs."""
+        """Hashes the output of a user's `prepare`. A built-in one follows from the other inputs."""
         if not self._overrides("prepare"):
             return ""
         shared = self._shared(static_part(settings))
@@ -147,7 +147,7 @@ class UsersCode(Input):
 
 
 def all_inputs(experiment: Experiment) -> list[Input]:
-    """The experiment's own and, last since it is traced on their data, the user's code."""
+    """Returns the experiment's inputs, then the user's code, which is traced on their data."""
     if not isinstance(executor := experiment.execute, TrainingExecutor):
         return list(experiment.inputs)
     return [*experiment.inputs, UsersCode(executor.trainer_with(untrained), experiment.settings)]
@@ -156,7 +156,7 @@ def all_inputs(experiment: Experiment) -> list[Input]:
 def _computed(
     cohort: Cohort, inspects: bool, traced: Traced, shared: PyTree, step: jax.Array
 ) -> tuple[PyTree, PyTree]:
-    """One step and one evaluation. None of the engine is in it, so that may change."""
+    """Computes one step and one evaluation to hash. It leaves out the engine, which may change."""
     task: Task = cohort.task_for(traced, shared)
     key, optimizer = named_key(task.settings.seed, "init"), task.optimizer()
     data, params = task.data(data_key(task.settings)), task.init(key)
@@ -174,7 +174,7 @@ def _computed(
 
 
 def _wrap_user_errors(settings: Settings) -> contextlib.AbstractContextManager:
-    """A family's own errors keep their traceback."""
+    """Reports errors in a user's functions as usage errors. A family's own keep their traceback."""
     if not (names := settings.users_code()):
         return contextlib.nullcontext()
     (flag, name), *others = names.items()

@@ -23,7 +23,7 @@ _CHUNKS_AHEAD = 2
 
 
 class _Chunk(NamedTuple):
-    """What a chunk will yield, once the devices get to it."""
+    """The pending outputs of a chunk that was dispatched to the devices."""
 
     step: int
     active: jax.Array  # [row]
@@ -68,7 +68,7 @@ class Wave:
 
     @property
     def state_bytes(self) -> int:
-        """Of one run."""
+        """The size of one run's training state."""
         return sum(leaf.nbytes for leaf in jax.tree.leaves(self._state)) // self.program.layout.rows
 
     def advance(self) -> None:
@@ -94,7 +94,7 @@ class Wave:
             self.evaluations += bool(metrics)
 
     def curves(self) -> dict[str, list[dict[str, Any]]]:
-        """So far, by run."""
+        """Returns each run's curve so far, by run id."""
         return {
             run.id: list(map(scalars, c)) for run, c in zip(self.runs, self._curves, strict=True)
         }
@@ -107,7 +107,7 @@ class Wave:
         return [self.runs[row].id for row in rows.tolist()], params
 
     def snapshot(self) -> tuple[SavedWave, dict[str, np.ndarray]]:
-        """A checkpoint. Its arrays [run, ...] go by name and have no padding, to fit any layout."""
+        """Returns a checkpoint. Its arrays [run, ...] are named and unpadded, to fit any layout."""
         self.wait()
         ids, curves = [run.id for run in self.runs], list(map(list, self._curves))
         saved = SavedWave(ids, self.step, dataclasses.asdict(self.program.layout), curves)
@@ -150,7 +150,7 @@ class Wave:
         return results, weights
 
     def timed_calls(self) -> tuple[Callable[[], object], Callable[[], object]]:
-        """A chunk and an evaluation, to be timed. They wait for the devices, and spoil the wave."""
+        """Returns blocking calls of a chunk and an evaluation, for timing. They spoil the wave."""
         return (
             lambda: jax.block_until_ready(self._train(0, self.program.cohort.chunk)),
             lambda: jax.block_until_ready(self._evaluate()),

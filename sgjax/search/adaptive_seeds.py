@@ -26,7 +26,7 @@ _FEWEST_WITHOUT_A_RANGE = 30  # The runs' own range stands in, and few would not
 
 
 def seeds_to_add(scores: np.ndarray, limits: Range, within: Width) -> int:
-    """None once both ends of the bound are within reach of the mean. At most as many again."""
+    """Returns how many seeds to add: 0 once the bound is narrow enough, at most as many again."""
     mean, (low, high) = scores.mean(), stats.bound(scores, limits)
     ratio = min(max(mean - low, high - mean) / max(within.at(mean), 1e-300), 2)
     # The bound narrows no faster than 1 / seeds, so this does not overshoot.
@@ -112,7 +112,7 @@ class AdaptiveSeeds:
         return next(self._points[run_id] for run_id in runs.run_id if run_id in self._points)
 
     def _estimates(self, tables: Tables) -> list[_Estimate]:
-        """Of what this command asked for."""
+        """Returns an estimate for each condition or pair that this command asked for."""
         metric, results = self._extras.metric_in(tables, self._headline), tables.results
         if metric is None:
             return []

@@ -29,7 +29,7 @@ class _Trial(NamedTuple):
 
 
 class SuccessiveHalving:
-    """A model's trial is scored by its mean over all the model's conditions.
+    """Tunes each model, scoring a trial by its mean over all the model's conditions.
 
     Attributes:
         others: The flags that are not tuned.
@@ -79,7 +79,10 @@ class SuccessiveHalving:
         ]
 
     def _distinct(self, model: str, values: Mapping[str, Sequence[Any]], most: int) -> list[_Trial]:
-        """Every model draws in the same order, and passes over what changes nothing for it."""
+        """Samples up to `most` trials that give distinct runs.
+
+        Every model draws in the same order.
+        """
         if (count := math.prod(map(len, values.values()))) > 10**5:
             raise UsageError(f"--tune has {count:,} combinations. Give fewer values.")
         every = list(itertools.product(*values.values()))
@@ -97,7 +100,7 @@ class SuccessiveHalving:
         return list(found.values())
 
     def _runs(self, trial: _Trial, rung: int) -> list[Run]:
-        """Each rung has one more seed than the last, and twice the steps."""
+        """Returns a trial's runs at a rung. Each rung adds a seed and doubles the steps."""
         points = []
         for condition in self._conditions[trial.model].values():
             point = {**condition, **trial.values, "seed": self._seeds[: rung + 1]}
@@ -108,7 +111,7 @@ class SuccessiveHalving:
         return self._expand(points)
 
     def choose(self, sweep: Sweep) -> tuple[dict[str, Point], list[Point]]:
-        """Each model's values, and the rows of tuning.csv."""
+        """Runs the rungs. Returns each model's chosen values, and the rows of tuning.csv."""
         alive, rows = dict(self._trials), list[Point]()
         for rung in range(self._rungs):
             trials = [trial for survivors in alive.values() if survivors[1:] for trial in survivors]
@@ -148,7 +151,7 @@ class SuccessiveHalving:
 
 
 def _hyperparameter(family: Experiment, flag: str) -> tuple[str, str]:
-    """Its column and its flag."""
+    """Returns a hyperparameter's column and flag, or raises if `flag` is none."""
     declared = specs(family.settings).values()
     name = next((spec.name for spec in declared if spec.flag == flag), flag)
     spec = spec_of_column(family.settings, name)

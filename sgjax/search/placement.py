@@ -88,7 +88,7 @@ class Question:
         return len(found.seeds) >= _FEWEST_SEEDS or max(chances) < _BY_CHANCE
 
     def _wanted(self, value: float) -> float:
-        """A share of a crossing at zero would be nothing."""
+        """Returns the target half-width. A relative one has a floor, for a crossing near zero."""
         least = _LEAST_SHARE_OF_RANGE * (self.high - self.low)
         near_zero = self.within.relative and not self.scale.logarithmic
         return max(self.within.at(value), least if near_zero else 0)
@@ -104,7 +104,7 @@ class Question:
     def _possible(
         self, values: Collection[float], curve: Curve, failed: Collection[float]
     ) -> list[float]:
-        """In place of a value among failed ones: halfway from those to the nearest that trains."""
+        """Moves a value among diverged ones to halfway from those to the nearest that trains."""
         scale, scored, found = self.scale, np.unique(curve.values), []
         for value in values if len(scored) else ():
             nearest = scored[np.abs(scored - value).argmin()]
@@ -122,14 +122,14 @@ class Question:
         return list(dict.fromkeys(found))
 
     def _round_size(self, found: Crossing, runs: int) -> int:
-        """Half of what seems to be missing."""
+        """Sizes the next round at half of the runs that seem to be missing."""
         runs = min(runs, max(2 * len(found.seeds), _ENOUGH_TO_GROW_FROM))  # Not a large grid's.
         ratio = found.half_width / self._wanted(found.value)
         missing = len(found.seeds) * np.nan_to_num(min(ratio, 2) ** 2 - 1)
         return max(_SMALLEST_ROUND, 2 * int(np.clip(missing / 2, *np.multiply(_GROWTH, runs)) / 2))
 
     def _around(self, found: Crossing) -> list[float]:
-        """One on either side: far enough to show the slope, and near enough to be on it."""
+        """Picks a value on each side: far enough to show the slope, near enough to be on it."""
         scale = self.scale
         at = float(scale.position(found.value))
         wanted = self._wanted(found.value) / (found.value if scale.logarithmic else 1)

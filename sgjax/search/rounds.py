@@ -52,7 +52,7 @@ class Search(Protocol):
     max_runs: int
 
     def identity(self, id_of: Callable[[Run], str]) -> Any:
-        """Plain JSON. Searches with the same share their rounds and their budget."""
+        """Returns a JSON key. Searches with equal keys share their rounds and their budget."""
 
     def question(self, tables: Tables) -> tuple[str, str]:
         """The name under which a report keeps its verdict, and what it searched for, in words."""
@@ -65,7 +65,7 @@ class Search(Protocol):
 
 
 def wave_width(parallel: int | None) -> int:
-    """A search fixes it, so that all its rounds share one compiled program."""
+    """Returns a fixed wave width, so that all of a search's rounds share one compiled program."""
     return parallel or (1 if runtime.machine().platform == "cpu" else _WIDTH_ON_AN_ACCELERATOR)
 
 

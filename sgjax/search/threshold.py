@@ -50,7 +50,7 @@ class _Subject:
         return self.expand([self.at(self.question.low, 0)])[0]
 
     def run_id(self, value: float, seed: int) -> str | None:
-        """None where the family has no such run."""
+        """Returns the id of the run at this value and seed, or None if the family refuses it."""
         if (value, seed) not in self._ids:
             try:
                 self._ids[value, seed] = self.expand([self.at(value, seed)])[0].id
@@ -59,7 +59,7 @@ class _Subject:
         return self._ids[value, seed]
 
     def runs(self, tables: Tables) -> pd.DataFrame:
-        """Those of the directory that it would have asked for, whichever command did."""
+        """Returns the stored runs that this search could have asked for, whichever command did."""
         results = tables.results.reindex(columns=list(dict.fromkeys([*tables.results, self.knob])))
         values = pd.to_numeric(results[self.knob], errors="coerce")
         inside = results[values.between(self.question.low, self.question.high)]
@@ -67,7 +67,7 @@ class _Subject:
         return inside[inside.run_id.isin(list(asked))]
 
     def possible(self, value: float, tried: Collection[float] = ()) -> float:
-        """A family may refuse some values, such as widths that its heads do not divide."""
+        """Returns the nearest value that the family accepts, such as a width its heads divide."""
         steps = range(-_FARTHEST_VALID_NEIGHBOUR, _FARTHEST_VALID_NEIGHBOUR + 1)
         nearby = [
             value + step for step in (sorted(steps, key=abs) if self.question.integer else [0])

@@ -16,7 +16,7 @@ from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
 from sgjax.store.records import Entry, Record
 
-Share = Callable[[Callable[[], Any]], Any]  # Calls a function where the directory is.
+Share = Callable[[Callable[[], Any]], Any]  # Calls a function on process 0.
 
 _logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class _Index(TypedDict):
 
 
 class Catalog:
-    """Before an input is first used, each stored run that has it is computed from it again.
+    """Matches runs to stored ones. An input's first use rechecks the stored runs that have it.
 
     Those that come out the same belong to its latest version, with this command's runs. The
     others stay behind as an earlier one. The store holds these changes until a sweep saves them.
@@ -173,7 +173,7 @@ def _versions(entry: Entry, but: str = "") -> list[int]:
 
 
 def _distinct(family: FamilySpec, entries: Sequence[Entry], kind: str) -> dict[str, Entry]:
-    """By id. Where an edit has made two runs one, a seed must not count twice."""
+    """Deduplicates entries and keys them by id, since an edit can make two runs the same."""
     first: dict[tuple, Entry] = {}
     for entry in entries:
         first.setdefault((key(family, entry), *_versions(entry, kind)), entry)
@@ -181,7 +181,7 @@ def _distinct(family: FamilySpec, entries: Sequence[Entry], kind: str) -> dict[s
 
 
 def free_id(wanted: str, taken: Mapping[str, Any]) -> str:
-    """A run of another version, or one that was renamed, may have the id that a key gives."""
+    """Returns `wanted`, rehashed until free. Another version or a renamed run may have that id."""
     while wanted in taken:
         wanted = digest(wanted, "r")
     return wanted
@@ -201,7 +201,7 @@ class Work(NamedTuple):
 
 def work_for(family: FamilySpec, store: Store, pending: Sequence[Run]) -> Work:
     work = Work({}, [])
-    if not any(run.inputs for run in pending):  # Then all that differs decides the weights.
+    if not any(run.inputs for run in pending):  # Then no two runs share weights.
         return work
     checkpoints = Checkpoints(store.directory / "checkpoints")
     # The run that trained comes last, and so wins: it has the fullest curves.

@@ -76,7 +76,7 @@ class Checkpoints:
         self._prune()
 
     def waves(self) -> list[SavedWave]:
-        """Those on the disk now. It changes nothing."""
+        """Lists the state checkpoints now on disk, and changes nothing."""
         return list(filter(None, map(_index, files.visible_entries(self._states))))
 
     def expect(self, runs: Iterable[Entry]) -> None:
@@ -155,7 +155,7 @@ class Checkpoints:
             files.write_json(self._directory / "kept" / run_id / f"{step}.json", notes)
 
     def kept(self, run_id: str, step: int) -> dict[str, Any]:
-        """What `load_run` takes."""
+        """Returns the notes with which `load_run` loads the weights kept at this step."""
         paths = {
             path.stem: path for path in files.visible_entries(self._directory / "kept" / run_id)
         }
@@ -168,7 +168,7 @@ class Checkpoints:
         return files.read_json(paths[str(step)], "Restore it from a copy.", dict)
 
     def save_description(self, about: Any) -> str:
-        """For a run that has another's weights, and data of its own."""
+        """Saves the description of a run that reuses another's weights, and returns its name."""
         name = digest(about, "w")
         files.write_json(self._directory / "weights" / f"{name}.json", about)
         return name
@@ -188,7 +188,7 @@ class Checkpoints:
         return list(map(migrations.base, files.json_files(self._directory / "pretraining")))
 
     def has_weights(self, notes: Mapping[str, Any]) -> bool:
-        """False too for a copy that a merge did not finish."""
+        """Whether the weights exist, and are not a copy that a merge left unfinished."""
         path = self._directory / "weights" / notes["weights"]
         return path.exists() and not path.with_name(f".{path.name}").exists()
 

@@ -42,7 +42,7 @@ class Store:
         self._unsaved = self.is_locked = False
 
     def manifest(self) -> dict[str, Any] | None:
-        """None where the directory has none, or another program's."""
+        """Reads the manifest. None if the directory has none, or another program's."""
         if not self.directory.is_dir() or not self._manifest_path.exists():
             return None
         remedy = f"{_RESTORE} every result is in records/, and it only lists the commands."
@@ -157,7 +157,7 @@ class Store:
         return self.add_commands(family, [command])
 
     def add_commands(self, family: str, added: Sequence[Mapping[str, Any]]) -> int:
-        """Returns the number of the first. Those of a lost manifest keep theirs."""
+        """Appends commands and returns the first one's number. Lost commands keep their numbers."""
         started = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         earlier, added = self.manifest(), [{"started": started, **command} for command in added]
         if earlier is None:
@@ -194,7 +194,7 @@ class Store:
                 path.unlink()
 
     def records(self) -> list[Record]:
-        """One for each finished run, however many files hold it. Its own file comes first."""
+        """Returns one record for each finished run. Of duplicates, the file of its name wins."""
         paths = {path.name: path for path in files.json_files(self._records)}
         new = dict.fromkeys(sorted(paths.keys() - self._read.keys()))
         remedy = f"{_RESTORE} the sweep's command then trains that run again if it must."
@@ -216,7 +216,7 @@ class Store:
     def amend(
         self, run_id: str, settings: Mapping[str, Any], inputs: Mapping[str, Fingerprint]
     ) -> None:
-        """Notes that today's code gives a finished run, under these names and versions."""
+        """Notes the settings and input versions that a finished run has under the current code."""
         record: Any = self._read.get(f"{run_id}.json", {})
         today = records.strict_json({"settings": settings, "inputs": inputs})
         changed = {name: value for name, value in today.items() if value != record.get(name)}
@@ -224,7 +224,7 @@ class Store:
         self._amendments()[run_id] = changed
 
     def drop_amendment(self, run_id: str) -> bool:
-        """For a run whose record was deleted. Returns whether it had one."""
+        """Drops the amendment of a run whose record was deleted. Returns whether it had one."""
         had_one = bool(self._amendments().pop(run_id, None))
         self._unsaved |= had_one
         return had_one
@@ -245,7 +245,7 @@ class Store:
         return {record["run_id"]: record for record in self.records()}[run_id]
 
     def commit(self, record: Record) -> None:
-        """Writing a run's record is what makes it finished."""
+        """Writes a run's record, which marks it finished."""
         if self.drop_amendment(record["run_id"]):
             self.save_amendments()
         files.write_json(self._records / f"{record['run_id']}.json", record)
@@ -261,7 +261,7 @@ class Store:
         return dict(np.load(io.BytesIO(path.read_bytes()))) if path.exists() else {}
 
     def provenance(self) -> dict[str, tuple[Provenance, ...]]:
-        """By run: how it was asked for when it trained, and by any command since."""
+        """Returns, by run, how it was asked for: when it trained, and by any command since."""
         later: dict[str, list[Provenance]] = collections.defaultdict(list)
         for path in files.json_files(self._origins):
             remedy = f"{_RESTORE} the sweep's commands write it again, and train nothing."
@@ -275,7 +275,7 @@ class Store:
         return found
 
     def note_provenance(self, asked: Mapping[str, Sequence[Provenance]]) -> None:
-        """Keeps, for finished runs, the ways of asking that their records lack."""
+        """Saves the provenance that finished runs' records lack."""
         known = self.provenance()
         later = {
             run_id: new
@@ -301,7 +301,7 @@ def _origins_by_run(stored: Any) -> dict[str, tuple[Provenance, ...]]:
 
 
 def _can_be_locked(directory: epath.Path) -> bool:
-    """Without flock, filelock would use a marker file, and a killed sweep leave it in the way."""
+    """Whether the disk has flock. Else filelock uses a marker file, which a kill leaves behind."""
     if reason := files.why_unlockable(directory):
         _logger.warning(
             "%s cannot be locked (%s). Never run two sweeps in it at the same time.",

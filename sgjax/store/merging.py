@@ -32,7 +32,7 @@ _logger = logging.getLogger(__name__)
 
 
 def take_over(source: Store, target: Store, family: FamilySpec) -> None:
-    """A run that both have keeps the target's record. Records come last, as in a sweep."""
+    """Copies the source's new runs into the target, records last. The target keeps its own."""
     theirs = _renumbered(family, source.records(), target)
     held = {_versioned_key(family, record): record for record in target.records()}
     taken = dict.fromkeys(record["run_id"] for record in held.values())
@@ -80,7 +80,7 @@ def _versioned_key(family: FamilySpec, record: Record) -> tuple:
 
 
 def _renumbered(family: FamilySpec, records: Sequence[Record], target: Store) -> list[Record]:
-    """Each directory has counted its own edits. No code runs here, so the digests must tell.
+    """Renumbers the records' input versions to match the target's, by their digests alone.
 
     A version that the target lacks counts as later than its own, unless the source itself has
     gone on from it to one that the target has.
@@ -122,7 +122,7 @@ def _by_version(records: Sequence[Record]) -> dict[Version, list[Record]]:
 def _agree(
     family: FamilySpec, kind: str, first: Sequence[Record], second: Sequence[Record]
 ) -> bool:
-    """No run or condition that both have differs. If they share none, their sources are equal."""
+    """Whether two versions match on all shared runs and conditions or, without any, in source."""
 
     def evidence(records: Sequence[Record]) -> dict[str, set]:
         found = collections.defaultdict(set)
@@ -171,7 +171,7 @@ class _Weights:
         return moved
 
     def save_bases(self) -> None:
-        """Later runs of the target build on its own base, or else on the source's."""
+        """Saves the source's bases that the target lacks, for its later runs to build on."""
         for base in self._bases:
             if not self._twin(base):
                 self._target.save_base(self._placed(base))
@@ -200,7 +200,7 @@ class _Weights:
 def _copy(
     source: epath.Path, name: str, target: epath.Path, names: Mapping[str, str], skipped: set[str]
 ) -> None:
-    """Files are named by what they are, so one that exists is left alone."""
+    """Copies a file or folder under its new ids. Names follow content, so existing files stay."""
     if name in _NOT_COPIED or skipped.intersection(_NAME.findall(name)):
         return
     path, copy = (

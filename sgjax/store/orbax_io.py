@@ -61,7 +61,7 @@ def load(path: epath.Path) -> PyTree:
 
 @functools.cache
 def _silence_late_reads() -> None:
-    """When one read fails, orbax closes its loop, and each read still under way complains."""
+    """Silences the errors of reads still under way when a failed one closes orbax's loop."""
     earlier = sys.unraisablehook
 
     def hook(fault: Any) -> None:

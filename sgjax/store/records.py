@@ -68,7 +68,7 @@ def check(record: Any) -> dict[str, Any]:
 
 
 def provenance_in(stored: Any) -> tuple[Provenance, ...]:
-    """Keys that a later release has added are passed over."""
+    """Parses stored provenance, ignoring keys that a later release has added."""
     known = {field.name for field in dataclasses.fields(Provenance)}
     try:
         return tuple(
@@ -79,7 +79,7 @@ def provenance_in(stored: Any) -> tuple[Provenance, ...]:
 
 
 def strict_json(value: Any) -> Any:
-    """JSON has no NaN or infinity: they become null, and a blank cell in the tables."""
+    """Replaces NaN and infinity, which JSON lacks, with None: a blank cell in the tables."""
     if isinstance(value, Mapping):
         return {key: strict_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

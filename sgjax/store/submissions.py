@@ -40,7 +40,7 @@ class Submission:
         return self.folder / f"{self.index}.{suffix}"
 
     def lock(self, timeout: float = -1) -> filelock.BaseFileLock:
-        """A local job holds it while it runs."""
+        """Returns the lock that a local job holds while it runs."""
         return filelock.FileLock(self.path("lock"), timeout=timeout)
 
     def write(self) -> None:
@@ -58,7 +58,7 @@ def read(directory: epath.Path) -> list[Submission]:
 
 
 def unfinished(submissions: Sequence[Submission]) -> list[Submission]:
-    """Those that are queued or running."""
+    """Returns the jobs that are queued or running."""
     arrays = {job.folder.name for job in submissions if job.cluster == "slurm"}
     queued = {name: _queued(name) for name in arrays}
     return [

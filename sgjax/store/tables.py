@@ -56,17 +56,20 @@ class Tables:
         return [name for name in self.conditions if self.results[name].nunique(dropna=False) > 1]
 
     def only(self, runs: pd.DataFrame) -> "Tables":
-        """The same for some rows of `results`, to which columns may have been added."""
+        """Returns these tables for some rows of `results`, which may have added columns."""
         return dataclasses.replace(self, results=runs)
 
     def rows_of(self, detail: str, runs: pd.DataFrame, *columns: str) -> pd.DataFrame:
-        """The rows that a further table has for these runs, with these of the runs' columns."""
+        """Joins the rows of the table `detail` to these `columns` of the runs."""
         keys = ["run_id", *{SWEEP} & {*runs}]  # In an overlay, two sweeps may have one run.
         table = self.details.get(detail, pd.DataFrame(columns=keys))
         return runs[list(dict.fromkeys([*keys, *columns]))].merge(table, on=keys)
 
     def write(self, directory: epath.Path) -> None:
-        """A row of an earlier results.csv whose record has gone is kept in lost.csv."""
+        """Writes the CSV files.
+
+        An earlier row of results.csv whose record is gone goes to lost.csv.
+        """
         if SWEEP not in self.conditions:  # An overlay has no records.
             earlier = pd.concat(_read_csv(directory / name) for name in (LOST, "results.csv"))
             lost = earlier[~earlier.run_id.isin(self.results.run_id)].drop_duplicates("run_id")
@@ -87,7 +90,7 @@ def lost_runs(directory: epath.Path) -> list[str]:
 
 
 def _read_csv(path: epath.Path) -> pd.DataFrame:
-    """Empty unless it is still a table of runs. A spreadsheet may have saved it in any form."""
+    """Reads a table of runs, or an empty one if a spreadsheet has saved it as something else."""
     with contextlib.suppress(FileNotFoundError, ValueError):
         table = pd.read_csv(io.BytesIO(path.read_bytes()), dtype=str, keep_default_na=False)
         if "run_id" in table:
@@ -96,7 +99,7 @@ def _read_csv(path: epath.Path) -> pd.DataFrame:
 
 
 def write_csv(path: epath.Path, table: pd.DataFrame) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    """Writes a CSV file, with an apostrophe before text that a spreadsheet would run."""
     text = table.select_dtypes(exclude=["number", "bool"])
     safe = table.assign(**text.map(_as_text)).rename(columns=_as_text)
     files.write_atomically(path, safe.to_csv(index=False, lineterminator="\n"))

@@ -123,7 +123,7 @@ def _versions(records: Sequence[Record], runs: Sequence[Settings]) -> dict[str, 
 
 
 def _version_labels(records: Sequence[Record], kind: str) -> list[str]:
-    """ "latest" or, counted from the oldest, "v1"."""
+    """Labels each record's version of an input: "latest", or "v1" and so on from the oldest."""
     used = [record["inputs"].get(kind) for record in records]
     known = {(fingerprint["name"], fingerprint["version"]) for fingerprint in used if fingerprint}
     labels = {}
@@ -139,7 +139,7 @@ def _version_labels(records: Sequence[Record], kind: str) -> list[str]:
 
 
 def _base_labels(records: Sequence[Record]) -> list[str]:
-    """Two machines may have pretrained one frozen base, each to other weights."""
+    """Labels each record's frozen base, which two machines may have pretrained differently."""
     seen: dict[str, list[tuple[str, int]]] = {}
     ranks = []
     for base in (record["notes"].get("base", {}) for record in records):
@@ -174,7 +174,7 @@ def _with_exact_ones(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
 
 
 def development_metrics(runs: Sequence[Settings]) -> list[str]:
-    """Those that every one of the runs has, since a choice must compare like with like."""
+    """Returns the development metrics that all the runs have, so that they can be compared."""
     offered = [run.development_metrics() for run in runs]
     return [name for name in next(iter(offered), ()) if all(name in names for names in offered)]
 

@@ -23,7 +23,7 @@ _logger = logging.getLogger(__name__)
 
 
 def save_figure(figure: Figure, directory: epath.Path, name: str) -> bytes:
-    """Returns the PNG."""
+    """Saves the figure, and returns its PNG."""
     installed = set(font_manager.get_font_names())
     wider = [font for font in _WIDER_FONTS if font in installed]
     for text in figure.findobj(Text):

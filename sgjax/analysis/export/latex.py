@@ -20,7 +20,7 @@ _ESCAPES = str.maketrans(
 
 
 def to_latex(table: pd.DataFrame) -> str:
-    """Every cell is set as plain text, whatever it holds."""
+    """Formats a table as a LaTeX tabular, with every cell escaped as plain text."""
     rows = [table.columns, *table.itertuples(index=False)]
     head, *body = (" & ".join(str(c).translate(_ESCAPES) for c in row) + r" \\" for row in rows)
     begin = f"\\begin{{tabular}}{{{'l' * len(table.columns)}}}"

@@ -35,11 +35,11 @@ class Split(NamedTuple):
 
     @property
     def counted(self) -> np.ndarray:
-        """One row of each example."""
+        """A mask of one row for each example."""
         return self.example == np.arange(len(self.example))
 
     def best(self, marks: np.ndarray) -> np.ndarray:
-        """Each row gets the highest mark among its example's rows."""
+        """Gives each row the highest mark among its example's rows."""
         return best_of_example(marks, self.example)
 
     def facts(
@@ -69,7 +69,7 @@ def best_of_example(marks: np.ndarray, example: np.ndarray) -> np.ndarray:
 def compare(
     encoded: Examples, hashes: np.ndarray, example: np.ndarray, trained: np.ndarray
 ) -> Split:
-    """`hashes` and `trained` are [input and output, row], of this split and of training."""
+    """Compares a split with training. `hashes` and `trained` are their [input and output, row]."""
     source, target = map(np.asarray, encoded)
     same_pair = np.isin(3 * hashes[0] + hashes[1], 3 * trained[0] + trained[1])
     in_training = best_of_example(same_pair, example)
@@ -85,7 +85,7 @@ def compare(
 
 
 def warnings(runs: pd.DataFrame, whole_words: bool) -> Iterator[str]:
-    """From the columns of `Split.facts`, each row being a run or the mean of a condition."""
+    """Yields warnings from the columns of `Split.facts`. A row is a run or a condition's mean."""
     columns = [name for name in runs if name.partition("[")[0].endswith("_in_train")]
     for column in columns:
         head, bracket, rest = column.partition("[")

@@ -116,7 +116,7 @@ class Corpus:
 
     @property
     def test_parts(self) -> dict[str, np.ndarray]:
-        """If there are several test files: each one's rows, by the suffix of its columns."""
+        """Masks of each test file's rows, by its columns' suffix. Empty for a single file."""
         named = enumerate(self.test_names if self.test_names[1:] else ())
         return {f"[{name}]": self.test_file == index for index, name in named}
 
@@ -150,12 +150,12 @@ class Summary(NamedTuple):
 
 @functools.lru_cache(4096)
 def summary(files: Files, command: Command) -> Summary:
-    """The files as they were when this command first read them."""
+    """Summarizes the files as they were when this command first read them."""
     return current(files).summary
 
 
 def current(files: Files) -> Corpus:
-    """The files as they are now."""
+    """Loads the files as they are now."""
     names = filter(None, (files.train, *files.test, files.dev, files.ood_dev, files.indices))
     paths = [path for name in names for path in _behind(name, files.columns).values()]
     stamps = ((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, paths))
@@ -164,7 +164,7 @@ def current(files: Files) -> Corpus:
 
 @functools.lru_cache(_KEPT_IN_MEMORY)
 def pinned(files: Files, digest: str | None) -> Corpus:
-    """The files as a run had them. Once this has returned, editing them does no harm."""
+    """Loads the files, or raises if their digest has changed. Later edits do no harm."""
     corpus = current(files)
     if corpus.digest != digest:
         raise UsageError(
@@ -205,12 +205,12 @@ def _load(files: Files, stamps: tuple) -> Corpus:
 
 
 def _by_input(pairs: Pairs) -> Pairs:
-    """Rows with the same input become the accepted answers of one example."""
+    """Groups rows with the same input into one example with several accepted answers."""
     return dataclasses.replace(pairs, examples=pairs.source.hashes)
 
 
 def _sample_of(train: Pairs) -> Pairs:
-    """Some distinct inputs, whatever their order. Any output that training gives one counts."""
+    """Samples distinct training inputs, whatever their order, each with all of its outputs."""
     source, target = train.source.hashes, train.target.hashes
     rows = np.flatnonzero(source <= np.unique(source)[:_SAMPLED_INPUTS][-1])
     distinct = np.unique(np.stack([source[rows], target[rows]], 1), axis=0, return_index=True)[1]
@@ -243,7 +243,7 @@ def hold_out(pairs: Pairs, name: str, remedy: str) -> tuple[Pairs, Pairs]:
 def _encode(
     parts: Mapping[str, Sequence[Pairs]], vocabulary: Vocabulary, outputs: set[str]
 ) -> dict[str, Examples]:
-    """The evaluated splits get equal widths, since they are evaluated as one."""
+    """Encodes the splits as padded tokens. The evaluated ones run as one, so share their widths."""
     dtype = np.min_scalar_type(len(vocabulary))
     evaluated = [pairs for name, group in parts.items() if name != "train" for pairs in group]
     splits = {}
@@ -284,7 +284,7 @@ def _short_names(paths: Sequence[str]) -> list[str]:
 
 
 def _digest(parts: Mapping[str, Sequence[Pairs]], test_names: Sequence[str]) -> str:
-    """Of the examples, so saving a file another way or moving it renames no run."""
+    """Hashes the examples, so that reformatting or moving a file changes no run's id."""
     digest = hashlib.sha256(json.dumps(test_names if test_names[1:] else []).encode())
     for name, group in parts.items():
         for pairs in group:

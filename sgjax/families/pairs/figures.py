@@ -54,7 +54,7 @@ def present(tables: Tables) -> list[Section]:
 
 
 def _against_knobs(tables: Tables) -> list[Section]:
-    """The generator's numbers that were swept, and splits that are numbers, such as cutoffs."""
+    """Plots accuracy against the generator's swept numbers, or numeric splits such as cutoffs."""
     knobs = [name for name in thresholds.knobs(tables) if name.startswith("generator.")]
     numbers = pd.to_numeric(tables.results.split, errors="coerce")
     if numbers.notna().all() and numbers.nunique() > 1:
@@ -67,7 +67,7 @@ def _against_knobs(tables: Tables) -> list[Section]:
 
 
 def _onsets(tables: Tables) -> list[Section]:
-    """Against each swept number, if some run passed the test long after it had fitted."""
+    """Plots onsets against each swept number, if some run generalized long after it had fitted."""
     runs = tables.results
     if "ood_onset" not in runs or runs.evaluations.min() < _FEWEST_EVALUATIONS:
         return []
@@ -100,7 +100,7 @@ def _by_line(tables: Tables, detail: str, lines: list[Line]) -> pd.DataFrame:
 
 
 def _leaking(tables: Tables) -> list[str]:
-    """The accuracies on unseen examples, of the splits that have others."""
+    """Returns the `_accuracy_unseen` metrics of the splits that overlap with training."""
     shares = {
         name: name.replace("_accuracy_unseen", "_in_train")
         for name in tables.metrics

@@ -35,7 +35,7 @@ def knobs_of(name: str) -> dict[str, knobs.Knob]:
 
 @functools.lru_cache(2**15)
 def summary_of(generator: Generator, seed: int) -> Summary:
-    """Of the command's first draw with this seed."""
+    """Summarizes the command's first draw with this seed."""
     return _drawn(generator, seed).summary
 
 
@@ -51,7 +51,7 @@ def generated(generator: Generator, seed: int) -> Corpus:
 
 @functools.lru_cache(32)
 def _drawn(generator: Generator, seed: int) -> Corpus:
-    """A split "id" is held out of "train" unless there is one."""
+    """Calls the generator. If it gives no split "id", one is held out of "train"."""
     function = user_code.load(_FLAG, generator.name)
     given = ", ".join(f"{name}={value!r}" for name, value in (("seed", seed), *generator.values))
     with user_code.wrap_user_errors(_FLAG, generator.name, f"fails with {given}"):

@@ -9,7 +9,7 @@ _MOST = 1000  # At an accuracy of 0.98, the standard error is then below half a 
 
 
 def held_out(pairs: Pairs) -> np.ndarray:
-    """[example]: about one in twenty. It depends on the examples alone, and not on their order.
+    """Returns a mask [example] of about one in twenty, which does not depend on their order.
 
     Lines with the same input go together, and every word stays in training on each side.
     """

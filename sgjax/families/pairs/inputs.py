@@ -29,7 +29,7 @@ Today = tuple[Settings, Fingerprint] | None
 def _training(
     settings: PairsSettings, splits: Mapping[str, str], bounds: Mapping[str, LengthBound]
 ) -> list[Any]:
-    """All of the data that decides the weights. A user's model says in its trace what it reads."""
+    """Lists the data that decides the weights. A user's model shows in its trace what it reads."""
     longest = max(max(bound.slot_lengths(1)[0]) for bound in bounds.values())
     return [
         splits["train"],
@@ -86,7 +86,7 @@ class Generated(Input):
         )
 
     def recheck(self, stored: Stored, asked: Sequence[Any]) -> Today:
-        """With its own knobs or, since they may have been renamed, with those that are asked."""
+        """Regenerates a run with its own knobs or, in case of a renaming, the requested ones."""
         name, was = asked[0].generator, stored.fingerprint
         if was["scoring"] is None:
             return None
@@ -132,7 +132,7 @@ def _examples_path(directory: epath.Path, fingerprint: Fingerprint) -> epath.Pat
 def saved_examples(
     settings: PairsSettings, inputs: Mapping[str, Fingerprint], directory: epath.Path
 ) -> dict[str, Examples] | None:
-    """A generated run's data, without its generator."""
+    """Loads a generated run's saved data, without calling its generator."""
     if "generator" not in inputs:
         return None
     if (sides := files.read_packed(_examples_path(directory, inputs["generator"]))) is None:
@@ -148,7 +148,7 @@ def saved_examples(
 
 
 class Metric(Input):
-    """It is known by the scores that it gives a run's outputs, which are kept for that."""
+    """Fingerprints a user's metric by its scores on a run's outputs, which are kept for that."""
 
     kind = "metric"
 

@@ -49,7 +49,7 @@ def _parse(text: str) -> set[_Conjunct]:
 
 
 def _match(first: set[_Conjunct], second: set[_Conjunct]) -> bool:
-    """Parts that share no variable match on their own, so many alike cost no search."""
+    """Matches two sets of conjuncts by connected component, so many alike cost no search."""
     ours, theirs = _parts(first), _parts(second)
     if len(first) != len(second) or len(ours) != len(theirs):
         return False
@@ -103,7 +103,7 @@ def _by_role(*sides: set[_Conjunct]) -> list[dict[int, list[str]]]:
 
 
 def _named(conjuncts: Iterable[_Conjunct], names: dict[str, int]) -> set[_Conjunct]:
-    """With these variables as constants."""
+    """Replaces these variables with constants."""
     return {
         _Conjunct(
             (frame, *map(names.get, variables)), tuple(v for v in variables if v not in names)

@@ -25,7 +25,7 @@ _decode = jax.jit(decode_strata, static_argnums=(0, 3, 4))
 
 
 def save(runs: Sequence[Run], options: PairsOptions, directory: epath.Path) -> None:
-    """A file for each run. It is no setting, so runs that finished without it get theirs too."""
+    """Writes each run's predictions. It is no setting, so runs that finished earlier get theirs."""
     if not options.save_predictions:
         return
     records = {record["run_id"]: record for record in Store(directory).records()}

@@ -39,7 +39,7 @@ class PairsOptions(Options):
 
 
 def _locating(default: Any, help: str) -> Any:
-    """A setting that only says where the examples are. Their digest tells runs apart."""
+    """Declares a setting that only locates examples. Their digest tells runs apart."""
     return setting(default, help, hashed_as="data_digest")
 
 
@@ -129,7 +129,7 @@ class PairsSettings(Seq2SeqSettings):
 
     @property
     def examples(self) -> corpus.Corpus:
-        """Of resolved settings with plain values."""
+        """The run's corpus. The settings must be resolved, and not traced."""
         if self.generator is None:
             return corpus.pinned(self.files, self.data_digest)
         return generated(self.generator_with_knobs, seed_of_data(self))
@@ -159,7 +159,7 @@ class PairsSettings(Seq2SeqSettings):
         return dataclasses.replace(usual, **found)
 
     def curve_row(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Only the last step's outputs are decoded, so under another metric no curve is of it."""
+        """Labels a curve's accuracies as exact match: other metrics score only the last step."""
         if self.metric == metrics.EXACT:
             return row
         return {_ACCURACY.sub(f"_{metrics.EXACT}", name): value for name, value in row.items()}
@@ -177,7 +177,7 @@ class PairsSettings(Seq2SeqSettings):
         knobs.check_known("generator", given, known, "module:function")
 
     def tokens_of_input(self, text: str, known: Collection[str]) -> list[str]:
-        """An unseen word is read as unknown, as in a test file."""
+        """Tokenizes an input. An unseen word is read as unknown, as in a test file."""
 
         def tokens(form: str) -> list[str]:
             if not self.characters:
@@ -201,7 +201,7 @@ class PairsSettings(Seq2SeqSettings):
         return {**found, "generator_knobs": (), "indices_have_dev": listed}
 
     def of_generator(self) -> dict[str, Any]:
-        """The settings that follow from what it draws."""
+        """Returns the settings that follow from what the generator draws."""
         for flag in (flag for flag in _OF_FILES if getattr(self, flag) not in (None, "", ())):
             raise UsageError(
                 f"--{flag} is for files, and --generator makes its own. Leave one out."

@@ -34,7 +34,7 @@ class Shape(NamedTuple):
         return {name: LengthBound(size, *map(np.array, rest)) for name, size, *rest in self.splits}
 
     def padded(self, splits: Mapping[str, Examples]) -> dict[str, Examples]:
-        """With blanks. The evaluated splits get equal widths, since they are evaluated as one."""
+        """Pads the splits with blanks. The evaluated ones run as one, so share their widths."""
         bounds, found = self.bounds, {}
         for name, examples in ((name, splits[name]) for name in bounds):
             alike = [b for other, b in bounds.items() if (other == "train") == (name == "train")]
@@ -49,7 +49,7 @@ class Shape(NamedTuple):
 
 
 def shape_of(generator: Generator, seed: int) -> Shape:
-    """Each split's room follows from that split alone, so another test changes no training."""
+    """Chooses padded sizes, each from its own split, so that another test changes no training."""
     fixed, own = [summary_of(generator, s) for s in FIXED_SEEDS], summary_of(generator, seed)
     counts = [draw.words for draw in fixed]
     if _roomy_words(counts) < own.words:

@@ -170,13 +170,13 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
 
 
 def _mean(marks: np.ndarray, split: checks.Split, part: np.ndarray | bool = True) -> float:
-    """Over the examples among the rows of `part`."""
+    """Averages the marks over the examples among the rows of `part`."""
     counted = marks[split.counted & part]
     return float(counted.mean()) if len(counted) else np.nan
 
 
 def _filled(words: Sequence[str], size: int) -> Vocabulary:
-    """With unused words up to `size`. They hold a space, so no real word is one of them."""
+    """Pads the vocabulary to `size` with words that hold a space, so that none is a real word."""
     unused = range(UNKNOWN + 1 + len(words), size)
     return Vocabulary([*words, *(f"<unused {token}>" for token in unused)])
 
@@ -211,7 +211,7 @@ def _rescore(
 
 
 def _by_category(corpus: Corpus, marks: np.ndarray) -> tuple[list[Row], dict[str, float]]:
-    """The table and, for COGS's generalization set, its two kinds."""
+    """Returns accuracy by category and, for COGS, its lexical and structural accuracies."""
     counted = corpus.checked["ood"].counted
     categories = np.concatenate([test.categories for test in corpus.parts["ood"]])[counted]
     marks = marks[counted]
