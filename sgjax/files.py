@@ -77,7 +77,7 @@ def size(path: epath.Path) -> int:
         return file.tell()
 
 
-def write_json(path: epath.Path, value: Any) -> None:
+def write_json(path: epath.Path, value: object) -> None:
     write_atomically(path, json.dumps(value, indent=1) + "\n")
 
 
@@ -95,7 +95,7 @@ def json_files(directory: epath.Path) -> list[epath.Path]:
     return [path for path in visible_entries(directory) if path.suffix == ".json"]
 
 
-def write_packed(path: epath.Path, value: Any) -> None:
+def write_packed(path: epath.Path, value: object) -> None:
     """Writes gzipped JSON."""
     write_atomically(path, gzip.compress(json.dumps(value).encode(), 6, mtime=0))
 

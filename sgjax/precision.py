@@ -5,10 +5,10 @@ softmax, recurrent states and losses keep 32.
 """
 
 import contextlib
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike, DTypeLike
 
 # Left alone, JAX multiplies float32 as TF32 on GPUs and as bfloat16 on TPUs.
 _MATMUL_PRECISIONS = {
@@ -24,12 +24,12 @@ def policy(precision: str) -> contextlib.AbstractContextManager:
     return jax.default_matmul_precision(_MATMUL_PRECISIONS[precision])
 
 
-def activation_type() -> Any:
+def activation_type() -> DTypeLike:
     halved = jax.config.values["jax_default_matmul_precision"] == "bfloat16"
     return jnp.bfloat16 if halved else jnp.float32
 
 
-def narrow(x: Any) -> jax.Array:
+def narrow(x: ArrayLike) -> jax.Array:
     """Casts an array to the activation type, as it passes between layers or enters a matmul."""
     return jnp.asarray(x).astype(activation_type())
 

@@ -1,13 +1,13 @@
 """Figures that suit any family with accuracies, for those that have none of their own."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from sgjax.analysis import plots, thresholds
 from sgjax.analysis.conditions import conditions_of
@@ -84,7 +84,7 @@ def dot_plot(scores: pd.DataFrame, label: str = "Accuracy") -> Figure | Crowded 
     return figure
 
 
-def draw_dots(axes: Axes, scores: pd.DataFrame) -> list[Any]:
+def draw_dots(axes: Axes, scores: pd.DataFrame) -> list[Line2D]:
     """Draws seeds, means and intervals from the columns of `dot_plot`. Returns legend keys."""
     scores = scores.assign(status="done")
     rows, series = list(scores.row.unique()), list(scores.series.unique())

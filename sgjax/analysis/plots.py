@@ -90,7 +90,7 @@ def draw_lines(
     reference: str | None = None,
     limits: Range = SHARE,
     pooled: bool = False,
-) -> list[Any]:
+) -> list[Line2D]:
     """Draws each seed, the mean and its interval, with the in-distribution `reference` dotted.
 
     Intervals are cut at the metric's `limits`. Returns the legend's keys.
@@ -148,7 +148,7 @@ def draw_published(axes: Axes, index: int, x: pd.Series, mean: pd.Series, std: p
     return axes.plot(x, mean, "--", markerfacecolor="white", linewidth=1, markersize=5, **style)[0]
 
 
-def add_legend(plot: Axes | Figure, keys: Sequence[Any], title: str | None = None) -> None:
+def add_legend(plot: Axes | Figure, keys: Sequence[Artist], title: str | None = None) -> None:
     """Puts the legend beside the plot. Saving widens the picture to hold it."""
     labels = [key.get_label() for key in keys]
     legend = plot.legend(keys, labels, title=title, loc=2, bbox_to_anchor=(1, 1), frameon=False)

@@ -1,7 +1,7 @@
 """Turns a request into its runs, and into the search or the tuning that will choose more."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from sgjax.commands.request import Request
 from sgjax.config import grid
@@ -18,6 +18,8 @@ from sgjax.store.catalog import Catalog
 from sgjax.store.directory import Store
 from sgjax.store.merging import TRIALS
 from sgjax.store.tabulate import planned_tables
+
+T = TypeVar("T")
 
 
 class Design:
@@ -86,7 +88,7 @@ class Design:
             lambda points: runs({}, points),
         )
 
-    def _on_leader(self, work: Any) -> Any:
+    def _on_leader(self, work: Callable[[], T]) -> T:
         return distributed.broadcast(work) if self._joined else work()
 
     def _check_report_flags(self) -> None:

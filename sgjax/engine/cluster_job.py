@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from sgjax import files
@@ -50,7 +51,7 @@ class ClusterJob:
         logging.getLogger("sgjax").setLevel(logging.INFO)
         submission, warnings = self._submission, []
 
-        def stop(number: int, frame: Any) -> None:
+        def stop(number: int, frame: FrameType | None) -> None:
             warnings.append(number)
             if len(warnings) == 1:  # A second signal would stop it without saving.
                 signal.raise_signal(signal.SIGTERM)
@@ -118,7 +119,7 @@ def _check_unchanged(experiment: Experiment, runs: Sequence[Run]) -> None:
                 )
 
 
-def _pickled(work: Any) -> bytes:
+def _pickled(work: object) -> bytes:
     """Pickles the work with the user's modules by value, so a passed object is used as it is."""
     import cloudpickle
 

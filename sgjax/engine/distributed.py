@@ -173,7 +173,7 @@ def _allgather(payload: bytes) -> list[bytes]:
     return [b"".join(piece[host] for piece in pieces)[:end] for host, end in enumerate(lengths)]
 
 
-def _encode(value: Any) -> bytes:
+def _encode(value: object) -> bytes:
     arrays: dict[str, np.ndarray] = {}
 
     def set_aside(item: Any) -> Any:

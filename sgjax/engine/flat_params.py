@@ -118,5 +118,5 @@ def flatten_like(flat: PyTree, tree: PyTree) -> PyTree:
     )
 
 
-def _is_flat(node: Any) -> bool:
+def _is_flat(node: object) -> bool:
     return isinstance(node, FlatParams)

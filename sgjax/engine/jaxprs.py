@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from sgjax.arrays import PyTree
+
 
 class Hasher:
     """Hashes each output of a jaxpr by the operations, constants and inputs it depends on.
@@ -68,7 +70,7 @@ def of_array(array: Any) -> str:
     return f"{array.dtype}{array.shape}{hashlib.sha256(array.tobytes()).hexdigest()}"
 
 
-def of_tree(tree: Any) -> str:
+def of_tree(tree: PyTree) -> str:
     leaves = jax.tree.leaves_with_path(tree)
     return _joined([jax.tree_util.keystr(path) + of_array(leaf) for path, leaf in leaves])
 

@@ -14,6 +14,8 @@ from sgjax.arrays import PyTree
 from sgjax.config import user_code
 from sgjax.errors import UsageError, did_you_mean, shown
 
+MakeOptimizer = Callable[..., optax.GradientTransformation]
+
 # Each maps the progress since the warm-up, and the step in warm-ups, to a share of the peak.
 SCHEDULES: dict[str, Callable[[jax.Array, jax.Array], ArrayLike]] = {
     "constant": lambda progress, warmups: 1,
@@ -23,7 +25,7 @@ SCHEDULES: dict[str, Callable[[jax.Array, jax.Array], ArrayLike]] = {
 }
 
 
-def _with_l2(make: Callable[..., Any]) -> Callable[..., Any]:
+def _with_l2(make: MakeOptimizer) -> MakeOptimizer:
     """Adds weight decay to the gradient before the optimiser, as PyTorch does."""
     return lambda rate, weight_decay: optax.chain(
         optax.add_decayed_weights(weight_decay), make(rate)
@@ -31,7 +33,7 @@ def _with_l2(make: Callable[..., Any]) -> Callable[..., Any]:
 
 
 # Each takes a schedule and `weight_decay`, and treats all values alike.
-OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
+OPTIMIZERS: dict[str, MakeOptimizer] = {
     "adamw": optax.adamw,
     "adam": _with_l2(optax.adam),
     "sgd": _with_l2(optax.sgd),

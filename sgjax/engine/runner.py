@@ -10,14 +10,14 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from jax.sharding import Mesh
 
 from sgjax.arrays import PyTree
 from sgjax.config.options import Options
-from sgjax.config.runs import Result
+from sgjax.config.runs import Result, Row
 from sgjax.engine import distributed, runtime
 from sgjax.engine.cohort import FAMILY_CODE
 from sgjax.engine.compile import Program, mesh_of
@@ -29,6 +29,8 @@ from sgjax.engine.signals import stop_requests
 from sgjax.engine.wave import Wave
 from sgjax.errors import Interrupted, OutOfMemory, UsageError
 from sgjax.store.checkpoints import SavedWave
+
+T = TypeVar("T")
 
 _POLL_SECONDS = 0.1
 # A CPU device runs the programs of several threads at once, and holds up to 32 unfinished.
@@ -99,7 +101,7 @@ class Runner:
 
     def _show_progress(self) -> None:
         training = list(self._training.values())
-        curves: dict[str, Any] = {}
+        curves: dict[str, Sequence[Row]] = {}
         for wave in filter(None, training):
             self._progress.advance([run.id for run in wave.runs], wave.step_done)
             if wave.evaluations != self._watched.get(wave.runs[0].id, 0):
@@ -193,7 +195,7 @@ class Runner:
             if cohort != planned.cohort:
                 self._programs.request(cohort, layout, self._meshes[worker])
 
-    def _wait_for(self, future: Future) -> Any:
+    def _wait_for(self, future: Future[T]) -> T:
         while not self._stop.is_set():
             if concurrent.futures.wait([future], _POLL_SECONDS).done:
                 return future.result()
@@ -252,7 +254,7 @@ class Runner:
             for row, result in enumerate(results)
         ]
 
-    def _write(self, function: Callable[..., Any], *arguments: Any) -> Future | None:
+    def _write(self, function: Callable[..., object], *arguments: object) -> Future | None:
         """Queues a write on process 0, in order. Blocks only if the disk has fallen far behind."""
         if not distributed.is_leader():
             return None

@@ -22,7 +22,7 @@ from sgjax.store.records import Record
 
 
 def results(
-    task: type[Task], shared: Callable[[Any], Any] | None, job: Job, runs: Sequence[Run]
+    task: type[Task], shared: Callable[[Any], PyTree] | None, job: Job, runs: Sequence[Run]
 ) -> Iterator[Result]:
     """Scores the runs on process 0, which has the weights, and yields results on every host."""
     for members in cohorts(runs).values():
@@ -33,7 +33,11 @@ def results(
 
 class _Scorer:
     def __init__(
-        self, task: type[Task], shared: Callable[[Any], Any] | None, job: Job, runs: Sequence[Run]
+        self,
+        task: type[Task],
+        shared: Callable[[Any], PyTree] | None,
+        job: Job,
+        runs: Sequence[Run],
     ) -> None:
         settings: list[Any] = [run.settings for run in runs]
         self._job, self._cohort = job, Cohort(task, settings[0], shared, related=settings)

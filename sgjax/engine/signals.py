@@ -4,7 +4,6 @@ import contextlib
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from sgjax.errors import Interrupted
 
@@ -42,7 +41,7 @@ def _handled_by(handler: Callable[[], None]) -> Iterator[None]:
         for number, earlier in previous.items():
             signal.signal(number, earlier)
 
-    def handle(*_: Any) -> None:
+    def handle(*_: object) -> None:
         restore()
         handler()
 

@@ -134,7 +134,7 @@ class UsersCode(Input):
             for part in outputs
         )
         rule = cohort.task(cohort.example, cohort.shared).early_stopping()
-        extra: list[Any] = [rule]
+        extra: list[object] = [rule]
         if hasher.calls_python or self._overrides("summarize"):  # No trace shows that Python.
             extra.append(user_code.sources(self._names(cohort.example)))
         if rule or self._overrides("summarize"):

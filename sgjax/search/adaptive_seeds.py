@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -66,7 +66,7 @@ class AdaptiveSeeds:
         self._runs = runs
         self._points = {run.id: run.provenance[0].chosen for run in runs}
 
-    def identity(self, id_of: Callable[[Run], str]) -> Any:
+    def identity(self, id_of: Callable[[Run], str]) -> list[object]:
         ids = sorted(map(id_of, self._runs))
         return ["within", self._extras.metric, self._extras.baseline, ids]
 

@@ -140,7 +140,7 @@ class SuccessiveHalving:
                     rows.append({**row, self.metric: mean, "outcome": outcome})
         return {model: trials[0].values for model, trials in alive.items()}, rows
 
-    def _costs(self, sweep: Sweep, trials: Sequence[Sequence[Run]]) -> list[list[Any]]:
+    def _costs(self, sweep: Sweep, trials: Sequence[Sequence[Run]]) -> list[list[float]]:
         results = sweep.tables().results.set_index("run_id")
         results = results.reindex(columns=["status", self.metric])
         scores = (results.loc[[run.id for run in runs]] for runs in trials)

@@ -51,7 +51,7 @@ class Search(Protocol):
     name: str  # Of the setting that it varies.
     max_runs: int
 
-    def identity(self, id_of: Callable[[Run], str]) -> Any:
+    def identity(self, id_of: Callable[[Run], str]) -> list[object]:
         """Returns a JSON key. Searches with equal keys share their rounds and their budget."""
 
     def question(self, tables: Tables) -> tuple[str, str]:

@@ -156,7 +156,7 @@ class ThresholdSearch:
         low, high = (self._cells(run)[self.name] for run in ends)
         return _Subject(point, self.name, dataclasses.replace(question, low=low, high=high), expand)
 
-    def identity(self, id_of: Callable[[Run], str]) -> Any:
+    def identity(self, id_of: Callable[[Run], str]) -> list[object]:
         ends = [[id_of(subject.lowest_run), subject.question.high] for subject in self._subjects]
         return ["find", self.name, self._extras.metric, self._extras.level, sorted(ends)]
 

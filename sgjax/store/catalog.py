@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from sgjax.config.identity import identity_of, key, training_key
@@ -180,7 +180,7 @@ def _distinct(family: FamilySpec, entries: Sequence[Entry], kind: str) -> dict[s
     return {entry["run_id"]: entry for entry in first.values()}
 
 
-def free_id(wanted: str, taken: Mapping[str, Any]) -> str:
+def free_id(wanted: str, taken: Container[str]) -> str:
     """Returns `wanted`, rehashed until free. Another version or a renamed run may have that id."""
     while wanted in taken:
         wanted = digest(wanted, "r")

@@ -17,6 +17,7 @@ import numpy as np
 from etils import epath
 
 from sgjax import files
+from sgjax.arrays import PyTree
 from sgjax.config.inputs import digest
 from sgjax.errors import UsageError
 from sgjax.store import migrations, orbax_io
@@ -56,7 +57,10 @@ class Checkpoints:
         self._finished: set[str] = set()
         self._shared, self._lock = False, threading.Lock()  # Guards `_saved` and `_finished`.
         self._expected: dict[str, Entry] = {}
-        self._last_loaded: tuple[Any, Any] = None, None  # A wave's runs share one checkpoint.
+        self._last_loaded: tuple[epath.Path | None, PyTree] = (
+            None,
+            None,
+        )  # A wave's runs share one checkpoint.
 
     def open(self, finished: Collection[str], shared: bool = False) -> None:
         """Finds what can be resumed, and clears away what a killed process left half done.
@@ -136,7 +140,7 @@ class Checkpoints:
             )
         self._unusable.add(name)
 
-    def save_weights(self, run_ids: Sequence[str], params: Any, about: Any = None) -> str:
+    def save_weights(self, run_ids: Sequence[str], params: PyTree, about: Any = None) -> str:
         """Saves parameters whose first axis follows `run_ids`, and returns the name to load.
 
         The name follows from the weights, so that no others can ever take their place.
@@ -147,7 +151,7 @@ class Checkpoints:
             files.write_json(self._directory / "weights" / f"{name}.json", about)
         return name
 
-    def keep(self, run_ids: Sequence[str], step: int, params: Any) -> None:
+    def keep(self, run_ids: Sequence[str], step: int, params: PyTree) -> None:
         """Saves weights from along the way. Each run's note, written last, says where they lie."""
         name = self.save_weights(run_ids, params)
         for row, run_id in enumerate(run_ids):
@@ -192,7 +196,7 @@ class Checkpoints:
         path = self._directory / "weights" / notes["weights"]
         return path.exists() and not path.with_name(f".{path.name}").exists()
 
-    def load_run(self, notes: Mapping[str, Any], remedy: str) -> Any:
+    def load_run(self, notes: Mapping[str, Any], remedy: str) -> PyTree:
         """The weights of the finished run whose record has these notes."""
         path = self._directory / "weights" / notes["weights"]
         try:
@@ -229,7 +233,7 @@ class Checkpoints:
         files.remove_tree(self._states / wave.name)
 
 
-def weights_digest(params: Any) -> str:
+def weights_digest(params: PyTree) -> str:
     hashed = hashlib.sha256()
     for leaf in jax.tree.leaves(params):
         hashed.update(np.asarray(leaf).tobytes())

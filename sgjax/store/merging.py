@@ -176,7 +176,7 @@ class _Weights:
             if not self._twin(base):
                 self._target.save_base(self._placed(base))
 
-    def _twin(self, base: Mapping[str, Any]) -> Any:
+    def _twin(self, base: Mapping[str, Any]) -> dict[str, Any] | None:
         return next(
             (record for record in self._held if record["settings"] == base["settings"]), None
         )

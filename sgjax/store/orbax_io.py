@@ -64,7 +64,7 @@ def _silence_late_reads() -> None:
     """Silences the errors of reads still under way when a failed one closes orbax's loop."""
     earlier = sys.unraisablehook
 
-    def hook(fault: Any) -> None:
+    def hook(fault: "sys.UnraisableHookArgs") -> None:
         if str(fault.exc_value) != "Event loop is closed":
             earlier(fault)
 

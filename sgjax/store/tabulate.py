@@ -164,7 +164,7 @@ def _sources(settings: type[Settings], versions: Collection[str]) -> dict[str, S
     return sources
 
 
-def _is_integer(value: Any) -> bool:
+def _is_integer(value: object) -> bool:
     return value is None or type(value) is int
 
 

@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -177,7 +176,7 @@ def _spans(lengths: pd.DataFrame) -> str:
 def _warnings(found: Audit) -> Iterator[tuple[str, str]]:
     total = found.counts["test_examples"]
 
-    def of_tests(count: Any) -> str:
+    def of_tests(count: float) -> str:
         return f"{count:,} of {total:,} test examples"
 
     if shared := found.counts["test_also_in_train"]:

@@ -28,7 +28,7 @@ Today = tuple[Settings, Fingerprint] | None
 
 def _training(
     settings: PairsSettings, splits: Mapping[str, str], bounds: Mapping[str, LengthBound]
-) -> list[Any]:
+) -> list[str | int | None]:
     """Lists the data that decides the weights. A user's model shows in its trace what it reads."""
     longest = max(max(bound.slot_lengths(1)[0]) for bound in bounds.values())
     return [
