@@ -150,7 +150,7 @@ def draw_published(axes: Axes, index: int, x: pd.Series, mean: pd.Series, std: p
 
 def add_legend(plot: Axes | Figure, keys: Sequence[Artist], title: str | None = None) -> None:
     """Puts the legend beside the plot. Saving widens the picture to hold it."""
-    labels = [key.get_label() for key in keys]
+    labels = [str(key.get_label()) for key in keys]
     legend = plot.legend(keys, labels, title=title, loc=2, bbox_to_anchor=(1, 1), frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)  # A label may hold a user's dollar signs.

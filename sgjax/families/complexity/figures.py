@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from sgjax.analysis import plots
 from sgjax.analysis.lines import Line, split_lines
@@ -205,7 +206,7 @@ def _against_size(lines: Sequence[Line]) -> Figure | Crowded:
     return figure
 
 
-def _draw_published(axes: Axes) -> object:
+def _draw_published(axes: Axes) -> Line2D:
     published = read_published(__package__)
     sizes, label = published.model.map(parameters_in_name), "published (Qi et al., 2024)"
     return axes.plot(sizes, published.critical_level, "*k", fillstyle="none", label=label)[0]

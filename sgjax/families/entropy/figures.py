@@ -72,7 +72,7 @@ def _other_axes(tables: Tables, lines: list[Line]) -> list[Section]:
     varying, sections = set(tables.varying()), []
 
     def against(x: str, label: str, title: str, lines: list[Line], findings: list[str]) -> None:
-        def draw(axes: Axes, drawn: Sequence[Line]) -> list[Artist]:
+        def draw(axes: Axes, drawn: Sequence[Line]) -> Sequence[Artist]:
             return plots.draw_lines(axes, drawn, x, "ood_accuracy", "id_accuracy")
 
         figure = plots.accuracy_figure(lines, label, "Exact match on the test set", draw)
