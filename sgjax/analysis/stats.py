@@ -20,9 +20,14 @@ _TAIL = 0.025
 _ROUNDING = 1e-6  # Of float32.
 
 
+def t_quantile(freedom: pd.Series | int) -> float:
+    """The standard errors in half of a 95% Student t interval."""
+    return special.stdtrit(freedom, 1 - _TAIL)
+
+
 def margin(std: pd.Series, count: pd.Series | int) -> pd.Series:
     """Half of the 95% Student t interval of a mean."""
-    return special.stdtrit(count - 1, 1 - _TAIL) * std / np.sqrt(count)
+    return t_quantile(count - 1) * std / np.sqrt(count)
 
 
 def bound(scores: ArrayLike, limits: Range) -> tuple[float, float]:

@@ -61,6 +61,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "model": "lxmert", "encoding": "entangled", "pair": "rubber_cylinder", "diversity": None,
         "hold_out": True, "train_size": 560_000, "test_size": 15_000, "max_objects": 10,
         "groups": [], "image_size": None, "encoder_steps": None, "pretrain_steps": None,
+        "familiar_encoder": False,
     },
     "complexity": _NETWORK | {
         "model": "decoder", "identity": "decoder", "endpoint": None, "tasks": [], "test_size": 256,

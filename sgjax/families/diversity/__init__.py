@@ -21,7 +21,7 @@ def encoder_of(settings: DiversitySettings) -> EncoderSettings | None:
 
 
 def _trainer(encoder: BaseWeights) -> Trainer:
-    """Builds the trainer. Each run has its own encoder, so a cohort shares only its loader."""
+    """Builds the trainer. Runs differ in their encoders, so a cohort shares only its loader."""
     weights_of = jax.tree_util.Partial(lambda settings: encoder(EncoderTask, encoder_of(settings)))
     return Trainer(DiversityTask, lambda settings: weights_of if settings.has_encoder else None)
 

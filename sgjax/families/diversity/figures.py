@@ -43,6 +43,7 @@ def present(tables: Tables) -> list[Section]:
             _in_points(over_pairs, "diversity"),
             "diversity",
         ),
+        _trends(over_pairs),
         _table(runs, named),
         _gaps(
             "Gap against training size",
@@ -126,6 +127,24 @@ def _change(line: Line, x: str) -> str:
     return (
         f"{said} Paired by seed, it changes by {complex_}, and on minimal questions by {minimal}."
     )
+
+
+def _trends(lines: Sequence[Line]) -> Section:
+    rows = [
+        {"line": label, "metric": metric, **trend}
+        for label, runs in lines
+        for metric in _GAPS
+        if (trend := scoring.trend(100 * runs.groupby("pair")[metric].mean()))
+    ]
+    if not rows:
+        return Section("", table_name="trends")
+    text = (
+        "The change of the gap, in points, for each doubling of diversity. The pairs are the "
+        "units of a least-squares fit, and margin is half of its 95% t interval. Every pair of "
+        "the lowest diversity has a size, so the fit gives pairs with a size their own intercept."
+    )
+    table = pd.DataFrame(rows).round(1)
+    return Section("The trend over pairs", text, table=table, table_name="trends")
 
 
 def _table(runs: pd.DataFrame, named: list[str]) -> Section:

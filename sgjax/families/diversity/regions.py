@@ -1,6 +1,7 @@
 """The `regions` encoding: each object's box in the image, through a frozen encoder.
 
-The encoder first learns to name objects' attributes, on scenes of its own that lack the pair.
+The encoder first learns to name objects' attributes, on scenes of its own. These lack the pair,
+unless it is a `familiar_encoder`.
 """
 
 import dataclasses
@@ -17,7 +18,7 @@ from sgjax.data.batches import batch_rows, take
 from sgjax.engine.optim import NetworkSettings, NetworkTask
 from sgjax.engine.task import named_key, seed_of_data
 from sgjax.families.diversity import rendering, splits
-from sgjax.families.diversity.attributes import TYPE_OF, TYPES, VALUES, Pair
+from sgjax.families.diversity.attributes import PAIRS, TYPE_OF, TYPES, VALUES, Pair
 from sgjax.families.diversity.scenes import Scene
 from sgjax.families.diversity.settings import DiversitySettings
 from sgjax.models.losses import cross_entropy
@@ -46,6 +47,9 @@ class EncoderSettings(NetworkSettings):
     def for_run(cls, run: DiversitySettings) -> "EncoderSettings":
         names = ("pair", "diversity", "hold_out", "max_objects", "image_size")
         world = {name: getattr(run, name) for name in names}
+        if run.familiar_encoder:  # Nothing is held out, so one encoder serves all pairs.
+            world |= {"pair": PAIRS[0], "diversity": Pair.named(PAIRS[0]).diversity}
+            world["hold_out"] = False
         return cls("encoder", seed_of_data(run), steps=run.encoder_steps or 1, **world, **_RECIPE)
 
 

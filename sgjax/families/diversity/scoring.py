@@ -5,6 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from sgjax.analysis import stats
+from sgjax.families.diversity.attributes import SIZE, Pair
+
 # A gap is read only where the model has learned this much.
 LEARNED_BALANCED, LEARNED_LEAD = 0.9, 0.15
 
@@ -34,6 +37,21 @@ def summary(
         - row["minimal_id_balanced_accuracy"],
     }
     return {name: round(float(value), 6) for name, value in row.items()}
+
+
+def trend(gaps: pd.Series) -> dict[str, float] | None:
+    """Regresses the pairs' gaps on log2 of their diversity, and on whether they have a size.
+
+    Diversity is the product of the two types' counts, so no fit can adjust for every type.
+    """
+    pairs = [Pair.named(name) for name in gaps.index]
+    design = np.array([[np.log2(pair.diversity), SIZE in pair.types, 1] for pair in pairs])
+    fit, squares, *_ = np.linalg.lstsq(design, gaps.to_numpy())
+    if not len(squares):  # Too few pairs, or too few kinds of them.
+        return None
+    freedom = len(design) - len(fit)
+    error = np.sqrt(squares[0] / freedom * np.linalg.inv(design.T @ design)[0, 0])
+    return {"pairs": len(pairs), "slope": fit[0], "margin": stats.t_quantile(freedom) * error}
 
 
 def learned(runs: pd.DataFrame, conditions: list[str]) -> pd.Series:

@@ -52,6 +52,12 @@ class DiversitySettings(NetworkSettings):
         minimum=1,
         maximum=10**7,
     )
+    familiar_encoder: bool = setting(
+        False,
+        "The encoder of regions pretrains on every combination, as the paper's detector could. "
+        "Only the model after it then lacks the pair.",
+        traced=True,
+    )
     pretrain_steps: int | None = tunable(
         None, "Those of --steps in which lxmert_pretrained pretrains. auto is a fifth.", minimum=0
     )
@@ -86,6 +92,7 @@ class DiversitySettings(NetworkSettings):
             **changes,
             image_size=self.picture_width if self.encoding in _IMAGE_SIZES else None,
             encoder_steps=self.encoder_steps or _ENCODER_STEPS if self.has_encoder else None,
+            familiar_encoder=self.familiar_encoder and self.has_encoder,
             pretrain_steps=self._pretrain_steps() if self.model == "lxmert_pretrained" else None,
         )
 

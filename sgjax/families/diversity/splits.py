@@ -36,7 +36,7 @@ class PairArrays(NamedTuple):
     existing: Array  # [kind]
     familiar: Array  # [kind]: those of training.
     minimal: Mapping[str, Array]  # [question, 4]: two asked values, kind shown, variant or -1.
-    encoder: PyTree = None  # The frozen weights of `regions`, which never saw the pair.
+    encoder: PyTree = None  # The frozen weights of `regions`.
 
 
 def design(pair: Pair, diversity: int, hold_out: bool = True) -> PairArrays:

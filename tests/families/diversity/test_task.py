@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from sgjax.config import grid
 from sgjax.config.settings import specs
 from sgjax.families.diversity import FAMILY, encoder_of, figures, rendering, scoring, splits
-from sgjax.families.diversity.attributes import Pair
+from sgjax.families.diversity.attributes import PAIRS, Pair
 from sgjax.families.diversity.programs import ARITY, TOKEN_OF
 from sgjax.families.diversity.regions import EncoderTask
 from sgjax.families.diversity.task import DiversityTask
@@ -112,6 +113,26 @@ def test_a_crop_is_its_box_of_the_image_and_holds_the_whole_object():
         )
         np.testing.assert_allclose(crops[scene, place], images[scene][rows][:, columns], atol=1e-4)
         assert (abs(np.argwhere(owners[scene] == place) + 0.5 - [v, u]) <= half).all()
+
+
+def test_the_trend_over_pairs_is_that_of_a_regression_within_the_two_groups():
+    pairs = pd.DataFrame({"pair": PAIRS, "gap": np.random.default_rng(0).normal(size=29)})
+    pairs["x"] = [np.log2(Pair.named(name).diversity) for name in PAIRS]
+    groups = pairs.groupby(pairs.pair.str.contains("large|small"))[["x", "gap"]]
+    fit = stats.linregress(*(pairs[["x", "gap"]] - groups.transform("mean")).T.to_numpy())
+    margin = stats.t.ppf(0.975, 26) * fit.stderr * np.sqrt(27 / 26)  # A second intercept.
+    found = scoring.trend(pairs.set_index("pair").gap)
+    assert found == pytest.approx({"pairs": 29, "slope": fit.slope, "margin": margin})
+    assert scoring.trend(pairs.set_index("pair").gap[:3]) is None
+
+
+def test_one_familiar_encoder_serves_all_pairs_of_a_seed():
+    runs = grid.expand(FAMILY, "quick", {"familiar_encoder": True})
+    runs += grid.expand(FAMILY, "quick", {"familiar_encoder": True, "diversity": 4})
+    encoders = {encoder_of(run.settings) for run in runs}
+    assert sorted(encoder.seed for encoder in encoders) == [0, 1, 2]
+    assert all(EncoderTask(encoder).prepare().all() for encoder in encoders)
+    assert all(run.settings.hold_out for run in runs)
 
 
 @pytest.mark.parametrize("hold_out", [True, False])
