@@ -45,6 +45,9 @@ def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
             name: value for name, value in flags.items() if name not in (*goal.FLAG_HELP, "model")
         }
         flags["points"] = results[["model", knob, "seed"]]
+    if flags.pop("tune", None) and results is not None:  # Each model has its chosen rate.
+        del flags["learning_rate"]
+        flags["points"] = results[["model", "width", "learning_rate"]].drop_duplicates()
     try:
         runs = Design(Request.parse(family, None, flags.pop("preset", "quick"), flags)).runs
     except UsageError as error:
