@@ -5,10 +5,24 @@ import json
 import numpy as np
 import pytest
 
+from sgjax.config.runs import Result
+from sgjax.engine.task import scalars
 from tests import pins
 
 RELEASED = json.loads((pins.FIXTURES / "losses.json").read_text())
-QUICK = ("entropy-transformer", "rules-lstm")
+QUICK = ("rules-lstm",)
+
+
+@pytest.fixture(autouse=True)
+def _only_the_curves(monkeypatch):
+    """Checking and decoding take longer to compile than the steps do, and have their own tests."""
+
+    def result_of(task, run, curve, findings, notes, trained):
+        return Result(run, {"id_accuracy": 0}, {"curves": list(map(scalars, curve))}, "done", notes)
+
+    monkeypatch.setattr("sgjax.engine.wave.result_of", result_of)
+    monkeypatch.setattr("sgjax.engine.cohort.Cohort.inspect", lambda *_: {})
+    monkeypatch.setattr("sgjax.seq2seq.task.find_leaks", lambda *_: [])
 
 
 def assert_as_released(found, case):

@@ -20,6 +20,7 @@ def test_the_tutorial_quotes_its_example_which_is_short():
     assert len(source.splitlines()) < 100
 
 
+@pytest.mark.slow
 def test_the_example_gets_flags_resuming_figures_and_a_report(monkeypatch, capsys):
     flags = ["--preset=smoke", "--model=rnn", "--longest_trained=1,8", "--seeds=0"]
     monkeypatch.setattr(sys, "argv", [str(EXAMPLE), *flags])

@@ -56,7 +56,12 @@ def toy_family(task=ToyTask, **changes):
 
 TOY = toy_family()
 
-if __name__ == "__main__":
+
+def main(arguments=None):
     launcher = cli.SweepLauncher(TOY, __doc__)
     with cli.reporting_errors():
-        launcher.run(launcher.parse_flags())
+        launcher.run(launcher.parse_flags(arguments))
+
+
+if __name__ == "__main__":
+    main()

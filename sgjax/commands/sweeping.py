@@ -61,7 +61,7 @@ def _run(request: Request, design: Design, command: str) -> Outcome | None:
             sweep.finish(asked)
         if design.search:
             asked = [*asked, *rounds.play(sweep, design.search, design.space.expand)]
-        return _publish(request, design, sweep, asked, found) if distributed.is_leader() else None
+        return distributed.on_leader(lambda: _publish(request, design, sweep, asked, found))
 
 
 def _tune(request: Request, design: Design, command: str) -> ReportState:

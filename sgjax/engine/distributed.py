@@ -85,18 +85,20 @@ def gather(value: T) -> list[T]:
     return [value] if _is_alone() else _exchange(value)
 
 
-def broadcast(compute: Callable[[], T]) -> T:
-    """Calls `compute` on process 0, and returns its value or raises its error on every host.
-
-    Inside `compute`, this module acts as it does with one process.
-    """
+def on_leader(compute: Callable[[], T]) -> T | None:
+    """Calls `compute` on process 0 alone. Inside it, this module acts as with one process."""
 
     def alone() -> T:
         _computing.set(True)
         return compute()
 
+    return contextvars.copy_context().run(alone) if is_leader() else None
+
+
+def broadcast(compute: Callable[[], T]) -> T:
+    """Calls `compute` on process 0, and returns its value or raises its error on every host."""
     with _sharing_errors():
-        value: Any = contextvars.copy_context().run(alone) if is_leader() else None
+        value: Any = on_leader(compute)
         return gather(value)[0]
 
 

@@ -28,6 +28,7 @@ def shown(directory):
     return crossing, [set(tables[n]["count"]) for n in ("selection", "differences") if n in tables]
 
 
+@pytest.mark.slow
 def test_flags_hold_until_one_changes_or_clears_them():
     sgjax.sweep(FAMILY, out="a", seeds="0,1", **FLAGS, **ASKED)
     assert sgjax.report("a", family=FAMILY).equals(sgjax.merge("a", out="b", family=FAMILY))
@@ -54,6 +55,7 @@ def test_a_mistake_is_not_remembered_and_a_flag_that_no_longer_applies_is_named(
     assert "An earlier --select_by is left out" in page and "id_acuracy" not in page
 
 
+@pytest.mark.slow
 def test_a_tuning_and_a_verdict_outlive_reports_merges_and_more_seeds(capsys):
     def kept(directory):
         page = Path(directory, "report.html").read_text()

@@ -63,6 +63,7 @@ def test_a_sweep_compiles_for_an_h100():
     assert found["cohorts"][0]["side_by_side"] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(HAS_CUDA, reason="needs an environment without JAX's CUDA plugin")
 def test_without_the_plugin_it_says_what_to_install():
     errors = start("benchmarks.offline", "--preset=smoke").communicate(timeout=200)[1]

@@ -36,6 +36,7 @@ def read_back(tokens, ids):
     return found
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(LENGTHS, st.integers(1, 40))
 def test_an_epoch_shows_every_example_once_and_whole(lengths, slots):

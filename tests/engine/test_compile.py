@@ -132,8 +132,11 @@ def test_bfloat16_is_close_to_float32_but_is_another_condition():
 
 @pytest.mark.slow
 def test_sweeping_the_traced_settings_compiles_the_step_once(compiled):
-    swept = {"learning_rate": [1e-3, 1e-2], "weight_decay": [0, 1], "dropout": [0, 0.2]}
-    small = {"num_verbs": 4, "width": 8, "steps": [4, 6], "evaluations": 1}
-    results = sgjax.sweep(FAMILY, preset="smoke", parallel=1, **small, **swept)
+    usual = {"learning_rate": 1e-3, "weight_decay": 0, "dropout": 0, "steps": 4, "entropy": 0}
+    other = {"learning_rate": 1e-2, "weight_decay": 1, "dropout": 0.2, "steps": 6, "entropy": 1}
+    usual, other = usual | {"seed": 0}, other | {"seed": 1}
+    points = [usual, *(usual | {name: value} for name, value in other.items())]
+    small = {"num_verbs": 4, "width": 8, "evaluations": 1}
+    results = sgjax.sweep(FAMILY, preset="smoke", parallel=1, points=points, **small)
     assert compiled.count("train") == 1
-    assert results.train_loss.nunique() == 64  # And each of the six does reach the program.
+    assert results.train_loss.nunique() == 7  # And each of the six does reach the program.

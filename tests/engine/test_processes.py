@@ -16,7 +16,7 @@ import pytest
 import sgjax
 from sgjax import cli
 from sgjax.engine.wave import Wave
-from tests import faults
+from tests import faults, toy
 from tests.engine.slurm import checkpointed
 from tests.helpers import ROOT, finish, snapshot, start, wait_for
 from tests.toy import TOY
@@ -63,7 +63,7 @@ def start_hosts(*command, second=()):
 @pytest.mark.slow
 @pytest.mark.parametrize("layout", ["cores", "mesh"])
 def test_a_killed_sweep_equals_an_unbroken_one(layout):
-    faults.survive(2, ".", (*faults.SWEEP, "--num_verbs=4", "--seeds=0", f"--layout={layout}"))
+    faults.survive(2, ".", ("tests.toy", "--seeds=0-1", "--steps=320", f"--layout={layout}"))
     assert len(finished_runs("killed-0")) == 2
 
 
@@ -80,11 +80,13 @@ def test_a_signal_saves_and_says_how_to_go_on(number):
 
 
 @pytest.mark.slow
-def test_a_cohort_is_one_program_on_any_mesh_and_has_one_devices_losses():
-    flags = ("--entropy=1.5", "--seeds=0-4", "--steps=20", "--evaluations=2")
-    command = ("tests.engine.counting", *ENTROPY, *flags)
+@pytest.mark.parametrize(
+    ("sweep", "meshes"), [((*ENTROPY, "--entropy=1.5"), [3]), (("tests.toy",), [8, 4])]
+)
+def test_a_cohort_is_one_program_on_any_mesh_and_has_one_devices_losses(sweep, meshes):
+    command = ("tests.engine.counting", *sweep, "--seeds=0-4", "--steps=20", "--evaluations=2")
     finish(start(*command, "--out=alone", devices=1))
-    for devices in (3, 8, 4):
+    for devices in meshes:
         meshed = (*command, "--layout=mesh", f"--out={devices}")
         for host in start_hosts(*meshed) if devices == 4 else [start(*meshed, devices=devices)]:
             assert f"Training programs, by their devices: [{devices}]" in finish(host)[0]
@@ -226,5 +228,7 @@ def test_two_hosts_search_as_one_does():
     command += ("--metric=error", "--level=1", "--steps=160")
     for process in start_hosts(*command, "--out=out"):
         finish(process)
-    (row,) = pd.read_csv("out/thresholds.csv").itertuples()
-    assert row.runs == 12 and row.ci_low < 1.02 < row.ci_high
+    toy.main([*command[1:], "--out=alone", "--parallel=1"])
+    found, alone = (pd.read_csv(f"{out}/thresholds.csv") for out in ("out", "alone"))
+    assert found.runs.tolist() == alone.runs.tolist() == [12]
+    assert found.outcome.equals(alone.outcome)

@@ -44,6 +44,7 @@ def test_the_trainer_equals_a_plain_loop():
     np.testing.assert_allclose(saved["weights"], params["weights"], 1e-4)
 
 
+@pytest.mark.slow
 def test_a_cohort_is_compiled_once_for_all_its_waves(compiled):
     results = sgjax.sweep(TOY, seeds="0-4", noise=[0, 1], weight_decay=[0, 0.1])
     assert results.error.nunique() == 20 and compiled.count("train") == 1

@@ -42,7 +42,7 @@ def test_a_users_model_learns_a_users_files(monkeypatch, capsys):
     flags = "--test=near.tsv,far.tsv --ood_dev=longer.tsv --category_column=2 --model=lookup:Lookup"
     flags += " --model.size=16 --learning_rate=1e-9,0.1 --steps=64 --seeds=0 --out=out"
     dataset_sweep.main(["--train=train.tsv", *flags.split(), "--select_by=ood_dev_loss"])
-    assert "2 of the 6 examples of near.tsv,far.tsv need an output word" in capsys.readouterr().out
+    assert "50% of the examples of ood[near] need a word that no" in capsys.readouterr().out
 
     run = pd.read_csv("out/results.csv").iloc[1]
     assert run[["model.size", "id_accuracy", "ood_dev_accuracy"]].tolist() == [16, 1, 1]

@@ -50,6 +50,7 @@ def test_a_reader_that_stops_early_gets_no_error():
         assert (process.stderr.read(), process.wait()) == (b"", 141)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps need Linux")
 def test_every_sweep_refuses_each_mistake_in_a_line_under_caps_on_memory_and_time():
     data = write_pairs("data.tsv", [(f"a{n}", f"b{n}") for n in range(30)]).resolve()

@@ -123,6 +123,7 @@ def test_a_mistake_is_refused_before_anything_is_written(changes, message):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_all_rounds_of_a_users_family_share_one_program(compiled):
     @dataclasses.dataclass(frozen=True)
     class Settings(ToySettings):

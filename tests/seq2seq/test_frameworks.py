@@ -31,6 +31,7 @@ def test_one_network_gives_the_same_losses_in_each_framework(no_pictures):
     assert outputs[2][1]["module/hidden/0"].shape == (1, 3, 6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Nnx", "Equinox"])
 def test_each_is_checked_for_leaks_and_drops_out_only_in_training(name):
     peeking = task(f"{TWINS}:{name}", **{"model.peeks": True})

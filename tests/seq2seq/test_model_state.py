@@ -122,6 +122,7 @@ def test_an_array_that_is_drawn_but_not_trained_follows_the_seed(model, name):
     assert not np.allclose(*logits)
 
 
+@pytest.mark.slow
 def test_state_is_stored_with_the_weights_of_each_run(no_pictures):
     sgjax.sweep("pairs", preset="smoke", out="out", **flags_of(Stateful, seeds="0-1"), parallel=2)
     runs = sgjax.load("out")

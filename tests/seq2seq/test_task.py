@@ -110,6 +110,7 @@ def test_only_the_selected_metric_looks_at_the_test_loss():
         Seq2SeqTask.summarize(settings, curve, {"overflow": 1, "facts": {}})
 
 
+@pytest.mark.slow
 def test_without_teacher_forcing_the_loss_is_that_of_a_plain_free_running_loop():
     flags = {"model": "rnn", "dropout": 0, "batch_size": 3, "num_verbs": 4, "entropy": 2}
     task, key = task_of("smoke", teacher_forcing=False, **flags), jax.random.key(1)

@@ -56,6 +56,7 @@ def test_the_checker_finds_the_planted_leak_and_no_other(name, leak, found):
     assert (len(own.training_packing.target.slot) < 32) == (name == "Packed")
 
 
+@pytest.mark.slow
 def test_the_example_model_passes():
     own = task("examples.my_model:Translator", layers=1)
     assert find_leaks(own.model, own.longest) == []

@@ -173,6 +173,7 @@ def test_optimisers_and_schedules_are_known_by_the_values_that_they_read():
 FILES = {"train": "train.tsv", "test": "test.tsv", "preset": "smoke", "seeds": 0, "out": "out"}
 
 
+@pytest.mark.slow
 def test_a_model_follows_what_it_computes_and_across_libraries_its_source(monkeypatch):
     def status():
         return sgjax.plan("pairs", model="mine:Lookup", **FILES).status[0]

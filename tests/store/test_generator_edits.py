@@ -88,6 +88,7 @@ def command(way, state, family, flags):
     return sgjax.sweep(family, generator=names["make"](state["suffix"]), **flags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(6))
 def test_random_edits_never_mix_examples_and_harmless_ones_train_nothing(number):
     rng, trained, history = random.Random(number), [], []

@@ -71,6 +71,7 @@ def test_every_family_opens_with_its_ids_and_scores_and_its_runs_count_as_finish
     assert set(plan.status) == {"done"} and set(plan.run_id) == set(stored.run_id)
 
 
+@pytest.mark.slow
 def test_a_directory_in_format_1_opens_reports_and_grows():
     shutil.copytree(ROOT / "tests/fixtures/format_1", "sweep")
     stored, records = assert_reports_as_stored("sweep"), snapshot("sweep/records")

@@ -48,7 +48,7 @@ def test_the_readmes_example_gains_a_split_and_a_metric_without_a_step(steps_tak
         scores("runs/idea", before.run_id), before[scores("runs/idea", before.run_id).columns]
     )
     fresh = run(script.replace("runs/idea", "runs/fresh"))
-    assert steps_taken and fresh.long_accuracy.any()
+    assert steps_taken and fresh.long_loss.nunique() == 2 and fresh.id_accuracy.any()
     assert_same(scores("runs/idea", after.run_id), scores("runs/fresh", fresh.run_id))
     curves = (
         scores(d, ids, "curves")
@@ -72,6 +72,7 @@ def flags():
     return {**given, "train": "train.tsv", "test": "near.tsv", "out": "out", "model.size": 16}
 
 
+@pytest.mark.slow
 def test_another_test_file_and_an_edited_metric_keep_the_old_scores(flags, steps_taken, capsys):
     near = sgjax.sweep("pairs", keep_steps="0,20", **flags)
     steps_taken.clear()
@@ -109,6 +110,7 @@ def test_another_test_file_and_an_edited_metric_keep_the_old_scores(flags, steps
     assert sgjax.plan("pairs", metric="token_accuracy", **flags).status[0] == "to do"
 
 
+@pytest.mark.slow
 def test_runs_of_one_command_that_differ_in_their_scoring_train_once(flags, steps_taken):
     flags |= {"metric": "exact_match,token_accuracy"}
     assert sorted(sgjax.plan("pairs", **flags).status) == ["to do", "to score"]

@@ -88,6 +88,7 @@ def sweep(server, monkeypatch):
     return lambda **flags: sgjax.sweep("complexity", **server.flags | flags).iloc[0]
 
 
+@pytest.mark.slow
 def test_a_model_is_probed_scored_and_never_asked_twice(server, capsys):
     flags = [f"--{name}={value}" for name, value in server.flags.items()]
     generalization_complexity.main([*flags, "--dry_run"])

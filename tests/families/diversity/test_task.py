@@ -22,6 +22,7 @@ from sgjax.store.tables import Tables
 BRANCHING = [TOKEN_OF[name, None] for name in ("scene", "scene", "union", "count")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [CrossModal(50, 28, 0, 16, 2, 2), ModuleNetwork(tuple(ARITY.tolist()), 28, 16, True)]
 )

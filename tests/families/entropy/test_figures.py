@@ -58,6 +58,7 @@ def test_the_figure_holds_each_seed_and_the_mean():
     assert len(axes.collections[-1].get_offsets()) == 12
 
 
+@pytest.mark.slow
 def test_lines_that_outnumber_the_colours_get_a_panel_each():
     widths = range(16, 144, 16)
     figure = made_up(lambda s: s.width / 200, width=list(widths), seeds=[0]).figure
@@ -79,6 +80,7 @@ def test_unlike_conditions_get_their_own_lines_and_horizontal_levels_one():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "drawn"),
     [

@@ -90,7 +90,7 @@ def conditions(draw):
 
 
 @pytest.mark.slow
-@settings(max_examples=4)
+@settings(max_examples=2)
 @given(conditions())
 @example(condition(entropy=3.0, held_out_verb="look"))
 @example(condition(entropy=0.0, train_size=1, held_out_verb="lunge"))

@@ -127,6 +127,7 @@ def generate(rng, leak=1):
     return {"train": TRAIN, "id": TRAIN, "ood": ood}
 
 
+@pytest.mark.slow
 def test_a_generator_is_checked_and_may_list_answers(caplog):
     flags = {"generator": generate, "metric": "token_accuracy", **FITS}
     (run,) = sgjax.sweep("pairs", **flags).itertuples()

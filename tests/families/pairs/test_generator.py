@@ -46,6 +46,7 @@ def mine(monkeypatch):
     return write
 
 
+@pytest.mark.slow
 def test_each_seed_learns_its_own_data_and_opens_again(mine, monkeypatch, no_pictures):
     name, seen = mine(SOURCE + MODEL), []
     summarize = Wave.summarize

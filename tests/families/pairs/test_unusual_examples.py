@@ -23,6 +23,7 @@ def test_empty_sides_do_not_take_their_neighbours_words():
     assert word_table(pairs, [pairs])[columns].equals(word_table(filled, [filled])[columns])
 
 
+@pytest.mark.slow
 def test_a_model_learns_the_empty_string_on_both_sides(no_pictures):
     def generate(rng):
         examples = [("", "yes"), ("a", ""), ("a a", "yes")]
