@@ -20,7 +20,7 @@ from tests.kernels import cases
 pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 MORE = int(os.environ.get("SGJAX_KERNEL_SEEDS", 0))
 CASES = [(name, s) for name, (*_, seeds) in cases.OPERATIONS.items() for s in range(seeds + MORE)]
-SANITIZED = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+SANITIZED = "-DALIGNMENT=1 -O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 BUILDS = {  # The compiler, and what runs its program.
     "gcc with AVX2, sanitized": (f"g++ -march=haswell {SANITIZED}", ""),
     "clang with 16 lanes, sanitized": (f"clang++ -march=haswell -DLANES=16 {SANITIZED}", ""),

@@ -39,18 +39,24 @@ struct Call {
   double option() { return *options++; }
 };
 
-// Uninitialised memory for the length of a call.
+// The sanitizers' builds give 1, so that no spare bytes hide an overrun.
+#ifndef ALIGNMENT
+#define ALIGNMENT 64
+#endif
+
+// Uninitialised memory for the length of a call. An aligned `new` would bypass malloc's fast lists.
 template <class T = float>
 class Scratch {
  public:
   explicit Scratch(Size size)
-      : data_(static_cast<T*>(operator new(size * sizeof(T), kAlignment))) {}
+      : memory_(size ? operator new(size * sizeof(T) + ALIGNMENT - 1) : nullptr),
+        data_(reinterpret_cast<T*>(round_up(reinterpret_cast<intptr_t>(memory_), ALIGNMENT))) {}
   Scratch(const Scratch&) = delete;
-  ~Scratch() { operator delete(data_, kAlignment); }
+  ~Scratch() { operator delete(memory_); }
   operator T*() const { return data_; }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
+  void* memory_;
   T* data_;
 };
 
