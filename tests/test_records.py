@@ -1,6 +1,7 @@
 """Each recorded study's flagfile still names the runs that its results hold."""
 
 import collections
+import io
 import json
 import runpy
 from pathlib import Path
@@ -9,8 +10,10 @@ import pandas as pd
 import pytest
 
 from sgjax import UsageError, cli, families
+from sgjax.analysis.lines import show_value
 from sgjax.commands.design import Design
 from sgjax.commands.request import Request
+from sgjax.config.settings import columns
 from sgjax.models import hub
 from sgjax.search import goal
 from sgjax.store import migrations
@@ -55,9 +58,19 @@ def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
             raise
         pytest.skip("the Hugging Face Hub is out of reach")
     assert runs
-    if results is not None:  # A record has the ids of the format that it was written in.
-        in_format_1 = {migrations._id(family.name, family.revision, run) for run in runs}
-        assert set(results.run_id) in ({run.id for run in runs}, in_format_1)
+    if results is None:
+        return
+    in_format_1 = {migrations._id(family.name, family.revision, run) for run in runs}
+    if set(results.run_id) != in_format_1:  # A later id changes with each new setting.
+        asked = pd.DataFrame(columns(family.settings, vars(run.settings)) for run in runs)
+        shared = [name for name in asked if name in results and name != "data_digest"]
+        assert "seed" in shared and len(shared) > 20
+        asked, held = (pd.read_csv(io.StringIO(t[shared].to_csv())) for t in (asked, results))
+        assert rows_of(asked[shared]) == rows_of(held[shared])
+
+
+def rows_of(table):
+    return sorted(table.map(show_value).itertuples(index=False))
 
 
 def test_manifests_name_the_hardware_and_no_folder_of_ours():
