@@ -9,7 +9,7 @@ from scipy import special
 _LEAST_WEIGHT = 0.05  # Of the two nearest levels, however far they are.
 _STEPS_BETWEEN_LEVELS = 8
 # One-sided. A search looks at its interval after every round, which gives chance more tries.
-_CONFIDENCE, _CONFIDENCE_OF_A_SEARCH = 0.975, 0.99
+_CONFIDENCE, _CONFIDENCE_OF_A_SEARCH = 0.975, 0.9925
 _TINY = 1e-12
 
 
