@@ -5,6 +5,7 @@ The names below are public, with those that docs/reference/python.md lists. All 
 
 from sgjax.api import find, merge, plan, report, sweep
 from sgjax.commands.loading import load
+from sgjax.commands.plotting import plot
 from sgjax.commands.prediction import predict
 from sgjax.errors import UsageError
 from sgjax.families.pairs.reading import read_pairs
@@ -17,6 +18,7 @@ __all__ = [
     "load",
     "merge",
     "plan",
+    "plot",
     "predict",
     "read_pairs",
     "report",

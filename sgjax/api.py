@@ -28,7 +28,8 @@ def sweep(
         out: The sweep's directory or bucket path. By default runs/<family>-<preset>.
         preset: "smoke", "quick" or "paper".
         **flags: Any of the launcher's flags. A setting takes a value, a list or the flag's text.
-            `points` takes a list of dictionaries, a DataFrame or a file.
+            `points` takes a list of dictionaries, a DataFrame or a file. `on_evaluation` takes a
+            function, which gets each new row of the curves as a dictionary.
 
     Returns:
         The rows of results.csv that this call asked for. Empty on hosts other than process 0.
@@ -78,6 +79,7 @@ def _run(
     flags = {name: list(v) if isinstance(v, Iterator) else v for name, v in flags.items()}
     request = Request.parse(family, out, preset, flags)
     place = {} if out is None else {"out": out}
+    flags.pop(spelling(request.family, "on_evaluation"), None)  # It changes no result.
     return sweeping.run(
         request, call_text.of_call(request.family, {**place, "preset": preset, **flags})
     )

@@ -47,7 +47,7 @@ def accuracy_against(
         from sgjax.analysis import overview  # Training need not wait for matplotlib to load.
 
         return [
-            overview.against(tables, x, metric, reference),
+            overview.against_setting(tables, x, metric, reference),
             overview.during_training(tables, [reference, metric], by=x),
         ]
 

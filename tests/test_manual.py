@@ -163,7 +163,7 @@ BLOCKS = [
     block
     for page in PAGES
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
-    if block.startswith(("import", "from"))
+    if block.startswith(("import", "from")) and "wandb" not in block  # See test_watching.py.
 ]
 
 
@@ -171,12 +171,14 @@ BLOCKS = [
 def test_a_python_example_runs_on_made_up_scores(block, monkeypatch, no_pictures, capsys):
     monkeypatch.setattr(Trainer, "__call__", lambda _, job: planted(made_up).execute(job))
     Path("example.py").write_text(block)
-    if "sgjax.load(" in block:
+    if "sgjax.load(" in block or "sgjax.plot(" in block:
         shutil.copytree(ROOT / "tests/fixtures/format_1", "runs/entropy-quick")
     runpy.run_path("example.py", run_name="__main__")
     if "print(" in block:
         printed, promised = capsys.readouterr().out.strip(), re.search(r"print\(.*  # (.*)", block)
         assert printed == promised[1] if promised else printed
+    elif "savefig" in block:
+        assert Path("entropy.pdf").read_bytes().startswith(b"%PDF")
     else:
         (report,) = Path("runs").glob("*/report.html")
         assert set(pd.read_csv(report.with_name("results.csv")).status) == {"done"}

@@ -38,3 +38,11 @@ def test_the_example_gets_flags_resuming_figures_and_a_report(monkeypatch, capsy
     assert list(answers.run_id) == [long.run_id]
     with pytest.raises(sgjax.UsageError, match="holds the family reversal, not entropy"):
         sgjax.predict(out, "1 2", family=entropy.FAMILY)
+
+
+@pytest.mark.slow
+def test_the_second_loss_of_the_regression_example_trains_its_own_head(no_pictures):
+    from examples.regression import REGRESSION
+
+    runs = sgjax.sweep(REGRESSION, reconstruction="0,1", seeds=0, steps=300)
+    assert runs.id_loss.max() < 0.05 and runs.id_rebuilding[1] < 0.1 * runs.id_rebuilding[0]

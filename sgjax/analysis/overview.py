@@ -1,5 +1,6 @@
 """Figures that suit any family with accuracies, for those that have none of their own."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,42 +10,56 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from sgjax.analysis import plots, thresholds
-from sgjax.analysis.conditions import conditions_of
+from sgjax.analysis import against, attributes, plots
 from sgjax.analysis.lines import Line, split_lines
-from sgjax.analysis.section import Crowded, Section
+from sgjax.analysis.section import Section
 from sgjax.analysis.stats import summarise
 from sgjax.store.tables import Tables
 
 MOST_ROWS, _MOST_SERIES, _MOST_SEEDS = 80, 14, 20
-_WIDEST_LINEAR = 30  # A knob whose values span a larger ratio gets a logarithmic axis.
+_MOST_TICKS = 40
 
 
-def against(tables: Tables, x: str, metric: str, reference: str) -> Section:
-    """Plots an accuracy against the numeric setting `x`, with a line for each other condition."""
+def against_setting(tables: Tables, x: str, metric: str, reference: str) -> Section:
+    """Plots an accuracy against the setting `x`, with a line for each other condition."""
 
     def draw(axes: Axes, lines: Sequence[Line]) -> list[Artist]:
-        if 0 < _WIDEST_LINEAR * tables.results[x].min() < tables.results[x].max():
-            axes.set_xscale("log")
-            axes.minorticks_off()
-        return draw_with_thresholds(axes, tables, lines, x, metric, reference)
+        keys = against.draw(axes, tables, lines, x, metric, reference)
+        is_numeric = tables.results[x].dtype.kind in "if" and len(lines) <= plots.MOST_LINES
+        return keys + (
+            against.mark_thresholds(axes, tables, lines, x, metric) if is_numeric else []
+        )
 
-    figure = plots.accuracy_figure(split_lines(tables, x), x, metric, draw)
+    labels = against.in_words(x), against.in_words(metric)
+    figure = plots.accuracy_figure(split_lines(tables, x), *labels, draw)
     text = "Dots are seeds, the line is their mean and the bars are its 95% t interval."
     return Section("At the last step", text, figure_name=f"accuracy_vs_{x}", figure=figure)
 
 
-def draw_with_thresholds(
-    axes: Axes, tables: Tables, lines: Sequence[Line], x: str, metric: str, reference: str
-) -> list[Artist]:
-    """Marks where each line crosses one half. Returns the legend's keys."""
-    searched = any(x in condition.searched for condition in conditions_of(tables))
-    keys, marks = plots.draw_lines(axes, lines, x, metric, reference, pooled=searched), []
-    for index, line in enumerate(lines):
-        found = thresholds.of_line(tables, line, x, metric, 0.5).found
-        apart = 0.016 * (index - (len(lines) - 1) / 2)  # Or one bar would hide another.
-        marks += plots.mark_crossing(axes, found, 0.5 + apart, index)
-    return [*keys, *marks[:1]]
+def against_attribute(tables: Tables, x: str, level: float = 0.5) -> Section:
+    """Plots accuracy against an attribute of the examples, and says how far it extrapolates."""
+
+    def draw(axes: Axes, lines: Sequence[Line]) -> list[Artist]:
+        return against.draw(axes, tables, lines, x, attributes.TESTS, "id_accuracy")
+
+    lines = [attributes.scored(tables, line, x) for line in split_lines(tables)]
+    lines = [line for line in lines if len(line.runs)]  # Older runs have no such rows.
+    figure = plots.accuracy_figure(lines, against.in_words(x), "Accuracy", draw)
+    text = "The score on all test splits together, by this attribute of the examples."
+    if (table := attributes.extrapolation(lines, x, level)) is not None:
+        text += (
+            f" holds_to is the value up to which a run scores {level:g} or more on every test "
+            "beyond its training. It is trained_to for a run that fails at once."
+        )
+    name = re.sub(r"\W", "_", x)
+    return Section(
+        f"Against {x}",
+        text,
+        figure_name=f"accuracy_by_{name}",
+        figure=figure,
+        table=table,
+        table_name=f"extrapolation_{name}" * (table is not None),
+    )
 
 
 def side_by_side(tables: Tables, metrics: Sequence[str]) -> Section:
@@ -69,18 +84,30 @@ def during_training(tables: Tables, metrics: Sequence[str], by: str = "seed") ->
     return Section("During training", text, (), "learning_curves", figure)
 
 
-def dot_plot(scores: pd.DataFrame, label: str = "Accuracy") -> Figure | Crowded | None:
+def dot_plot(scores: pd.DataFrame, label: str = "Accuracy") -> Figure | None:
     """Draws the columns `row`, `series` and `accuracy`, which hold one line for each seed."""
     scores = scores.dropna(subset="accuracy")
     rows, series = scores.row.nunique(), scores.series.nunique()
     if rows > MOST_ROWS or series > _MOST_SERIES:
-        return Crowded(rows, MOST_ROWS) if rows > MOST_ROWS else Crowded(series, _MOST_SERIES)
+        return _heat_map(scores.pivot_table("accuracy", "row", "series", sort=False), label)
     if not rows:
         return None
     figure = Figure(figsize=(6, 0.9 + rows * (0.2 + 0.12 * series)))
     axes = figure.subplots()
     axes.set_xlabel(label)
     plots.add_legend(axes, draw_dots(axes, scores))
+    return figure
+
+
+def _heat_map(means: pd.DataFrame, label: str) -> Figure:
+    """For more rows or series than dots can show. A long side names only some."""
+    sides = np.minimum(means.shape, _MOST_TICKS)
+    figure = Figure(figsize=(3 + 0.2 * sides[1], 2 + 0.2 * sides[0]))
+    axes = figure.subplots()
+    figure.colorbar(axes.imshow(means, aspect="auto", vmin=0, vmax=1), label=f"{label}, mean")
+    for axis, names, turn in ((axes.yaxis, means.index, 0), (axes.xaxis, means.columns, 90)):
+        places = range(0, len(names), -(-len(names) // _MOST_TICKS))
+        axis.set_ticks(places, map(str, names[places]), rotation=turn, parse_math=False)
     return figure
 
 

@@ -28,27 +28,57 @@ MOST_LINES = len(_COLOURS)
 _MOST_PANELS, _PANEL_COLUMNS = 60, 4
 _MOST_KEYS = 10
 _POOLS, _FEWEST_RUNS_OF_A_BAR = 14, 5
+_COLUMN = (3.3, 2.5)  # Inches, as in ACL's and ICML's papers.
 _CLOSEST_TICKS = 0.07  # Of the axis. Any closer, and their labels collide.
+
+TRUETYPE: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
 
 Draw = Callable[[Axes, Sequence[Line]], Sequence[Artist]]  # Returns keys, those of the lines first.
 
 
+class PaperFigure(Figure):
+    """It embeds TrueType fonts, since many publishers refuse matplotlib's Type 3."""
+
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        super().__init__(*arguments, **{"layout": "constrained", **named})
+
+    def savefig(self, *arguments: Any, **named: Any) -> None:
+        with matplotlib.rc_context(TRUETYPE):
+            super().savefig(*arguments, **named)
+
+
+def unless_set(group: str, **ours: Any) -> dict[str, Any]:
+    """Those of our choices for which the user has changed nothing in rcParams."""
+    given: Any = matplotlib.rcParams
+    usual: Any = matplotlib.rcParamsDefault
+    return {n: v for n, v in ours.items() if given[f"{group}.{n}"] == usual[f"{group}.{n}"]}
+
+
+def column() -> tuple[float, float]:
+    size = unless_set("figure", figsize=_COLUMN).get("figsize")
+    return size or tuple(matplotlib.rcParams["figure.figsize"])
+
+
 def line_style(index: int) -> dict[str, Any]:
-    return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+    theirs = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", _COLOURS)
+    colours = unless_set("axes", prop_cycle=_COLOURS).get("prop_cycle", theirs)
+    return {"color": colours[index % len(colours)], "marker": _MARKERS[index % len(_MARKERS)]}
 
 
-def accuracy_figure(
-    lines: Sequence[Line], x_label: str, y_label: str, draw: Draw
-) -> Figure | Crowded:
-    """Draws all the lines in one plot, or a panel for each if the colours run out."""
-    if len(lines) > _MOST_PANELS:
-        return Crowded(len(lines), _MOST_PANELS)
-    if len(lines) <= MOST_LINES:
-        figure = Figure(figsize=(6, 4))
+def accuracy_figure(lines: Sequence[Line], x_label: str, y_label: str, draw: Draw) -> Figure:
+    """Draws all the lines in one plot, or a panel for each if the colours run out.
+
+    Too many for that go into one plot again, without their names.
+    """
+    if not MOST_LINES < len(lines) <= _MOST_PANELS:
+        figure: Figure = PaperFigure(column())
         axes = figure.subplots()
         axes.set(xlabel=x_label, ylabel=y_label)
         style_accuracy_axes(axes)
-        add_legend(axes, draw(axes, lines))
+        drawn = draw(axes, lines)
+        if len(lines) > _MOST_PANELS:
+            axes.set_title(f"{len(lines)} conditions. --where draws fewer.", fontsize="small")
+        _legend_below(figure, drawn[len(lines) * (len(lines) > _MOST_PANELS) :])
         return figure
     rows = math.ceil(len(lines) / _PANEL_COLUMNS)
     figure = Figure(figsize=(2.4 * _PANEL_COLUMNS, 2.1 * rows), layout="constrained")
@@ -90,6 +120,7 @@ def draw_lines(
     reference: str | None = None,
     limits: Range = SHARE,
     pooled: bool = False,
+    joined: bool = True,
 ) -> list[Line2D]:
     """Draws each seed, the mean and its interval, with the in-distribution `reference` dotted.
 
@@ -97,13 +128,14 @@ def draw_lines(
 
     Args:
         pooled: Whether a mean is of nearby runs. A search leaves many values with few seeds.
+        joined: Whether the means are joined by a line. Categories have no order.
     """
     levels = np.unique(np.concatenate([line.runs[x] for line in lines])).astype(float)
     scale = axes.xaxis.get_transform()
     spaced = scale.transform(levels)
     closest = np.diff(spaced).min(initial=np.inf)
     # Lines stand slightly apart, so that their bars do not hide each other.
-    gap = min(0.012 * np.ptp(spaced), 0.3 * closest / len(lines))
+    gap = min(0.012 * np.ptp(spaced) if joined else 0.15, 0.3 * closest / len(lines))
     metrics, keys = [metric, *filter(None, [reference])], []
     for index, line in enumerate(lines):
         runs = line.runs.reindex(columns=[x, "status", *metrics])
@@ -118,13 +150,15 @@ def draw_lines(
         low, high = (summary[f"{metric}_ci_{end}"] for end in ("low", "high"))
         mean = summary[f"{metric}_mean"]
         if reference:
-            axes.plot(at, summary[f"{reference}_mean"], ":_", color=style["color"], linewidth=1.2)
+            form = ":_" if joined else "_"
+            axes.plot(at, summary[f"{reference}_mean"], form, color=style["color"], linewidth=1.2)
         bars = np.abs([mean - low, high - mean])
         if pooled:
             bars[:, summary["count"] < _FEWEST_RUNS_OF_A_BAR] = np.nan
         axes.errorbar(at, mean, bars, fmt="none", color=style["color"], capsize=3, linewidth=1)
-        axes.scatter(seeds_at, runs[metric], s=20, alpha=0.45, linewidths=0, **style)
-        keys += axes.plot(at, mean, label=line.label, markersize=6, **style)
+        axes.scatter(seeds_at, runs[metric], s=12, alpha=0.45, linewidths=0, **style)
+        style |= unless_set("lines", markersize=4.5) | ({} if joined else {"linestyle": ""})
+        keys += axes.plot(at, mean, label=line.label, **style)
     if len(levels) <= 10 and closest >= _CLOSEST_TICKS * np.ptp(spaced):
         axes.set_xticks(levels, map(show_value, levels))
     interval = "95% t interval" + ", of nearby runs" * pooled
@@ -132,6 +166,28 @@ def draw_lines(
         Line2D([], [], color="grey", marker="o", markersize=3.5, linestyle="", label="one seed"),
         Line2D([], [], color="grey", marker="|", markersize=11, linestyle="", label=interval),
     ]
+    if reference:
+        keys.append(Line2D([], [], color="grey", linestyle=":", label="in distribution"))
+    return keys
+
+
+def draw_bands(
+    axes: Axes, lines: Sequence[Line], x: str, metric: str, reference: str | None, limits: Range
+) -> list[Artist]:
+    """As `draw_lines` for many values of `x`: a band is the interval, and no seed is drawn."""
+    keys: list[Artist] = []
+    for index, (label, runs) in enumerate(lines):
+        summary = summarise(runs, [x], [metric, *filter(None, [reference])], limits)
+        style = line_style(index) | unless_set("lines", markersize=3)
+        for name in filter(None, [reference, metric]):
+            own = summary.dropna(subset=f"{name}_mean")
+            mean = own[f"{name}_mean"]
+            ends = (own[f"{name}_ci_{end}"].fillna(mean) for end in ("low", "high"))
+            axes.fill_between(own[x], *ends, color=style["color"], alpha=0.15, linewidth=0)
+            marks: Any = {"markevery": max(1, len(own) // 8), "label": label * (name == metric)}
+            drawn = axes.plot(own[x], mean, "-" if name == metric else ":", **style, **marks)
+        keys += drawn
+    keys.append(Line2D([], [], color="grey", alpha=0.3, linewidth=6, label="95% t interval"))
     if reference:
         keys.append(Line2D([], [], color="grey", linestyle=":", label="in distribution"))
     return keys
@@ -154,6 +210,18 @@ def add_legend(plot: Axes | Figure, keys: Sequence[Artist], title: str | None = 
     legend = plot.legend(keys, labels, title=title, loc=2, bbox_to_anchor=(1, 1), frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)  # A label may hold a user's dollar signs.
+
+
+def _legend_below(figure: Figure, keys: Sequence[Artist]) -> None:
+    """Makes the figure taller, so that it keeps its width."""
+    labels = [textwrap.fill(str(key.get_label()), 48) for key in keys]
+    columns = 2 if max(map(len, labels), default=0) <= 20 else 1
+    style = unless_set("legend", fontsize="small", frameon=False)
+    legend = figure.legend(keys, labels, loc="outside lower center", ncols=columns, **style)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    rows = sum(1 + label.count("\n") for label in labels) / columns
+    figure.set_figheight(figure.get_figheight() + 0.18 * math.ceil(rows))
 
 
 def learning_curves(
@@ -193,8 +261,8 @@ def mean_by_step(points: pd.DataFrame, metric: str) -> pd.Series:
     One that stopped early keeps its last score, and a diverged one drops out.
     """
     by_run = points.pivot_table(metric, "step", "run_id")
-    stopped = by_run.columns.intersection(points.run_id[points.status == "done"])
-    return by_run.assign(**by_run[stopped].ffill()).mean(axis=1)
+    stopped = by_run.columns.isin(points.run_id[points.status == "done"])
+    return pd.concat([by_run.loc[:, stopped].ffill(), by_run.loc[:, ~stopped]], axis=1).mean(axis=1)
 
 
 def style_accuracy_axes(axes: Axes) -> None:
@@ -204,5 +272,6 @@ def style_accuracy_axes(axes: Axes) -> None:
 
 def style_axes(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis="y", color="0.92")
+    if unless_set("axes", grid=True):
+        axes.grid(axis="y", **unless_set("grid", color="0.92"))
     axes.set_axisbelow(True)

@@ -124,9 +124,10 @@ def estimates(
     metrics: Sequence[str],
     signed: bool = False,
     bounded: Collection[str | None] = (),
+    digits: int = 3,
 ) -> pd.DataFrame:
     """A summary in words: each mean [its t interval], and the bound of the `bounded` metrics."""
-    form = "+.3f" if signed else ".3f"
+    form = f"{'+' * signed}.{digits}f"
 
     def interval(low: float, high: float) -> str:
         return "" if pd.isna(high) else f"[{low:{form}}, {high:{form}}]"

@@ -1,7 +1,7 @@
 """The arguments of one sweep, parsed. Nothing here imports a user's code or starts JAX."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from etils import epath
@@ -39,6 +39,7 @@ class Request:
     goal: Goal
     report_flags: ReportFlags
     estimate: bool
+    on_evaluation: Callable[[Any], object] | None = None
 
     @classmethod
     def parse(
@@ -66,7 +67,11 @@ class Request:
         listed = take(["points"]).get("points")
         points = [{}] if listed is None else read_points(listed)
         store = Store(out or f"runs/{found.name}-{preset}")
-        return cls(found, store, preset, given, points, options, search, report_flags, estimate)
+        callback = take(["on_evaluation"]).get("on_evaluation")
+        if callback is not None and (options.cluster or not callable(callback)):
+            raise UsageError("on_evaluation takes a function of one row, and no --cluster.")
+        asked = options, search, report_flags, estimate, callback
+        return cls(found, store, preset, given, points, *asked)
 
 
 def spelling(family: Family, name: str) -> str:

@@ -55,6 +55,7 @@ def _run(request: Request, design: Design, command: str) -> Outcome | None:
     on_curves = events if design.report_flags.extras.tensorboard else None
     kind = cluster.ClusterSweep if options.cluster else Sweep
     with kind.open(family, store, options, command, bool(design.search), on_curves) as sweep:
+        sweep.on_evaluation = request.on_evaluation
         found = _tune(request, design, command)
         asked = design.runs if request.goal.find is None else []
         if asked:

@@ -52,3 +52,11 @@ class Tokens(NamedTuple):
     def one_per_row(cls, ids: jax.Array) -> "Tokens":
         positions = jnp.broadcast_to(jnp.arange(ids.shape[1]), ids.shape)
         return cls(ids.astype(jnp.int32), positions, (ids != PAD).astype(jnp.int32))
+
+    def after(self, source: "Tokens") -> "Tokens":
+        """Counts each example's positions on from the end of its source."""
+        own = self.segments[:, :, None] == source.segments[:, None]
+        return self._replace(positions=self.positions + own.sum(-1))
+
+    def followed_by(self, other: "Tokens") -> "Tokens":
+        return jax.tree.map(lambda *sides: jnp.hstack(sides), self, other)

@@ -1,11 +1,12 @@
-"""The progress bar: runs, steps, time left, and whether a worker waits for the compiler."""
+"""The progress bar: runs, steps, time left, the latest scores, and any wait for the compiler."""
 
 import sys
 from collections.abc import Mapping, Sequence
 
 from tqdm.auto import tqdm
 
-_FORMAT = "{desc} |{bar}| {n:,}/{total:,} steps, {elapsed} spent, {remaining} left"
+_FORMAT = "{desc} |{bar}| {n:,}/{total:,} steps, {elapsed} spent, {remaining} left{postfix}"
+_SCORES = {"train_loss": "loss", "id_accuracy": "id", "ood_accuracy": "ood"}
 _SECONDS_BETWEEN_LOG_LINES = 30
 
 
@@ -31,6 +32,13 @@ class Progress:
 
     def advance(self, run_ids: Sequence[str], step: int) -> None:
         self._taken |= {run_id: max(step, self._taken[run_id]) for run_id in run_ids}
+
+    def score(self, row: Mapping[str, float]) -> None:
+        """Shows one run's newest row of the curves."""
+        names = {name: short for name, short in _SCORES.items() if name in row}
+        names |= {name: name for name in row if name != "step" and name not in names}
+        shown = [f"{short} {row[name]:.3g}" for name, short in names.items()][: len(_SCORES)]
+        self._bar.set_postfix_str(f"latest {' '.join(shown)}", refresh=False)
 
     def finish(self, run_id: str) -> None:
         self._finished += 1

@@ -107,6 +107,8 @@ class Runner:
             if wave.evaluations != self._watched.get(wave.runs[0].id, 0):
                 self._watched[wave.runs[0].id] = wave.evaluations
                 curves |= wave.curves()
+        for curve in filter(None, curves.values()):
+            self._progress.score(curve[-1])
         self._progress.show(any(not wave or wave.program.awaited for wave in training))
         if self._job.watch and distributed.is_leader():
             self._job.watch(curves)
@@ -224,6 +226,11 @@ class Runner:
         saved_step, saved_time, saving = wave.step, time.monotonic(), None
         while not wave.finished:
             wave.advance()
+            if wave.feeder and wave.feeder.is_slow:
+                job.warn(
+                    "Python draws the stream too slowly, and training waits for it. Make that "
+                    'function faster, or return a long list for "train".'
+                )
             self._keep_weights(wave)
             if writing := bool(saving and not saving.done()):
                 saved_time = time.monotonic()  # The interval counts from the end of a write.

@@ -16,6 +16,7 @@ from sgjax.config import user_code
 from sgjax.config.inputs import digest
 from sgjax.config.options import Options
 from sgjax.config.runs import Result, Row, Run
+from sgjax.config.settings import columns
 from sgjax.engine import distributed, runtime
 from sgjax.engine.compile import Compiler
 from sgjax.engine.job import Experiment, Job
@@ -47,6 +48,8 @@ class Sweep:
         self.experiment, self.store, self.options = experiment, store, job.options
         self._job, self._command = dataclasses.replace(job, watch=self._watch), command
         self._on_curves = on_curves
+        self.on_evaluation: Callable[[Row], object] | None = None  # Gets each new row of a curve.
+        self._shown: dict[str, int] = {}  # How many rows of each run it has had.
         self._live: dict[str, Sequence[Row]] = {}  # The curves of unfinished runs.
         self._unwritten, self._next_write = False, 0.0
         self._number: int | None = None  # In the manifest, once it has something to train.
@@ -138,11 +141,14 @@ class Sweep:
         if self._number is None:
             distributed.check_same(job.compiler.native, "--kernels, or one lacks a compiler")
             self._number = distributed.broadcast(lambda: self._log_command(job.pending))
+        saved = job.checkpoints.latest({run.id for run in job.pending})
+        self._shown |= {i: len(wave.curves[wave.run_ids.index(i)]) for i, wave in saved.items()}
         for result in self.experiment.execute(job):
             if distributed.is_leader():
                 # An executor may have made its own Run, and left the provenance out.
                 result = dataclasses.replace(result, run=self._asked.get(result.run.id, result.run))
                 store_result(self.experiment, self.store, job.checkpoints, result, self._number)
+                self._announce(result.run, result.tables.get("curves", ()))
                 self._refresh_tables()
 
     def _log_command(self, runs: Sequence[Run]) -> int:
@@ -171,8 +177,20 @@ class Sweep:
             self._tabulated, self._next_write = time.monotonic(), 0
             self._watch(self._live)
 
+    def _announce(self, run: Run, curve: Sequence[Row]) -> None:
+        if not self.on_evaluation:
+            return
+        chosen = {name for origin in run.provenance for name in origin.chosen} | {"model", "seed"}
+        cells = columns(type(run.settings), vars(run.settings))
+        about = {"run_id": run.id} | {name: cells[name] for name in cells if name in chosen}
+        for row in curve[self._shown.get(run.id, 0) :]:
+            self.on_evaluation({**about, **run.settings.curve_row(row)})
+        self._shown[run.id] = max(len(curve), self._shown.get(run.id, 0))
+
     def _watch(self, curves: Mapping[str, Sequence[Row]]) -> None:
         """Rewrites curves.csv, but spends only a small share of the time on that."""
+        for name in (name for name in curves if name in self._asked):
+            self._announce(self._asked[name], curves[name])
         self._live |= {name: rows for name, rows in curves.items() if name in self._asked}
         self._unwritten |= bool(curves)
         if not self._unwritten or (began := time.monotonic()) < self._next_write:

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
@@ -60,6 +60,7 @@ class TrainingSettings(Settings):
 
 S = TypeVar("S", bound=TrainingSettings)
 Metrics = Mapping[str, jax.Array]
+STREAM_STEPS = 32  # No chunk of steps is longer.
 
 
 def named_key(seed: jax.Array | int, purpose: str) -> jax.Array:
@@ -170,6 +171,13 @@ class Task(abc.ABC, Generic[S]):
 
     def prepare(self) -> PyTree:
         """Does work that cannot be traced. Its arrays' shapes must follow from static settings."""
+        return None
+
+    def host_batches(self) -> Callable[[Sequence[int]], PyTree] | None:
+        """Returns a function from steps to their batches [step, ...], if Python draws those.
+
+        `data` is then a named tuple, whose `stream[step % STREAM_STEPS]` has a step's batch.
+        """
         return None
 
     @classmethod

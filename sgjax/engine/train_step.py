@@ -20,13 +20,13 @@ from sgjax.engine.flat_params import (
     twin_of,
     unflatten,
 )
-from sgjax.engine.task import Metrics, Task, named_key, with_extra
+from sgjax.engine.task import STREAM_STEPS, Metrics, Task, named_key, with_extra
 from sgjax.errors import UsageError
 from sgjax.kernels import adamw, twins
 from sgjax.precision import held_if_narrow, narrow
 from sgjax.prng import hash_bits
 
-_SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 32
+_SHORTEST_CHUNK, _LONGEST_CHUNK = 8, STREAM_STEPS
 
 
 class EarlyStopState(NamedTuple):

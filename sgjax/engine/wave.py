@@ -13,6 +13,7 @@ from sgjax.arrays import PyTree
 from sgjax.config.runs import Result, Run
 from sgjax.engine import distributed
 from sgjax.engine.compile import Function, Program, put
+from sgjax.engine.feeding import Feeder
 from sgjax.engine.flat_params import flatten_like, split_state, unflatten
 from sgjax.engine.results import diverged, plain, result_of
 from sgjax.engine.task import scalars
@@ -55,6 +56,7 @@ class Wave:
         self._traced = put(cohort.traced(settings), program.mesh)
         self._state = self._made_by(program.start, starting, self._is_run)
         self._data = self._made_by(program.draw, starting)
+        self.feeder = Feeder.of(cohort, settings)
 
     def _made_by(self, function: Function, *of_rows: PyTree) -> PyTree:
         program = self.program
@@ -76,8 +78,11 @@ class Wave:
         program = self.program
         stop = next(stop for stop in program.cohort.stops if stop > self.step)
         end = min([stop, *(pause for pause in self._pauses if pause > self.step)])
+        steps = range(self.step, min(self.step + program.cohort.chunk, end))
+        if self.feeder:
+            self._data = self._data._replace(stream=put(self.feeder.batches(steps), program.mesh))
         active = self._train(self.step, end)
-        self.step = min(self.step + program.cohort.chunk, end)
+        self.step = steps.stop
         metrics = self._evaluate() if self.step == stop else None
         self._unfinished.append(_Chunk(self.step, active, metrics))
         self.wait(but=_CHUNKS_AHEAD)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from sgjax.data.examples import Tokens
 from sgjax.errors import UsageError
 from sgjax.kernels.attention import HIDDEN_SCORE, Scope, attention
+from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.base import History
 from sgjax.models.dropout import Dropout, Noise
 from sgjax.models.layers import Dense, contract, side_by_side, sinusoids
@@ -129,8 +130,22 @@ class Attention(nn.Module):
             query = narrow(query + for_content)
         if view.update_cache:
             key, value = (part.swapaxes(1, 2) for part in view.update_cache(key, value))
+        if self.is_mutable_collection(INTERMEDIATES):
+            self.put_variable(INTERMEDIATES, "weights", _weights(query, key, view, scale, bias))
         read = attention(query, key, value, view.scope, scale, bias, drop_weights.mask(noise))
         return to_output(read.reshape(x.shape))
+
+
+def _weights(
+    query: jax.Array, key: jax.Array, view: View, scale: float, bias: jax.Array | None
+) -> jax.Array:
+    """Returns [R, H, Q, K], which the operation itself never holds. Padding attends to nothing."""
+    key = key.repeat(query.shape[2] // key.shape[2], 2)
+    scores = scale * wide(contract("rqhd,rkhd->rhqk", query, key)) + (0 if bias is None else bias)
+    visible = (jnp.asarray(view.scope.visibility()) & (view.queries.segments > 0)[..., None])[
+        :, None
+    ]
+    return visible * masked_softmax(scores, visible)
 
 
 def _by_sinusoid_offset(query: jax.Array, project: Dense, view: View) -> jax.Array:

@@ -48,6 +48,16 @@ class EncoderDecoder(nn.Module):
         """
         raise NotImplementedError
 
+    def tag(self, source: Tokens, noise: Noise | None = None) -> jax.Array:
+        """Returns logits [R, S, V] at each token of the source, for labels and tags."""
+        raise NotImplementedError
+
+    def both_sides(
+        self, source: Tokens, target: Tokens, noise: Noise | None = None
+    ) -> tuple[jax.Array, jax.Array]:
+        """Of a decoder-only model: the next token's logits [R, S, V] and [R, T, V]."""
+        raise NotImplementedError
+
 
 class History(nn.Module):
     """Appends arrays [R, new columns, ...] to the cache, and returns [R, length, ...] so far."""

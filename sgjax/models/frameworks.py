@@ -18,7 +18,7 @@ from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.mixed import under_policy
 from sgjax.prng import reached_outputs
 
-Inputs: TypeAlias = tuple[jax.Array | Tokens, jax.Array | Tokens]  # Source and target.
+Inputs: TypeAlias = tuple[jax.Array | Tokens, ...]  # Source and target, or both as one.
 Name: TypeAlias = tuple[str, ...]
 
 _TRAINING_ARGUMENTS = {"train": True, "training": True, "deterministic": False, "inference": False}
@@ -173,17 +173,17 @@ class Equinox(Adapter):
             _fixed_key() if key is None else key, len(jax.tree.leaves(inputs)[0])
         )
 
-        def call(source: PyTree, target: PyTree, key: jax.Array) -> jax.Array:
-            return module(source, target, **mode, **_accepted(self.kind.__call__, key=key))
+        def call(inputs: Inputs, key: jax.Array) -> jax.Array:
+            return module(*inputs, **mode, **_accepted(self.kind.__call__, key=key))
 
         try:
-            logits = jax.vmap(call)(*inputs, keys)
+            logits = jax.vmap(call)(inputs, keys)
         except Exception as for_one_example:
             try:
-                return Applied(call(*inputs, keys[0]), variables.state, {})
+                return Applied(call(inputs, keys[0]), variables.state, {})
             except Exception:
                 raise for_one_example from None
-        return Applied(logits if logits.ndim == 3 else call(*inputs, keys[0]), variables.state, {})
+        return Applied(logits if logits.ndim == 3 else call(inputs, keys[0]), variables.state, {})
 
     def _parts(self, key: jax.Array) -> tuple[PyTree, PyTree]:
         """Of a new module: its float arrays, and all else."""
@@ -202,6 +202,16 @@ def adapter_of(kind: Any) -> Any:
         if framework and isinstance(kind, type) and issubclass(kind, framework.Module)
     )
     return next(fitting, None)
+
+
+def is_decoder_only(kind: type) -> bool:
+    """Whether its `__call__` takes one sequence, and not a source and a target."""
+    ours = (*_TRAINING_ARGUMENTS, "key", "rngs")
+    _, *arguments = inspect.signature(kind.__call__).parameters.values()
+    named = [a for a in arguments if a.kind != a.VAR_KEYWORD and a.name not in ours]
+    if named and named[0].name == "tokens":  # A further argument with a default is no target.
+        named = [named[0], *(a for a in named[1:] if a.default is a.empty)]
+    return len(named) == 1 and named[0].kind != named[0].VAR_POSITIONAL
 
 
 def _accepted(method: Callable[..., Any], **offered: Any) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from sgjax.data.vocabulary import BOS, EOS, PAD
 from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.base import EncoderDecoder, History
 from sgjax.models.dropout import Noise
-from sgjax.models.frameworks import Variables, adapter_of
+from sgjax.models.frameworks import Inputs, Variables, adapter_of, is_decoder_only
+from sgjax.models.prompted import joined, parted
 
 MODULE = "module"  # The entry of a run's parameters that holds the module's own.
 NEXT_STATE = "next_state"  # A collection. If it is mutable, it gets the state after the call.
@@ -19,6 +20,7 @@ NEXT_STATE = "next_state"  # A collection. If it is mutable, it gets the state a
 class Plain(EncoderDecoder):
     """Calls `kind(**fields)(source, target)` on ids [R, S] and [R, T], for logits [R, T, V].
 
+    A decoder-only class gets both as one row [R, S + T], and gives logits for all of it.
     A class that sets `packed = True` gets Tokens instead, with several examples in a row.
     """
 
@@ -47,9 +49,27 @@ class Plain(EncoderDecoder):
         logits = self._full_pass(source, History(horizon)(target), None)
         return jnp.take_along_axis(logits, target.positions[..., None], axis=1)
 
+    def tag(self, source: Tokens, noise: Noise | None = None) -> jax.Array:
+        return self._logits((source if self.packs else _filled(source, EOS),), noise)
+
+    def both_sides(
+        self, source: Tokens, target: Tokens, noise: Noise | None = None
+    ) -> tuple[jax.Array, jax.Array]:
+        if not self.packs:
+            ids = _filled(source, EOS)
+            return parted(self._logits((joined(ids, target.ids),), noise), ids)
+        logits = self._logits((source.followed_by(target.after(source)),), noise)
+        return logits[:, : source.ids.shape[1]], logits[:, source.ids.shape[1] :]
+
     def _full_pass(self, source: Tokens, target: Tokens, noise: Noise | None) -> jax.Array:
-        adapter = adapter_of(self.kind)(self.kind, dict(self.fields))
+        if is_decoder_only(self.kind):
+            return self.both_sides(source, target, noise)[1]
         inputs = (source, target) if self.packs else (_filled(source, EOS), _filled(target, BOS))
+        return self._logits(inputs, noise)
+
+    @nn.compact
+    def _logits(self, inputs: Inputs, noise: Noise | None) -> jax.Array:
+        adapter = adapter_of(self.kind)(self.kind, dict(self.fields))
         if not self.has_variable("params", MODULE):
             params, state = adapter.init(self.make_rng("params"), inputs)
             self.put_variable("params", MODULE, params)
@@ -64,10 +84,11 @@ class Plain(EncoderDecoder):
             self.put_variable(INTERMEDIATES, MODULE, activations)
         if self.is_mutable_collection(NEXT_STATE) and not self.is_initializing():
             self.put_variable(NEXT_STATE, MODEL_STATE, _like(state, updated))
-        wanted = (*target.ids.shape, self.vocabulary)
+        wanted = (*jax.tree.leaves(inputs[-1])[0].shape, self.vocabulary)
         if getattr(logits, "shape", None) != wanted:
             got = getattr(logits, "shape", type(logits).__name__)
-            raise ValueError(f"it returns {got}, not logits [batch, target, vocabulary] = {wanted}")
+            axes = f"[batch, {'target' if inputs[1:] else 'tokens'}, vocabulary]"
+            raise ValueError(f"it returns {got}, not logits {axes} = {wanted}")
         return logits.astype(jnp.float32)
 
 

@@ -1,4 +1,4 @@
-"""Position signals that act inside attention. Each reads an example's own positions."""
+"""Position signals other than plain sinusoids. Each reads an example's own positions."""
 
 import math
 
@@ -9,7 +9,9 @@ import numpy as np
 
 from sgjax.models.layers import LayerNorm
 from sgjax.precision import narrow
+from sgjax.prng import hash_bits, stream_id
 
+_RANDOM_RANGE = 2048  # As in Ruoss et al. (2023).
 _FARTHEST_OFFSET = 1023  # Where DeBERTa's logarithmic buckets end.
 
 
@@ -29,6 +31,23 @@ def rotate(
     angles = positions[..., None, None].astype(np.float32) * frequencies[pair].astype(np.float32)
     first, second = jnp.split(x, 2, axis=-1)
     return narrow(x * xp.cos(angles) + jnp.concatenate([-second, first], -1) * xp.sin(angles))
+
+
+def alibi(offsets: jax.Array, heads: int) -> jax.Array:
+    """ALiBi's bias [R, H, Q, K] for offsets [R, Q, K] (Press et al., 2022)."""
+    slopes = 2.0 ** (-8 * np.arange(1, heads + 1, dtype=np.float32) / heads)
+    return abs(offsets)[:, None] * -slopes[:, None, None]
+
+
+def randomized(positions: jax.Array, counts: jax.Array, most: int, seed: jax.Array) -> jax.Array:
+    """Spreads examples of `counts` [R, C] tokens over one long range (Ruoss et al., 2023).
+
+    They sort uniform draws. We add up exponential gaps of the same mean, so that a position
+    does not depend on the padding, and decoding may go on past the count. `most` bounds positions.
+    """
+    bits = hash_bits(hash_bits(seed, stream_id("positions")), np.arange(most))
+    gaps = -jnp.log(((bits >> 8) + 1) / 2**24)
+    return jnp.floor(jnp.cumsum(gaps)[positions] * _RANDOM_RANGE / (counts + 1))
 
 
 class RelativeTable(nn.Module):

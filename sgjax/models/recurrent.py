@@ -139,6 +139,10 @@ class RecurrentSeq2Seq(EncoderDecoder):
             cache.value = state
         return self._logits(outputs).swapaxes(0, 1)
 
+    @nn.compact
+    def tag(self, source: Tokens, noise: Noise | None = None) -> jax.Array:
+        return self._logits(Dropout()(self.encode(source).outputs, noise))
+
     def _embed(self, name: str, ids: jax.Array, channels: int) -> jax.Array:
         table = GroupTable(self.symmetry, channels, nn.initializers.normal(1.0), name=name)()
         return look_up(table, ids)

@@ -11,6 +11,9 @@ from jax.nn.initializers import Initializer
 from sgjax.models.layers import Dense, LayerNorm, RMSNorm, plain_dense, uniform
 
 Positions = Literal[
+    "none",
+    "alibi",
+    "randomized",
     "sinusoid",
     "sinusoid_of_example",
     "learned",
@@ -86,7 +89,7 @@ class SmallInitStyle(Style):
 
     def embedding_scale(self, width: int) -> float:
         # The authors' code adds the embedding a second time along with an absolute position.
-        return 2 if self.positions in ("sinusoid", "learned") else 1
+        return 2 if self.positions in ("sinusoid", "learned", "randomized") else 1
 
     def embedding_init(self) -> Initializer:
         return uniform(0.1)

@@ -17,7 +17,7 @@ from sgjax.models.attention import Attention, View, visibility
 from sgjax.models.base import CACHE, EncoderDecoder, History
 from sgjax.models.dropout import Dropout, Noise
 from sgjax.models.layers import Dense, Embedding, contract, sinusoids
-from sgjax.models.positions import BucketBias, RelativeTable
+from sgjax.models.positions import BucketBias, RelativeTable, alibi, randomized
 from sgjax.models.style import Style
 from sgjax.precision import narrow, wide
 from sgjax.prng import hash_bits, stream_id
@@ -100,7 +100,9 @@ class Stack(nn.Module):
         horizon: int = 0,
         embedding: Callable[[jax.Array], jax.Array] | None = None,
         visible: jax.Array | None = None,
+        counts: jax.Array | None = None,
     ) -> Memory:
+        """`counts` [R, C] are each example's expected tokens, by default those of its source."""
         style = self.style
         if embedding is None:
             embedding = Embedding(
@@ -121,12 +123,20 @@ class Stack(nn.Module):
                 tokens.positions.ravel()
             )
         elif style.positions == "relative":
-            buckets = _TARGET_BUCKETS if self.causal else _SOURCE_BUCKETS
+            buckets = _SOURCE_BUCKETS if memory is None else _TARGET_BUCKETS
             table = RelativeTable(buckets, self.width, name="positions")()
             view = view._replace(tables=(table, table))
         elif style.positions == "buckets":
             bias = BucketBias(self.heads, self.causal, self.width**-0.5, name="positions")
             view = view._replace(bias=bias(view.offsets))
+        elif style.positions == "alibi":
+            view = view._replace(bias=alibi(view.offsets, self.heads))
+        elif style.positions == "randomized":
+            if counts is None:
+                counts = visibility(tokens, memory.tokens if memory else tokens).sum(-1)
+            seed = noise.seed if noise else jnp.uint32(0)
+            spread = randomized(tokens.positions, counts, keys.ids.shape[1], seed)
+            x += sinusoids(spread.ravel(), self.width)
         across = None
         if memory is not None:
             tables = None if table is None or memory.table is None else (table, memory.table)
@@ -220,12 +230,19 @@ class Transformer(EncoderDecoder):
         horizon: int = 0,
     ) -> jax.Array:
         x = self.decoder(target, memory, noise, horizon, self.embedding).states
+        logits = self._logits(x, target)
+        return self.pointer(logits, x, target, memory) if self.style.copies else logits
+
+    def tag(self, source: Tokens, noise: Noise | None = None) -> jax.Array:
+        return self._logits(self.encode(source, noise).states, source)
+
+    @nn.nowrap
+    def _logits(self, x: jax.Array, tokens: Tokens) -> jax.Array:
         if self.embedding is None:
             logits = self.logits(x)
         else:
             logits = self.embedding.logits(x * self.width**-0.5 if self.style.tied else x)
-        logits = wide(logits).reshape(*target.ids.shape, -1)
-        return self.pointer(logits, x, target, memory) if self.style.copies else logits
+        return wide(logits).reshape(*tokens.ids.shape, -1)
 
 
 class DecoderOnly(Transformer):
@@ -246,10 +263,27 @@ class DecoderOnly(Transformer):
         noise: Noise | None = None,
         horizon: int = 0,
     ) -> jax.Array:
-        source_length = visibility(target, source).sum(-1)
-        tokens = target._replace(positions=target.positions + source_length)
-        if not self.has_variable(CACHE, "decoder"):  # Or else the cache holds the source already.
-            tokens = jax.tree.map(lambda *sides: jnp.hstack(sides), source, tokens)
-        x = self.decoder(tokens, None, noise, horizon and horizon + source.ids.shape[1]).states
-        rows, columns = target.ids.shape
-        return wide(self.logits(x.reshape(rows, -1, self.width)[:, -columns:]))
+        return wide(self.logits(self._states(source, target, noise, horizon)[1]))
+
+    def tag(self, source: Tokens, noise: Noise | None = None) -> jax.Array:
+        return self._logits(self.decoder(source, None, noise).states, source)
+
+    def both_sides(
+        self, source: Tokens, target: Tokens, noise: Noise | None = None
+    ) -> tuple[jax.Array, jax.Array]:
+        first, second = (wide(self.logits(x)) for x in self._states(source, target, noise))
+        return first, second
+
+    @nn.nowrap
+    def _states(
+        self, source: Tokens, target: Tokens, noise: Noise | None, horizon: int = 0
+    ) -> list[jax.Array]:
+        """Returns [R, S, D] and [R, T, D]. Once the cache holds the source, the first is empty."""
+        tokens = target.after(source)
+        if not self.has_variable(CACHE, "decoder"):
+            tokens = source.followed_by(tokens)
+        counts = 2 * visibility(tokens, source).sum(-1)  # The target's own length is a secret.
+        horizon = horizon and horizon + source.ids.shape[1]
+        x = self.decoder(tokens, None, noise, horizon, counts=counts).states
+        start = tokens.ids.shape[1] - target.ids.shape[1]
+        return jnp.split(x.reshape(*tokens.ids.shape, -1), [start], 1)

@@ -7,10 +7,15 @@ from typing import Any
 from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting
 from sgjax.engine.optim import NetworkSettings, tunable
+from sgjax.errors import UsageError
 from sgjax.models import hub
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.cnn import ConvSeq2Seq
 from sgjax.models.group import rotation
+from sgjax.models.language.lstm import LSTM
+from sgjax.models.language.mamba import Mamba
+from sgjax.models.language.xlstm import XLSTM
+from sgjax.models.prompted import Prompted
 from sgjax.models.recurrent import CELLS, RecurrentSeq2Seq
 from sgjax.models.style import (
     EMBEDDING_SCALES,
@@ -20,6 +25,7 @@ from sgjax.models.style import (
     Style,
     T5Style,
 )
+from sgjax.models.tagging import Tagger
 from sgjax.models.transformer import DecoderOnly, Transformer
 from sgjax.seq2seq import user_models
 
@@ -35,7 +41,10 @@ TRANSFORMERS = {
     "t5": T5Style(),
     "decoder_only": SmallInitStyle("sinusoid"),
 }
-MODELS = (*TRANSFORMERS, "cnn", *CELLS, "equivariant")
+RECURRENT_DECODERS = ("decoder_only_lstm", "mamba", "xlstm")
+MODELS = (*TRANSFORMERS, "cnn", *CELLS, "equivariant", *RECURRENT_DECODERS)
+POSITIONS = ("none", "sinusoid", "learned", "rope", "alibi", "relative", "randomized")
+_CHOOSE_POSITIONS = ("transformer", "decoder_only", "cogs_transformer")  # The rest have their own.
 
 
 @built_in
@@ -43,6 +52,9 @@ MODELS = (*TRANSFORMERS, "cnn", *CELLS, "equivariant")
 class StyleSettings(NetworkSettings):
     """What varies a Transformer beyond its size."""
 
+    positions: str | None = setting(
+        None, f"Of {', '.join(_CHOOSE_POSITIONS)}. auto is sinusoid.", choices=POSITIONS
+    )
     shared_layers: bool = setting(False, "One layer's weights for all of a Transformer's stack.")
     copy_source: bool = setting(False, "Lets a Transformer's decoder copy words of the input.")
     embedding_scale: str | None = setting(
@@ -58,7 +70,14 @@ class StyleSettings(NetworkSettings):
         """Fills in the model's own, and resets those that it lacks."""
         style = TRANSFORMERS.get(self.model)
         is_theirs, is_absolute = isinstance(style, CsordasStyle), self.model == "csordas_absolute"
+        chooses = self.model in _CHOOSE_POSITIONS
+        if self.positions and not chooses and (style or hub.is_named(self.model)):
+            raise UsageError(
+                f"--model={self.model} has positions of its own. Give --positions={self.positions} "
+                f"with one of: {', '.join(_CHOOSE_POSITIONS)}."
+            )
         return {
+            "positions": self.positions or "sinusoid" if chooses else None,
             "shared_layers": self.shared_layers and style is not None,
             "copy_source": self.copy_source and style is not None and self.model != "decoder_only",
             "feed_forward": self.feed_forward or 2 * self.width if is_theirs else None,
@@ -68,21 +87,33 @@ class StyleSettings(NetworkSettings):
 
 def _style(style: Style, settings: Any, translations: Sequence[Sequence[int]]) -> Style:
     changes = {"shared_layers": settings.shared_layers, "copies": settings.copy_source}
+    changes["positions"] = settings.positions or style.positions
     changes["translations"] = tuple(map(tuple, translations))
     if isinstance(style, CsordasStyle):
         changes |= {"feed_forward": settings.feed_forward, "scale": settings.embedding_scale}
     return dataclasses.replace(style, **changes)
 
 
-def learns_positions(model: str) -> bool:
-    return model in TRANSFORMERS and TRANSFORMERS[model].positions == "learned"
+def positions_of(settings: StyleSettings) -> str | None:
+    style = TRANSFORMERS.get(settings.model)
+    return settings.positions or style.positions if style else None
+
+
+def learns_positions(settings: StyleSettings) -> bool:
+    return positions_of(settings) == "learned"
+
+
+def is_decoder_only(model: str) -> bool:
+    if user_models.is_named(model):
+        return user_models.is_decoder_only(model)
+    return model in ("decoder_only", *RECURRENT_DECODERS)
 
 
 def has_fixed_length(settings: StyleSettings) -> bool:
     """Checks whether the model has weights for each position, and so none for later ones."""
     if user_models.is_named(settings.model):
         return user_models.is_told_the_length(settings.model)
-    return learns_positions(settings.model)
+    return learns_positions(settings)
 
 
 def build_model(
@@ -99,6 +130,21 @@ def build_model(
         cycles: Tokens that the task treats alike. Only `equivariant` is told of them.
         translations: Source tokens, and what a decoder that copies writes for each.
     """
+    if settings.output == "sequence" and is_decoder_only(settings.model):
+        longest *= 2  # A row holds both sides.
+    model = _network(settings, vocabulary, longest, cycles, translations)
+    if settings.output == "sequence":
+        return model
+    return Tagger(vocabulary, model.width, model.layers, model, settings.output == "label")
+
+
+def _network(
+    settings: Any,
+    vocabulary: int,
+    longest: int,
+    cycles: list[list[int]],
+    translations: Sequence[Sequence[int]],
+) -> EncoderDecoder:
     name, shape = settings.model, (vocabulary, settings.width, settings.layers)
     if user_models.is_named(name):
         fields = settings.model_fields
@@ -109,6 +155,12 @@ def build_model(
         return kind(
             *shape, settings.heads, longest, _style(TRANSFORMERS[name], settings, translations)
         )
+    if name == "decoder_only_lstm":
+        return Prompted(*shape, LSTM(*shape, embedding_width=settings.width))
+    if name == "mamba":
+        return Prompted(*shape, Mamba(*shape))
+    if name == "xlstm":
+        return Prompted(*shape, XLSTM(*shape, settings.heads))
     if name == "cnn":
         return ConvSeq2Seq(*shape, settings.kernel_size)
     if name == "equivariant":

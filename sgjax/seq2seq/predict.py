@@ -19,6 +19,7 @@ from sgjax.errors import UsageError
 from sgjax.models import activations
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.decoding import decode
+from sgjax.models.tagging import Tagger
 from sgjax.models.transformer import DecoderOnly
 from sgjax.seq2seq.architectures import build_model, has_fixed_length
 from sgjax.seq2seq.settings import Seq2SeqSettings
@@ -86,6 +87,7 @@ def _captured(
     encoder = {name: array for name, array in found.items() if name.startswith("encoder")}
     others = {name: array for name, array in found.items() if name not in encoder}
     both = target.shape[1] + source.shape[1] * isinstance(model, DecoderOnly)
+    both = source.shape[1] if isinstance(model, Tagger) else both
     by_token = activations.by_token
     return logits, by_token(encoder, *source.shape) | by_token(others, len(target), both)
 

@@ -33,6 +33,9 @@ _QUICK_AND_PAPER = {
     "csordas_relative": _CSORDAS,
     "t5": (Recipe(32, 2, 1e-2, 32), Recipe(128, 3, 2e-3, 24)),
     "decoder_only": (Recipe(32, 4, 3e-3, 18), Recipe(128, 6, 1e-3, 24)),
+    "decoder_only_lstm": (Recipe(128, 1, 5e-3, 18), Recipe(256, 2, 3e-3, 32)),
+    "mamba": (Recipe(32, 2, 5e-3, 18), Recipe(128, 4, 1e-3, 24)),
+    "xlstm": (Recipe(32, 2, 5e-3, 18), Recipe(128, 4, 1e-3, 24)),
 }
 _USERS = (Recipe(64, 2, 1e-3, 18), Recipe(128, 3, 1e-3, 24))
 _CHECKPOINTS = (Recipe(512, 6, 3e-4, 4), Recipe(512, 6, 3e-4, 24))  # Each has its own size.

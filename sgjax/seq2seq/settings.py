@@ -11,9 +11,17 @@ from sgjax.engine.optim import tunable
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.models import hub, t5_checkpoint
 from sgjax.models.attention import head_count
+from sgjax.models.recurrent import CELLS
 from sgjax.seq2seq import user_models
-from sgjax.seq2seq.architectures import MODELS, TRANSFORMERS, StyleSettings
+from sgjax.seq2seq.architectures import (
+    MODELS,
+    TRANSFORMERS,
+    StyleSettings,
+    is_decoder_only,
+    positions_of,
+)
 from sgjax.seq2seq.augmentation import AUGMENTS
+from sgjax.seq2seq.outputs import OUTPUTS
 
 _KERNEL_SIZE = 5
 
@@ -38,6 +46,16 @@ class Seq2SeqSettings(StyleSettings):
     pretrained: bool | None = setting(
         None, "Whether an hf: model starts from its checkpoint. By default true."
     )
+    output: str = setting(
+        "sequence",
+        "What a target is: a sequence to generate, one label, or a tag for each input word.",
+        choices=OUTPUTS,
+    )
+    loss_on: str = setting(
+        "target",
+        "A decoder-only model may learn to predict the input too.",
+        choices=("target", "all"),
+    )
     augment: str = setting(
         "none", "An augmentation that is learned from the training pairs alone.", choices=AUGMENTS
     )
@@ -58,7 +76,8 @@ class Seq2SeqSettings(StyleSettings):
             changes = {**self._of_users_model(), "pretrained": None}
         else:
             changes = {**self._of_our_model(), "pretrained": None}
-        return dataclasses.replace(super().resolved(), **changes, **self.style_changes())
+        changes |= self.style_changes() | self._of_output()
+        return dataclasses.replace(super().resolved(), **changes)
 
     def users_code(self) -> dict[str, str]:
         own = {"model": self.model} if user_models.is_named(self.model) else {}
@@ -95,12 +114,28 @@ class Seq2SeqSettings(StyleSettings):
                 f"--model={shown(self.model)} is unknown.{did_you_mean(self.model, MODELS)} "
                 f"Choose from: {', '.join(MODELS)}, or give package.module:Class."
             )
-        attends = self.model in TRANSFORMERS
+        if self.model == "xlstm" and self.width % 2:
+            raise UsageError(f"--width={self.width} is odd. Give xlstm an even one.")
+        has_heads = self.model in (*TRANSFORMERS, "xlstm")
+        rotary = "rope" in (positions_of(self) or "")
         return {
             "model_fields": (),
-            "heads": head_count(self.width, self.heads, "rope" in self.model) if attends else None,
+            "dropout": 0.0 if self.model in ("mamba", "xlstm") else self.dropout,
+            "heads": head_count(self.width, self.heads, rotary) if has_heads else None,
             "kernel_size": self.kernel_size or _KERNEL_SIZE if self.model == "cnn" else None,
         }
+
+    def _of_output(self) -> dict[str, Any]:
+        """Resets what only a generated sequence has."""
+        decoder_only = is_decoder_only(self.model)
+        if self.output == "sequence":
+            return {} if decoder_only else {"loss_on": "target"}
+        if not decoder_only and self.model not in (*TRANSFORMERS, *CELLS):
+            raise UsageError(
+                f"--model={self.model} only writes sequences. For --output={self.output}, choose "
+                "another, such as transformer, lstm or a decoder-only module of your own."
+            )
+        return {"loss_on": "target", "teacher_forcing": True, "copy_source": False}
 
     def _of_checkpoint(self) -> dict[str, Any]:
         return {

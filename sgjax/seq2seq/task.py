@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from sgjax.arrays import MODEL_STATE, PyTree
@@ -23,7 +24,7 @@ from sgjax.data.vocabulary import EOS, PAD, UNKNOWN, Vocabulary
 from sgjax.engine import optimizers, runtime
 from sgjax.engine.cohort import traced_arrays
 from sgjax.engine.optim import NetworkTask
-from sgjax.engine.task import Metrics, batch_size_warnings, data_key, named_key
+from sgjax.engine.task import STREAM_STEPS, Metrics, batch_size_warnings, data_key, named_key
 from sgjax.errors import UsageError
 from sgjax.models import hub, t5_checkpoint
 from sgjax.models.base import EncoderDecoder
@@ -31,7 +32,7 @@ from sgjax.models.decoding import decode, decode_strata
 from sgjax.models.dropout import Noise
 from sgjax.models.plain import MODULE, NEXT_STATE
 from sgjax.prng import cheap_key, stream_id
-from sgjax.seq2seq import augmentation, predict, scoring, user_models
+from sgjax.seq2seq import augmentation, outputs, predict, scoring, user_models
 from sgjax.seq2seq.architectures import build_model
 from sgjax.seq2seq.augmentation import Augmentation
 from sgjax.seq2seq.leaks import LEAKS, find_leaks
@@ -52,6 +53,7 @@ class Seq2SeqData(NamedTuple):
     running_weights: jax.Array | None = None
     # For a split whose examples may have several answers, [row]: the first row of its example.
     first_rows: Mapping[str, jax.Array] | None = None
+    stream: Examples | None = None  # See `Task.host_batches`.
 
 
 @built_in
@@ -97,8 +99,13 @@ class Seq2SeqTask(NetworkTask[S]):
             if leaks:
                 reasons = " It also ".join(LEAKS[leak] for leak in leaks)
                 raise UsageError(f"--model={settings.model} {reasons}")
-        real = len(task.length_bounds()["train"].slot_lengths(settings.batch_size))
+        task.check_outputs()
+        real = len(task.training_packing.slot_lengths)
         return batch_size_warnings(settings.batch_size, real)
+
+    def check_outputs(self) -> None:
+        if self.settings.output != "sequence":
+            outputs.check(self.settings.output, self.draw_alone()[0], self.vocabulary)
 
     @classmethod
     def describe(cls, settings: S) -> Mapping[str, object]:
@@ -175,10 +182,22 @@ class Seq2SeqTask(NetworkTask[S]):
         examples, weights = self.training_batch(data, step, key)
         batch, counted = self._fed(params, examples)
         noise = Noise.draw(self.settings.dropout, key)
-        logits: Any = self.model.apply({"params": params}, batch.source, batch.target, noise)
-        token_weights = None if weights is None else weights[self.training_packing.target.slot]
+        inputs, packing = (
+            ({"params": params}, batch.source, batch.target, noise),
+            self.training_packing,
+        )
+        labels, slots = outputs.predicted(self.settings.output, batch.labels), packing.target.slot
+        if self.settings.loss_on == "all":
+            sides: Any = self.model.apply(*inputs, method="both_sides")
+            logits: Any = jnp.hstack(sides)
+            labels = jnp.hstack([outputs.next_in_source(batch.source), labels])
+            slots = np.hstack([packing.source.slot, slots])
+            counted = counted if counted is None else jnp.hstack([batch.source.ids != PAD, counted])
+        else:
+            logits = self.model.apply(*inputs)
+        token_weights = None if weights is None else weights[slots]
         smoothing = self.settings.label_smoothing
-        return scoring.mean_token_loss(logits, batch.labels, smoothing, token_weights, counted)
+        return scoring.mean_token_loss(logits, labels, smoothing, token_weights, counted)
 
     def next_model_state(
         self, params: PyTree, data: Seq2SeqData, step: jax.Array, key: jax.Array
@@ -203,9 +222,9 @@ class Seq2SeqTask(NetworkTask[S]):
         No gradient passes through a choice of token, so a second pass over them has it all.
         """
         sources, real = examples.source.astype(jnp.int32), examples.target != PAD
-        outputs = decode(self.model, jax.lax.stop_gradient(params), sources, real.shape[1])
-        ended = (outputs == EOS) | (outputs == PAD)
-        fed = jnp.where(real, jnp.where(ended, EOS, outputs), PAD)
+        written = decode(self.model, jax.lax.stop_gradient(params), sources, real.shape[1])
+        ended = (written == EOS) | (written == PAD)
+        fed = jnp.where(real, jnp.where(ended, EOS, written), PAD)
         before_the_end = real & (ended.cumsum(1) - ended == 0)
         inputs = self.training_packing.pack(examples._replace(target=fed)).target
         return inputs, self.training_packing.target.lay_out(1 * before_the_end).ids > 0
@@ -214,6 +233,8 @@ class Seq2SeqTask(NetworkTask[S]):
         self, data: Seq2SeqData, step: jax.Array, key: jax.Array
     ) -> tuple[Examples, jax.Array | None]:
         """Returns a step's examples, and their weights [example] if those differ."""
+        if data.stream is not None:
+            return data.stream.take(step % STREAM_STEPS), None
         order = named_key(self.settings.seed, "order")
         if (running := data.running_weights) is not None:
             return data.train.weighted_batch(order, step, running), running[:, -1]
@@ -233,7 +254,9 @@ class Seq2SeqTask(NetworkTask[S]):
         def score(examples: Examples) -> scoring.Scores:
             batch = packing.pack(examples)
             logits: Any = self.model.apply({"params": params}, batch.source, batch.target)
-            return scoring.score(logits, batch.labels, packing)
+            return scoring.score(
+                logits, outputs.predicted(self.settings.output, batch.labels), packing
+            )
 
         by_batch = jax.lax.map(score, data.held_out.all_batches())
         return self._by_split(jax.tree.map(data.held_out.in_original_order, by_batch))
@@ -241,10 +264,10 @@ class Seq2SeqTask(NetworkTask[S]):
     def greedy_outputs(self, params: PyTree, data: Seq2SeqData) -> dict[str, jax.Array]:
         """Returns [example, token] for each evaluated split, in the order of its examples."""
         slot_lengths, strata = self._evaluation_packing.slot_lengths, data.held_out
-        outputs = decode_strata(
+        written = decode_strata(
             self.model, params, strata.examples.source, slot_lengths, self.longest
         )
-        return self._by_split(jax.lax.collapse(outputs, 0, 2)[jnp.argsort(strata.origin.ravel())])
+        return self._by_split(jax.lax.collapse(written, 0, 2)[jnp.argsort(strata.origin.ravel())])
 
     def _by_split(self, tree: T) -> dict[str, T]:
         """Cuts arrays [held-out example, ...]."""
@@ -257,8 +280,9 @@ class Seq2SeqTask(NetworkTask[S]):
         return by_split
 
     def inspect(self, params: PyTree, data: Seq2SeqData, details: PyTree) -> dict[str, PyTree]:
-        overflow = self.training_packing.overflow(data.train.examples)
-        overflow += self._evaluation_packing.overflow(data.held_out.examples)
+        overflow = self._evaluation_packing.overflow(data.held_out.examples)
+        if data.stream is None:
+            overflow += self.training_packing.overflow(data.train.examples)
         return {"facts": data.facts, "overflow": overflow, "augmentation": data.augmentation}
 
     def dataset(self, data: Seq2SeqData) -> dict[str, Examples]:

@@ -48,6 +48,10 @@ def fields(model: str) -> dict[str, knobs.Knob]:
     return {name: knob for name, knob in _arguments(kind).items() if name not in supplied}
 
 
+def is_decoder_only(model: str) -> bool:
+    return frameworks.is_decoder_only(load(model))
+
+
 def is_told_the_length(model: str) -> bool:
     return bool(_arguments(load(model)).keys() & _LENGTH_FIELDS)
 

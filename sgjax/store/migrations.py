@@ -37,11 +37,12 @@ _SEQ2SEQ: dict[str, Any] = _NETWORK | {
     "model": "transformer", "shared_layers": False, "copy_source": False, "embedding_scale": None,
     "feed_forward": None, "model_fields": [], "model_digest": None, "pretrained": None,
     "augment": "none", "kernel_size": None, "label_smoothing": 0.0, "teacher_forcing": True,
+    "positions": None, "output": "sequence", "loss_on": "target",
 }
 _PATHS: dict[str, Any] = {
     "train": "", "test": [], "dev": None, "ood_dev": None, "indices": None, "split": None,
     "source_column": None, "target_column": None, "category_column": None, "header": None,
-    "any_answer": None,
+    "any_answer": None, "attribute_columns": [],
 }
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "entropy": _SEQ2SEQ | {
@@ -52,6 +53,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "characters": False, "copy_lexicon": False, "generator": None, "generator_knobs": [],
         "generator_digest": None, "shape": [], "metric": "exact_match", "metric_digest": None,
         "data_digest": None, "indices_have_dev": False, "shared_with_test": None,
+        "streams": False, "init_from": None,
     },
     "rules": _NETWORK | {
         "model": "transformer", "language": "L3", "max_length": 256, "train_size": 512,
@@ -82,7 +84,7 @@ _PRETRAINING = {  # By model.
     },
 }
 _NOT_IN_AN_ID = {
-    *_PATHS, "untraced_rates", "shape", "indices_have_dev", "shared_with_test", "base",
+    *_PATHS, "untraced_rates", "shape", "indices_have_dev", "shared_with_test", "base", "streams",
 }
 # What each preset of 83aa06e swept, and a setting that only that family has.
 _SWEPT = {
@@ -202,6 +204,9 @@ def _id(family: str, revision: int, run: Run) -> str | None:
 
 
 def _defaults_among(defaults: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    sinusoids = ("transformer", "decoder_only", "cogs_transformer")
+    if "positions" in defaults and values["model"] in sinusoids:
+        defaults = defaults | {"positions": "sinusoid"}
     horizontal = "barred_slot" in defaults and values["scaling"] == "horizontal"
     return defaults | ({"barred_slot": "second"} if horizontal else {})
 

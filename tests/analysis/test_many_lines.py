@@ -18,10 +18,12 @@ FAMILY = planted(
 )
 
 
-def test_too_many_lines_are_not_drawn_and_the_advice_narrows_them(no_pictures):
+def test_many_lines_are_drawn_without_names_and_where_narrows_them(no_pictures):
     sgjax.sweep(FAMILY, out="out", width=range(2, 142, 2), entropy="0,1", seeds=0)
     page = Path("out/report.html").read_text()
-    assert "accuracy_vs_entropy is left out" in page and "--where=" in page
+    assert "learning_curves is left out" in page and "--where=" in page
+    figure = FAMILY.present(read_tables(Store("out"), FAMILY.settings))[0].figure
+    assert sum("width=" in line.get_label() for line in figure.axes[0].lines) == 70
     summary = sgjax.report("out", family=FAMILY, where="width=2,4,entropy=1", out="some")
     assert summary.width.tolist() == [2, 4]
     assert "left out" not in Path("some/report.html").read_text()

@@ -22,10 +22,12 @@ from sgjax.models.layers import sinusoids
 from sgjax.models.positions import relative_rows, rotate
 from sgjax.models.style import SmallInitStyle
 from sgjax.models.transformer import Memory, Pointer
-from sgjax.seq2seq.architectures import MODELS
+from sgjax.seq2seq.architectures import MODELS, POSITIONS
 
 SWITCHED = {"csordas_relative": "csordas_relative+shared_layers+copy_source"}
 VARIANTS = [SWITCHED.get(name, name) for name in MODELS]
+VARIANTS += [f"transformer+positions={name}" for name in ("alibi", "randomized")]
+VARIANTS += [f"decoder_only+positions={name}" for name in POSITIONS if name != "sinusoid"]
 ROOMS = ((7, 12), (5, 6), (4, 5), (6, 9))
 LENGTHS = ((7, 12), (3, 6), (4, 2), (5, 7))  # The first fills its room, so it touches the second.
 PACKING = in_rows(ROOMS, [[0, 1], [3, 2]])
@@ -47,7 +49,8 @@ def random_examples(seed):
 @functools.cache
 def built(name):
     name, *switches = name.split("+")
-    task = task_of(name, width=8, layers=2, heads=2, **dict.fromkeys(switches, True))
+    flags = {flag: value or True for flag, _, value in (s.partition("=") for s in switches)}
+    task = task_of(name, width=8, layers=2, heads=2, **flags)
     draw = np.random.default_rng(0)  # Lively weights everywhere, so that any leak would show.
     params = jax.tree.map(
         lambda leaf: jnp.asarray(0.3 * draw.normal(size=leaf.shape), jnp.float32),
@@ -56,6 +59,7 @@ def built(name):
 
     # The output bias keeps greedy decoding from ending at once.
     params = jax.tree.map(lambda p: p.at[:4].add(-5) if p.shape == (30,) else p, params)
+    params = jax.tree.map(lambda p: p.at[:, :4].set(0) if p.shape == (8, 30) else p, params)
 
     @jax.jit
     def apply(params, source, target):
@@ -72,11 +76,16 @@ def built(name):
     return types.SimpleNamespace(task=task, params=params, apply=apply, logits=logits_by_example)
 
 
+def packing_of(model):
+    return PACKING if model.task.model.packs else padded(ROOMS)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", VARIANTS)
 def test_nothing_leaks_and_cached_decoding_equals_the_full_pass(name):
     model, examples, other = built(name), random_examples(0), random_examples(1)
-    together = model.logits(examples, PACKING)
+    packing = packing_of(model)
+    together = model.logits(examples, packing)
 
     # Padding and neighbours: each example gives the same logits packed, padded and unpadded.
     plain = model.logits(examples, padded(((12, 12),) * 4))
@@ -87,10 +96,10 @@ def test_nothing_leaks_and_cached_decoding_equals_the_full_pass(name):
 
     # The future: label 4 is the input at position 5, and may change nothing before that.
     later = examples._replace(target=np.where(np.arange(12) >= 4, other.target, examples.target))
-    changed = model.logits(later, PACKING)[0]
+    changed = model.logits(later, packing)[0]
     np.testing.assert_allclose(changed[:5], together[0][:5], atol=1e-5)
     assert np.abs(changed[5] - together[0][5]).max() > 1e-3
-    reworded = model.logits(examples._replace(source=other.source), PACKING)[0]
+    reworded = model.logits(examples._replace(source=other.source), packing)[0]
     assert np.abs(reworded[0] - together[0][0]).max() > 1e-4, "The source is not read."
 
     # The cache: feed the decoded tokens back through one full pass.
@@ -115,7 +124,8 @@ def test_nothing_leaks_and_cached_decoding_equals_the_full_pass(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", VARIANTS)
 def test_every_parameter_reaches_the_training_loss(name):
-    model, batch = built(name), PACKING.pack(random_examples(0))
+    model = built(name)
+    batch = packing_of(model).pack(random_examples(0))
 
     def loss(params, noise):
         return model.task.model.apply({"params": params}, batch.source, batch.target, noise).sum()

@@ -5,11 +5,12 @@ import logging
 import warnings
 
 from etils import epath
-from matplotlib import font_manager
+from matplotlib import font_manager, rc_context
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from sgjax import files
+from sgjax.analysis.plots import TRUETYPE
 
 KINDS = ("png", "pdf")
 # Matplotlib's own font has no Chinese, Japanese or Korean. It tries these in turn, if installed.
@@ -31,10 +32,11 @@ def save_figure(figure: Figure, directory: epath.Path, name: str) -> bytes:
         if "$" in text.get_text() and r"\mathdefault" not in text.get_text():
             text.set_parse_math(False)  # A user's dollar signs. Only a log axis writes formulas.
     pictures = {kind: io.BytesIO() for kind in KINDS}
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, rc_context(TRUETYPE):
         warnings.filterwarnings("always", "Glyph .* missing")
         for kind, picture in pictures.items():
-            figure.savefig(picture, format=kind, dpi=160, bbox_inches="tight")
+            dpi = 160 if figure.get_figwidth() > 4 else 220
+            figure.savefig(picture, format=kind, dpi=dpi, bbox_inches="tight")
             files.write_atomically(directory / f"{name}.{kind}", picture.getvalue())
     for message in dict.fromkeys(_reworded(str(warning.message)) for warning in caught):
         _logger.warning("%s.png: %s", name, message)

@@ -49,6 +49,7 @@ class Columns(NamedTuple):
     header: bool | None = None
     reads_category: bool = True  # If not, that column may be absent, but is still no input.
     characters: bool = False  # Whether those are the tokens, and not words.
+    attributes: tuple[str, ...] = ()  # Like the category, they may be absent.
 
     @property
     def wanted(self) -> list[str | None]:
@@ -82,6 +83,7 @@ class Columns(NamedTuple):
         if self.category and not self.reads_category and width > len(taken):
             with contextlib.suppress(ValueError):
                 taken.append(_place(FLAGS[2], self.category, names, width))
+        taken += {*self.attribute_places(table).values()} - {*taken}
         free = (place for place in range(width) if place not in taken)
         if None in found and names is not None and (width > len(taken) or not ordered):
             raise ValueError(
@@ -93,6 +95,13 @@ class Columns(NamedTuple):
             flags = ", ".join(FLAGS[: len(places)])
             raise ValueError(f"each of {flags} needs a column of its own, and it has {width}.")
         return places, further
+
+    def attribute_places(self, table: Table) -> dict[str, int]:
+        found = {}
+        for name in self.attributes:
+            with contextlib.suppress(*[] if self.reads_category else [ValueError]):
+                found[name] = _place("--attribute_columns", name, table.names, table.width)
+        return found
 
 
 def _place(flag: str, asked: str, names: Sequence[str] | None, width: int) -> int:

@@ -29,7 +29,11 @@ def read_delimited(path: Path, columns: Columns) -> Table:
         refuse_split_text(path, sample[at + 1 if at is not None else 0 :], delimiter, bool(names))
     if names is None and columns.header is None:
         refuse_unknown_header(path, sample, delimiter)
-    if names is None and not columns.source and width > 2 + bool(columns.category):
+    if (
+        names is None
+        and not columns.source
+        and width > 2 + bool(columns.category) + len(columns.attributes)
+    ):
         refuse_ids(path, sample)
     if at:
         _logger.info(

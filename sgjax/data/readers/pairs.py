@@ -8,11 +8,12 @@ import hashlib
 import itertools
 import logging
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from sgjax.data.readers.answers import lists_answers
 from sgjax.data.readers.columns import Columns
@@ -79,6 +80,7 @@ class Pairs:
     target: Side
     categories: np.ndarray | None = None  # [row] of strings
     examples: np.ndarray | None = None  # [row]: equal within an example. None if each has one row.
+    attributes: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # [row]
 
     def __len__(self) -> int:
         return len(self.source.lengths)
@@ -95,8 +97,23 @@ class Pairs:
         """Makes each run of so many rows the answers of one example."""
         return dataclasses.replace(self, examples=np.arange(len(sizes)).repeat(sizes))
 
-    def _labels(self, rows: np.ndarray) -> list[np.ndarray | None]:
-        return [None if each is None else each[rows] for each in (self.categories, self.examples)]
+    def with_attributes(self, rows: Sequence[Mapping[str, Any]], origin: str) -> "Pairs":
+        """Sets each row's. An attribute is numeric if all its values are, and otherwise text."""
+        attributes = {}
+        for name in sorted({name for row in rows for name in row}):
+            values = pd.Series([row.get(name) for row in rows], dtype=object).replace("", None)
+            numbers = pd.to_numeric(values, errors="coerce")
+            is_text = numbers.count() < values.count() or values.map(type).eq(bool).any()
+            values = values.map(str, na_action="ignore") if is_text else numbers
+            if values.nunique() > MOST_CATEGORIES:
+                things = f"values of the attribute {name!r}"
+                raise UsageError(f"{origin}: {_over_limit(MOST_CATEGORIES, things, 'Bin them')}")
+            attributes[name] = values.to_numpy()
+        return dataclasses.replace(self, attributes=attributes)
+
+    def _labels(self, rows: np.ndarray) -> list[Any]:
+        labels = [None if each is None else each[rows] for each in (self.categories, self.examples)]
+        return [*labels, {name: values[rows] for name, values in self.attributes.items()}]
 
     @property
     def first_rows(self) -> np.ndarray:
@@ -149,12 +166,14 @@ def read_pairs(path: Path, columns: Columns) -> Pairs:
         raise UsageError(f"{path} holds no example. Give a file with one pair on each line.")
     try:
         places, further = columns.places(table)
+        attributes = columns.attribute_places(table)
     except ValueError as error:
         raise fault(table.start, str(error)) from None
     has_answers = functools.cache(
         lambda: lists_answers(path, open_table(path, columns), *places[:2])
     )
     answers_per_row, empty_rows = array.array("i"), []
+    values: list[dict[str, str]] = []
 
     def text(number: int, place: int, cell: Any, characters: bool = columns.characters) -> str:
         if (found := text_of(cell)) is None:
@@ -176,9 +195,12 @@ def read_pairs(path: Path, columns: Columns) -> Pairs:
             if not all(map(str.strip, (source, *targets))):
                 empty_rows.append(number)
             answers_per_row.append(len(targets))
+            if attributes:
+                own = {n: (text_of(cells[at]) or "").strip() for n, at in attributes.items()}
+                values.extend([own] * len(targets))
             yield from ((number, [source, target, *category]) for target in targets)
 
-    pairs = collect(examples(), fault)
+    pairs = collect(examples(), fault).with_attributes(values, str(path))
     if not (len(pairs.source.tokens) and len(pairs.target.tokens)):
         raise fault(table.start, "one side is empty throughout. Fill it in, or choose its column.")
     if empty_rows:
@@ -189,7 +211,7 @@ def read_pairs(path: Path, columns: Columns) -> Pairs:
         )
     if len(answers_per_row) < len(pairs):
         return pairs.grouped(answers_per_row)
-    unused = sorted(set(range(table.width)) - {*places, *further})
+    unused = sorted(set(range(table.width)) - {*places, *further, *attributes.values()})
     unused = [place for place in unused if not table.names or table.names[place]]  # Not an index.
     if len(unused) > bool(columns.category and not columns.reads_category):
         _warn_of_clashes(path, pairs, places[1], unused)

@@ -7,10 +7,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sgjax.analysis import lexicons, overview, plots, thresholds
+from sgjax.analysis import against, lexicons, plots, thresholds
 from sgjax.analysis.crossing import Crossing
 from sgjax.analysis.lines import Line, split_lines
-from sgjax.analysis.section import Crowded, Section
+from sgjax.analysis.section import Section
 from sgjax.families.entropy.mistakes import SAMPLE_SIZE
 from sgjax.families.entropy.published import published_curve
 from sgjax.families.entropy.settings import EntropySettings
@@ -71,7 +71,7 @@ def _other_axes(tables: Tables, lines: list[Line]) -> list[Section]:
     """Plots the same curves against other explanatory variables, where the sweep can tell."""
     varying, sections = set(tables.varying()), []
 
-    def against(x: str, label: str, title: str, lines: list[Line], findings: list[str]) -> None:
+    def add(x: str, label: str, title: str, lines: list[Line], findings: list[str]) -> None:
         def draw(axes: Axes, drawn: Sequence[Line]) -> Sequence[Artist]:
             return plots.draw_lines(axes, drawn, x, "ood_accuracy", "id_accuracy")
 
@@ -83,13 +83,13 @@ def _other_axes(tables: Tables, lines: list[Line]) -> list[Section]:
         label = "Training commands with another value in the free slot"
         known = [Line(line.label, line.runs.dropna(subset="rare_examples")) for line in lines]
         known = [line for line in known if len(line.runs)]
-        against("rare_examples", label, "Against the number of rare examples", known, [])
+        add("rare_examples", label, "Against the number of rare examples", known, [])
     if varying & {"num_verbs", "constituent"}:
         shares = [Line(n, runs.assign(entropy_share=_entropy_share(runs))) for n, runs in lines]
         sizes_differ = "train_size" in varying and "horizontal" not in set(tables.results.scaling)
         caution = ["These lines differ in train_size too. Give one --train_size to compare them."]
         label, title = "Entropy as a share of its maximum", "Against the share of the maximum"
-        against("entropy_share", label, title, shares, caution if sizes_differ else [])
+        add("entropy_share", label, title, shares, caution if sizes_differ else [])
     return sections
 
 
@@ -118,11 +118,10 @@ def _mistakes(tables: Tables, lines: list[Line]) -> list[Section]:
     return [Section("Mistakes", text, table=pd.DataFrame(rows))] if rows else []
 
 
-def _accuracy_figure(
-    tables: Tables, lines: Sequence[Line], metric: str, label: str
-) -> Figure | Crowded:
+def _accuracy_figure(tables: Tables, lines: Sequence[Line], metric: str, label: str) -> Figure:
     def draw(axes: Axes, drawn: Sequence[Line]) -> list[Artist]:
-        keys = overview.draw_with_thresholds(axes, tables, drawn, "entropy", metric, "id_accuracy")
+        keys = against.draw(axes, tables, drawn, "entropy", metric, "id_accuracy")
+        keys += against.mark_thresholds(axes, tables, drawn, "entropy", metric)
         for index, line in enumerate(drawn):
             if (curve := published_curve(tables.only(line.runs))) is not None:
                 key = plots.draw_published(axes, index, curve.entropy, curve.accuracy, curve["std"])

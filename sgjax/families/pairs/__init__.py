@@ -2,7 +2,7 @@
 
 from sgjax.engine.trainer import Trainer
 from sgjax.families import Family, presenter
-from sgjax.families.pairs import inputs, predictions, presets
+from sgjax.families.pairs import inputs, predictions, presets, warm_start
 from sgjax.families.pairs.auditing import Audit, audit
 from sgjax.families.pairs.logical_forms import same_logical_form
 from sgjax.families.pairs.settings import PairsOptions, PairsSettings
@@ -16,7 +16,7 @@ FAMILY = Family(
     settings=PairsSettings,
     options=PairsOptions,
     preset=presets.preset,
-    inputs=(inputs.Files(), inputs.Generated(), inputs.Metric()),
+    inputs=(inputs.Files(), inputs.Generated(), inputs.Metric(), warm_start.InitialWeights()),
     saved_data=inputs.saved_examples,
     execute=Trainer(PairsTask),
     title="Accuracy on your data",

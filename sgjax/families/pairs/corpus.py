@@ -21,6 +21,7 @@ from sgjax.errors import UsageError
 from sgjax.families.pairs import checks
 from sgjax.families.pairs.holdout import held_out
 from sgjax.families.pairs.indices import split_by
+from sgjax.families.pairs.streams import SAMPLE_SIZE, Stream
 
 MOST_PADDED_TOKENS = 2**28
 _KEPT_IN_MEMORY = 4
@@ -50,6 +51,7 @@ class Corpus:
         test_names: A short name for each test file.
         test_file: [test example]: its index into `test_names`.
         shared_with_test: The development splits that hold test examples, and so may not choose.
+        stream: If there is one, it trains the run, and "train" only stands for it.
     """
 
     vocabulary: Vocabulary
@@ -61,6 +63,8 @@ class Corpus:
     sample: Pairs
     digest: str
     shared_with_test: tuple[str, ...]
+    stream: Stream | None = None
+    stream_digest: str = ""
 
     @classmethod
     def of(cls, parts: Mapping[str, Sequence[Pairs]], names: Sequence[str]) -> "Corpus":
@@ -79,10 +83,21 @@ class Corpus:
             test_names=names,
             test_file=np.repeat(np.arange(len(tests)), list(map(len, tests))),
             sample=sample,
-            digest=_digest(parts, names),
+            digest=_digest(parts, names, with_attributes=True),
             shared_with_test=tuple(
                 name for name in ("id", "ood_dev") if name in parts and _overlap(parts[name], tests)
             ),
+        )
+
+    def streamed(self, stream: Stream, digest: str) -> "Corpus":
+        """Any slot of a batch may get the longest example."""
+        bound = LengthBound.at_most(SAMPLE_SIZE, *self.bounds["train"].slot_lengths(1)[0])
+        return dataclasses.replace(
+            self,
+            bounds={**self.bounds, "train": bound},
+            digest=self.digest + digest,
+            stream=stream,
+            stream_digest=digest,
         )
 
     def texts(self, split: str, side: str) -> list[str]:
@@ -126,10 +141,11 @@ class Corpus:
     @functools.cached_property
     def summary(self) -> "Summary":
         splits = {name: _digest({"": group}, []) for name, group in self.parts.items()}
+        splits["train"] = self.stream_digest or splits["train"]
         tests = self.parts["ood"][0]
         first = tests.at(np.arange(min(len(tests), _FIRST_TARGETS)))
         about = len(self.vocabulary), first.texts(first.target), self.shared_with_test
-        return Summary(self.digest, splits, self.bounds, *about)
+        return Summary(self.digest, splits, self.bounds, *about, self.stream is not None)
 
 
 class Summary(NamedTuple):
@@ -146,6 +162,7 @@ class Summary(NamedTuple):
     words: int
     first_targets: list[str]
     shared_with_test: tuple[str, ...]
+    is_stream: bool
 
 
 @functools.lru_cache(4096)
@@ -283,7 +300,9 @@ def _short_names(paths: Sequence[str]) -> list[str]:
     return [f"{place}_{stem}" for place, stem in enumerate(stems, 1)]
 
 
-def _digest(parts: Mapping[str, Sequence[Pairs]], test_names: Sequence[str]) -> str:
+def _digest(
+    parts: Mapping[str, Sequence[Pairs]], test_names: Sequence[str], with_attributes: bool = False
+) -> str:
     """Hashes the examples, so that reformatting or moving a file changes no run's id."""
     digest = hashlib.sha256(json.dumps(test_names if test_names[1:] else []).encode())
     for name, group in parts.items():
@@ -293,4 +312,6 @@ def _digest(parts: Mapping[str, Sequence[Pairs]], test_names: Sequence[str]) -> 
             digest.update(pairs.source.hashes.tobytes() + pairs.target.hashes.tobytes())
             if not pairs.is_first.all():
                 digest.update(pairs.first_rows.astype("<i8").tobytes())
+            for attribute, values in pairs.attributes.items() if with_attributes else ():
+                digest.update(json.dumps([attribute, values.tolist()]).encode())
     return "d" + digest.hexdigest()[:15]

@@ -7,7 +7,7 @@ import re
 import pandas as pd
 from matplotlib.figure import Figure
 
-from sgjax.analysis import lexicons, overview, plots, thresholds
+from sgjax.analysis import attributes, lexicons, overview, plots, thresholds
 from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.section import Section
 from sgjax.analysis.stats import estimates, summarise
@@ -30,6 +30,7 @@ def present(tables: Tables) -> list[Section]:
         return []
     sections = [
         *_against_knobs(tables),
+        *(overview.against_attribute(tables, name) for name in _attributes(tables)),
         overview.side_by_side(tables, accuracies),
         *_onsets(tables),
         Section(
@@ -59,11 +60,23 @@ def _against_knobs(tables: Tables) -> list[Section]:
     numbers = pd.to_numeric(tables.results.split, errors="coerce")
     if numbers.notna().all() and numbers.nunique() > 1:
         tables, knobs = tables.only(tables.results.assign(split=numbers)), ["split"]
-    sections = (overview.against(tables, knob, "ood_accuracy", "id_accuracy") for knob in knobs)
+    sections = (
+        overview.against_setting(tables, knob, "ood_accuracy", "id_accuracy") for knob in knobs
+    )
     return [
         dataclasses.replace(section, title=f"Against {knob}")
         for knob, section in zip(knobs, sections, strict=True)
     ]
+
+
+def _attributes(tables: Tables) -> list[str]:
+    """Those that vary, without any whose scores repeat another's, as the two lengths may."""
+    distinct: dict[bytes, str] = {}
+    for name in reversed(attributes.names(tables)):  # A user's own name comes after ours.
+        rows = tables.details[attributes.TABLE].query("attribute == @name")
+        scores = pd.util.hash_pandas_object(rows[["count", "accuracy"]], index=False)
+        distinct.setdefault(scores.to_numpy().tobytes(), name)
+    return list(distinct.values())
 
 
 def _onsets(tables: Tables) -> list[Section]:

@@ -2,22 +2,20 @@
 
 import functools
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sgjax.config import knobs, user_code
-from sgjax.data.readers.lines import quoted
-from sgjax.data.readers.pairs import Pairs, collect, tokenized
+from sgjax.data.readers.pairs import Pairs, collect
 from sgjax.errors import UsageError
 from sgjax.families.pairs.corpus import Corpus, Summary, hold_out
+from sgjax.families.pairs.examples import FORM, Example, parsed
+from sgjax.families.pairs.streams import Stream
 
 _FLAG = "generator"
-_FORM = (
-    'Return {"train": [(input, output), ...], "ood": [...]}, with strings in each pair, or a set '
-    "of strings for several answers."
-)
+_FRESH_EXAMPLES = 512
 
 
 class Generator(NamedTuple):
@@ -27,6 +25,12 @@ class Generator(NamedTuple):
     values: knobs.Values
     characters: bool
     command: user_code.Command
+    steps: int = 1  # These two are set only for a stream, so that other draws serve every recipe.
+    batch_size: int = 1
+
+    def for_training(self, steps: int, batch_size: int) -> "Generator":
+        is_stream = summary_of(self, 0).is_stream
+        return self._replace(steps=steps, batch_size=batch_size) if is_stream else self
 
 
 def knobs_of(name: str) -> dict[str, knobs.Knob]:
@@ -57,10 +61,29 @@ def _drawn(generator: Generator, seed: int) -> Corpus:
     with user_code.wrap_user_errors(_FLAG, generator.name, f"fails with {given}"):
         splits = function(random.Random(seed), **dict(generator.values))
         _check_names(generator.name, splits)
-        parts = {name: _pairs(generator, name, splits[name]) for name in sorted(splits)}
+        streams = callable(splits["train"])
+        listed = sorted(splits.keys() - {"train"} if streams else splits)
+        parts = {n: _pairs(generator, n, _examples(generator, n, splits[n])) for n in listed}
+    if streams:
+        return _streamed(generator, seed, splits["train"], parts)
     if "id" not in parts:
         remedy = 'Return a split "id" too.'
         parts["train"], parts["id"] = hold_out(parts["train"], f"{generator.name}'s train", remedy)
+    return _corpus(parts)
+
+
+def _streamed(generator: Generator, seed: int, function: Any, parts: dict[str, Pairs]) -> Corpus:
+    name, _, characters, _, *budget = generator
+    stream = Stream(name, function, seed, characters, *budget)
+    if "id" not in parts:
+        parts["id"] = _pairs(generator, "id", stream.fresh(_FRESH_EXAMPLES))
+    digest, examples = stream.survey({t for p in parts.values() for t in p.texts(p.source)})
+    return _corpus(parts | {"train": _pairs(generator, "train", examples, False)}).streamed(
+        stream, digest
+    )
+
+
+def _corpus(parts: Mapping[str, Pairs]) -> Corpus:
     return Corpus.of({name: [parts[name]] for name in ("train", "id", "ood", *parts)}, ["ood"])
 
 
@@ -77,7 +100,7 @@ def check_repeats(generator: Generator) -> None:
 def _check_names(name: str, splits: Any) -> None:
     if not isinstance(splits, Mapping) or not {"train", "ood"} <= splits.keys():
         got = list(splits) if isinstance(splits, Mapping) else f"a {type(splits).__name__}"
-        raise UsageError(f"--generator={name} returns {got}. {_FORM}")
+        raise UsageError(f"--generator={name} returns {got}. {FORM}")
     for split in splits:
         if not (isinstance(split, str) and split.replace("-", "_").isidentifier()):
             raise UsageError(
@@ -85,31 +108,38 @@ def _check_names(name: str, splits: Any) -> None:
             )
 
 
-def _pairs(generator: Generator, split: str, examples: Iterable[Any]) -> Pairs:
-    def fault(number: int, complaint: str) -> UsageError:
-        return UsageError(f"--generator={generator.name}, {split}[{number}]: {complaint}")
+def _fault(generator: Generator, split: str, number: int, complaint: str) -> UsageError:
+    return UsageError(f"--generator={generator.name}, {split}[{number}]: {complaint}")
 
-    sizes = []
 
-    def checked() -> Iterator[tuple[int, list[str]]]:
-        for number, pair in enumerate(examples):
-            source, target = (
-                pair if isinstance(pair, tuple | list) and len(pair) == 2 else (None, None)
-            )
-            # A list is refused, since it could as well hold words.
-            answers: Any = target if isinstance(target, set | frozenset) and target else [target]
-            if not all(isinstance(text, str) for text in (source, *answers)):
-                raise fault(number, f"{quoted(str(pair))} is no pair of strings. {_FORM}")
-            sizes.append(len(answers))
-            for answer in answers:
-                yield (
-                    number,
-                    [tokenized(str(text), generator.characters) for text in (source, answer)],
-                )
+def _examples(generator: Generator, split: str, given: Iterable[Any]) -> Iterator[Example]:
+    if callable(given):
+        raise UsageError(
+            f'--generator={generator.name}: only "train" may be a function. List {split}.'
+        )
+    for number, example in enumerate(given):
+        try:
+            yield parsed(example, generator.characters)
+        except ValueError as error:
+            raise _fault(generator, split, number, str(error)) from None
 
-    pairs = collect(checked(), fault).grouped(sizes)
+
+def _pairs(
+    generator: Generator, split: str, examples: Iterable[Example], sort: bool = True
+) -> Pairs:
+    sizes, attributes = [], list[Mapping[str, Any]]()
+
+    def rows() -> Iterator[tuple[int, Sequence[str]]]:
+        for number, example in enumerate(examples):
+            sizes.append(len(example.answers))
+            attributes.extend([example.attributes] * sizes[-1])
+            yield from ((number, [example.source, answer]) for answer in example.answers)
+
+    pairs = collect(rows(), functools.partial(_fault, generator, split)).grouped(sizes)
     if not len(pairs):
-        raise UsageError(f"--generator={generator.name} returns an empty {split}. {_FORM}")
+        raise UsageError(f"--generator={generator.name} returns an empty {split}. {FORM}")
+    pairs = pairs.with_attributes(attributes, f"--generator={generator.name}, {split}")
     # A set's order changes from process to process, and must not reach the run.
     of_example = np.add.reduceat(pairs.target.hashes, np.cumsum(sizes) - sizes).repeat(sizes)
-    return pairs.at(np.lexsort((pairs.target.hashes, of_example, pairs.source.hashes)))
+    order = np.lexsort((pairs.target.hashes, of_example, pairs.source.hashes))
+    return pairs.at(order) if sort else pairs

@@ -34,7 +34,7 @@ def _training(
     return [
         splits["train"],
         splits["id"] if settings.patience else None,
-        longest if learns_positions(settings.model) else None,
+        longest if learns_positions(settings) else None,
     ]
 
 

@@ -25,7 +25,7 @@ from sgjax.seq2seq.settings import Seq2SeqSettings, model_help
 _PLACEHOLDER = "{split}"
 _ACCURACY = re.compile("_accuracy(?=$|_not_recreated$)")
 _PATHS = ("train", "test", "dev", "ood_dev", "indices")
-_COLUMNS = ("source_column", "target_column", "category_column", "header")
+_COLUMNS = ("source_column", "target_column", "category_column", "attribute_columns", "header")
 _OF_FILES = (*_PATHS, *_COLUMNS, "split", "any_answer")
 
 _logger = logging.getLogger(__name__)
@@ -68,6 +68,9 @@ class PairsSettings(Seq2SeqSettings):
     category_column: str | None = _locating(
         None, "A column of the test files to report accuracy by."
     )
+    attribute_columns: tuple[str, ...] = _locating(
+        (), "Columns, such as depth, to draw accuracy against."
+    )
     header: bool | None = _locating(None, "Whether tables have a header: true, false or auto.")
     any_answer: bool | None = _locating(
         None, "Take the rows of a test file that share an input as one example's accepted answers."
@@ -76,11 +79,17 @@ class PairsSettings(Seq2SeqSettings):
     copy_lexicon: bool = setting(
         False, "As --copy_source, through a lexicon that is learned from the training file."
     )
+    init_from: str | None = setting(
+        None, "A sweep's directory. Each run starts from the weights of its seed and model there."
+    )
     generator: str | None = setting(
         None, "In place of files: module:function, which makes each run's examples.", scoring=True
     )
     generator_knobs: tuple[tuple[str, Any], ...] = setting(
         (), "Sets an argument of your generator.", prefix="generator.", traced=True, scoring=True
+    )
+    streams: bool = setting(
+        False, "Whether the generator draws at each step.", derived=True, incidental=True
     )
     shape: tuple[Any, ...] = setting(
         (), "The padded sizes of the generated examples.", derived=True, incidental=True
@@ -119,7 +128,7 @@ class PairsSettings(Seq2SeqSettings):
         filled: list[Any] = [p and p.replace(_PLACEHOLDER, self.split or "") for p in paths]
         (train, dev, ood_dev, indices), test = filled[:4], tuple(filled[4:])
         named = (self.source_column, self.target_column, self.category_column)
-        columns = Columns(*named, self.header, characters=self.characters)
+        columns = Columns(*named, self.header, True, self.characters, self.attribute_columns)
         return corpus.Files(train, test, dev, ood_dev, columns, indices, bool(self.any_answer))
 
     @property
@@ -137,7 +146,7 @@ class PairsSettings(Seq2SeqSettings):
     @property
     def generator_with_knobs(self) -> Generator:
         named = (str(self.generator), self.generator_knobs, self.characters)
-        return Generator(*named, user_code.command())
+        return Generator(*named, user_code.command()).for_training(self.steps, self.batch_size)
 
     def resolved(self) -> Self:
         if self.copy_lexicon and not self.copy_source:
@@ -216,10 +225,14 @@ class PairsSettings(Seq2SeqSettings):
             )
         declared = knobs_of(name := str(self.generator))
         values = knobs.resolve("generator", name, declared, self.generator_knobs, {})
-        generator = self.generator_with_knobs._replace(values=values)
+        generator = Generator(name, values, self.characters, user_code.command())
         check_repeats(generator)
+        generator = generator.for_training(self.steps, self.batch_size)
+        if (streams := summary_of(generator, 0).is_stream) and self.augment != "none":
+            raise UsageError(f'--augment={self.augment} needs a list for "train". Leave it out.')
         return {
             "generator_knobs": values,
+            "streams": streams,
             "shape": tuple(shape_of(generator, seed_of_data(self))),
             "shared_with_test": summary_of(generator, 0).shared_with_test,
         }

@@ -39,9 +39,10 @@ class Shape(NamedTuple):
         for name, examples in ((name, splits[name]) for name in bounds):
             alike = [b for other, b in bounds.items() if (other == "train") == (name == "train")]
             widths = np.max([bound.slot_lengths(1)[0] for bound in alike], 0)
-            cut = (side[:, :width] for side, width in zip(examples, widths, strict=True))
+            size = bounds[name].size  # Only the examples that stand for a stream can be more.
+            cut = (side[:size, :width] for side, width in zip(examples, widths, strict=True))
             sides = (  # Only padding is cut, which another split's width had added.
-                np.pad(side, ((0, bounds[name].size - len(side)), (0, width - side.shape[1])))
+                np.pad(side, ((0, size - len(side)), (0, width - side.shape[1])))
                 for side, width in zip(cut, widths, strict=True)
             )
             found[name] = Examples(*(side.astype(np.uint16) for side in sides))  # type: ignore[arg-type]

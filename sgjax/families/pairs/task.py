@@ -1,7 +1,7 @@
 """One run on a user's files, or on the examples that their generator makes for it."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,16 +13,19 @@ from sgjax.arrays import PyTree
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
 from sgjax.data import lexicon
-from sgjax.data.examples import Examples
+from sgjax.data.examples import Examples, Tokens
+from sgjax.data.packing import Packing
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import UNKNOWN, Vocabulary
-from sgjax.engine.task import Metrics
-from sgjax.families.pairs import checks, metrics
+from sgjax.engine.task import STREAM_STEPS, Metrics
+from sgjax.families.pairs import checks, metrics, warm_start
+from sgjax.families.pairs.attributes import by_attribute
 from sgjax.families.pairs.corpus import SAMPLE, Corpus
 from sgjax.families.pairs.settings import PairsSettings
 from sgjax.families.pairs.shapes import Shape
 from sgjax.models.decoding import decode
-from sgjax.seq2seq import augmentation
+from sgjax.seq2seq import augmentation, outputs
+from sgjax.seq2seq.architectures import build_model
 from sgjax.seq2seq.task import NOT_RECREATED, Seq2SeqData, Seq2SeqTask, split_metrics
 
 _ERRORS_KEPT = 5
@@ -46,6 +49,7 @@ class _Prepared(NamedTuple):
     splits: Mapping[str, Examples] | None  # Of a generator.
     augmented: augmentation.Augmentation | None
     first_rows: Mapping[str, np.ndarray]
+    weights: PyTree  # Of --init_from.
 
 
 @built_in
@@ -80,27 +84,64 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
         facts = pd.DataFrame([settings.examples.facts])
         return [*super().check(settings), *checks.warnings(facts, not settings.characters)]
 
+    def check_outputs(self) -> None:
+        corpus = self.settings.examples
+        outputs.check(self.settings.output, corpus.splits, corpus.vocabulary)
+
     def prepare(self) -> _Prepared:
+        self.check_outputs()  # Each seed may have other examples.
         settings, corpus, bounds = self.settings, self.settings.examples, self.length_bounds()
         augmented = _augmentation(settings.augment, corpus, len(self.vocabulary))
         first_rows = {}
         for name in bounds.keys() - {"train"}:
             own = corpus.checked[name].example
             first_rows[name] = np.hstack([own, np.arange(len(own), bounds[name].size)], dtype="i4")
+        weights = None
+        if settings.init_from:
+            words = self.vocabulary_of_run(settings)
+            weights = warm_start.initial_weights(settings, words, self._parameter_shapes)
         if not settings.generator:
-            return _Prepared(None, augmented, first_rows)
+            return _Prepared(None, augmented, first_rows, weights)
         splits = Shape(*settings.shape).padded(corpus.splits)
         for field, split in {"weights": "train", "recreated": "ood"}.items():
             if augmented and (values := getattr(augmented, field)) is not None:
                 padded: Any = np.pad(values, (0, splits[split].size - len(values)))
                 augmented = augmented._replace(**{field: padded})
-        return _Prepared(splits, augmented, first_rows)
+        return _Prepared(splits, augmented, first_rows, weights)
+
+    def _parameter_shapes(self, more_words: int, more_positions: int) -> PyTree:
+        sizes = len(self.vocabulary) + more_words, self.longest + more_positions
+        model, token = build_model(self.settings, *sizes, []), Tokens(*np.ones((3, 1, 1), "i4"))
+        return jax.eval_shape(lambda *t: model.init(jax.random.key(0), *t), token, token)["params"]
+
+    def init(self, key: jax.Array) -> PyTree:
+        fresh = super().init(key)
+        if not self.settings.init_from:
+            return fresh
+        given = self.prepared.weights
+        return jax.tree.map(lambda old, new: jnp.where(jnp.isnan(old), new, old), given, fresh)
+
+    def host_batches(self) -> Callable[[Sequence[int]], PyTree] | None:
+        if not self.settings.streams or not (stream := self.settings.examples.stream):
+            return None
+        widths = self.training_packing.slot_lengths[0]
+        return functools.partial(stream.encoded, self.settings.examples.vocabulary, widths)
+
+    @functools.cached_property
+    def training_packing(self) -> Packing:
+        bound, size = self.length_bounds()["train"], self.settings.batch_size
+        slots = bound.slot_lengths(1) * size if self.settings.streams else bound.slot_lengths(size)
+        return self._packing(slots)
 
     def draw(self, key: jax.Array) -> tuple[Mapping[str, Examples], Mapping[str, jax.Array]]:
         return self.prepared.splits or self.shared["splits"], {}
 
     def data(self, key: jax.Array) -> Seq2SeqData:
         data = self._arranged(*self.draw(key), self.prepared.augmented)
+        if self.settings.streams:  # Until its first batches come, as when a step is timed.
+            size, sample = (STREAM_STEPS, self.settings.batch_size), self.prepared.splits["train"]
+            stream = Examples(*(jnp.resize(side, (*size, side.shape[1])) for side in sample))
+            data = data._replace(stream=stream)
         return data._replace(first_rows=self.prepared.first_rows)
 
     def dataset(self, data: Seq2SeqData) -> dict[str, Examples]:
@@ -122,8 +163,8 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
         rows, strata = _evenly_among(~right & (first == jnp.arange(len(first))), jnp), data.held_out
         places = self._by_split(jnp.argsort(strata.origin.ravel()))["ood"][rows]
         source, target = (jax.lax.collapse(side, 0, 2)[places] for side in strata.examples)
-        outputs = decode(self.model, params, source, target.shape[1])
-        return {**found, "correct": details, "rows": rows, "outputs": outputs}
+        written = decode(self.model, params, source, target.shape[1])
+        return {**found, "correct": details, "rows": rows, "outputs": written}
 
     @classmethod
     def summarize(
@@ -156,6 +197,9 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
         if settings.category_column:
             tables["categories"], by_kind = _by_category(corpus, marks["ood"])
             row |= by_kind
+        tables["by_attribute"] = by_attribute(corpus, marks)
+        if settings.init_from:
+            tables["init_from"] = [{"source": warm_start.source_of(settings)["run_id"]}]
         unwritable = int((test.counted & ~test.best(test.writable)).sum())
         row |= {"ood_examples": int(test.counted.sum()), "ood_unseen_word_examples": unwritable}
         for name in ("id", "ood"):
@@ -198,9 +242,9 @@ def _rescore(
     found, scored, checked = {}, dict[tuple[str, str], float](), settings.examples.checked
     for split, decoded in findings["decoded"].items():
         targets = settings.examples.texts(split, "target")
-        outputs = [vocabulary.decode(tokens.tolist()) for tokens in decoded[: len(targets)]]
-        marks = metrics.scores(settings.metric, outputs, targets)
-        scored |= zip(zip(outputs, targets, strict=True), marks.tolist(), strict=True)
+        written = [vocabulary.decode(tokens.tolist()) for tokens in decoded[: len(targets)]]
+        marks = metrics.scores(settings.metric, written, targets)
+        scored |= zip(zip(written, targets, strict=True), marks.tolist(), strict=True)
         found[split], name = checked[split].best(marks), "train" if split == SAMPLE else split
         row[f"{name}_exact_match"] = row[f"{name}_accuracy"]
         row[f"{name}_accuracy"] = _mean(found[split], checked[split])
@@ -227,9 +271,9 @@ def _by_category(corpus: Corpus, marks: np.ndarray) -> tuple[list[Row], dict[str
     return table, {f"ood_accuracy[{kind}]": float(part.mean()) for kind, part in kinds.items()}
 
 
-def _errors(corpus: Corpus, outputs: Mapping[int, str]) -> list[Row]:
+def _errors(corpus: Corpus, written: Mapping[int, str]) -> list[Row]:
     errors: list[Row] = []
-    for row, output in outputs.items():
+    for row, output in written.items():
         file = corpus.test_file[row]
         test, example = corpus.parts["ood"][file], row - np.searchsorted(corpus.test_file, file)
         texts = (test.text(side, example) for side in (test.source, test.target))

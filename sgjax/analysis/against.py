@@ -1,0 +1,104 @@
+"""A metric against a setting, an attribute or the step: `sgjax.plot`, and the report's lines."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from sgjax.analysis import attributes, plots, thresholds
+from sgjax.analysis.conditions import conditions_of
+from sgjax.analysis.lines import Line, show_value, split_lines
+from sgjax.analysis.stats import SHARE, declared_range
+from sgjax.errors import UsageError, did_you_mean, shown
+from sgjax.store.tables import Tables
+
+_WIDEST_LINEAR = 30  # A knob whose values span a larger ratio gets a logarithmic axis.
+
+
+def lines_of(tables: Tables, x: str, y: str, by: Sequence[str] = ("model",)) -> list[Line]:
+    """Each has the columns `x` and `y`. Runs that differ in another setting are never averaged."""
+    _check(x, ["step", *tables.conditions, *attributes.names(tables)], "setting or attribute")
+    for name in by:
+        _check(name, tables.conditions, "setting")
+    first = [name for name in by if name != x]
+    if x in tables.conditions:
+        _check(y, tables.metrics, "metric")
+        return split_lines(tables, x, first=first)
+    lines = split_lines(tables, first=first)
+    if x != "step":
+        return [attributes.scored(tables, line, x, y) for line in lines]
+    _check(y, list(tables.details.get("curves", ())), "column of the curves")
+    return [Line(label, _curves(tables, runs)) for label, runs in lines]
+
+
+def _curves(tables: Tables, runs: pd.DataFrame) -> pd.DataFrame:
+    """A run that stopped early keeps its last scores, or else later means would drop it."""
+    rows = tables.rows_of("curves", runs, "status").set_index("step")
+    steps = rows.index.unique().sort_values()
+    return pd.concat(
+        curve.reindex(steps, method="ffill" if (curve.status == "done").all() else None)
+        for _, curve in rows.groupby("run_id")
+    ).reset_index()
+
+
+def _check(name: str, known: Sequence[str], kind: str) -> None:
+    if name not in known:
+        hint = did_you_mean(name, known) or f" Choose from: {', '.join(known)}."
+        raise UsageError(f"{shown(str(name))} is no {kind} of this sweep.{hint}")
+
+
+def draw(
+    axes: Axes, tables: Tables, lines: Sequence[Line], x: str, y: str, reference: str | None = None
+) -> list[Artist]:
+    """Draws `lines_of` on a numeric axis if `x` is one. Returns the legend's keys."""
+    values = pd.concat([line.runs[x] for line in lines])
+    limits = declared_range(tables, y) or (SHARE if "accuracy" in y else (-math.inf, math.inf))
+    if values.dtype.kind not in "if" or values.isna().any():
+        names = list(dict.fromkeys(values.map(show_value)))
+        places = [
+            Line(label, runs.assign(**{x: runs[x].map(show_value).map(names.index)}))
+            for label, runs in lines
+        ]
+        keys = plots.draw_lines(axes, places, x, y, reference, limits, joined=False)
+        slanted: Any = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 30 else {}
+        axes.set_xticks(range(len(names)), names, parse_math=False, **slanted)
+        axes.set_xlim(-0.5, len(names) - 0.5)
+        return [*keys]
+    if x not in tables.conditions:
+        bands = plots.draw_bands(axes, lines, x, y, reference, limits)
+        return [*bands, *_mark_training(axes, lines)]
+    if 0 < _WIDEST_LINEAR * values.min() < values.max():
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    searched = any(x in condition.searched for condition in conditions_of(tables))
+    return [*plots.draw_lines(axes, lines, x, y, reference, limits, pooled=searched)]
+
+
+def mark_thresholds(
+    axes: Axes, tables: Tables, lines: Sequence[Line], x: str, metric: str
+) -> list[Artist]:
+    """Marks where each line crosses one half. Returns their key, if any does."""
+    marks = []
+    for index, line in enumerate(lines):
+        found = thresholds.of_line(tables, line, x, metric, 0.5).found
+        apart = 0.016 * (index - (len(lines) - 1) / 2)  # Or one bar would hide another.
+        marks += plots.mark_crossing(axes, found, 0.5 + apart, index)
+    return marks[:1]
+
+
+def _mark_training(axes: Axes, lines: Sequence[Line]) -> Sequence[Artist]:
+    """Shades the range of each line's training. Where more lines have trained, it is darker."""
+    tables = (runs.dropna(subset="trained_max") for _, runs in lines if "trained_max" in runs)
+    ranges = {(runs.trained_min.min(), runs.trained_max.max()) for runs in tables if len(runs)}
+    style: Any = {"color": "grey", "linewidth": 0, "zorder": 0, "label": "range of training"}
+    return [axes.axvspan(*ends, alpha=0.15 / len(ranges) ** 0.5, **style) for ends in ranges][:1]
+
+
+def in_words(name: str) -> str:
+    """A column as the label of an axis."""
+    words = name.removeprefix("generator.").replace("_", " ").split() or [name]
+    words = [word.upper() if word in ("id", "ood") else word for word in words]
+    return (text := " ".join(words))[0].upper() + text[1:]

@@ -1,0 +1,143 @@
+"""Labels, tags, the loss on all tokens, position schemes and attention weights."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from sgjax import UsageError
+from sgjax.data.examples import Examples, Tokens
+from sgjax.data.packing import padded
+from sgjax.data.vocabulary import EOS, PAD
+from sgjax.models import activations
+from sgjax.models.decoding import decode
+from sgjax.models.positions import alibi, randomized
+from sgjax.models.prompted import joined
+from sgjax.seq2seq import outputs
+from sgjax.seq2seq.leaks import find_leaks
+from tests.models.test_architectures import PACKING, built, random_examples, task_of
+
+SOURCES = np.array([[5, 6, 7, EOS], [8, EOS, PAD, PAD]])
+
+
+class Decoder(nn.Module):
+    vocabulary: int
+    longest: int
+    peeks: bool = False
+
+    @nn.compact
+    def __call__(self, tokens):
+        x = nn.Embed(self.vocabulary, 4)(tokens) + nn.Embed(self.longest, 4)(
+            jnp.arange(tokens.shape[1])
+        )
+        return nn.Dense(self.vocabulary)(jnp.roll(x, -1 * self.peeks, 1).cumsum(1))
+
+
+OWN = f"{__name__}:Decoder"
+
+
+def test_a_target_follows_its_source_without_a_gap():
+    found = joined(SOURCES, np.array([[1, 9, 0], [1, 4, 4]]))
+    assert found.tolist() == [[5, 6, 7, EOS, 1, 9, 0], [8, EOS, 1, 4, 4, 0, 0]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("peeks", "found"), [(False, []), (True, ["future"])])
+def test_a_users_decoder_is_checked_for_leaks(peeks, found):
+    task = task_of(OWN, **{"model.peeks": peeks})
+    assert find_leaks(task.model, task.longest) == found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "output"),
+    [
+        *((name, "tags") for name in ("transformer", "decoder_only", "lstm", "mamba", OWN)),
+        *((name, "label") for name in ("t5", "gru", "decoder_only_lstm", "xlstm")),
+    ],
+)
+def test_labels_and_tags_are_read_at_the_source_and_never_from_the_target(name, output):
+    model = task_of(name, output=output, width=8, layers=2, heads=2).model
+    source = Tokens.one_per_row(jnp.asarray(SOURCES))
+
+    @jax.jit
+    def compute(key):
+        variables = model.init(key, source, source)
+        by_token = model.apply(variables, source, method="encode")
+        longer = Tokens.one_per_row(jnp.pad(SOURCES[1:], ((0, 0), (0, 3))))
+        alone = model.apply(variables, longer, method="encode")
+        return by_token, alone, decode(model, variables["params"], source.ids, 5)
+
+    by_token, alone, written = jax.device_get(compute(jax.random.key(3)))
+    np.testing.assert_allclose(alone[0, :2], by_token[1, :2], atol=1e-5)
+    best = np.where(np.arange(30) == EOS, -np.inf, by_token).argmax(-1)
+    for row, words in enumerate([3, 1]):
+        wanted = [*(best[row, :words] if output == "tags" else [best[row, words]]), EOS]
+        wanted = wanted[: wanted.index(PAD) + 1] if PAD in wanted else wanted
+        assert written[row, : len(wanted)].tolist() == wanted
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["decoder_only", "decoder_only_lstm"])
+def test_the_loss_on_all_tokens_is_that_of_a_language_model(name, monkeypatch):
+    task = task_of(name, loss_on="all", width=8, layers=2, heads=2, dropout=0)
+    examples = Examples(SOURCES, np.array([[9, EOS, PAD], [4, 4, EOS]]))
+    monkeypatch.setattr(task, "training_batch", lambda *_: (examples, None))
+    task.training_packing, params = padded(((4, 3),) * 2), built(name).params
+    found = jax.jit(task.loss)(params, None, 0, jax.random.key(0))
+
+    rows = np.array([[5, 6, 7, EOS, 1, 9], [8, EOS, 1, 4, 4, 0]])
+    following = [[6, 7, EOS, None, 9, EOS], [EOS, None, 4, 4, EOS, None]]
+    logits = task.model.apply({"params": params}, Tokens.one_per_row(rows), method="tag")
+    odds = np.asarray(jax.nn.log_softmax(logits))
+    losses = [-odds[r, c, t] for r in (0, 1) for c, t in enumerate(following[r]) if t is not None]
+    assert found == pytest.approx(np.mean(losses), rel=1e-4)
+
+
+def test_targets_that_are_no_labels_or_tags_are_refused():
+    words = task_of("lstm").vocabulary
+    splits = {"ood": Examples(SOURCES, np.array([[9, EOS, PAD], [4, EOS, PAD]]))}
+    outputs.check("label", splits, words)
+    with pytest.raises(UsageError, match=r"In ood, '\w+ \w+ \w+' has 1"):
+        outputs.check("tags", splits, words)
+    with pytest.raises(UsageError, match="only writes sequences"):
+        task_of("cnn", output="label")
+
+
+def test_a_model_that_names_its_positions_takes_no_others():
+    assert task_of("transformer").settings == task_of("transformer", positions="sinusoid").settings
+    assert task_of("transformer", positions="rope").model == task_of("transformer_rope").model
+    with pytest.raises(UsageError, match="positions of its own"):
+        task_of("transformer_rope", positions="alibi")
+
+
+def test_alibi_has_the_papers_slopes():
+    bias = alibi(np.array([[[0, 3]]]), 8)
+    assert bias[0, :, 0, 1].tolist() == [-3 / 2**n for n in range(1, 9)] and not bias[..., 0].any()
+
+
+def test_randomized_positions_are_ordered_and_cover_one_range_at_any_length():
+    for count in (10, 100):
+        draw = jax.vmap(lambda seed, n=count: randomized(jnp.arange(n), n, n, seed))
+        found = np.asarray(draw(jnp.arange(400, dtype=jnp.uint32)))
+        assert (np.diff(found) >= 0).all()
+        ranks = np.arange(1, count + 1) / (count + 1)  # The means of sorted uniform draws.
+        np.testing.assert_allclose(found.mean(0) / 2048, ranks, atol=0.05)
+
+
+@pytest.mark.slow
+def test_attention_weights_give_what_the_layer_read():
+    model, batch = built("transformer+positions=alibi"), PACKING.pack(random_examples(0))
+    found = activations.captured(model.task.model, model.params, *batch[:2])[1]
+    layer = model.params["encoder"]["layer_0"]["attention"]
+    weights = np.asarray(found["encoder/layer_0/attention/weights"])  # [row, head, query, key]
+    values = found["encoder/layer_0/attention_norm"] @ layer["value"]["kernel"]
+    values = (values + layer["value"]["bias"]).reshape(*batch.source.ids.shape, 2, 4)
+    read = np.einsum("rhqk,rkhd->rqhd", weights, values).reshape(-1, 8)
+    real = np.asarray(batch.source.segments > 0)
+    expected = read @ layer["output"]["kernel"] + layer["output"]["bias"]
+    np.testing.assert_allclose(
+        found["encoder/layer_0/attention"][real.ravel()], expected[real.ravel()], atol=1e-4
+    )
+    np.testing.assert_allclose(weights.sum(-1)[:, 0], real, atol=1e-5)
