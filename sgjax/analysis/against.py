@@ -19,17 +19,16 @@ _WIDEST_LINEAR = 30  # A knob whose values span a larger ratio gets a logarithmi
 
 
 def lines_of(tables: Tables, x: str, y: str, by: Sequence[str] = ("model",)) -> list[Line]:
-    """Each has the columns `x` and `y`. Runs that differ in another setting are never averaged."""
+    """Each has `y`, and `x` or an attribute's VALUE. Unlike conditions are never averaged."""
     _check(x, ["step", *tables.conditions, *attributes.names(tables)], "setting or attribute")
     for name in by:
         _check(name, tables.conditions, "setting")
-    first = [name for name in by if name != x]
+    if x in attributes.names(tables) and x not in tables.varying():
+        return [attributes.scored(tables, line, x, y) for line in split_lines(tables, first=by)]
     if x in tables.conditions:
         _check(y, tables.metrics, "metric")
-        return split_lines(tables, x, first=first)
-    lines = split_lines(tables, first=first)
-    if x != "step":
-        return [attributes.scored(tables, line, x, y) for line in lines]
+        return split_lines(tables, x, first=[name for name in by if name != x])
+    lines = split_lines(tables, first=by)
     _check(y, list(tables.details.get("curves", ())), "column of the curves")
     return [Line(label, _curves(tables, runs)) for label, runs in lines]
 

@@ -12,6 +12,7 @@ from sgjax.store.tables import Tables
 
 TABLE = "by_attribute"
 TESTS = "ood_accuracy"  # Here it stands for all test splits, since each length may have its own.
+VALUE = "(value)"  # The attribute's column, since its own name could be any other's.
 _NO_TESTS = ("train", "id", "ood_dev")
 _KEYS = ["run", "value"]
 
@@ -43,8 +44,8 @@ def scored(tables: Tables, line: Line, attribute: str, metric: str = TESTS) -> L
     table = pd.DataFrame(scores).reset_index()
     trained = rows[rows.split == "train"].groupby("run").value.agg(["min", "max"])
     table = table.join(trained.add_prefix("trained_")[: 0 if is_text else None], on="run")
-    table = table.rename(columns={"value": attribute}).assign(status="done")
-    return Line(line.label, table.sort_values(["run", attribute]))
+    table = table.rename(columns={"value": VALUE}).assign(status="done")
+    return Line(line.label, table.sort_values(["run", VALUE]))
 
 
 def _pooled(rows: pd.DataFrame) -> pd.Series:
@@ -52,7 +53,7 @@ def _pooled(rows: pd.DataFrame) -> pd.Series:
     return sums.right / sums["count"]
 
 
-def extrapolation(lines: Sequence[Line], attribute: str, level: float) -> pd.DataFrame | None:
+def extrapolation(lines: Sequence[Line], level: float) -> pd.DataFrame | None:
     """For `scored` lines: up to which value each run's test accuracy stays at `level` or above.
 
     It counts on from the largest value in training, and so is None if no test goes beyond that.
@@ -61,9 +62,9 @@ def extrapolation(lines: Sequence[Line], attribute: str, level: float) -> pd.Dat
     for label, table in lines:
         if table.trained_max.isna().all():
             continue
-        beyond = table[(table[attribute] > table.trained_max) & table[TESTS].notna()]
+        beyond = table[(table[VALUE] > table.trained_max) & table[TESTS].notna()]
         for _, run in beyond.groupby("run"):
-            values, trained = run[attribute].to_numpy(), run.trained_max.iloc[0]
+            values, trained = run[VALUE].to_numpy(), run.trained_max.iloc[0]
             passed = int(np.cumprod(run[TESTS] >= level).sum())
             reach = values[passed - 1] if passed else trained
             rows.append((label, trained, values[-1], reach, passed == len(values)))

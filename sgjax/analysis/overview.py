@@ -40,13 +40,13 @@ def against_attribute(tables: Tables, x: str, level: float = 0.5) -> Section:
     """Plots accuracy against an attribute of the examples, and says how far it extrapolates."""
 
     def draw(axes: Axes, lines: Sequence[Line]) -> list[Artist]:
-        return against.draw(axes, tables, lines, x, attributes.TESTS, "id_accuracy")
+        return against.draw(axes, tables, lines, attributes.VALUE, attributes.TESTS, "id_accuracy")
 
     lines = [attributes.scored(tables, line, x) for line in split_lines(tables)]
     lines = [line for line in lines if len(line.runs)]  # Older runs have no such rows.
     figure = plots.accuracy_figure(lines, against.in_words(x), "Accuracy", draw)
     text = "The score on all test splits together, by this attribute of the examples."
-    if (table := attributes.extrapolation(lines, x, level)) is not None:
+    if (table := attributes.extrapolation(lines, level)) is not None:
         text += (
             f" holds_to is the value up to which a run scores {level:g} or more on every test "
             "beyond its training. It is trained_to for a run that fails at once."

@@ -53,9 +53,10 @@ def plot(
     lines = against.lines_of(tables, x, y, named)
     if ax is None:
         ax = pyplot.figure(FigureClass=plots.PaperFigure, figsize=plots.column()).subplots()
-    by_attribute = x in attributes.names(tables) and x not in tables.conditions
+    by_attribute = attributes.VALUE in lines[0].runs
     reference = "id_accuracy" if by_attribute and y == attributes.TESTS else None
-    keys = against.draw(ax, tables, lines, x, y, reference)[: len(lines)]
+    column = attributes.VALUE if by_attribute else x
+    keys = against.draw(ax, tables, lines, column, y, reference)[: len(lines)]
     for name, set_label in ((x, ax.set_xlabel), (y, ax.set_ylabel)):
         ours = "Accuracy" if name == y and reference else against.in_words(name)
         set_label(labels.get(name, ours), parse_math=name in labels)

@@ -26,6 +26,7 @@ def execute(job):
         rows += [("ood", 4, 30, 0.6)]
         names = ("split", "value", "count", "accuracy")
         table = [{"attribute": "length", **dict(zip(names, row, strict=True))} for row in rows]
+        table += [row | {"attribute": name} for name in ("status", "layers") for row in table]
         score = run.settings.entropy / 4 + run.settings.seed / 10
         curves = [{"step": step, "ood_accuracy": score * step / 20} for step in (10, 20)]
         yield Result(run, {"ood_accuracy": score}, {"curves": curves, "by_attribute": table})
@@ -55,6 +56,8 @@ def test_a_setting_the_step_and_an_attribute_are_drawn_without_pooling_condition
     assert len(by_step) == 4 and by_step["2, model=cnn"] == pytest.approx([0.3, 0.6])
     axes = sgjax.plot("out", "length", where={"entropy": 1})
     assert drawn(axes)["lstm"] == pytest.approx([0.7, 1, 2 / 3, 1 / 3, 0, 0, 0, 0])
+    for name in ("status", "layers"):  # Each is also a column of the results.
+        assert drawn(sgjax.plot("out", name, where="entropy=1")) == drawn(axes)
     assert [(patch.get_x(), patch.get_width()) for patch in axes.patches] == [(1, 2)]
     axes = sgjax.plot("out", "model", by="entropy")
     assert [tick.get_text() for tick in axes.get_xticklabels()] == ["cnn", "lstm"]
@@ -78,7 +81,7 @@ def test_each_run_extrapolates_as_far_as_its_first_fall():
     tables = read_tables(Store("out"), FAMILY.settings)
     tables = tables.only(tables.results.query("entropy == 1"))
     lines = [attributes.scored(tables, line, "length") for line in split_lines(tables)]
-    table = attributes.extrapolation(lines, "length", 0.5).set_index("model")
+    table = attributes.extrapolation(lines, 0.5).set_index("model")
     assert table.holds_to.to_dict() == {"cnn": "3.0", "lstm": "6.0 [3.5, 8.5]"}
 
 

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import random
+import types
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,20 @@ def test_each_step_gets_the_examples_that_plain_python_draws_for_it():
         assert list(map(decode, fed.source[0, step % 32])) == wanted
 
 
+@pytest.mark.parametrize(("share", "is_slow"), [(0.2, False), (0.5, True)])
+def test_a_stream_is_slow_once_drawing_takes_a_third_of_the_time(share, is_slow, monkeypatch):
+    clock = {"monotonic": 1.0, "thread_time": 0.0}
+    readers = {name: lambda name=name: clock[name] for name in clock}
+    monkeypatch.setattr("sgjax.engine.feeding.time", types.SimpleNamespace(**readers))
+
+    def draw(steps):
+        clock.update(monotonic=101, thread_time=100 * share)
+        return np.zeros(len(steps))
+
+    (feeder := Feeder({"run": draw}, ["run"])).batches(range(8))
+    assert feeder.is_slow == is_slow
+
+
 def test_a_stream_that_keeps_a_state_or_changes_later_is_refused():
     def counting(rng):
         count = itertools.count()
@@ -97,6 +112,7 @@ def test_attributes_of_files_are_numbers_where_they_can_be_and_leave_training_al
 @pytest.mark.slow
 def test_a_stream_resumes_bitwise_and_is_scored_by_attribute(no_pictures):
     flags = {**TINY, "generator": f"{__name__}:curriculum", "steps": 80, "output": "label"}
+    flags["layout"] = "mesh"  # So that a row of padding is fed too.
     rows = []
     sgjax.sweep("pairs", out="whole", on_evaluation=rows.append, save_predictions=True, **flags)
     given = [f"--{name}={value}" for name, value in flags.items()]
