@@ -38,7 +38,7 @@ def test_a_report_shows_its_figures_and_users_text_and_needs_no_network():
     family = toy_family(
         execute=lambda job: (Result(run, {"error": run.settings.noise}) for run in job.pending),
         present=lambda tables: [
-            overview.against(tables, "noise", "error", "error2"),
+            overview.against_setting(tables, "noise", "error", "error2"),
             Section(USERS_TEXT, USERS_TEXT, [USERS_TEXT]),
         ],
     )

@@ -156,7 +156,8 @@ def test_an_unfinished_wave_goes_on(steps_taken):
     assert pd.read_csv("wave/curves.csv").id_exact_match.notna().tolist() == [True, True]
 
 
-def test_an_unfinished_search_keeps_its_rounds_and_its_budget():
+def test_an_unfinished_search_keeps_its_rounds_and_its_budget(monkeypatch):
+    monkeypatch.setattr("sgjax.analysis.smoothing._CONFIDENCE_OF_A_SEARCH", 0.99)  # The release's.
     copied("second_release")
     stored, trained = {path.stem for path in Path("search/records").iterdir()}, []
     family = planted(lambda s: s.entropy / 3 + (s.seed % 3 - 1) / 10, trained=trained)

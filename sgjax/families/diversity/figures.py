@@ -137,7 +137,7 @@ def _trends(lines: Sequence[Line]) -> Section:
         if (trend := scoring.trend(100 * runs.groupby("pair")[metric].mean()))
     ]
     if not rows:
-        return Section("", table_name="trends")
+        return Section("")
     text = (
         "The change of the gap, in points, for each doubling of diversity. The pairs are the "
         "units of a least-squares fit, and margin is half of its 95% t interval. Every pair of "

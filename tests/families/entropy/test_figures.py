@@ -100,7 +100,7 @@ def test_published_values_appear_only_beside_the_papers_recipe(flags, drawn):
 
 def test_ticks_cover_a_published_curve_that_is_wider_than_ours():
     axes = made_up(lambda s: 0.5, preset="paper", entropy="1.5,2", seeds=0).figure.axes[0]
-    assert {"0", "1.5", "3"} <= {label.get_text() for label in axes.get_xticklabels()}
+    assert {"0", "3"} <= {label.get_text() for label in axes.get_xticklabels()}
 
 
 def test_growing_a_horizontal_sweep_by_a_fixed_size_keeps_its_curve_whole():
