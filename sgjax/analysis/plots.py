@@ -214,7 +214,8 @@ def add_legend(plot: Axes | Figure, keys: Sequence[Artist], title: str | None = 
 
 def _legend_below(figure: Figure, keys: Sequence[Artist]) -> None:
     """Makes the figure taller, so that it keeps its width."""
-    labels = [textwrap.fill(str(key.get_label()), 48) for key in keys]
+    parts = (str(key.get_label()).split("\n") for key in keys)
+    labels = ["\n".join(textwrap.fill(part, 48) for part in label) for label in parts]
     columns = 2 if max(map(len, labels), default=0) <= 20 else 1
     style = unless_set("legend", fontsize="small", frameon=False)
     legend = figure.legend(keys, labels, loc="outside lower center", ncols=columns, **style)

@@ -39,7 +39,7 @@ struct Call {
   double option() { return *options++; }
 };
 
-// The sanitizers' builds give 1, so that no spare bytes hide an overrun.
+// The sanitizers' builds give 1, so that few spare bytes can hide an overrun.
 #ifndef ALIGNMENT
 #define ALIGNMENT 64
 #endif
@@ -49,13 +49,14 @@ template <class T = float>
 class Scratch {
  public:
   explicit Scratch(Size size)
-      : memory_(size ? operator new(size * sizeof(T) + ALIGNMENT - 1) : nullptr),
-        data_(reinterpret_cast<T*>(round_up(reinterpret_cast<intptr_t>(memory_), ALIGNMENT))) {}
+      : memory_(size ? operator new(size * sizeof(T) + kAlignment - 1) : nullptr),
+        data_(reinterpret_cast<T*>(round_up(reinterpret_cast<intptr_t>(memory_), kAlignment))) {}
   Scratch(const Scratch&) = delete;
   ~Scratch() { operator delete(memory_); }
   operator T*() const { return data_; }
 
  private:
+  static constexpr Size kAlignment = alignof(T) > ALIGNMENT ? alignof(T) : ALIGNMENT;
   void* memory_;
   T* data_;
 };

@@ -32,9 +32,7 @@ def made_up(accuracy, out="out", **flags):
 
 
 def legend(section):
-    return [
-        text.get_text().split("\n")[0] for text in section.figure.axes[0].get_legend().get_texts()
-    ]
+    return [text.get_text().split("\n")[0] for text in section.figure.legends[0].get_texts()]
 
 
 @pytest.mark.parametrize(
