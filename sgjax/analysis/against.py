@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from sgjax.analysis import attributes, plots, thresholds
-from sgjax.analysis.conditions import conditions_of
+from sgjax.analysis.conditions import chosen_settings, conditions_of
 from sgjax.analysis.lines import Line, show_value, split_lines
 from sgjax.analysis.stats import SHARE, declared_range
 from sgjax.errors import UsageError, did_you_mean, shown
@@ -23,7 +23,7 @@ def lines_of(tables: Tables, x: str, y: str, by: Sequence[str] = ("model",)) -> 
     _check(x, ["step", *tables.conditions, *attributes.names(tables)], "setting or attribute")
     for name in by:
         _check(name, tables.conditions, "setting")
-    if x in attributes.names(tables) and x not in tables.varying():
+    if x in attributes.names(tables) and x not in chosen_settings(tables):
         return [attributes.scored(tables, line, x, y) for line in split_lines(tables, first=by)]
     if x in tables.conditions:
         _check(y, tables.metrics, "metric")

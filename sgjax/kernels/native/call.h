@@ -49,7 +49,7 @@ template <class T = float>
 class Scratch {
  public:
   explicit Scratch(Size size)
-      : memory_(size ? operator new(size * sizeof(T) + kAlignment - 1) : nullptr),
+      : memory_(operator new(size * sizeof(T) + kAlignment - 1)),
         data_(reinterpret_cast<T*>(round_up(reinterpret_cast<intptr_t>(memory_), kAlignment))) {}
   Scratch(const Scratch&) = delete;
   ~Scratch() { operator delete(memory_); }
