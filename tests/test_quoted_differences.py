@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from sgjax.families.diversity.scoring import trend
 from tests.helpers import ROOT
 
 MIDDLE = "entropy in (1, 2)"
@@ -100,14 +101,6 @@ QUOTED = {
         tuple(("complexity/rare_long", "width == 64", f"signed_gap_level{n}") for n in (2, other))
         for other in (1, 3)
     ],
-    "diversity": [
-        *(
-            of(f"diversity/{record}", "diversity == 24", "diversity == 4", metric=metric)
-            for record in ("pairs", "combinations")
-            for metric in ("gap", "minimal_balanced_gap")
-        ),
-        of("diversity/more_data", "train_size == 100_000", "train_size == 25_000", metric="gap"),
-    ],
 }
 MANUAL = " ".join(word for page in ROOT.glob("docs/*/*.md") for word in page.read_text().split())
 
@@ -116,11 +109,10 @@ MANUAL = " ".join(word for page in ROOT.glob("docs/*/*.md") for word in page.rea
 def test_the_manual_quotes_it(family, sides):
     (first, count), (second, other_count) = (means(*side) for side in sides)
     assert first.index.equals(second.index)
-    assert count == other_count or sides[0][0] == "diversity/pairs"  # Five pairs against four.
+    assert count == other_count
     low, high = stats.ttest_rel(first, second).confidence_interval()
-    scale, digits = (100, 1) if family == "diversity" else (1, 2)
-    mean, half = (round(scale * x / 2, digits) + 0 for x in (high + low, high - low))
-    assert f" {mean:.{digits}f} ± {half:.{digits}f}".replace("-", "−") in MANUAL.replace("(", " ")
+    mean, half = (round(x / 2, 2) + 0 for x in (high + low, high - low))
+    assert f" {mean:.2f} ± {half:.2f}".replace("-", "−") in MANUAL.replace("(", " ")
 
 
 @pytest.mark.parametrize(
@@ -175,8 +167,13 @@ def test_the_count_of_open_claims():
     assert "Of the {} claims, {} are open and {} are not tested".format(*counts) in page
 
 
-def test_the_trend_of_diversity_over_pairs():
-    runs = pd.read_csv(ROOT / "experiments/diversity/pairs/results.csv")
-    gaps = 100 * runs.groupby(["diversity", "pair"]).gap.mean()
-    low, high = stats.ttest_ind(gaps[24], gaps[4], equal_var=False).confidence_interval()
-    assert f"{(low + high) / 2:.1f} ± {(high - low) / 2:.1f} over pairs".replace("-", "−") in MANUAL
+def test_the_gaps_of_diversity_over_pairs():
+    runs = pd.read_csv(ROOT / "experiments/diversity/familiar_encoder/results.csv")
+    gaps = 100 * runs.pivot_table("gap", "pair", ["train_size", "diversity"])
+    usual, fewer = gaps[100_000], gaps[25_000][4].dropna()
+    natural = usual.ffill(axis=1)[24]  # Each pair's highest diversity.
+    control = (usual[24] - usual[4]).dropna()
+    for values in (natural, control, natural[fewer.index], natural[fewer.index] - fewer):
+        half = stats.t.ppf(0.975, len(values) - 1) * values.sem()
+        assert f" {values.mean():.1f} ± {half:.1f}".replace("-", "−") in MANUAL
+    assert "by {slope:.1f} ± {margin:.1f}".format(**trend(natural)) in MANUAL
