@@ -20,10 +20,11 @@ _WIDEST_LINEAR = 30  # A knob whose values span a larger ratio gets a logarithmi
 
 def lines_of(tables: Tables, x: str, y: str, by: Sequence[str] = ("model",)) -> list[Line]:
     """Each has `y`, and `x` or an attribute's VALUE. Unlike conditions are never averaged."""
-    _check(x, ["step", *tables.conditions, *attributes.names(tables)], "setting or attribute")
+    of_examples = attributes.names(tables)
+    _check(x, ["step", *tables.conditions, *of_examples], "setting or attribute")
     for name in by:
         _check(name, tables.conditions, "setting")
-    if x in attributes.names(tables) and x not in chosen_settings(tables):
+    if x in of_examples and x not in chosen_settings(tables):
         return [attributes.scored(tables, line, x, y) for line in split_lines(tables, first=by)]
     if x in tables.conditions:
         _check(y, tables.metrics, "metric")

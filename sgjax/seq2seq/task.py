@@ -182,10 +182,8 @@ class Seq2SeqTask(NetworkTask[S]):
         examples, weights = self.training_batch(data, step, key)
         batch, counted = self._fed(params, examples)
         noise = Noise.draw(self.settings.dropout, key)
-        inputs, packing = (
-            ({"params": params}, batch.source, batch.target, noise),
-            self.training_packing,
-        )
+        inputs = {"params": params}, batch.source, batch.target, noise
+        packing = self.training_packing
         labels, slots = outputs.predicted(self.settings.output, batch.labels), packing.target.slot
         if self.settings.loss_on == "all":
             sides: Any = self.model.apply(*inputs, method="both_sides")

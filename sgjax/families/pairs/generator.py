@@ -139,7 +139,8 @@ def _pairs(
     if not len(pairs):
         raise UsageError(f"--generator={generator.name} returns an empty {split}. {FORM}")
     pairs = pairs.with_attributes(attributes, f"--generator={generator.name}, {split}")
+    if not sort:
+        return pairs
     # A set's order changes from process to process, and must not reach the run.
     of_example = np.add.reduceat(pairs.target.hashes, np.cumsum(sizes) - sizes).repeat(sizes)
-    order = np.lexsort((pairs.target.hashes, of_example, pairs.source.hashes))
-    return pairs.at(order) if sort else pairs
+    return pairs.at(np.lexsort((pairs.target.hashes, of_example, pairs.source.hashes)))
