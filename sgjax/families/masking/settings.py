@@ -63,8 +63,9 @@ class MaskingSettings(NetworkSettings):
     pretrain_steps: int | None = tunable(1000, "Steps of the tiny base.", minimum=1, maximum=10**7)
     pretrain_for: str | None = setting(
         "every_arm",
-        "Whose job the tiny base learns: a cell's in every arm alike, or a restricted cell's.",
-        choices=("every_arm", "restricted"),
+        "Whose job the tiny base learns: no cell's, as a language model of running text, a cell's "
+        "in every arm alike, or a restricted cell's.",
+        choices=("no_arm", "every_arm", "restricted"),
     )
     rank: int = tunable(8, "Rank of the adapter.", minimum=1, maximum=1024)
     adapt_feed_forward: bool = tunable(False, "Adapt the feed-forward layers too.")

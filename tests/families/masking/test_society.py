@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import functools
+import re
 import types
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 from sgjax.data.examples import Tokens
-from sgjax.families.masking import episodes, tiny_base
+from sgjax.families.masking import episodes, lessons, tiny_base
 from sgjax.families.masking.episodes import Episodes
 from sgjax.families.masking.sentences import HEADERS, TEMPLATES, WORDS, text
 from sgjax.families.masking.settings import ARMS
@@ -124,7 +125,7 @@ def test_a_fresh_adapter_changes_nothing_and_no_parameter_is_the_bases():
 def test_the_base_learns_each_arms_job_equally_and_never_two_steps():
     """Each lesson is solved again from its words alone."""
     words, setup, keys = text("tiny", 0), world(0), list(jax.random.split(jax.random.key(0), 3))
-    draw = jax.jit(lambda keys: tiny_base.for_every_arm(keys, setup, words, 1800, range(64)))
+    draw = jax.jit(lambda keys: lessons.for_every_arm(keys, setup, words, 1800, range(64)))
     steps = {t.format(a=a, b=b): (a, b) for t in TEMPLATES for a, b in setup.maps}
     views = collections.Counter()
     for ids, (first, value), (hears,), answers in zip(*jax.device_get(draw(keys)), strict=True):
@@ -145,3 +146,20 @@ def test_the_base_learns_each_arms_job_equally_and_never_two_steps():
         views[bool(marked), len(shown) == 4, filled] += 1
     for view in ((True, False, False), (True, True, False), (True, True, True)):
         assert views[view] == pytest.approx(300, abs=50)
+
+
+def test_running_text_is_worked_examples_whose_markers_mean_nothing():
+    words, setup = text("tiny", 0), world(0)
+    draw = jax.jit(lambda key: lessons.running_text(key, setup, words, 400, range(64)))
+    steps = {t.format(a=a, b=b): (a, b) for t in TEMPLATES[:64] for a, b in setup.maps}
+    steps["pass it on"] = (1, 0)
+    seen = collections.Counter()
+    for ids in jax.device_get(draw(jax.random.key(0))):
+        found = re.findall(r"(\S+) (.*?)the value is (\d+) (.*?)result \? (\d+)", WORDS.decode(ids))
+        assert len(found) == 3
+        for opener, before, value, after, answer in found:
+            a, b = steps[(before + after).strip()]
+            assert int(answer) == (a * int(value) + b) % 17
+            seen[opener, bool(after)] += 1
+    assert {opener for opener, _ in seen} == {*HEADERS, "."}
+    assert list(seen.values()) == pytest.approx([150] * 8, abs=40)
