@@ -19,9 +19,15 @@ _RESAMPLES, _GUESSES = 2000, 8
 
 
 def level_values(
-    id_accuracy: npt.ArrayLike, ood_accuracy: npt.ArrayLike, levels: Sequence[int]
+    id_accuracy: npt.ArrayLike,
+    ood_accuracy: npt.ArrayLike,
+    levels: Sequence[int],
+    chances: npt.ArrayLike = (0, 0),
 ) -> dict[str, np.ndarray]:
-    """Averages accuracies [..., task] into [..., level]. The gap is clipped per task first."""
+    """Averages accuracies [..., task] into [..., level]. The gap is clipped per task first.
+
+    `chances` is [split, task].
+    """
     id_accuracy, ood_accuracy = np.asarray(id_accuracy), np.asarray(ood_accuracy)
     gap = np.maximum(id_accuracy - ood_accuracy, 0)
     members = np.array(levels)[:, None] == np.unique(levels)
@@ -31,8 +37,16 @@ def level_values(
         "signed_gap": id_accuracy - ood_accuracy,
         "gap": gap,
         "generalization_score": ood_accuracy - gap,
+        "corrected_gap": np.subtract(
+            *map(_above_chance, (id_accuracy, ood_accuracy), np.asarray(chances))
+        ),
     }
     return {name: own @ (members / members.sum(0)) for name, own in values.items()}
+
+
+def _above_chance(accuracy: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """Rescales accuracy so that chance, or less, is 0."""
+    return np.maximum(accuracy - chance, 0) / np.where(chance < 1, 1 - chance, 1)
 
 
 def shown_peak(levels: pd.DataFrame) -> float:
@@ -116,9 +130,10 @@ def summary(
             rows = random.integers(row["instances"], size=(_RESAMPLES, row["instances"]))
             draws.append([side.correct.to_numpy()[rows].mean(1) for side in sides.values()])
     anchors = pd.DataFrame([row for row in tasks if row["level"]])
-    values = level_values(anchors.id_accuracy, anchors.ood_accuracy, anchors.level)
+    by_chance = anchors[["id_chance", "ood_chance"]].T
+    values = level_values(anchors.id_accuracy, anchors.ood_accuracy, anchors.level, by_chance)
     by_split = np.stack(draws, -1)  # [split, resample, task]
-    resampled = level_values(by_split[0], by_split[1], anchors.level)
+    resampled = level_values(by_split[0], by_split[1], anchors.level, by_chance)
     levels = anchors.groupby("level")[["id_chance", "ood_chance"]].mean()
     for name, own in values.items():
         low, high = np.quantile(resampled[name], [0.025, 0.975], axis=0)

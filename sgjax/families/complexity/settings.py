@@ -110,7 +110,7 @@ class ComplexitySettings(NetworkSettings):
 
     @classmethod
     def metric_range(cls, name: str) -> tuple[float, float] | None:
-        if name.startswith(("signed_gap", "generalization_score")):
+        if name.startswith(("signed_gap", "corrected_gap", "generalization_score")):
             return -1, 1
         is_share = name.startswith("gap") or name.endswith("_rate")
         return (0, 1) if is_share else super().metric_range(name)

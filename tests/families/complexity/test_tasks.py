@@ -153,6 +153,10 @@ def test_scores_of_a_worked_example():
     assert (metrics["generalization_score_level2"], metrics["critical_level"]) == (-0.25, 2)
     assert metrics["lis_level"] == 1.6
     assert tables["levels"][1]["gap_low"] < 0.5 < tables["levels"][1]["gap_high"]
+    chances = collections.defaultdict(lambda: 1.0, {("sort", "id"): 0.5, ("sort", "ood"): 0.2})
+    corrected, _ = scoring.summary(marks, chances)
+    assert corrected["corrected_gap_level2"] == 0.25 / 0.5 - 0.05 / 0.8
+    assert corrected["corrected_gap_level1"] == 0
     one_wrong = [mark | {"correct": place != 8} for place, mark in enumerate(marks)]
     metrics, _ = scoring.summary(one_wrong, collections.defaultdict(float))
     assert metrics["gap_level1"] > 0 and np.isnan(metrics["critical_level"])
