@@ -177,3 +177,17 @@ def test_the_gaps_of_diversity_over_pairs():
         half = stats.t.ppf(0.975, len(values) - 1) * values.sem()
         assert f" {values.mean():.1f} ± {half:.1f}".replace("-", "−") in MANUAL
     assert "by {slope:.1f} ± {margin:.1f}".format(**trend(natural)) in MANUAL
+
+
+@pytest.mark.parametrize("model", ["transformer", "lstm"])
+def test_how_much_earlier_rule_2_is_learned(model):
+    record = ROOT / "experiments/rules/dynamics"
+    runs = pd.read_csv(record / "results.csv").query("model == @model")
+    shares = pd.read_csv(record / "dynamics.csv").merge(runs.run_id)
+    first, second = (
+        shares[shares.both_rules + shares[f"rule_{n}_only"] >= 0.9].groupby("run_id").step.min()
+        for n in (1, 2)
+    )
+    assert len(first) == len(second) == len(runs)
+    low, high = stats.ttest_rel(first, second).confidence_interval()
+    assert f" {(high + low) / 2:.0f} ± {(high - low) / 2:.0f} " in MANUAL
