@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sgjax.data.vocabulary import PAD, Vocabulary
+from sgjax.data.vocabulary import EOS, PAD, Vocabulary
 
 
 class Examples(NamedTuple):
@@ -32,6 +32,14 @@ class Examples(NamedTuple):
 
 def concatenate(parts: list[Examples]) -> Examples:
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts)
+
+
+def padded_rows(ids: np.ndarray, counts: np.ndarray, width: int) -> np.ndarray:
+    """Cuts ids [token] into rows [example, width] of so many each, then EOS, then PAD."""
+    rows = np.full((len(counts), width), PAD, ids.dtype)
+    rows[np.arange(width) < counts[:, None]] = ids
+    rows[np.arange(len(rows)), counts] = EOS
+    return rows
 
 
 def lengths(tokens: jax.Array) -> jax.Array:

@@ -53,7 +53,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "characters": False, "copy_lexicon": False, "generator": None, "generator_knobs": [],
         "generator_digest": None, "shape": [], "metric": "exact_match", "metric_digest": None,
         "data_digest": None, "indices_have_dev": False, "shared_with_test": None,
-        "streams": False, "init_from": None,
+        "init_from": None,
     },
     "rules": _NETWORK | {
         "model": "transformer", "language": "L3", "max_length": 256, "train_size": 512,
@@ -84,7 +84,7 @@ _PRETRAINING = {  # By model.
     },
 }
 _NOT_IN_AN_ID = {
-    *_PATHS, "untraced_rates", "shape", "indices_have_dev", "shared_with_test", "base", "streams",
+    *_PATHS, "untraced_rates", "shape", "indices_have_dev", "shared_with_test", "base",
 }
 # What each preset of 83aa06e swept, and a setting that only that family has.
 _SWEPT = {

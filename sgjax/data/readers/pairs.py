@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from sgjax.data.examples import padded_rows
 from sgjax.data.readers.answers import lists_answers
 from sgjax.data.readers.columns import Columns
 from sgjax.data.readers.formats import open_table
 from sgjax.data.readers.json import text_of
 from sgjax.data.readers.lines import FileError, quoted
-from sgjax.data.vocabulary import EOS, PAD
 from sgjax.errors import UsageError
 
 MOST_EXAMPLES = 2_000_000
@@ -65,10 +65,7 @@ class Side(NamedTuple):
 
     def padded(self, ids: np.ndarray, width: int) -> np.ndarray:
         """[example, width]: the `ids` [word] of each example's words, then EOS, then PAD."""
-        rows = np.full((len(self.lengths), width), PAD, ids.dtype)
-        rows[np.arange(width) < self.lengths[:, None]] = ids[self.tokens]
-        rows[np.arange(len(rows)), self.lengths] = EOS
-        return rows
+        return padded_rows(ids[self.tokens], self.lengths, width)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ import numpy as np
 
 from sgjax.config.user_code import Command
 from sgjax.data.examples import Examples
+from sgjax.data.packing import SlotLengths
 from sgjax.data.readers.columns import Columns
 from sgjax.data.readers.formats import files_behind
 from sgjax.data.readers.pairs import Pairs, read_pairs
@@ -21,7 +22,7 @@ from sgjax.errors import UsageError
 from sgjax.families.pairs import checks
 from sgjax.families.pairs.holdout import held_out
 from sgjax.families.pairs.indices import split_by
-from sgjax.families.pairs.streams import SAMPLE_SIZE, Stream
+from sgjax.families.pairs.streams import SAMPLE_SIZE, Stream, Survey
 
 MOST_PADDED_TOKENS = 2**28
 _KEPT_IN_MEMORY = 4
@@ -65,6 +66,7 @@ class Corpus:
     shared_with_test: tuple[str, ...]
     stream: Stream | None = None
     stream_digest: str = ""
+    stream_slots: SlotLengths = ()
 
     @classmethod
     def of(cls, parts: Mapping[str, Sequence[Pairs]], names: Sequence[str]) -> "Corpus":
@@ -89,15 +91,15 @@ class Corpus:
             ),
         )
 
-    def streamed(self, stream: Stream, digest: str) -> "Corpus":
-        """Any slot of a batch may get the longest example."""
+    def streamed(self, stream: Stream, survey: Survey) -> "Corpus":
         bound = LengthBound.at_most(SAMPLE_SIZE, *self.bounds["train"].slot_lengths(1)[0])
         return dataclasses.replace(
             self,
             bounds={**self.bounds, "train": bound},
-            digest=self.digest + digest,
+            digest=self.digest + survey.digest,
             stream=stream,
-            stream_digest=digest,
+            stream_digest=survey.digest,
+            stream_slots=survey.slots,
         )
 
     def texts(self, split: str, side: str) -> list[str]:
@@ -145,7 +147,7 @@ class Corpus:
         tests = self.parts["ood"][0]
         first = tests.at(np.arange(min(len(tests), _FIRST_TARGETS)))
         about = len(self.vocabulary), first.texts(first.target), self.shared_with_test
-        return Summary(self.digest, splits, self.bounds, *about, self.stream is not None)
+        return Summary(self.digest, splits, self.bounds, *about, self.stream_slots)
 
 
 class Summary(NamedTuple):
@@ -162,7 +164,7 @@ class Summary(NamedTuple):
     words: int
     first_targets: list[str]
     shared_with_test: tuple[str, ...]
-    is_stream: bool
+    stream_slots: SlotLengths
 
 
 @functools.lru_cache(4096)

@@ -29,7 +29,7 @@ class Generator(NamedTuple):
     batch_size: int = 1
 
     def for_training(self, steps: int, batch_size: int) -> "Generator":
-        is_stream = summary_of(self, 0).is_stream
+        is_stream = summary_of(self, 0).stream_slots
         return self._replace(steps=steps, batch_size=batch_size) if is_stream else self
 
 
@@ -77,10 +77,9 @@ def _streamed(generator: Generator, seed: int, function: Any, parts: dict[str, P
     stream = Stream(name, function, seed, characters, *budget)
     if "id" not in parts:
         parts["id"] = _pairs(generator, "id", stream.fresh(_FRESH_EXAMPLES))
-    digest, examples = stream.survey({t for p in parts.values() for t in p.texts(p.source)})
-    return _corpus(parts | {"train": _pairs(generator, "train", examples, False)}).streamed(
-        stream, digest
-    )
+    survey = stream.survey({text for part in parts.values() for text in part.texts(part.source)})
+    parts["train"] = _pairs(generator, "train", survey.examples, False)
+    return _corpus(parts).streamed(stream, survey)
 
 
 def _corpus(parts: Mapping[str, Pairs]) -> Corpus:

@@ -11,13 +11,14 @@ from sgjax.config import knobs, user_code
 from sgjax.config.built_in import built_in
 from sgjax.config.options import Options
 from sgjax.config.settings import setting
+from sgjax.data.packing import SlotLengths
 from sgjax.data.readers.columns import Columns
 from sgjax.data.readers.pairs import BETWEEN_COLUMNS, as_characters
 from sgjax.engine.task import seed_of_data
 from sgjax.errors import UsageError
 from sgjax.families.pairs import corpus, metrics
 from sgjax.families.pairs.generator import Generator, check_repeats, generated, knobs_of, summary_of
-from sgjax.families.pairs.shapes import shape_of
+from sgjax.families.pairs.shapes import Shape, shape_of
 from sgjax.models import hub
 from sgjax.seq2seq.architectures import MODELS
 from sgjax.seq2seq.settings import Seq2SeqSettings, model_help
@@ -88,9 +89,6 @@ class PairsSettings(Seq2SeqSettings):
     generator_knobs: tuple[tuple[str, Any], ...] = setting(
         (), "Sets an argument of your generator.", prefix="generator.", traced=True, scoring=True
     )
-    streams: bool = setting(
-        False, "Whether the generator draws at each step.", derived=True, incidental=True
-    )
     shape: tuple[Any, ...] = setting(
         (), "The padded sizes of the generated examples.", derived=True, incidental=True
     )
@@ -135,6 +133,11 @@ class PairsSettings(Seq2SeqSettings):
     def has_ood_dev(self) -> bool:
         generated_splits = [split[0] for split in self.shape[1]] if self.shape else []
         return bool(self.ood_dev or self.indices_have_dev or "ood_dev" in generated_splits)
+
+    @property
+    def stream_slots(self) -> SlotLengths:
+        """Empty unless the generator draws at each step."""
+        return Shape(*self.shape).stream_slots if self.shape else ()
 
     @property
     def examples(self) -> corpus.Corpus:
@@ -228,11 +231,10 @@ class PairsSettings(Seq2SeqSettings):
         generator = Generator(name, values, self.characters, user_code.command())
         check_repeats(generator)
         generator = generator.for_training(self.steps, self.batch_size)
-        if (streams := summary_of(generator, 0).is_stream) and self.augment != "none":
+        if summary_of(generator, 0).stream_slots and self.augment != "none":
             raise UsageError(f'--augment={self.augment} needs a list for "train". Leave it out.')
         return {
             "generator_knobs": values,
-            "streams": streams,
             "shape": tuple(shape_of(generator, seed_of_data(self))),
             "shared_with_test": summary_of(generator, 0).shared_with_test,
         }

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgjax.data.examples import Examples
+from sgjax.data.packing import SlotLengths
 from sgjax.data.strata import LengthBound
 from sgjax.families.pairs.generator import Generator, summary_of
 
@@ -24,10 +25,12 @@ class Shape(NamedTuple):
 
     Attributes:
         splits: The name of each, and the size, `longer` and `source` of its LengthBound.
+        stream_slots: The room for each example of a stream's batch, longest first.
     """
 
     words: int
     splits: tuple[tuple[str, int, tuple[int, ...], tuple[int, ...]], ...]
+    stream_slots: SlotLengths = ()
 
     @property
     def bounds(self) -> dict[str, LengthBound]:
@@ -61,7 +64,15 @@ def shape_of(generator: Generator, seed: int) -> Shape:
         size, *lengths = room = _roomy_bound(usual)
         fits = _within(bound, LengthBound(size, *map(np.array, lengths)))
         splits.append((name, *(room if fits else _roomy_bound([*usual, bound]))))
-    return Shape(_roomy_words(counts), tuple(splits))
+    usual_slots = [draw.stream_slots for draw in fixed if draw.stream_slots] or [own.stream_slots]
+    slots = own.stream_slots and _roomy_slots(usual_slots, own.stream_slots)
+    return Shape(_roomy_words(counts), tuple(splits), slots)
+
+
+def _roomy_slots(usual: Sequence[SlotLengths], own: SlotLengths) -> Any:
+    """Leaves room for a batch with a few more long examples than any of the usual ones has."""
+    places = np.arange(len(own)) - round(len(own) ** 0.5 / 3)
+    return tuple(map(tuple, np.maximum(np.max(usual, 0)[places.clip(0)], own).tolist()))
 
 
 def _roomy_words(counts: Sequence[int]) -> int:

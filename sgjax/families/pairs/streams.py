@@ -5,17 +5,32 @@ import hashlib
 import itertools
 import random
 from collections.abc import Callable, Container, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sgjax.config import user_code
-from sgjax.data.examples import Examples
-from sgjax.data.vocabulary import EOS, UNKNOWN, Vocabulary
+from sgjax.data.examples import Examples, padded_rows
+from sgjax.data.packing import SlotLengths
+from sgjax.data.vocabulary import UNKNOWN, Vocabulary
 from sgjax.errors import UsageError
 from sgjax.families.pairs.examples import Example, parsed
 
 SAMPLE_SIZE = 1024
+
+
+class Survey(NamedTuple):
+    """What one pass over a stream finds.
+
+    Attributes:
+        examples: Stand for it in planning: an even sample, and then the first with each word, each
+            length, each value of an attribute and each tested input. Steps do not add to them.
+        slots: Room for the longest example of any batch, for the second longest, and so on.
+    """
+
+    digest: str
+    examples: list[Example]
+    slots: SlotLengths
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,23 +67,20 @@ class Stream:
     def _fault(self, step: int, complaint: str) -> UsageError:
         return UsageError(f"--generator={self.name}, train at step {step}: {complaint}")
 
-    def survey(self, tested: Container[str]) -> tuple[str, list[Example]]:
-        """Draws it all once. Returns its digest, and examples that can stand for it in planning.
-
-        Those are an even sample, and then the first with each word, each length, each value of an
-        attribute and each of the `tested` inputs. Their number does not grow with the steps.
-        """
+    def survey(self, tested: Container[str]) -> Survey:
         digest, first = hashlib.sha256(), self.batch(0)
         stride = -(-self.steps * self.batch_size // SAMPLE_SIZE)
         sample, rare = list[Example](), list[Example]()
         inputs, outputs, facts = set[str](), set[str](), set[tuple]()
+        slots = np.zeros((self.batch_size, 2), int)
         for step in range(self.steps):
             batch = self.batch(step) if step else first
             sample += batch[-step * self.batch_size % stride :: stride]
-            texts = []
+            texts, sizes = [], []
             for example in batch:
                 source, target = example.source.split(), example.answers[0].split()
                 texts += [text := " ".join(source), answer := " ".join(target)]
+                sizes.append((len(source), len(target)))
                 own: list[tuple] = [(0, len(source)), (1, len(target)), *example.attributes.items()]
                 own += [(2, text, answer)] if text in tested else []
                 known = inputs.issuperset(source) and outputs.issuperset(target)
@@ -77,6 +89,8 @@ class Stream:
                     outputs.update(target)
                     facts.update(own)
                     rare.append(example)
+            lengths = np.array(sizes)
+            slots = np.maximum(slots, lengths[_longest_first(lengths)] + 1)
             digest.update("\n".join([*texts, "\t"]).encode(errors="surrogatepass"))
             if len(rare) > 100 * SAMPLE_SIZE:
                 raise self._fault(step, "it has too many words or attribute values. Round those.")
@@ -84,26 +98,28 @@ class Stream:
             raise self._fault(
                 0, "it gives other examples each time. Draw only from its arguments, rng and step."
             )
-        return "d" + digest.hexdigest()[:15], sample + rare
+        room: Any = tuple(map(tuple, slots.tolist()))
+        return Survey("d" + digest.hexdigest()[:15], sample + rare, room)
 
-    def encoded(
-        self, vocabulary: Vocabulary, widths: Sequence[int], steps: Sequence[int]
-    ) -> Examples:
-        """Returns tokens [step, example, width]."""
+    def encoded(self, vocabulary: Vocabulary, slots: SlotLengths, steps: Sequence[int]) -> Examples:
+        """Returns tokens [step, slot, column]."""
         examples = [example for step in steps for example in self.batch(step)]
-        texts = [example.source for example in examples], [e.answers[0] for e in examples]
-        sides = []
-        for side, width in zip(texts, widths, strict=True):
-            words = list(map(str.split, side))
-            ids, lengths = vocabulary.encode(itertools.chain(*words)), np.array([*map(len, words)])
-            if lengths.max() >= width or UNKNOWN in ids:
-                raise self._fault(
-                    steps[0],
-                    "an example is longer, or has other words, than when the sweep began. Draw "
-                    "only from rng and step, and run the command again.",
-                )
-            rows = np.zeros((len(words), width), np.uint16)
-            rows[np.arange(width) < lengths[:, None]] = ids
-            rows[np.arange(len(rows)), lengths] = EOS
-            sides.append(rows.reshape(len(steps), -1, width))
-        return Examples(*sides)  # type: ignore[arg-type]
+        sides = [e.source.split() for e in examples], [e.answers[0].split() for e in examples]
+        lengths = np.array([[*map(len, side)] for side in sides]).T.reshape(len(steps), -1, 2)
+        order = _longest_first(lengths)[..., None]
+        ids = [np.array(vocabulary.encode(itertools.chain(*side)), np.uint16) for side in sides]
+        if (np.take_along_axis(lengths, order, 1) >= slots).any() or UNKNOWN in np.hstack(ids):
+            raise self._fault(
+                steps[0],
+                "an example is longer, or has other words, than when the sweep began. Draw "
+                "only from rng and step, and run the command again.",
+            )
+        widths = np.max(slots, 0)
+        rows = (padded_rows(ids[n], lengths[..., n].ravel(), widths[n]) for n in range(2))
+        batches: Any = (side.reshape(len(steps), len(slots), -1) for side in rows)
+        return Examples(*(np.take_along_axis(side, order, 1) for side in batches))
+
+
+def _longest_first(lengths: np.ndarray) -> np.ndarray:
+    """Orders examples by their lengths [..., example, side]."""
+    return np.argsort(-lengths.sum(-1), stable=True)

@@ -16,7 +16,7 @@ from sgjax.data import lexicon
 from sgjax.data.examples import Examples, Tokens
 from sgjax.data.packing import Packing
 from sgjax.data.strata import LengthBound
-from sgjax.data.vocabulary import UNKNOWN, Vocabulary
+from sgjax.data.vocabulary import EOS, UNKNOWN, Vocabulary
 from sgjax.engine.task import STREAM_STEPS, Metrics
 from sgjax.families.pairs import checks, metrics, warm_start
 from sgjax.families.pairs.attributes import by_attribute
@@ -122,25 +122,24 @@ class PairsTask(Seq2SeqTask[PairsSettings]):
         return jax.tree.map(lambda old, new: jnp.where(jnp.isnan(old), new, old), given, fresh)
 
     def host_batches(self) -> Callable[[Sequence[int]], PyTree] | None:
-        if not self.settings.streams or not (stream := self.settings.examples.stream):
+        slots = self.settings.stream_slots
+        if not slots or not (stream := self.settings.examples.stream):
             return None
-        widths = self.training_packing.slot_lengths[0]
-        return functools.partial(stream.encoded, self.settings.examples.vocabulary, widths)
+        return functools.partial(stream.encoded, self.settings.examples.vocabulary, slots)
 
     @functools.cached_property
     def training_packing(self) -> Packing:
         bound, size = self.length_bounds()["train"], self.settings.batch_size
-        slots = bound.slot_lengths(1) * size if self.settings.streams else bound.slot_lengths(size)
-        return self._packing(slots)
+        return self._packing(self.settings.stream_slots or bound.slot_lengths(size))
 
     def draw(self, key: jax.Array) -> tuple[Mapping[str, Examples], Mapping[str, jax.Array]]:
         return self.prepared.splits or self.shared["splits"], {}
 
     def data(self, key: jax.Array) -> Seq2SeqData:
         data = self._arranged(*self.draw(key), self.prepared.augmented)
-        if self.settings.streams:  # Until its first batches come, as when a step is timed.
-            size, sample = (STREAM_STEPS, self.settings.batch_size), self.prepared.splits["train"]
-            stream = Examples(*(jnp.resize(side, (*size, side.shape[1])) for side in sample))
+        if slots := self.settings.stream_slots:  # Until its first batches come, as for timing.
+            shapes = ((STREAM_STEPS, len(slots), width) for width in np.max(slots, 0))
+            stream = Examples(*(jnp.full(shape, EOS, jnp.uint16) for shape in shapes))
             data = data._replace(stream=stream)
         return data._replace(first_rows=self.prepared.first_rows)
 

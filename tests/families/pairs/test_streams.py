@@ -6,6 +6,7 @@ import random
 import types
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +15,8 @@ import sgjax
 from launch import dataset_sweep
 from sgjax import UsageError
 from sgjax.config import grid, user_code
+from sgjax.data.batches import take
+from sgjax.data.vocabulary import EOS
 from sgjax.engine.feeding import Feeder
 from sgjax.families.pairs import FAMILY
 from sgjax.families.pairs.task import PairsTask
@@ -59,6 +62,29 @@ def test_each_step_gets_the_examples_that_plain_python_draws_for_it():
         rng = random.Random(f"0/{step}")
         wanted = [curriculum(random.Random())["train"](rng, step)["source"] for _ in range(3)]
         assert list(map(decode, fed.source[0, step % 32])) == wanted
+
+
+def test_a_packed_batch_of_a_stream_holds_every_token_in_less_room():
+    def uneven(rng, step):
+        return tuple(" ".join(rng.choices("abc", k=rng.randint(1, most))) for most in (30, 9))
+
+    def generate(rng):
+        return {"train": uneven, "ood": [("a", "b")]}
+
+    for seed in (0, 7):
+        task = PairsTask(settings_of(generate, steps=30, batch_size=16, seeds=seed))
+        fed, packing = task.host_batches()(range(30)), task.training_packing
+        batches = jax.device_get(jax.jit(jax.vmap(packing.pack))(fed))
+        decode = task.settings.examples.vocabulary.decode
+        for step, (source, target, labels) in ((n, take(batches, n)) for n in range(30)):
+            rng = random.Random(f"{seed}/{step}")
+            found = [
+                (decode(source.ids[source.segments == n]), decode(labels[target.segments == n]))
+                for n in range(1, 17)
+            ]
+            assert sorted(found) == sorted(uneven(rng, step) for _ in range(16))
+            assert (source.ids == EOS).sum() == (labels == EOS).sum() == 16
+        assert np.sum(packing.slot_lengths) < 0.9 * 16 * (31 + 10)
 
 
 @pytest.mark.parametrize(("share", "is_slow"), [(0.2, False), (0.5, True)])
