@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, NotRequired, TypedDict
 from etils import epath
 
 from sgjax.config.settings import Settings
+from sgjax.errors import UsageError
 
 FAMILY, CODE = "family", "code"  # A user's family, and a user's model, optimiser or schedule.
 
@@ -59,13 +60,18 @@ class Input(abc.ABC):
     def fingerprint(self, settings: Any) -> Fingerprint | None:
         """As it is now. None for a run that has no such input."""
 
-    @abc.abstractmethod
     def recheck(self, stored: Stored, asked: Sequence[Any]) -> tuple[Settings, Fingerprint] | None:
         """The stored run's settings and fingerprint as of today, or None if it has changed.
 
         `asked` holds this command's settings that use one name. A directory may be someone
         else's, so no code is loaded unless they name it.
         """
+        try:
+            now = self.fingerprint(stored.settings)
+        except UsageError:  # What it read is gone, and so cannot have changed.
+            return stored.settings, stored.fingerprint
+        same = now is not None and now["scoring"] == stored.fingerprint["scoring"]
+        return (stored.settings, now) if now and same else None
 
     @abc.abstractmethod
     def describe_change(self, was: Fingerprint, now: Fingerprint) -> str:

@@ -54,14 +54,6 @@ class Files(Input):
             splits=read.splits,
         )
 
-    def recheck(self, stored: Stored, asked: Sequence[Any]) -> Today:
-        try:
-            now = self.fingerprint(stored.settings)
-        except UsageError:  # A file of its own is gone. data_digest still keeps it apart.
-            return stored.settings, stored.fingerprint
-        same = now is not None and now["scoring"] == stored.fingerprint["scoring"]
-        return (stored.settings, now) if now and same else None
-
     def describe_change(self, was: Fingerprint, now: Fingerprint) -> str:
         return f"{now['name']} or a file that goes with it holds other examples than it did."
 

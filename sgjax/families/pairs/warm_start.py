@@ -10,8 +10,8 @@ from flax import traverse_util
 
 from sgjax.arrays import PyTree
 from sgjax.config import user_code
-from sgjax.config.inputs import Fingerprint, Input, Stored
-from sgjax.config.settings import Settings, columns
+from sgjax.config.inputs import Fingerprint, Input
+from sgjax.config.settings import columns
 from sgjax.data.vocabulary import Vocabulary
 from sgjax.engine import jaxprs
 from sgjax.errors import UsageError
@@ -33,14 +33,6 @@ class InitialWeights(Input):
         found = jaxprs.of_tree(weights) + jaxprs.of_array(np.array(vocabulary.words).view("u1"))
         name = settings.init_from
         return Fingerprint(name=name, scoring=found, training=found, condition=name, sources={})
-
-    def recheck(self, stored: Stored, asked: Sequence[Any]) -> tuple[Settings, Fingerprint] | None:
-        try:
-            now = self.fingerprint(stored.settings)
-        except UsageError:  # What it began with is gone, and so cannot have changed.
-            return stored.settings, stored.fingerprint
-        same = now is not None and now["scoring"] == stored.fingerprint["scoring"]
-        return (stored.settings, now) if now and same else None
 
     def describe_change(self, was: Fingerprint, now: Fingerprint) -> str:
         return f"--init_from={now['name']} gives other weights than it did."
