@@ -31,17 +31,10 @@ def lines_of(tables: Tables, x: str, y: str, by: Sequence[str] = ("model",)) -> 
         return split_lines(tables, x, first=[name for name in by if name != x])
     lines = split_lines(tables, first=by)
     _check(y, list(tables.details.get("curves", ())), "column of the curves")
-    return [Line(label, _curves(tables, runs)) for label, runs in lines]
-
-
-def _curves(tables: Tables, runs: pd.DataFrame) -> pd.DataFrame:
-    """A run that stopped early keeps its last scores, or else later means would drop it."""
-    rows = tables.rows_of("curves", runs, "status").set_index("step")
-    steps = rows.index.unique().sort_values()
-    return pd.concat(
-        curve.reindex(steps, method="ffill" if (curve.status == "done").all() else None)
-        for _, curve in rows.groupby("run_id")
-    ).reset_index()
+    return [
+        Line(label, plots.at_every_step(tables.rows_of("curves", runs, "status")))
+        for label, runs in lines
+    ]
 
 
 def _check(name: str, known: Sequence[str], kind: str) -> None:

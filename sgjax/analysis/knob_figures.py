@@ -1,7 +1,6 @@
 """What the report shows of any family's knobs: thresholds, and a heat map of two."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -106,9 +105,9 @@ def _brief(table: pd.DataFrame, sign: str = "") -> pd.DataFrame:
 
 
 def _panels(count: int) -> tuple[Figure, list[Axes]]:
-    columns = min(count, 3)
+    columns = min(count, 2)
     rows = math.ceil(count / columns)
-    figure = Figure(figsize=(0.8 + 4 * columns, 3.3 * rows), layout="constrained")
+    figure = plots.panels(rows, columns)
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
@@ -142,13 +141,11 @@ def _threshold_figure(
         plots.mark_crossing(axes, crossing, level)
         assert isinstance(crossing, Crossing)
         where = thresholds.in_words(crossing.value, crossing.low, crossing.high)
-        title = f"{textwrap.fill(line.label, 44)}\n{where}"
+        title = f"{plots.wrapped(line.label, 34)}\n{where}"
         axes.set_title(title, loc="left", fontsize="medium", parse_math=False)
         axes.set(xlabel=knob, ylabel=metric)
         plots.style_axes(axes)
-    figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
-    )
+    plots.legend_outside(figure, axes.get_legend_handles_labels()[0])
     return figure
 
 
@@ -179,6 +176,6 @@ def _heat_map(tables: Tables, metric: str) -> Section:
         axes.set_xticks(range(grid.shape[1]), map(show_value, grid.columns), rotation=turn)
         axes.set_yticks(range(grid.shape[0]), map(show_value, grid.index))
         axes.set(xlabel=knobs[0], ylabel=knobs[1])
-        axes.set_title(textwrap.fill(label, 44), loc="left", fontsize="medium", parse_math=False)
+        axes.set_title(plots.wrapped(label, 34), loc="left", fontsize="medium", parse_math=False)
     figure.colorbar(image, ax=panels, label=metric, shrink=min(1, 4 / figure.get_figheight()))
     return Section("Two knobs", text, (), "heat_map", figure)

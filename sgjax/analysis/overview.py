@@ -18,6 +18,7 @@ from sgjax.store.tables import Tables
 
 MOST_ROWS, _MOST_SERIES, _MOST_SEEDS = 80, 14, 20
 _MOST_TICKS = 40
+_LONGEST_IN_A_COLUMN = 18  # Letters of a row's name.
 
 
 def against_setting(tables: Tables, x: str, metric: str, reference: str) -> Section:
@@ -92,10 +93,12 @@ def dot_plot(scores: pd.DataFrame, label: str = "Accuracy") -> Figure | None:
         return _heat_map(scores.pivot_table("accuracy", "row", "series", sort=False), label)
     if not rows:
         return None
-    figure = Figure(figsize=(6, 0.9 + rows * (0.2 + 0.12 * series)))
+    is_narrow = scores.row.astype(str).str.len().max() <= _LONGEST_IN_A_COLUMN
+    figure = plots.panels(1, 2 - is_narrow)
+    figure.set_figheight(0.7 + rows * (0.2 + 0.12 * series))
     axes = figure.subplots()
     axes.set_xlabel(label)
-    plots.add_legend(axes, draw_dots(axes, scores))
+    plots.legend_outside(figure, draw_dots(axes, scores))
     return figure
 
 
@@ -125,7 +128,7 @@ def draw_dots(axes: Axes, scores: pd.DataFrame) -> list[Line2D]:
         axes.errorbar(mean, at, xerr=bars, fmt="none", color=style["color"], capsize=3, linewidth=1)
         axes.scatter(dots.accuracy, dots.row.map(rows.index) + shift, s=12, alpha=0.4, **style)
         keys += axes.plot(mean, at, linestyle="", label=name, **style)
-    axes.set_yticks(range(len(rows)), rows, parse_math=False)
+    axes.set_yticks(range(len(rows)), [plots.wrapped(str(r), 44) for r in rows], parse_math=False)
     axes.set(xlim=(-0.03, 1.03), ylim=(len(rows) - 0.5, -0.5))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="x", color="0.92")

@@ -29,6 +29,7 @@ _MOST_PANELS, _PANEL_COLUMNS = 60, 4
 _MOST_KEYS = 10
 _POOLS, _FEWEST_RUNS_OF_A_BAR = 14, 5
 _COLUMN = (3.3, 2.5)  # Inches, as in ACL's and ICML's papers.
+_PAGE = 6.75  # The width of both columns.
 _CLOSEST_TICKS = 0.07  # Of the axis. Any closer, and their labels collide.
 
 TRUETYPE: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
@@ -59,6 +60,19 @@ def column() -> tuple[float, float]:
     return size or tuple(matplotlib.rcParams["figure.figsize"])
 
 
+def panels(rows: int, columns: int) -> Figure:
+    """A figure of one column for a single panel, and otherwise of the page's width."""
+    width, height = column()
+    scale = min(1, _PAGE / (_COLUMN[0] * columns))
+    return PaperFigure((scale * width * columns, max(scale, 0.7) * height * rows))
+
+
+def wrapped(label: str, letters: int) -> str:
+    """Breaks a condition's name into lines. A generator's knob is known without its prefix."""
+    lines = label.replace("generator.", "").split("\n")
+    return "\n".join(textwrap.fill(line, letters) for line in lines)
+
+
 def line_style(index: int) -> dict[str, Any]:
     theirs = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", _COLOURS)
     colours = unless_set("axes", prop_cycle=_COLOURS).get("prop_cycle", theirs)
@@ -78,14 +92,14 @@ def accuracy_figure(lines: Sequence[Line], x_label: str, y_label: str, draw: Dra
         drawn = draw(axes, lines)
         if len(lines) > _MOST_PANELS:
             axes.set_title(f"{len(lines)} conditions. --where draws fewer.", fontsize="small")
-        _legend_below(figure, drawn[len(lines) * (len(lines) > _MOST_PANELS) :])
+        legend_outside(figure, drawn[len(lines) * (len(lines) > _MOST_PANELS) :])
         return figure
     rows = math.ceil(len(lines) / _PANEL_COLUMNS)
-    figure = Figure(figsize=(2.4 * _PANEL_COLUMNS, 2.1 * rows), layout="constrained")
+    figure = panels(rows, _PANEL_COLUMNS)
     keys: dict[str, Artist] = {}  # By label, so that panels share their keys.
     for place, line in enumerate(lines, 1):
         axes = figure.add_subplot(rows, _PANEL_COLUMNS, place)
-        axes.set_title(textwrap.fill(line.label, 28), fontsize="medium", parse_math=False)
+        axes.set_title(wrapped(line.label, 24), fontsize="small", parse_math=False)
         style_accuracy_axes(axes)
         if place > 1:
             axes.sharex(figure.axes[0])
@@ -94,7 +108,7 @@ def accuracy_figure(lines: Sequence[Line], x_label: str, y_label: str, draw: Dra
             keys[str(key.get_label())] = key
     figure.supxlabel(x_label)
     figure.supylabel(y_label)
-    add_legend(figure, list(keys.values()))
+    legend_outside(figure, list(keys.values()), side="upper")
     return figure
 
 
@@ -204,24 +218,27 @@ def draw_published(axes: Axes, index: int, x: pd.Series, mean: pd.Series, std: p
     return axes.plot(x, mean, "--", markerfacecolor="white", linewidth=1, markersize=5, **style)[0]
 
 
-def add_legend(plot: Axes | Figure, keys: Sequence[Artist], title: str | None = None) -> None:
+def add_legend(axes: Axes, keys: Sequence[Artist]) -> None:
     """Puts the legend beside the plot. Saving widens the picture to hold it."""
     labels = [str(key.get_label()) for key in keys]
-    legend = plot.legend(keys, labels, title=title, loc=2, bbox_to_anchor=(1, 1), frameon=False)
+    legend = axes.legend(keys, labels, loc=2, bbox_to_anchor=(1, 1), frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)  # A label may hold a user's dollar signs.
 
 
-def _legend_below(figure: Figure, keys: Sequence[Artist]) -> None:
+def legend_outside(
+    figure: Figure, keys: Sequence[Artist], title: str | None = None, side: str = "lower"
+) -> None:
     """Makes the figure taller, so that it keeps its width."""
-    parts = (str(key.get_label()).split("\n") for key in keys)
-    labels = ["\n".join(textwrap.fill(part, 48) for part in label) for label in parts]
-    columns = 2 if max(map(len, labels), default=0) <= 20 else 1
+    labels = [wrapped(str(key.get_label()), 48) for key in keys]
+    letters = max(map(len, labels), default=0) + 8  # With the key's own width.
+    columns = max(1, int(17 * figure.get_figwidth() / letters))
     style = unless_set("legend", fontsize="small", frameon=False)
-    legend = figure.legend(keys, labels, loc="outside lower center", ncols=columns, **style)
-    for text in legend.get_texts():
+    place: Any = f"outside {side} center"
+    legend = figure.legend(keys, labels, loc=place, ncols=columns, title=title, **style)
+    for text in (*legend.get_texts(), legend.get_title()):
         text.set_parse_math(False)
-    rows = sum(1 + label.count("\n") for label in labels) / columns
+    rows = sum(1 + label.count("\n") for label in labels) / columns + bool(title)
     figure.set_figheight(figure.get_figheight() + 0.18 * math.ceil(rows))
 
 
@@ -233,10 +250,8 @@ def learning_curves(
         return None
     if len(lines) * len(metrics) > _MOST_PANELS:
         return Crowded(len(lines) * len(metrics), _MOST_PANELS)
-    height = 0.9 + 2.3 * len(lines)
-    figure = Figure(figsize=(3.8 * len(metrics), height))
-    spacing = {"hspace": 0.45, "wspace": 0.28, "top": 1 - 0.4 / height, "bottom": 0.5 / height}
-    grid = figure.subplots(len(lines), len(metrics), squeeze=False, gridspec_kw=spacing)
+    figure = panels(len(lines), len(metrics))
+    grid = figure.subplots(len(lines), len(metrics), squeeze=False)
     levels = sorted({level for line in lines for level in line.runs[by]})
     shades = matplotlib.colormaps["viridis"](np.linspace(0, 0.85, len(levels)))
     styles = {
@@ -245,25 +260,33 @@ def learning_curves(
     }
     for line, row in zip(lines, grid, strict=True):
         curves = tables.rows_of("curves", line.runs, by, "status")
-        row[0].set_title(line.label, loc="left", fontsize="medium", parse_math=False)
+        title = wrapped(line.label, int(12 * figure.get_figwidth()))
+        row[0].set_title(title, loc="left", fontsize="small", parse_math=False)
         for axes, (metric, label) in zip(row, metrics.items(), strict=True):
             for level, points in curves.groupby(by):
                 axes.plot(mean_by_step(points, metric), **styles[level])
             axes.set(xlabel="Step", ylabel=label, xlim=(0, None))
             style_accuracy_axes(axes)
     listed = list(styles.values())[:: math.ceil(len(styles) / _MOST_KEYS)]
-    add_legend(grid[0, -1], [Line2D([], [], **style) for style in listed], by_label)
+    legend_outside(figure, [Line2D([], [], **style) for style in listed], by_label)
     return figure
 
 
 def mean_by_step(points: pd.DataFrame, metric: str) -> pd.Series:
-    """Averages runs at each step.
+    """A diverged run drops out."""
+    return at_every_step(points.dropna(subset=metric)).groupby("step")[metric].mean()
 
-    One that stopped early keeps its last score, and a diverged one drops out.
-    """
-    by_run = points.pivot_table(metric, "step", "run_id")
-    stopped = by_run.columns.isin(points.run_id[points.status == "done"])
-    return pd.concat([by_run.loc[:, stopped].ffill(), by_run.loc[:, ~stopped]], axis=1).mean(axis=1)
+
+def at_every_step(curves: pd.DataFrame) -> pd.DataFrame:
+    """A run that stopped early keeps its last scores, or else later means would drop it."""
+    if curves.empty:
+        return curves
+    rows = curves.set_index("step")
+    steps = rows.index.unique().sort_values()
+    return pd.concat(
+        curve.reindex(steps, method="ffill" if (curve.status == "done").all() else None)
+        for _, curve in rows.groupby("run_id")
+    ).reset_index()
 
 
 def style_accuracy_axes(axes: Axes) -> None:

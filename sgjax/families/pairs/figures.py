@@ -5,7 +5,6 @@ import math
 import re
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from sgjax.analysis import attributes, lexicons, overview, plots, thresholds
 from sgjax.analysis.lines import Line, split_lines
@@ -91,12 +90,12 @@ def _onsets(tables: Tables) -> list[Section]:
         lines = split_lines(tables, knob)
         if len(lines) > plots.MOST_LINES:
             continue
-        figure = Figure(figsize=(6, 4))
+        figure = plots.panels(1, 1)
         axes = figure.subplots()
         keys = plots.draw_lines(axes, lines, knob, "ood_onset", "id_onset", (0, math.inf))
-        axes.set(xlabel=knob, ylabel=f"First step at an accuracy of {ONSET_LEVEL}", ylim=(0, None))
+        axes.set(xlabel=knob, ylabel=f"First step at {ONSET_LEVEL}", ylim=(0, None))
         plots.style_axes(axes)
-        plots.add_legend(axes, keys)
+        plots.legend_outside(figure, keys)
         late = runs.ood_onset.isna().sum()
         said = (
             [f"{late} runs never got there, or have no curve, so the means may be too early."]
