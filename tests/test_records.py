@@ -14,6 +14,7 @@ from sgjax.analysis.lines import show_value
 from sgjax.commands.design import Design
 from sgjax.commands.request import Request
 from sgjax.config.settings import columns
+from sgjax.families.pairs.generator import Generator
 from sgjax.models import hub
 from sgjax.search import goal
 from sgjax.store import migrations
@@ -36,6 +37,8 @@ def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
         pytest.importorskip("safetensors", reason="needs the hf extra")
         digests = results.set_index("model").filter(regex="identity|model_digest").iloc[:, 0]
         monkeypatch.setattr(hub, "digest", digests.to_dict().__getitem__)
+    # A stream's first step is enough to name its runs.
+    monkeypatch.setattr(Generator, "for_training", lambda self, *budget: self)
     Path("experiments").symlink_to(ROOT / "experiments")
     for data in ("scan", "cogs") if "--train=" in text else ():
         Path(data).symlink_to(reference_file(f"pairs/{data}"))
