@@ -10,6 +10,7 @@ _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%([\w.-]+) = (.*?) ([a-z][\w-]*)\((.*?)
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+?(\d+)\w*)\[([\d,]*)\]")
 _NO_KERNEL = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all"}
 _PARTIAL_READS = {"slice", "dynamic-slice", "gather"}
+_IN_PLACE = "dynamic-update-slice"
 _CALLS = ("branch_computations", "true_computation", "false_computation", "to_apply")
 _SAME_ELEMENTS = {"bitcast", "convert"}
 
@@ -65,10 +66,15 @@ class Module:
                 called = [name for role in _CALLS for name in instruction.calls(role)]
                 yield from max((list(self._launches(name)) for name in called), key=len)
             elif instruction.operation not in _NO_KERNEL and "-done" not in instruction.operation:
-                sizes = [instructions[name].bytes for name in instruction.operands]
-                if instruction.operation == "fusion":
-                    sizes = self._reads(*instruction.calls("calls"))
-                yield Kernel(instruction.name, instruction.bytes + sum(sizes))
+                yield Kernel(instruction.name, self._moved(instruction, instructions))
+
+    def _moved(self, kernel: _Instruction, around: dict[str, _Instruction]) -> int:
+        if kernel.operation.startswith("fusion"):  # It may run on a stream of its own.
+            (fused,) = kernel.calls("calls")
+            inside = self._computations[fused]
+            return _written(next(reversed(inside.values())), inside) + sum(self._reads(fused))
+        read = kernel.operands[kernel.operation == _IN_PLACE :]
+        return _written(kernel, around) + sum(around[name].bytes for name in read)
 
     def _reads(self, fused: str) -> list[int]:
         """Returns how much a fusion reads of each operand: all of it, or its slices."""
@@ -79,11 +85,18 @@ class Module:
             for user in (user for user in inside if array.name in user.operands):
                 if user.operation in _PARTIAL_READS and user.operands[0] == array.name:
                     total += user.bytes / array.bytes
-                else:
+                elif user.operation != _IN_PLACE or user.operands[0] != array.name:
                     total += (user.operation in _SAME_ELEMENTS and share(user)) or 1
             return min(1, total)
 
         return [round(x.bytes * share(x)) for x in inside if x.operation == "parameter" and x.bytes]
+
+
+def _written(result: _Instruction, around: dict[str, _Instruction]) -> int:
+    """An update in place, as of a scan's stacked outputs, writes only its slice."""
+    if result.operation in ("tuple", "bitcast"):
+        return sum(_written(around[name], around) for name in result.operands)
+    return around[result.operands[1]].bytes if result.operation == _IN_PLACE else result.bytes
 
 
 def _size(shape: str) -> int:

@@ -27,8 +27,9 @@ from etils import epath
 
 from benchmarks import h100, kernels
 from benchmarks.figures import publish
-from sgjax import cli, families
-from sgjax.config import grid
+from sgjax import cli, families, precision
+from sgjax.commands.design import Design
+from sgjax.commands.request import Request
 from sgjax.config.options import Options
 from sgjax.engine import runtime
 from sgjax.engine.compile import Compiler, mesh_of
@@ -36,9 +37,13 @@ from sgjax.engine.job import Job
 from sgjax.engine.plan import Machine
 from sgjax.engine.trainer import Trainer, TrainingExecutor
 from sgjax.errors import UsageError
+from sgjax.families.complexity.settings import ComplexityOptions
+from sgjax.models import hub
+from sgjax.models.language import llama_checkpoint, serving
 from sgjax.store.checkpoints import Checkpoints
 
 _USABLE_MEMORY = 0.75 * h100.MEMORY  # What JAX reserves.
+_PROMPT_TOKENS = 512  # Room for the longest prompt.
 _COLLECTIVE = re.compile(r" (?:all-|collective-|reduce-scatter)[\w-]*\(")
 
 
@@ -55,6 +60,7 @@ def compile_cohorts(trainer: Trainer, job: Job, devices: Sequence[Any]) -> Itera
             "model": program.cohort.settings.model,
             "runs": len(runs),
             "side_by_side": layout.width,
+            "steps": program.cohort.settings.steps,
             "waves": math.ceil(len(runs) / layout.rows),
             "devices_of_the_program": program.mesh.size,
             "collectives": len(_COLLECTIVE.findall(text)),
@@ -63,6 +69,35 @@ def compile_cohorts(trainer: Trainer, job: Job, devices: Sequence[Any]) -> Itera
             "gigabytes_per_step": round(sum(kernel.bytes for kernel in step) / 1e9, 3),
             "peak_gigabytes": round(program.peak_bytes() / 1e9, 2),
         }
+
+
+def compile_generation(settings: Any, rows: int, device: Any) -> dict[str, Any]:
+    """Compiles a checkpoint's layer for one token of a full batch. A step calls it once a layer."""
+    model, started = llama_checkpoint.network(hub.folder(settings.model)), _cpu_seconds()
+    shapes = jax.eval_shape(model.initial, jax.random.key(0))
+    whole = jax.sharding.NamedSharding(mesh_of([device]), jax.sharding.PartitionSpec())
+
+    def array(shape: Sequence[int], dtype: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=whole)
+
+    with precision.policy(settings.precision):
+        narrow = precision.activation_type()
+        weights = jax.tree.map(
+            lambda leaf: array(leaf.shape, narrow if leaf.ndim > 1 else leaf.dtype),
+            shapes["stack"]["layer_0"],
+        )
+        heads, columns = model.style.key_heads(model.heads), _PROMPT_TOKENS + settings.new_tokens
+        cache = (array((rows, heads, columns, model.width // model.heads), narrow),) * 2
+        given = weights, array((rows, model.width), narrow), cache, array((rows, 1), "int32")
+        memory = serving.layer_step.lower(model, *given).compile().memory_analysis()
+    tables = sum(4 * own["table"].size for own in shapes.values() if "table" in own)
+    read = model.layers * memory.argument_size_in_bytes + tables
+    return {
+        "model": settings.model,
+        "compile_cpu_seconds": round(_cpu_seconds() - started, 1),
+        "gigabytes_per_step": round(read / 1e9, 3),
+        "peak_gigabytes": round((read + memory.temp_size_in_bytes) / 1e9, 2),
+    }
 
 
 def _cpu_seconds() -> float:
@@ -75,7 +110,8 @@ def measure(name: str, preset: str, flags: dict[str, Any], cards: int) -> dict[s
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_compilation_cache", False)
     family, cohorts = families.load(name), []
-    runs = grid.expand(family, preset, flags)
+    request = Request.parse(family, None, preset, flags)
+    runs = Design(request).runs
     try:
         devices = h100.devices(cards)
     except (RuntimeError, NotImplementedError) as error:
@@ -91,6 +127,10 @@ def measure(name: str, preset: str, flags: dict[str, Any], cards: int) -> dict[s
         for cohort in compile_cohorts(trainer, part, devices):
             print(*(f"{key}={value}" for key, value in cohort.items()), file=sys.stderr)
             cohorts.append(cohort)
+    if isinstance(options := request.options, ComplexityOptions):
+        asked: Any = (run.settings for run in runs)
+        for settings in {s.model: s for s in asked if hub.is_named(s.model)}.values():
+            cohorts.append(compile_generation(settings, options.concurrency, devices[0]))
     if not cohorts:
         raise UsageError("These runs train nothing, so they have no program. Choose a network.")
     return {
@@ -99,7 +139,7 @@ def measure(name: str, preset: str, flags: dict[str, Any], cards: int) -> dict[s
         "flags": flags,
         "compile_cpu_seconds": round(sum(cohort["compile_cpu_seconds"] for cohort in cohorts), 1),
         # For each card, of the largest cohort's wave, where there are several.
-        "kernels_per_step": max(cohort["kernels_per_step"] for cohort in cohorts),
+        "kernels_per_step": max(cohort.get("kernels_per_step", 0) for cohort in cohorts),
         "gigabytes_per_step": max(cohort["gigabytes_per_step"] for cohort in cohorts),
         "cohorts": cohorts,
         "target": h100.NAME,

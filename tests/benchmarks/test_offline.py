@@ -17,6 +17,12 @@ PROGRAM = """HloModule jit_train, is_scheduled=true
   ROOT %sum = bf16[10]{0} add(%part, %q)
 }
 
+%stack (p: f32[1000], q: f32[10]) -> f32[1000] {
+  %p = f32[1000]{0} parameter(0)
+  %q = f32[10]{0} parameter(1)
+  ROOT %put = f32[1000]{0} dynamic-update-slice(%p, %q)
+}
+
 %inner (c: (pred[8])) -> (pred[8]) {
   %c = (pred[8]{0}) parameter(0)
   %flags = pred[8]{0} get-tuple-element(%c), index=0
@@ -29,6 +35,7 @@ PROGRAM = """HloModule jit_train, is_scheduled=true
   %a = f32[1000]{0} get-tuple-element(%s), index=0
   %b = f32[10]{0} get-tuple-element(%s), index=1
   %fusion = bf16[10]{0} fusion(%a, %b), kind=kLoop, calls=%cut
+  %start = ((f32[1000]{0}, f32[10]{0}), f32[1000]{0}) fusion-start(%a, %b), calls=%stack
   %gemm = (f32[2,3]{1,0}, s8[4096]{0}) custom-call(%a, %b), custom_call_target="__cublas$gemm"
   %branch = (pred[8]{0}) conditional(%s), true_computation=%inner, false_computation=%inner
   ROOT %loop = (pred[8]{0}) while(%s), body=%inner, backend_config={"known_trip_count":{"n":"2"}}
@@ -46,6 +53,7 @@ ENTRY %main (x: f32[1000]) -> f32[1000] {
 def test_the_kernels_of_a_step_are_counted_with_what_they_read_and_write():
     assert Module(PROGRAM).step() == [
         Kernel("fusion", 10 * 4 + 10 * 4 + 10 * 2),
+        Kernel("start", 10 * 4 + 10 * 4),
         Kernel("gemm", 1000 * 4 + 10 * 4 + 6 * 4),
         *3 * [Kernel("copy.1", 16)],  # One branch, and two turns of the inner loop.
     ]

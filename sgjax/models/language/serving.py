@@ -118,7 +118,7 @@ class Sampler:
             x = _embedded(self._params["embedding"]["table"], ids.ravel())
             for layer, pair in enumerate(cache):
                 weights = self._params["stack"][f"layer_{layer}"]
-                x, cache[layer] = _layer(self._model, weights, x, pair, positions)
+                x, cache[layer] = layer_step(self._model, weights, x, pair, positions)
         return x
 
     def _sample(
@@ -176,7 +176,7 @@ def _column(states: jax.Array, rows: int, column: int) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
-def _layer(
+def layer_step(
     model: Llama, weights: PyTree, x: jax.Array, pair: KeyValue, positions: jax.Array
 ) -> tuple[jax.Array, KeyValue]:
     kept, rows = list(pair), np.arange(len(positions))[:, None]
