@@ -72,7 +72,7 @@ def a_users_files(monkeypatch, no_pictures):
             write_pairs(f"mcd{number}/{name}.tsv", files[f"{name}.tsv"][int(number) :])
     Path("mine.py").write_text(re.findall(r"```python\n(def generate.*?)```", GENERATORS, re.S)[0])
     monkeypatch.syspath_prepend(Path.cwd())
-    for name in ("experiments", "examples"):
+    for name in ("experiments", "examples", "docs"):
         Path(name).symlink_to(ROOT / name)
     monkeypatch.syspath_prepend(ROOT)
 

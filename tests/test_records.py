@@ -72,6 +72,14 @@ def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
         assert rows_of(asked[shared]) == rows_of(held[shared])
 
 
+@pytest.mark.parametrize("name", sorted({*families.BUILT_IN} - {"pairs"}))
+def test_each_study_has_a_flagfile_for_an_h100(name):
+    family = families.load(name)
+    given = f"--flagfile={ROOT}/docs/studies/h100/{name}.flags"
+    flags = cli.SweepLauncher(family, "").parse_flags([given])
+    assert Request.parse(family, None, flags.pop("preset"), flags).given
+
+
 def rows_of(table):
     return sorted(table.map(show_value).itertuples(index=False))
 
