@@ -89,7 +89,7 @@ def compile_generation(settings: Any, rows: int, device: Any) -> dict[str, Any]:
         heads, columns = model.style.key_heads(model.heads), _PROMPT_TOKENS + settings.new_tokens
         cache = (array((rows, heads, columns, model.width // model.heads), narrow),) * 2
         given = weights, array((rows, model.width), narrow), cache, array((rows, 1), "int32")
-        memory = serving.layer_step.lower(model, *given).compile().memory_analysis()
+        memory: Any = serving.layer_step.lower(model, *given).compile().memory_analysis()
     tables = sum(4 * own["table"].size for own in shapes.values() if "table" in own)
     read = model.layers * memory.argument_size_in_bytes + tables
     return {

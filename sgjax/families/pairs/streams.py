@@ -116,8 +116,9 @@ class Stream:
             )
         widths = np.max(slots, 0)
         rows = (padded_rows(ids[n], lengths[..., n].ravel(), widths[n]) for n in range(2))
-        batches: Any = (side.reshape(len(steps), len(slots), -1) for side in rows)
-        return Examples(*(np.take_along_axis(side, order, 1) for side in batches))
+        batches = (side.reshape(len(steps), len(slots), -1) for side in rows)
+        by_length: Any = (np.take_along_axis(side, order, 1) for side in batches)
+        return Examples(*by_length)
 
 
 def _longest_first(lengths: np.ndarray) -> np.ndarray:
