@@ -97,6 +97,13 @@ QUOTED = {
         ),
         models("rules/parity", "lstm", "xlstm", "language == 'L1'", "ood_r1"),
     ],
+    "masking": [
+        tuple(
+            ("masking/base_or_budget", f"arm == '{arm}{marked}'", "accuracy_depth2")
+            for arm in ("restricted", "global")
+        )
+        for marked in ("", "_marked")
+    ],
     "complexity": [
         tuple(("complexity/rare_long", "width == 64", f"signed_gap_level{n}") for n in (2, other))
         for other in (1, 3)
@@ -115,33 +122,16 @@ def test_the_manual_quotes_it(family, sides):
     assert f" {mean:.2f} ± {half:.2f}".replace("-", "−") in MANUAL.replace("(", " ")
 
 
-@pytest.mark.parametrize(
-    "metric",
-    ["accuracy_depth2", "accuracy_depth3", "train_accuracy_depth2", "train_accuracy_depth3"],
-)
-def test_the_medians_of_masking(metric):
-    runs = pd.read_csv(ROOT / "experiments/masking/fair/results.csv")
-    twins = runs.pivot(index="seed", columns="arm", values=metric)
-    row = f"| `{metric}` | {twins.restricted.median():.3f} | {twins['global'].median():.3f} |"
-    assert row in MANUAL
-
-
-def test_the_controls_of_masking():
-    runs = pd.read_csv(ROOT / "experiments/masking/fair_controls/results.csv")
-    lowest = runs[["train_accuracy", "accuracy_depth2", "accuracy_depth3"]].min(axis=None)
-    assert f"scores {lowest:.3f} in training and at both test depths" in MANUAL
-    assert list(runs.groupby("arm").seed.nunique()) == [5] * 6
-    assert (runs.marker_followed_accuracy > 0.99).sum() == 10
-    plain = pd.read_csv(ROOT / "experiments/masking/fair/results.csv")
-    assert (pd.concat([runs, plain]).groupby("seed").stream_hash.nunique() == 1).all()
-
-
-def test_the_median_advantages_of_masking():
-    runs = pd.read_csv(ROOT / "experiments/masking/fair/results.csv").set_index(["arm", "seed"])
-    metrics = ["accuracy_depth2", "accuracy_depth3"]
-    two, three = (runs.loc["restricted", metrics] - runs.loc["global", metrics]).median()
-    quoted = re.search(r"Median advantages [^:]+: (\S+) and (\S+)\. ", MANUAL)
-    assert quoted.groups() == (f"{two:.2f}", f"{three:.2f}")
+@pytest.mark.parametrize("depth", [2, 3])
+@pytest.mark.parametrize("split", ["train_", ""])
+def test_the_means_of_masking(split, depth):
+    metric, arms = f"{split}accuracy_depth{depth}", ["restricted", "global"]
+    ours, taught = (
+        pd.read_csv(ROOT / f"experiments/masking/{name}/results.csv").groupby("arm")[metric].mean()
+        for name in ("base_or_budget", "fair")
+    )
+    cells = [*ours[arms + [f"{arm}_marked" for arm in arms]], taught["global"]]
+    assert f"| `{metric}` | {' | '.join(map('{:.2f}'.format, cells))} |" in MANUAL
 
 
 @pytest.mark.parametrize("language", ["L1", "L2", "L3", "L4", "L5", "L6"])

@@ -9,7 +9,7 @@ from tests.helpers import run_with_a_stop, snapshot
 
 @pytest.mark.slow
 def test_twins_share_one_frozen_base_and_one_stream(capsys):
-    flags = ["--preset=smoke", "--pretrain_steps=64", "--pretrain_for=every_arm", "--out=out"]
+    flags = ["--preset=smoke", "--pretrain_steps=64", "--out=out"]
     run_with_a_stop(evidence_masking.main, [*flags, "--arm=global_shuffled"])
     assert "Pretraining" in capsys.readouterr().err
     (base,) = Path("out/checkpoints/pretraining").iterdir()

@@ -62,7 +62,7 @@ class MaskingSettings(NetworkSettings):
     )
     pretrain_steps: int | None = tunable(1000, "Steps of the tiny base.", minimum=1, maximum=10**7)
     pretrain_for: str | None = setting(
-        "every_arm",
+        "no_arm",
         "Whose job the tiny base learns: no cell's, as a language model of running text, a cell's "
         "in every arm alike, or a restricted cell's.",
         choices=("no_arm", "every_arm", "restricted"),

@@ -31,7 +31,7 @@ _NOISE = 0.5  # A society's packets are never exactly a number's embedding.
 @dataclasses.dataclass(frozen=True)
 class BaseSettings(NetworkSettings):
     world: int = setting(0, "Whose operations it learns.")
-    pretrain_for: str = setting("every_arm", "Whose job it learns.")
+    pretrain_for: str = setting("no_arm", "Whose job it learns.")
 
 
 def network(settings: Any) -> Llama:
