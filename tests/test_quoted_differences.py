@@ -134,6 +134,11 @@ def test_the_means_of_masking(split, depth):
     assert f"| `{metric}` | {' | '.join(map('{:.2f}'.format, cells))} |" in MANUAL
 
 
+def test_the_masking_societies_of_one_seed_saw_the_same_examples():
+    runs = pd.concat(map(pd.read_csv, ROOT.glob("experiments/masking/*/results.csv")))
+    assert (runs.groupby("seed").stream_hash.nunique() == 1).all()
+
+
 @pytest.mark.parametrize("language", ["L1", "L2", "L3", "L4", "L5", "L6"])
 def test_the_table_of_rules(language):
     folders = [ROOT / "experiments/rules" / name for name in ("ranking", "parity", "baselines")]

@@ -94,7 +94,7 @@ def dot_plot(scores: pd.DataFrame, label: str = "Accuracy") -> Figure | None:
     if not rows:
         return None
     is_narrow = scores.row.astype(str).str.len().max() <= _LONGEST_IN_A_COLUMN
-    figure = plots.panels(1, 2 - is_narrow)
+    figure = plots.panels(1, 1 if is_narrow else 2)
     figure.set_figheight(0.7 + rows * (0.2 + 0.12 * series))
     axes = figure.subplots()
     axes.set_xlabel(label)

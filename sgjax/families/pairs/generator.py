@@ -29,7 +29,7 @@ class Generator(NamedTuple):
     batch_size: int = 1
 
     def for_training(self, steps: int, batch_size: int) -> "Generator":
-        is_stream = summary_of(self, 0).stream_slots
+        is_stream = bool(summary_of(self, 0).stream_slots)
         return self._replace(steps=steps, batch_size=batch_size) if is_stream else self
 
 
