@@ -106,7 +106,9 @@ def _warnings_of_split(
     def share(values: pd.Series) -> str:
         percent = "Under 1%" if values.max() < 0.01 else f"{values.max():.0%}"
         varies = f"{values.min():.0%}" != f"{values.max():.0%}" and values.max() >= 0.01
-        return f"{'Up to ' * varies}{percent} of the examples of {split}{file}"
+        if varies:
+            percent = f"Up to {percent}"
+        return f"{percent} of the examples of {split}{file}"
 
     least = _MOST if split == "id" else 0  # Drawn like the training examples, some will repeat.
     leaked = facts["in_train"]
@@ -121,8 +123,10 @@ def _warnings_of_split(
             "fits its training gets them wrong."
         )
     if (unknown := facts["unknown_input"]).max() >= _MOST:
-        remedy = " If their symbols have no spaces between them, give --characters."
-        yield f"{share(unknown)} have an input word that training lacks.{remedy * whole_words}"
+        message = f"{share(unknown)} have an input word that training lacks."
+        if whole_words:
+            message += " If their symbols have no spaces between them, give --characters."
+        yield message
     if split != "id" and (ceiling := facts["ceiling"]).min() < 1 - _ROUNDING:
         causes = []
         if (unwritable := facts["unwritable"]).max() > 0:
@@ -133,5 +137,5 @@ def _warnings_of_split(
                 "list them as one example's answers or, for files, give --any_answer."
             )
         lowest = f"{np.floor(1000 * ceiling.min() + _ROUNDING) / 1000:.3f}"
-        where = " in some conditions" * bool(ceiling.max() - ceiling.min() > 0.005)
+        where = " in some conditions" if ceiling.max() - ceiling.min() > 0.005 else ""
         yield f"Exact match on {split}{file} has a ceiling of {lowest}{where}. {' '.join(causes)}"

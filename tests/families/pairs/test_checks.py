@@ -143,3 +143,10 @@ def test_the_audit_takes_a_generator_and_its_knobs(capsys):
     assert json.loads(capsys.readouterr().out)["counts"]["test_also_in_train"] == 2
     with pytest.raises(sgjax.UsageError, match="one value of each knob"):
         pairs.audit(generator=generate, **{"generator.leak": [1, 2]})
+
+
+def test_conditions_that_overlap_the_test_by_different_shares_are_warned_of_together():
+    tests = [[(source, [target]) for source, target in TRAIN[first:]] for first in (20, 15)]
+    facts = pd.DataFrame([corpus_of(TRAIN[:20], test).facts for test in tests])
+    said = list(checks.warnings(facts, whole_words=True))
+    assert said[0].startswith("Up to 33% of the examples of ood are also in training.")
