@@ -29,16 +29,16 @@ def activation_type() -> DTypeLike:
     return jnp.bfloat16 if halved else jnp.float32
 
 
-def narrow(x: ArrayLike) -> jax.Array:
+def to_compute_dtype(x: ArrayLike) -> jax.Array:
     """Casts an array to the activation type, as it passes between layers or enters a matmul."""
     return jnp.asarray(x).astype(activation_type())
 
 
-def wide(x: jax.Array) -> jax.Array:
+def to_float32(x: jax.Array) -> jax.Array:
     """Casts an array to float32, to be summed, exponentiated or scored."""
     return x.astype(jnp.float32)
 
 
-def held_if_narrow(x: jax.Array) -> jax.Array:
+def force_rounding(x: jax.Array) -> jax.Array:
     """Makes XLA store a bfloat16 array as such. It would rather skip the rounding."""
     return jax.lax.optimization_barrier(x) if x.dtype == jnp.bfloat16 else x

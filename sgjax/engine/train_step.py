@@ -23,7 +23,7 @@ from sgjax.engine.flat_params import (
 from sgjax.engine.task import STREAM_STEPS, Metrics, Task, named_key, with_extra
 from sgjax.errors import UsageError
 from sgjax.kernels import adamw, twins
-from sgjax.precision import held_if_narrow, narrow
+from sgjax.precision import force_rounding, to_compute_dtype
 from sgjax.prng import hash_bits
 
 _SHORTEST_CHUNK, _LONGEST_CHUNK = 8, STREAM_STEPS
@@ -196,9 +196,11 @@ def _extended(batch_hash: jax.Array, batch: jax.Array | None) -> jax.Array:
 
 def _flattened(params: PyTree, gradient: PyTree) -> PyTree:
     """Flattens the gradient like the parameters, copying it in the policy's precision."""
-    narrowed = jax.tree.map(lambda g: narrow(g) if g.dtype == jnp.float32 else g, gradient)
+    narrowed = jax.tree.map(
+        lambda g: to_compute_dtype(g) if g.dtype == jnp.float32 else g, gradient
+    )
     flat = flatten_like(params, narrowed)
-    return jax.tree.map(lambda g, p: held_if_narrow(g).astype(p.dtype), flat, params)
+    return jax.tree.map(lambda g, p: force_rounding(g).astype(p.dtype), flat, params)
 
 
 def evaluate(task: Task, state: RunState, data: PyTree) -> tuple[RunState, Metrics, PyTree]:

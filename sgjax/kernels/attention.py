@@ -9,13 +9,13 @@ from sgjax.arrays import Array
 from sgjax.kernels import twins
 from sgjax.kernels.dense import Arrays, Cotangents, barrier, summed_over_rows
 from sgjax.kernels.dropout import Mask, for_twin
-from sgjax.precision import wide
+from sgjax.precision import to_float32
 
 HIDDEN_SCORE = -1e30
 _MOST_LANES = 16
 
 
-class Scope(NamedTuple):
+class AttentionMask(NamedTuple):
     """Who attends to whom: a query to the keys of its segment. Arrays are [R, Q] and [R, K].
 
     Segment 0 is padding. Its results must not be used, nor those of a query that sees no key.
@@ -45,7 +45,7 @@ def attention(
     query: jax.Array,
     key: jax.Array,
     value: jax.Array,
-    scope: Scope,
+    scope: AttentionMask,
     scale: float,
     bias: jax.Array | None = None,
     mask: Mask | None = None,
@@ -58,12 +58,17 @@ def attention(
     """
     (rows, queries, heads, channels), (_, keys, groups, _) = query.shape, key.shape
     shape = (rows, heads, queries, keys)
-    if twins.serve(query, key, value):
+    if twins.use_native_kernel(query, key, value):
         sizes = 2 * [(rows, queries), (rows, keys)] + [(rows, queries, keys)]
         given = (
             x if x is None else jnp.broadcast_to(x, s) for x, s in zip(scope, sizes, strict=True)
         )
-        inputs = [query, key, value, None if bias is None else jnp.broadcast_to(wide(bias), shape)]
+        inputs = [
+            query,
+            key,
+            value,
+            None if bias is None else jnp.broadcast_to(to_float32(bias), shape),
+        ]
         noise, stream = for_twin(mask)
         # Room for one example that fills the row. Only as much as the true lengths need is touched.
         saved = [(rows, heads, keys, queries + _MOST_LANES - 1)]
@@ -76,7 +81,7 @@ def attention(
         (scale * query).swapaxes(1, 2).reshape(*grouped[:3], channels),
         key.swapaxes(1, 2),
         value.swapaxes(1, 2),
-        wide(jnp.broadcast_to(bias, shape)).reshape(grouped),
+        to_float32(jnp.broadcast_to(bias, shape)).reshape(grouped),
         mask and mask.kept(grouped),
     )
     read = read.reshape(*shape[:3], channels).swapaxes(1, 2)
@@ -106,9 +111,9 @@ def _attend_forward(
 @jax.jit
 def _attend_backward(residuals: Arrays, g: jax.Array) -> Cotangents:
     query, key, value, weights, used, inv_sum, read = residuals
-    mean = (wide(g) * read).sum(-1, keepdims=True) * inv_sum
+    mean = (to_float32(g) * read).sum(-1, keepdims=True) * inv_sum
     g = barrier((g * inv_sum).astype(g.dtype))
-    d_score = used * wide(g @ value.mT) - weights * mean
+    d_score = used * to_float32(g @ value.mT) - weights * mean
     rounded = d_score.astype(g.dtype)
     d_key, d_value = summed_over_rows(rounded, query), summed_over_rows(used, g)
     return rounded @ key, d_key, d_value, d_score, None

@@ -15,7 +15,7 @@ import numpy as np
 
 from sgjax.kernels import twins
 from sgjax.kernels.dropout import Mask, dropout, for_twin
-from sgjax.precision import held_if_narrow, narrow, wide
+from sgjax.precision import force_rounding, to_compute_dtype, to_float32
 
 Weights = tuple[jax.Array, jax.Array | None]  # A kernel [inputs, outputs] and a bias [outputs].
 Arrays = tuple[jax.Array, ...]
@@ -45,17 +45,20 @@ def linear(x: jax.Array, kernel: jax.Array, bias: jax.Array | None = None) -> ja
 
 def linears(x: jax.Array, layers: Sequence[Weights]) -> list[jax.Array]:
     """Applies several layers to x at once. They all have a bias, or none has."""
-    rows, (kernels, biases) = narrow(x).reshape(-1, x.shape[-1]), zip(*layers, strict=True)
+    rows, (kernels, biases) = (
+        to_compute_dtype(x).reshape(-1, x.shape[-1]),
+        zip(*layers, strict=True),
+    )
     widths = [kernel.shape[1] for kernel in kernels]
-    if twins.serve_matmul(rows, *kernels):
+    if twins.use_native_matmul(rows, *kernels):
         inputs = [rows, *(array for layer in layers for array in layer)]
         shapes = [(len(rows), width) for width in widths]
         outputs = twins.with_gradient("linear", inputs, [], shapes, (), [len(layers)], sparse=True)
     elif layers[1:] and len(rows) < x.shape[-1]:  # Joining the kernels would be most of the work.
         outputs = [linear(rows, *layer) for layer in layers]
     else:
-        kernel = held_if_narrow(narrow(jnp.concatenate(kernels, 1)))
-        bias = None if biases[0] is None else narrow(jnp.concatenate(biases))
+        kernel = force_rounding(to_compute_dtype(jnp.concatenate(kernels, 1)))
+        bias = None if biases[0] is None else to_compute_dtype(jnp.concatenate(biases))
         joined = twins.maybe_custom(_linear)(rows, kernel, bias)
         outputs = jnp.split(joined, np.cumsum(widths[:-1]), -1) if layers[1:] else [joined]
     return [y.reshape(*x.shape[:-1], width) for y, width in zip(outputs, widths, strict=True)]
@@ -63,12 +66,14 @@ def linears(x: jax.Array, layers: Sequence[Weights]) -> list[jax.Array]:
 
 @jax.custom_vjp
 def _linear(x: jax.Array, kernel: jax.Array, bias: jax.Array | None) -> jax.Array:
-    return x @ kernel if bias is None else (wide(x @ kernel) + wide(bias)).astype(x.dtype)
+    return (
+        x @ kernel if bias is None else (to_float32(x @ kernel) + to_float32(bias)).astype(x.dtype)
+    )
 
 
 def _linear_backward(residuals: Arrays, g: jax.Array) -> Cotangents:
-    (x, kernel, bias), g = residuals, held_if_narrow(g)
-    d_bias = None if bias is None else wide(g).sum(0).astype(bias.dtype)
+    (x, kernel, bias), g = residuals, force_rounding(g)
+    d_bias = None if bias is None else to_float32(g).sum(0).astype(bias.dtype)
     return jnp.einsum("no,io->ni", g, kernel), summed_over_rows(x, g), d_bias
 
 
@@ -101,7 +106,7 @@ def feed_forward(
 
     x is [N, D]. Where `segments` [N] is 0, a row is padding, and its result must not be used.
     """
-    if twins.serve_matmul(x, value[0], output[0]):
+    if twins.use_native_matmul(x, value[0], output[0]):
         inner, (noise, stream) = value[0].shape[1], for_twin(mask)
         inputs = [x, *value, *(gate or (np.zeros((x.shape[1], 0), np.float32), None)), *output]
         saved = [(len(x), (3 if gate else 2) * (inner + -inner % _GROUP) + _SPREAD)]
@@ -120,7 +125,7 @@ def gated_convolution(x: jax.Array, taps: Weights, segments: jax.Array, before: 
     is 0, a column is padding, and its result must not be used.
     """
     (rows, columns, width), outputs = x.shape, taps[0].shape[1]
-    if twins.serve_matmul(x, taps[0]):
+    if twins.use_native_matmul(x, taps[0]):
         shapes, saved = [(rows, columns, outputs // 2)], [(rows * columns, outputs)]
         call = [x, *taps], [segments], shapes, saved, [before]
         return twins.with_gradient("gated_convolution", *call)[0]

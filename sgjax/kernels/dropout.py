@@ -34,7 +34,7 @@ def for_twin(mask: Mask | None) -> tuple[list[jax.Array | None], float]:
 
 def dropout(x: jax.Array, mask: Mask | None, residual: jax.Array | None = None) -> jax.Array:
     """Computes residual + dropout(x)."""
-    if mask and twins.serve(x, x if residual is None else residual):
+    if mask and twins.use_native_kernel(x, x if residual is None else residual):
         return _twin(x, residual, mask)
     if mask:
         x = jnp.where(mask.kept(x.shape), x * mask.gain, 0).astype(x.dtype)

@@ -8,18 +8,18 @@ import jax.numpy as jnp
 
 from sgjax.kernels import twins
 from sgjax.kernels.dense import Arrays
-from sgjax.precision import held_if_narrow, narrow, wide
+from sgjax.precision import force_rounding, to_compute_dtype, to_float32
 
 
 def rms_norm(x: jax.Array, scale: jax.Array, epsilon: float) -> jax.Array:
-    if twins.serve(x):
+    if twins.use_native_kernel(x):
         return _twin(x, scale, None, epsilon)
-    x = wide(x)
-    return narrow(x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + epsilon) * scale)
+    x = to_float32(x)
+    return to_compute_dtype(x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + epsilon) * scale)
 
 
 def layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float) -> jax.Array:
-    norm = _twin if twins.serve(x) else twins.maybe_custom(_layer_norm)
+    norm = _twin if twins.use_native_kernel(x) else twins.maybe_custom(_layer_norm)
     return norm(x, scale, bias, epsilon)
 
 
@@ -37,7 +37,7 @@ def _layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float)
 def _layer_norm_forward(
     x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float
 ) -> tuple[jax.Array, Arrays]:
-    mean = wide(x).mean(-1, keepdims=True)
+    mean = to_float32(x).mean(-1, keepdims=True)
     inv_std = jax.lax.rsqrt(jnp.square(x - mean).mean(-1, keepdims=True) + epsilon)
     return ((x - mean) * inv_std * scale + bias).astype(x.dtype), (x, mean, inv_std, scale)
 
@@ -47,8 +47,8 @@ def _layer_norm_backward(epsilon: float, residuals: Arrays, g: jax.Array) -> Arr
     x, mean, inv_std, scale = residuals
     y, d_y = (x - mean) * inv_std, g * scale
     d_x = d_y - d_y.mean(-1, keepdims=True) - y * (d_y * y).mean(-1, keepdims=True)
-    d_scale, rows = held_if_narrow((g * y).astype(g.dtype)), tuple(range(x.ndim - 1))
-    return (inv_std * d_x).astype(x.dtype), wide(d_scale).sum(rows), wide(g).sum(rows)
+    d_scale, rows = force_rounding((g * y).astype(g.dtype)), tuple(range(x.ndim - 1))
+    return (inv_std * d_x).astype(x.dtype), to_float32(d_scale).sum(rows), to_float32(g).sum(rows)
 
 
 _layer_norm.defvjp(_layer_norm_forward, _layer_norm_backward)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from sgjax.arrays import PyTree
 from sgjax.kernels import twins
-from sgjax.precision import narrow
+from sgjax.precision import to_compute_dtype
 
 State = tuple[jax.Array, ...]  # The output, and for an LSTM its cell. Each is [R, D].
 
@@ -32,7 +32,7 @@ def lstm(
     kernel: jax.Array, bias: jax.Array, state: State, projected: jax.Array
 ) -> tuple[State, jax.Array]:
     """Scans the inputs' projections [R, T, 4D]. `kernel` [D, 4D] and `bias` project the output."""
-    if twins.serve_matmul(state[0], kernel) and twins.serve(projected):
+    if twins.use_native_matmul(state[0], kernel) and twins.use_native_kernel(projected):
         (rows, steps, _), width = projected.shape, len(kernel)
         shapes = [(rows, steps, width), (rows, width), (rows, width)]
         inputs, saved = [projected, kernel, bias, *state], [(steps, rows, 6 * width)]
@@ -40,7 +40,7 @@ def lstm(
         return tuple(last), outputs
 
     def step(state: State, x: jax.Array) -> tuple[State, jax.Array]:
-        h = (narrow(state[0]) @ narrow(kernel)).astype(state[0].dtype) + bias
+        h = (to_compute_dtype(state[0]) @ to_compute_dtype(kernel)).astype(state[0].dtype) + bias
         state = lstm_cell(x, h, state)
         return state, state[0]
 
@@ -55,7 +55,7 @@ def selective_scan(
     `columns` are the inputs and the step sizes [R, T, D], and the weights [R, T, N] with which
     the state is written and read.
     """
-    if twins.serve(*columns):
+    if twins.use_native_kernel(*columns):
         inputs, shapes = [*columns, rates, state], [columns[0].shape, state.shape]
         outputs, state = twins.with_gradient("selective_scan", inputs, [], shapes)
         return state, outputs

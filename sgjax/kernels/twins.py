@@ -56,17 +56,17 @@ def is_native() -> bool:
     return _native.get()
 
 
-def serve(*arrays: Array) -> bool:
+def use_native_kernel(*arrays: Array) -> bool:
     """Whether a model's operation on these activations goes to its twin."""
     return _native.get() and _optimized.get() and all(x.dtype == jnp.float32 for x in arrays)
 
 
-def serve_matmul(x: Array, *kernels: Array) -> bool:
+def use_native_matmul(x: Array, *kernels: Array) -> bool:
     weights = max(kernel.size for kernel in kernels)
     shared_out = (
         _threaded.get() and math.prod(x.shape[:-1]) * weights > _MOST_WORK_BESIDE_IDLE_CORES
     )
-    return serve(x, *kernels) and weights <= _MOST_WEIGHTS and not shared_out
+    return use_native_kernel(x, *kernels) and weights <= _MOST_WEIGHTS and not shared_out
 
 
 def maybe_custom(custom_vjp: jax.custom_vjp[jax.Array]) -> Callable[..., jax.Array]:

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
 from sgjax.errors import UsageError
-from sgjax.kernels.attention import HIDDEN_SCORE, Scope, attention
+from sgjax.kernels.attention import HIDDEN_SCORE, AttentionMask, attention
 from sgjax.models.activations import INTERMEDIATES
-from sgjax.models.base import History
-from sgjax.models.dropout import Dropout, Noise
+from sgjax.models.base import ColumnCache
+from sgjax.models.dropout import Dropout, DropoutRng
 from sgjax.models.layers import Dense, contract, side_by_side, sinusoids
 from sgjax.models.positions import relative_rows, rotate
 from sgjax.models.style import Style
-from sgjax.precision import narrow, wide
+from sgjax.precision import to_compute_dtype, to_float32
 
 _HEAD_WIDTH = 64
 
@@ -44,7 +44,7 @@ def visibility(queries: Tokens, keys: Tokens, causal: bool = False) -> jax.Array
 
 
 def masked_softmax(scores: jax.Array, visible: jax.Array) -> jax.Array:
-    return jax.nn.softmax(jnp.where(visible, wide(scores), HIDDEN_SCORE))
+    return jax.nn.softmax(jnp.where(visible, to_float32(scores), HIDDEN_SCORE))
 
 
 class View(NamedTuple):
@@ -69,11 +69,11 @@ class View(NamedTuple):
     update_cache: Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]] | None = None
 
     @property
-    def scope(self) -> Scope:
+    def scope(self) -> AttentionMask:
         if self.visible is not None:
-            return Scope(visible=self.visible)
+            return AttentionMask(visible=self.visible)
         positions = (self.queries.positions, self.keys.positions) if self.causal else ()
-        return Scope(self.queries.segments, self.keys.segments, *positions)
+        return AttentionMask(self.queries.segments, self.keys.segments, *positions)
 
     @property
     def offsets(self) -> jax.Array:
@@ -87,7 +87,7 @@ class Attention(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, context: jax.Array, view: View, noise: Noise | None
+        self, x: jax.Array, context: jax.Array, view: View, noise: DropoutRng | None
     ) -> jax.Array:
         """Attends from x [R × Q, D] to context [R × K, D]."""
         (rows, queries), width = view.queries.ids.shape, x.shape[-1]
@@ -111,7 +111,7 @@ class Attention(nn.Module):
             query = rotate(query, view.queries.positions, *rope_args)
             key = rotate(key, (view.queries if view.cached else view.keys).positions, *rope_args)
         if view.cached:
-            key, value = History(view.keys.ids.shape[1])((key, value))
+            key, value = ColumnCache(view.keys.ids.shape[1])((key, value))
         scale, bias = self.style.score_scale(channels), view.bias
         if view.tables is not None:
             offset_query, offset_key = (
@@ -126,8 +126,10 @@ class Attention(nn.Module):
                 for name in ("content_bias", "offset_bias")
             )
             to_offset = self.style.dense("offset", width, width, self.heads)
-            bias = scale * _by_sinusoid_offset(narrow(query + for_offset), to_offset, view)
-            query = narrow(query + for_content)
+            bias = scale * _by_sinusoid_offset(
+                to_compute_dtype(query + for_offset), to_offset, view
+            )
+            query = to_compute_dtype(query + for_content)
         if view.update_cache:
             key, value = (part.swapaxes(1, 2) for part in view.update_cache(key, value))
         if self.is_mutable_collection(INTERMEDIATES):
@@ -141,7 +143,9 @@ def _weights(
 ) -> jax.Array:
     """Returns [R, H, Q, K], which the operation itself never holds. Padding attends to nothing."""
     key = key.repeat(query.shape[2] // key.shape[2], 2)
-    scores = scale * wide(contract("rqhd,rkhd->rhqk", query, key)) + (0 if bias is None else bias)
+    scores = scale * to_float32(contract("rqhd,rkhd->rhqk", query, key)) + (
+        0 if bias is None else bias
+    )
     visible = (jnp.asarray(view.scope.visibility()) & (view.queries.segments > 0)[..., None])[
         :, None
     ]
@@ -158,10 +162,10 @@ def _by_sinusoid_offset(query: jax.Array, project: Dense, view: View) -> jax.Arr
     if view.cached:  # Each row holds one example, and all are at the same step.
         offsets = view.queries.positions[0, :, None] - jnp.arange(columns)
         table = project(sinusoids(offsets, heads * channels)).reshape(*offsets.shape, heads, -1)
-        return wide(contract("rqhd,qkhd->rhqk", query, table))
+        return to_float32(contract("rqhd,qkhd->rhqk", query, table))
     offsets = jnp.arange(columns - 1, -columns - 1, -1)
     table = project(sinusoids(offsets, heads * channels)).reshape(-1, heads, channels)
-    scores = wide(contract("rqhd,nhd->rhqn", query, table)).reshape(rows, heads, -1)
+    scores = to_float32(contract("rqhd,nhd->rhqn", query, table)).reshape(rows, heads, -1)
     sheared = scores[..., columns - 1 : columns - 1 + queries * (2 * columns - 1)]
     return sheared.reshape(rows, heads, queries, -1)[..., :columns]
 
@@ -172,7 +176,7 @@ def _by_offset(content: jax.Array, table: jax.Array, offsets: jax.Array) -> jax.
     def gathered(scores: jax.Array, rows: jax.Array) -> jax.Array:
         return jnp.take_along_axis(scores, rows[:, None], -1, mode="clip")
 
-    scores = wide(contract("rahd,nhd->rhan", content, table))
+    scores = to_float32(contract("rahd,nhd->rhan", content, table))
     rows = relative_rows(offsets, len(table))
     return jax.lax.platform_dependent(scores, rows, tpu=selected, default=gathered)
 

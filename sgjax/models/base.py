@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 
 CACHE = "cache"
 
@@ -26,11 +26,13 @@ class EncoderDecoder(nn.Module):
         """Whether its first step of decoding does more than a step from a cache of zeros."""
         return False
 
-    def __call__(self, source: Tokens, target: Tokens, noise: Noise | None = None) -> jax.Array:
+    def __call__(
+        self, source: Tokens, target: Tokens, noise: DropoutRng | None = None
+    ) -> jax.Array:
         """Returns logits [R, T, V] of the token after each one of `target`."""
         return self.decode(self.encode(source, noise), source, target, noise)
 
-    def encode(self, source: Tokens, noise: Noise | None = None) -> PyTree:
+    def encode(self, source: Tokens, noise: DropoutRng | None = None) -> PyTree:
         raise NotImplementedError
 
     def decode(
@@ -38,7 +40,7 @@ class EncoderDecoder(nn.Module):
         memory: PyTree,
         source: Tokens,
         target: Tokens,
-        noise: Noise | None = None,
+        noise: DropoutRng | None = None,
         horizon: int = 0,
     ) -> jax.Array:
         """Returns logits [R, T, V], given what `encode` returned.
@@ -48,18 +50,18 @@ class EncoderDecoder(nn.Module):
         """
         raise NotImplementedError
 
-    def tag(self, source: Tokens, noise: Noise | None = None) -> jax.Array:
+    def tag(self, source: Tokens, noise: DropoutRng | None = None) -> jax.Array:
         """Returns logits [R, S, V] at each token of the source, for labels and tags."""
         raise NotImplementedError
 
     def both_sides(
-        self, source: Tokens, target: Tokens, noise: Noise | None = None
+        self, source: Tokens, target: Tokens, noise: DropoutRng | None = None
     ) -> tuple[jax.Array, jax.Array]:
         """Of a decoder-only model: the next token's logits [R, S, V] and [R, T, V]."""
         raise NotImplementedError
 
 
-class History(nn.Module):
+class ColumnCache(nn.Module):
     """Appends arrays [R, new columns, ...] to the cache, and returns [R, length, ...] so far."""
 
     length: int

@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
-from sgjax.kernels.attention import Scope, attention
+from sgjax.kernels.attention import AttentionMask, attention
 from sgjax.kernels.dense import gated_convolution
 from sgjax.models.base import CACHE, EncoderDecoder
-from sgjax.models.dropout import Dropout, Noise
+from sgjax.models.dropout import Dropout, DropoutRng
 from sgjax.models.layers import Dense, Embedding, sinusoids
-from sgjax.precision import narrow, wide
+from sgjax.precision import to_compute_dtype, to_float32
 
 _HALF = math.sqrt(0.5)  # Keeps the variance of a sum of two.
 
@@ -27,7 +27,7 @@ class Memory(NamedTuple):
     values: jax.Array
 
 
-def _dense(name: str, features: int, gain: float = 1, noise: Noise | None = None) -> Dense:
+def _dense(name: str, features: int, gain: float = 1, noise: DropoutRng | None = None) -> Dense:
     """Builds a layer whose weights start with variance gain × (1 - dropout rate) / inputs."""
     kept = 1 if noise is None else 1 - noise.rate
 
@@ -45,7 +45,7 @@ class GatedConvolution(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, tokens: Tokens, noise: Noise | None, cached: bool
+        self, x: jax.Array, tokens: Tokens, noise: DropoutRng | None, cached: bool
     ) -> jax.Array:
         size, (rows, columns), width = self.kernel_size, tokens.ids.shape, x.shape[-1]
         x = Dropout()(x, noise).reshape(rows, columns, width)
@@ -71,14 +71,14 @@ class Side(nn.Module):
     def __call__(
         self,
         tokens: Tokens,
-        noise: Noise | None,
-        across: tuple[Memory, Scope] | None = None,
+        noise: DropoutRng | None,
+        across: tuple[Memory, AttentionMask] | None = None,
         cached: bool = False,
     ) -> tuple[jax.Array, jax.Array]:
         width, decoding = self.width, across is not None
         embed = Embedding(self.vocabulary, width, nn.initializers.normal(0.1), name="embedding")
         embedded = embed(tokens.ids.ravel()) + sinusoids(tokens.positions.ravel(), width)
-        embedded = Dropout()(narrow(embedded), noise)
+        embedded = Dropout()(to_compute_dtype(embedded), noise)
         x = projected = _dense("input", width, noise=noise)(embedded)
         for layer in range(self.layers):
             residual = projected if decoding else embedded
@@ -93,12 +93,12 @@ class Side(nn.Module):
         return _dense("output", width, noise=noise if decoding else None)(x), projected
 
 
-def _attend(query: jax.Array, memory: Memory, scope: Scope) -> jax.Array:
+def _attend(query: jax.Array, memory: Memory, scope: AttentionMask) -> jax.Array:
     """One head, scaled by the root of the source's length."""
     lengths = scope.visibility().sum(-1)[..., None, None]  # [R, T, 1, 1]
     keys, values = (part[:, :, None] for part in memory)
     read = attention(query.reshape(*lengths.shape[:3], -1), keys, values, scope, 1)
-    return narrow(read * jnp.sqrt(lengths)).reshape(query.shape)
+    return to_compute_dtype(read * jnp.sqrt(lengths)).reshape(query.shape)
 
 
 class ConvSeq2Seq(EncoderDecoder):
@@ -108,7 +108,7 @@ class ConvSeq2Seq(EncoderDecoder):
         shape = (self.vocabulary, self.width, self.layers, self.kernel_size)
         self.encoder, self.decoder = Side(*shape), Side(*shape)
 
-    def encode(self, source: Tokens, noise: Noise | None = None) -> Memory:
+    def encode(self, source: Tokens, noise: DropoutRng | None = None) -> Memory:
         keys, values = self.encoder(source, noise)
         share = 1 / (2 * self.layers)  # Of the gradient, which every decoder layer sends back.
         keys = share * keys + jax.lax.stop_gradient((1 - share) * keys)
@@ -120,10 +120,10 @@ class ConvSeq2Seq(EncoderDecoder):
         memory: Memory,
         source: Tokens,
         target: Tokens,
-        noise: Noise | None = None,
+        noise: DropoutRng | None = None,
         horizon: int = 0,
     ) -> jax.Array:
-        across = memory, Scope(target.segments, source.segments)
+        across = memory, AttentionMask(target.segments, source.segments)
         x, _ = self.decoder(target, noise, across, horizon > 0)
         logits = _dense("logits", self.vocabulary, noise=noise)(Dropout()(x, noise))
-        return wide(logits).reshape(*target.ids.shape, -1)
+        return to_float32(logits).reshape(*target.ids.shape, -1)

@@ -11,7 +11,7 @@ from jax.nn.initializers import Initializer
 from sgjax.kernels.dense import Weights, linear, linears
 from sgjax.kernels.norms import layer_norm, rms_norm
 from sgjax.models.activations import INTERMEDIATES
-from sgjax.precision import narrow, wide
+from sgjax.precision import to_compute_dtype, to_float32
 
 _MOST_ONE_HOT_ROWS = 128
 
@@ -25,12 +25,14 @@ def uniform(bound: float) -> Initializer:
 
 def contract(subscripts: str, a: jax.Array, b: jax.Array | np.ndarray) -> jax.Array:
     """Computes an einsum in the policy's precision, with a result of the type of `a`."""
-    return jnp.einsum(subscripts, narrow(a), narrow(b)).astype(jnp.result_type(a))
+    return jnp.einsum(subscripts, to_compute_dtype(a), to_compute_dtype(b)).astype(
+        jnp.result_type(a)
+    )
 
 
 def look_up(table: jax.Array, ids: jax.Array) -> jax.Array:
     if len(table) > _MOST_ONE_HOT_ROWS:
-        return narrow(table[ids])
+        return to_compute_dtype(table[ids])
     # Indexing has a scatter-add for a gradient, which is slow on a GPU in deterministic mode.
     return linear(jax.nn.one_hot(ids, len(table)), table)
 
@@ -78,11 +80,11 @@ class Embedding(nn.Module):
         return look_up(self.table, ids)
 
     def logits(self, x: jax.Array) -> jax.Array:
-        return wide(contract("...d,vd->...v", x, self.table))
+        return to_float32(contract("...d,vd->...v", x, self.table))
 
 
 def standardised(x: jax.Array, epsilon: float) -> jax.Array:
-    centred = wide(x) - wide(x).mean(-1, keepdims=True)
+    centred = to_float32(x) - to_float32(x).mean(-1, keepdims=True)
     return centred * jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + epsilon)
 
 
@@ -93,7 +95,7 @@ class LayerNorm(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        return layer_norm(narrow(x), scale, bias, self.epsilon)
+        return layer_norm(to_compute_dtype(x), scale, bias, self.epsilon)
 
 
 class RMSNorm(nn.Module):

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from sgjax.arrays import PyTree
-from sgjax.precision import activation_type, wide
+from sgjax.precision import activation_type, to_float32
 
 T = TypeVar("T")
 
@@ -49,4 +49,4 @@ def _in_policy(
 
 
 def _widened(leaf: PyTree) -> PyTree:
-    return wide(leaf) if getattr(leaf, "dtype", None) == activation_type() else leaf
+    return to_float32(leaf) if getattr(leaf, "dtype", None) == activation_type() else leaf

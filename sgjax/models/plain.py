@@ -8,8 +8,8 @@ from sgjax.arrays import MODEL_STATE, PyTree
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import BOS, EOS, PAD
 from sgjax.models.activations import INTERMEDIATES
-from sgjax.models.base import EncoderDecoder, History
-from sgjax.models.dropout import Noise
+from sgjax.models.base import ColumnCache, EncoderDecoder
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.frameworks import Inputs, Variables, adapter_of, is_decoder_only
 from sgjax.models.prompted import joined, parted
 
@@ -31,7 +31,7 @@ class Plain(EncoderDecoder):
     def packs(self) -> bool:
         return bool(getattr(self.kind, "packed", False))
 
-    def encode(self, source: Tokens, noise: Noise | None = None) -> PyTree:
+    def encode(self, source: Tokens, noise: DropoutRng | None = None) -> PyTree:
         return None
 
     @nn.compact
@@ -40,20 +40,20 @@ class Plain(EncoderDecoder):
         memory: PyTree,
         source: Tokens,
         target: Tokens,
-        noise: Noise | None = None,
+        noise: DropoutRng | None = None,
         horizon: int = 0,
     ) -> jax.Array:
         if not horizon:
             return self._full_pass(source, target, noise)
         # The module has no cache, so each step reads the whole output so far.
-        logits = self._full_pass(source, History(horizon)(target), None)
+        logits = self._full_pass(source, ColumnCache(horizon)(target), None)
         return jnp.take_along_axis(logits, target.positions[..., None], axis=1)
 
-    def tag(self, source: Tokens, noise: Noise | None = None) -> jax.Array:
+    def tag(self, source: Tokens, noise: DropoutRng | None = None) -> jax.Array:
         return self._logits((source if self.packs else _filled(source, EOS),), noise)
 
     def both_sides(
-        self, source: Tokens, target: Tokens, noise: Noise | None = None
+        self, source: Tokens, target: Tokens, noise: DropoutRng | None = None
     ) -> tuple[jax.Array, jax.Array]:
         if not self.packs:
             ids = _filled(source, EOS)
@@ -61,14 +61,14 @@ class Plain(EncoderDecoder):
         logits = self._logits((source.followed_by(target.after(source)),), noise)
         return logits[:, : source.ids.shape[1]], logits[:, source.ids.shape[1] :]
 
-    def _full_pass(self, source: Tokens, target: Tokens, noise: Noise | None) -> jax.Array:
+    def _full_pass(self, source: Tokens, target: Tokens, noise: DropoutRng | None) -> jax.Array:
         if is_decoder_only(self.kind):
             return self.both_sides(source, target, noise)[1]
         inputs = (source, target) if self.packs else (_filled(source, EOS), _filled(target, BOS))
         return self._logits(inputs, noise)
 
     @nn.compact
-    def _logits(self, inputs: Inputs, noise: Noise | None) -> jax.Array:
+    def _logits(self, inputs: Inputs, noise: DropoutRng | None) -> jax.Array:
         adapter = adapter_of(self.kind)(self.kind, dict(self.fields))
         if not self.has_variable("params", MODULE):
             params, state = adapter.init(self.make_rng("params"), inputs)

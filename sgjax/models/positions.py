@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax.models.layers import LayerNorm
-from sgjax.precision import narrow
+from sgjax.precision import to_compute_dtype
 from sgjax.prng import hash_bits, stream_id
 
 _RANDOM_RANGE = 2048  # As in Ruoss et al. (2023).
@@ -30,7 +30,9 @@ def rotate(
     xp = np if isinstance(positions, np.ndarray) else jnp
     angles = positions[..., None, None].astype(np.float32) * frequencies[pair].astype(np.float32)
     first, second = jnp.split(x, 2, axis=-1)
-    return narrow(x * xp.cos(angles) + jnp.concatenate([-second, first], -1) * xp.sin(angles))
+    return to_compute_dtype(
+        x * xp.cos(angles) + jnp.concatenate([-second, first], -1) * xp.sin(angles)
+    )
 
 
 def alibi(offsets: jax.Array, heads: int) -> jax.Array:

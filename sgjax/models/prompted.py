@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens, lengths
 from sgjax.models.base import CACHE, EncoderDecoder
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.language.base import LanguageModel
 
 
@@ -38,14 +38,14 @@ class Prompted(EncoderDecoder):
     def prefills(self) -> bool:
         return True
 
-    def encode(self, source: Tokens, noise: Noise | None = None) -> PyTree:
+    def encode(self, source: Tokens, noise: DropoutRng | None = None) -> PyTree:
         return None
 
-    def tag(self, source: Tokens, noise: Noise | None = None) -> jax.Array:
+    def tag(self, source: Tokens, noise: DropoutRng | None = None) -> jax.Array:
         return self.decoder(source, noise)
 
     def both_sides(
-        self, source: Tokens, target: Tokens, noise: Noise | None = None
+        self, source: Tokens, target: Tokens, noise: DropoutRng | None = None
     ) -> tuple[jax.Array, jax.Array]:
         tokens = Tokens.one_per_row(joined(source.ids, target.ids))
         return parted(self.decoder(tokens, noise), source.ids)
@@ -55,7 +55,7 @@ class Prompted(EncoderDecoder):
         memory: PyTree,
         source: Tokens,
         target: Tokens,
-        noise: Noise | None = None,
+        noise: DropoutRng | None = None,
         horizon: int = 0,
     ) -> jax.Array:
         if not horizon:

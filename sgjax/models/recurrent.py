@@ -15,7 +15,7 @@ from sgjax.data.examples import Tokens
 from sgjax.kernels.scans import State, lstm_cell
 from sgjax.models.attention import masked_softmax, visibility
 from sgjax.models.base import CACHE, EncoderDecoder
-from sgjax.models.dropout import Dropout, Noise
+from sgjax.models.dropout import Dropout, DropoutRng
 from sgjax.models.group import GroupAffine, GroupTable, Symmetry, affine
 from sgjax.models.layers import contract, look_up, uniform
 
@@ -85,7 +85,7 @@ class RecurrentSeq2Seq(EncoderDecoder):
         return len(self.symmetry)
 
     @nn.compact
-    def encode(self, source: Tokens, noise: Noise | None = None) -> Memory:
+    def encode(self, source: Tokens, noise: DropoutRng | None = None) -> Memory:
         x = self._embed("source_embedding", source.ids.T, self.width)
         segments = jnp.pad(source.segments.T, ((1, 1), (0, 0)), constant_values=-1)[..., None]
         firsts, lasts = segments[1:-1] != segments[:-2], segments[1:-1] != segments[2:]
@@ -105,7 +105,7 @@ class RecurrentSeq2Seq(EncoderDecoder):
         memory: Memory,
         source: Tokens,
         target: Tokens,
-        noise: Noise | None = None,
+        noise: DropoutRng | None = None,
         horizon: int = 0,
     ) -> jax.Array:
         channels, order = 2 * self.width, self.order
@@ -140,7 +140,7 @@ class RecurrentSeq2Seq(EncoderDecoder):
         return self._logits(outputs).swapaxes(0, 1)
 
     @nn.compact
-    def tag(self, source: Tokens, noise: Noise | None = None) -> jax.Array:
+    def tag(self, source: Tokens, noise: DropoutRng | None = None) -> jax.Array:
         return self._logits(Dropout()(self.encode(source).outputs, noise))
 
     def _embed(self, name: str, ids: jax.Array, channels: int) -> jax.Array:

@@ -9,7 +9,7 @@ from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import EOS
 from sgjax.models.attention import visibility
 from sgjax.models.base import EncoderDecoder
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 
 _BARRED = -1e9
 
@@ -27,7 +27,7 @@ class Tagger(EncoderDecoder):
     def packs(self) -> bool:
         return self.model.packs
 
-    def encode(self, source: Tokens, noise: Noise | None = None) -> PyTree:
+    def encode(self, source: Tokens, noise: DropoutRng | None = None) -> PyTree:
         return self.model.tag(source, noise)
 
     def decode(
@@ -35,7 +35,7 @@ class Tagger(EncoderDecoder):
         memory: PyTree,
         source: Tokens,
         target: Tokens,
-        noise: Noise | None = None,
+        noise: DropoutRng | None = None,
         horizon: int = 0,
     ) -> jax.Array:
         own = visibility(target, source)  # [R, T, S]

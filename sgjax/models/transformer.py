@@ -14,12 +14,12 @@ from sgjax.data.vocabulary import PAD
 from sgjax.kernels.dense import feed_forward
 from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.attention import Attention, View, visibility
-from sgjax.models.base import CACHE, EncoderDecoder, History
-from sgjax.models.dropout import Dropout, Noise
+from sgjax.models.base import CACHE, ColumnCache, EncoderDecoder
+from sgjax.models.dropout import Dropout, DropoutRng
 from sgjax.models.layers import Dense, Embedding, contract, sinusoids
 from sgjax.models.positions import BucketBias, RelativeTable, alibi, randomized
 from sgjax.models.style import Style
-from sgjax.precision import narrow, wide
+from sgjax.precision import to_compute_dtype, to_float32
 from sgjax.prng import hash_bits, stream_id
 
 _SOURCE_BUCKETS, _TARGET_BUCKETS = 64, 4  # Of relative positions, as in the entropy paper.
@@ -39,7 +39,7 @@ class FeedForward(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, noise: Noise | None, segments: jax.Array | None = None
+        self, x: jax.Array, noise: DropoutRng | None, segments: jax.Array | None = None
     ) -> jax.Array:
         """Transforms x [N, D]. Rows whose `segments` [N] are 0 are padding."""
         style, width = self.style, x.shape[-1]
@@ -62,7 +62,11 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, view: View, across: tuple[jax.Array, View] | None, noise: Noise | None
+        self,
+        x: jax.Array,
+        view: View,
+        across: tuple[jax.Array, View] | None,
+        noise: DropoutRng | None,
     ) -> jax.Array:
         def add(x: jax.Array, name: str, branch: Callable[[jax.Array], jax.Array]) -> jax.Array:
             norm = self.style.norm(f"{name}_norm")
@@ -96,7 +100,7 @@ class Stack(nn.Module):
         self,
         tokens: Tokens,
         memory: Memory | None,
-        noise: Noise | None,
+        noise: DropoutRng | None,
         horizon: int = 0,
         embedding: Callable[[jax.Array], jax.Array] | None = None,
         visible: jax.Array | None = None,
@@ -109,7 +113,7 @@ class Stack(nn.Module):
                 self.vocabulary, self.width, style.embedding_init(), name="embedding"
             )
         x = style.embedding_scale(self.width) * embedding(tokens.ids.ravel())
-        keys = History(horizon)(tokens) if horizon else tokens
+        keys = ColumnCache(horizon)(tokens) if horizon else tokens
         if style.hides_pad_keys:
             keys = keys._replace(segments=jnp.where(keys.ids == PAD, -1, keys.segments))
         view, table = View(tokens, keys, self.causal, cached=horizon > 0, visible=visible), None
@@ -141,7 +145,7 @@ class Stack(nn.Module):
         if memory is not None:
             tables = None if table is None or memory.table is None else (table, memory.table)
             across = (memory.states, View(tokens, memory.tokens, tables=tables))
-        x = Dropout()(narrow(x), noise if style.drops_embeddings else None)
+        x = Dropout()(to_compute_dtype(x), noise if style.drops_embeddings else None)
         for layer in range(self.layers):
             if layer and style.shared_layers:
                 x = self._shared_layer(layer, x, view, across, noise)
@@ -157,7 +161,7 @@ class Stack(nn.Module):
         x: jax.Array,
         view: View,
         across: tuple[jax.Array, View] | None,
-        noise: Noise | None,
+        noise: DropoutRng | None,
     ) -> jax.Array:
         """Applies layer 0's weights again, with this layer's own cache and dropout masks."""
         name = f"layer_{layer}"
@@ -190,7 +194,7 @@ class Pointer(nn.Module):
         rows, width = len(logits), x.shape[-1]
         query = Dense(width, nn.initializers.lecun_normal(), name="query")(x) * width**-0.5
         sides = (states.reshape(rows, -1, width) for states in (query, memory.states))
-        scores = wide(contract("rtd,rsd->rts", *sides))
+        scores = to_float32(contract("rtd,rsd->rts", *sides))
         scores = jnp.where(visibility(target, memory.tokens), scores, -jnp.inf)
         top = jax.lax.stop_gradient(jnp.maximum(logits.max(-1), scores.max(-1)))[..., None]
         written, changed = np.arange(logits.shape[-1]), dict(self.translations)
@@ -216,7 +220,7 @@ class Transformer(EncoderDecoder):
         self.logits = Dense(self.vocabulary, init)
         self.pointer = Pointer(self.style.translations)
 
-    def encode(self, source: Tokens, noise: Noise | None = None) -> PyTree:
+    def encode(self, source: Tokens, noise: DropoutRng | None = None) -> PyTree:
         return self.encoder(
             source, None, noise, embedding=self.embedding if self.style.tied else None
         )
@@ -226,14 +230,14 @@ class Transformer(EncoderDecoder):
         memory: PyTree,
         source: Tokens,
         target: Tokens,
-        noise: Noise | None = None,
+        noise: DropoutRng | None = None,
         horizon: int = 0,
     ) -> jax.Array:
         x = self.decoder(target, memory, noise, horizon, self.embedding).states
         logits = self._logits(x, target)
         return self.pointer(logits, x, target, memory) if self.style.copies else logits
 
-    def tag(self, source: Tokens, noise: Noise | None = None) -> jax.Array:
+    def tag(self, source: Tokens, noise: DropoutRng | None = None) -> jax.Array:
         return self._logits(self.encode(source, noise).states, source)
 
     @nn.nowrap
@@ -242,7 +246,7 @@ class Transformer(EncoderDecoder):
             logits = self.logits(x)
         else:
             logits = self.embedding.logits(x * self.width**-0.5 if self.style.tied else x)
-        return wide(logits).reshape(*tokens.ids.shape, -1)
+        return to_float32(logits).reshape(*tokens.ids.shape, -1)
 
 
 class DecoderOnly(Transformer):
@@ -252,7 +256,7 @@ class DecoderOnly(Transformer):
     def prefills(self) -> bool:
         return True
 
-    def encode(self, source: Tokens, noise: Noise | None = None) -> PyTree:
+    def encode(self, source: Tokens, noise: DropoutRng | None = None) -> PyTree:
         return None
 
     def decode(
@@ -260,23 +264,23 @@ class DecoderOnly(Transformer):
         memory: PyTree,
         source: Tokens,
         target: Tokens,
-        noise: Noise | None = None,
+        noise: DropoutRng | None = None,
         horizon: int = 0,
     ) -> jax.Array:
-        return wide(self.logits(self._states(source, target, noise, horizon)[1]))
+        return to_float32(self.logits(self._states(source, target, noise, horizon)[1]))
 
-    def tag(self, source: Tokens, noise: Noise | None = None) -> jax.Array:
+    def tag(self, source: Tokens, noise: DropoutRng | None = None) -> jax.Array:
         return self._logits(self.decoder(source, None, noise).states, source)
 
     def both_sides(
-        self, source: Tokens, target: Tokens, noise: Noise | None = None
+        self, source: Tokens, target: Tokens, noise: DropoutRng | None = None
     ) -> tuple[jax.Array, jax.Array]:
-        first, second = (wide(self.logits(x)) for x in self._states(source, target, noise))
+        first, second = (to_float32(self.logits(x)) for x in self._states(source, target, noise))
         return first, second
 
     @nn.nowrap
     def _states(
-        self, source: Tokens, target: Tokens, noise: Noise | None, horizon: int = 0
+        self, source: Tokens, target: Tokens, noise: DropoutRng | None, horizon: int = 0
     ) -> list[jax.Array]:
         """Returns [R, S, D] and [R, T, D]. Once the cache holds the source, the first is empty."""
         tokens = target.after(source)

@@ -9,7 +9,7 @@ from sgjax.data.examples import Examples
 from sgjax.data.packing import Batch, Packing, in_rows
 from sgjax.data.vocabulary import EOS, PAD, UNKNOWN
 from sgjax.models.base import EncoderDecoder
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.prng import cheap_key
 
 _TOLERANCE = 1e-4  # Relative. Rounding stays far below it.
@@ -51,7 +51,9 @@ def find_leaks(model: EncoderDecoder, longest: int) -> list[str]:
     def batch(packing: Packing, tokens: np.ndarray) -> Batch:
         return packing.pack(Examples(*tokens))
 
-    def logits(packing: Packing, tokens: np.ndarray, noise: Noise | None, slot: int) -> np.ndarray:
+    def logits(
+        packing: Packing, tokens: np.ndarray, noise: DropoutRng | None, slot: int
+    ) -> np.ndarray:
         """[token, V] of the example in `slot`."""
         source, target, labels = batch(packing, tokens)
         every = np.asarray(forward({"params": params}, source, target, noise))
@@ -61,7 +63,7 @@ def find_leaks(model: EncoderDecoder, longest: int) -> list[str]:
 
     with jax.default_matmul_precision("highest"):
         params = _stirred(jax.jit(model.init)(cheap_key(key), *batch(tight, tokens)[:2])["params"])
-        for noise, slot in [(n, s) for n in (None, Noise.draw(0.1, key)) for s in range(2)]:
+        for noise, slot in [(n, s) for n in (None, DropoutRng.draw(0.1, key)) for s in range(2)]:
             before = logits(tight, tokens, noise, slot)
             for kept in range(len(before)):  # Logits up to `kept` must not see label `kept`.
                 changed = tokens.copy()

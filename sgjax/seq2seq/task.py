@@ -29,7 +29,7 @@ from sgjax.errors import UsageError
 from sgjax.models import hub, t5_checkpoint
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.decoding import decode, decode_strata
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.plain import MODULE, NEXT_STATE
 from sgjax.prng import cheap_key, stream_id
 from sgjax.seq2seq import augmentation, outputs, predict, scoring, user_models
@@ -167,7 +167,9 @@ class Seq2SeqTask(NetworkTask[S]):
         if self.settings.pretrained:
             return self.shared["pretrained"]
         token = Tokens(*jnp.ones((3, 1, 1), jnp.int32))
-        noise = Noise.draw(self.settings.dropout, key)  # The CNN scales its weights by the rate.
+        noise = DropoutRng.draw(
+            self.settings.dropout, key
+        )  # The CNN scales its weights by the rate.
         return self.model.init(cheap_key(key), token, token, noise)["params"]
 
     def chosen_optimizer(
@@ -181,7 +183,7 @@ class Seq2SeqTask(NetworkTask[S]):
     def loss(self, params: PyTree, data: Seq2SeqData, step: jax.Array, key: jax.Array) -> jax.Array:
         examples, weights = self.training_batch(data, step, key)
         batch, counted = self._fed(params, examples)
-        noise = Noise.draw(self.settings.dropout, key)
+        noise = DropoutRng.draw(self.settings.dropout, key)
         inputs = {"params": params}, batch.source, batch.target, noise
         packing = self.training_packing
         labels, slots = outputs.predicted(self.settings.output, batch.labels), packing.target.slot
@@ -202,7 +204,7 @@ class Seq2SeqTask(NetworkTask[S]):
     ) -> PyTree:
         """Repeats the pass of `loss`, of which the compiler keeps only what the state needs."""
         batch, _ = self._fed(params, self.training_batch(data, step, key)[0])
-        inputs = batch.source, batch.target, Noise.draw(self.settings.dropout, key)
+        inputs = batch.source, batch.target, DropoutRng.draw(self.settings.dropout, key)
         _, updated = self.model.apply({"params": params}, *inputs, mutable=[NEXT_STATE])
         return updated[NEXT_STATE][MODEL_STATE]
 

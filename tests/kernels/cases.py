@@ -6,7 +6,7 @@ import numpy as np
 import optax
 
 from sgjax.kernels import adamw, dense, norms, scans, twins
-from sgjax.kernels.attention import Scope, attention
+from sgjax.kernels.attention import AttentionMask, attention
 from sgjax.kernels.dropout import Mask, dropout
 
 WIDTHS = (1, 3, 8, 10, 16, 33, 64, 70)
@@ -86,11 +86,11 @@ def attend(draw):
     keys = queries if kind == "causal" else draw.size((1, 6, 40, 75))
     segments, positions = draw.packed(rows, queries, 4 if draw.seed else 1)
     if kind == "causal":
-        scope = Scope(segments, segments, positions, positions)
+        scope = AttentionMask(segments, segments, positions, positions)
     elif kind == "across":
-        scope = Scope(segments, draw.packed(rows, keys)[0] if keys > 1 else segments[:, :1])
+        scope = AttentionMask(segments, draw.packed(rows, keys)[0] if keys > 1 else segments[:, :1])
     else:
-        scope, segments = Scope(visible=draw.rng.random((rows, queries, keys)) < 0.4), 1
+        scope, segments = AttentionMask(visible=draw.rng.random((rows, queries, keys)) < 0.4), 1
     used = ((segments > 0) & scope.visibility().any(-1))[..., None, None]
     bias = draw.array(1, groups * sharing, queries, keys) if draw.seed % 4 > 1 else None
 

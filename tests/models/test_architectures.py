@@ -17,7 +17,7 @@ from sgjax.families.entropy import FAMILY, grammar
 from sgjax.families.entropy.task import EntropyTask
 from sgjax.models.attention import View, _by_sinusoid_offset
 from sgjax.models.decoding import decode, greedy
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.layers import sinusoids
 from sgjax.models.positions import relative_rows, rotate
 from sgjax.models.style import SmallInitStyle
@@ -130,7 +130,7 @@ def test_every_parameter_reaches_the_training_loss(name):
     def loss(params, noise):
         return model.task.model.apply({"params": params}, batch.source, batch.target, noise).sum()
 
-    assert unused_parameters(loss, model.params, Noise(jnp.float32(0.1), jnp.uint32(0))) == []
+    assert unused_parameters(loss, model.params, DropoutRng(jnp.float32(0.1), jnp.uint32(0))) == []
 
 
 def unused_parameters(function, params, *others):

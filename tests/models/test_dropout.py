@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sgjax.models.dropout import Dropout, Noise
+from sgjax.models.dropout import Dropout, DropoutRng
 
 
 class TwoLayers(nn.Module):
@@ -14,7 +14,7 @@ class TwoLayers(nn.Module):
 
 
 def dropped(rate, step):
-    return TwoLayers().apply({}, Noise.draw(rate, jax.random.fold_in(jax.random.key(0), step)))
+    return TwoLayers().apply({}, DropoutRng.draw(rate, jax.random.fold_in(jax.random.key(0), step)))
 
 
 @pytest.mark.parametrize("rate", [0.0, 0.1, 0.5, 0.9])

@@ -5,7 +5,7 @@ import pytest
 
 import sgjax
 from sgjax.data.examples import Tokens
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.seq2seq.leaks import find_leaks
 from tests.helpers import write_pairs
 from tests.launch.test_dataset_sweep import TRAIN
@@ -38,7 +38,7 @@ def test_each_is_checked_for_leaks_and_drops_out_only_in_training(name):
     assert "future" in find_leaks(peeking.model, peeking.longest)
     built, key = task(f"{TWINS}:{name}", dropout=0.5), jax.random.key(0)
     tokens, apply = Tokens.one_per_row(np.full((2, 5), 7)), jax.jit(built.model.apply)
-    noises = (None, Noise.draw(0, key), Noise.draw(0, jax.random.key(1)))
+    noises = (None, DropoutRng.draw(0, key), DropoutRng.draw(0, jax.random.key(1)))
     plain, one, other = (apply({"params": built.init(key)}, tokens, tokens, n) for n in noises)
     assert (plain[0] == plain[1]).all() and (one[0] != one[1]).any() and (one != other).any()
 

@@ -20,7 +20,7 @@ from sgjax.families.complexity import digits, scoring
 from sgjax.families.complexity.corpus import Corpus, Rows
 from sgjax.families.complexity.settings import ComplexitySettings
 from sgjax.models import activations
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.language.generation import generate
 from sgjax.models.language.llama import Llama
 from sgjax.models.losses import cross_entropy
@@ -58,12 +58,14 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         chosen = batch_rows(order, step, data["train"][0].known.shape[1], each)
         for group in data["train"]:
             batch = (column[:, chosen].reshape(-1, *column.shape[2:]) for column in group)
-            losses.append(self._losses(params, Rows(*batch), Noise.draw(settings.dropout, key)))
+            losses.append(
+                self._losses(params, Rows(*batch), DropoutRng.draw(settings.dropout, key))
+            )
         if not long:
             return jnp.concatenate(losses).mean()
         rare = jax.tree.map(lambda column: jax.lax.collapse(column, 0, 2), data["long"][0])
         rows = batch_rows(order, step, len(rare.known), long)
-        noise = Noise.draw(settings.dropout, jax.random.fold_in(key, 1))
+        noise = DropoutRng.draw(settings.dropout, jax.random.fold_in(key, 1))
         of_rare = self._losses(params, Rows(rare.tokens[rows], rare.known[rows]), noise).mean()
         return (
             jnp.concatenate(losses).mean() * (1 - settings.long_share)
@@ -114,7 +116,7 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         losses = {name: value for name, value in curve[-1].items() if name != "step"}
         return {**metrics, "parameters": float(findings["parameters"]), **losses}, tables
 
-    def _losses(self, params: PyTree, rows: Rows, noise: Noise | None = None) -> jax.Array:
+    def _losses(self, params: PyTree, rows: Rows, noise: DropoutRng | None = None) -> jax.Array:
         """Returns each instance's mean loss over its answer's tokens."""
         inputs, labels = Tokens.one_per_row(rows.tokens[:, :-1]), rows.tokens[:, 1:]
         logits: Any = self.model.apply({"params": params}, inputs, noise)

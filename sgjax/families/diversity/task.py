@@ -26,7 +26,7 @@ from sgjax.families.diversity.questions import Questions
 from sgjax.families.diversity.scenes import Scene
 from sgjax.families.diversity.settings import DiversitySettings
 from sgjax.models import activations
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.losses import cross_entropy
 from sgjax.models.visual.cross_modal import CrossModal, QuestionOnly
 from sgjax.models.visual.module_network import ModuleNetwork
@@ -110,7 +110,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             asked = asked._replace(text=jnp.where(hidden, UNKNOWN, words))
         shown, encoded = data.shown("train", asked)
         seen, owner = self._vision(shown, encoded, data.mixer, for_noise)
-        outputs = self._answer(params, asked, seen, Noise.draw(settings.dropout, key))
+        outputs = self._answer(params, asked, seen, DropoutRng.draw(settings.dropout, key))
         loss = cross_entropy(outputs.answers, asked.answer).mean()
         if self._pretrains:  # On hidden words and on each object's values, and not on answers.
             values = jax.nn.one_hot(shown.values, len(VALUES)).sum(-2)
@@ -216,7 +216,7 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         params: PyTree,
         asked: Questions,
         seen: Objects | jax.Array,
-        noise: Noise | None = None,
+        noise: DropoutRng | None = None,
     ) -> Any:
         return self.model.apply({"params": params["model"]}, self._question(asked), seen, noise)
 

@@ -19,7 +19,7 @@ from sgjax.families.rules.languages import LANGUAGES
 from sgjax.families.rules.settings import RulesSettings
 from sgjax.models import activations
 from sgjax.models.decoding import greedy
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.language import generation
 from sgjax.models.language.base import LanguageModel
 from sgjax.models.language.decoder import Decoder
@@ -88,7 +88,7 @@ class RulesTask(NetworkTask[RulesSettings]):
         settings = self.settings
         order = named_key(settings.seed, "order")
         rows = data.train[batch_rows(order, step, settings.train_size, settings.batch_size)]
-        losses = self._token_losses(params, rows, Noise.draw(settings.dropout, key))
+        losses = self._token_losses(params, rows, DropoutRng.draw(settings.dropout, key))
         # The authors count the padding in every loss but the linear model's.
         return losses.mean(where=rows[:, 1:] != PAD if settings.model == "linear" else None)
 
@@ -145,7 +145,7 @@ class RulesTask(NetworkTask[RulesSettings]):
         return metrics.summary(curve, by_chance), tables
 
     def _token_losses(
-        self, params: PyTree, rows: jax.Array, noise: Noise | None = None
+        self, params: PyTree, rows: jax.Array, noise: DropoutRng | None = None
     ) -> jax.Array:
         """Returns losses [row, column]. The published Transformer reads a row's batch index."""
         rows = rows.astype(jnp.int32)

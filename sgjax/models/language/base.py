@@ -10,7 +10,7 @@ from sgjax.arrays import Array, PyTree
 from sgjax.data.examples import Tokens
 from sgjax.models import activations
 from sgjax.models.base import CACHE
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.layers import uniform
 from sgjax.prng import cheap_key
 
@@ -20,7 +20,9 @@ class LanguageModel(nn.Module):
     width: int
     layers: int
 
-    def __call__(self, tokens: Tokens, noise: Noise | None = None, horizon: int = 0) -> jax.Array:
+    def __call__(
+        self, tokens: Tokens, noise: DropoutRng | None = None, horizon: int = 0
+    ) -> jax.Array:
         """Returns next-token logits [R, T, V]. A row is one sequence, from its start.
 
         A `horizon` above 0 goes stepwise: `tokens` are the next columns, and the mutable

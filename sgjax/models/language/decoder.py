@@ -5,12 +5,12 @@ import jax
 
 from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.language.base import LanguageModel
 from sgjax.models.layers import plain_dense
 from sgjax.models.style import Style
 from sgjax.models.transformer import Stack
-from sgjax.precision import wide
+from sgjax.precision import to_float32
 
 
 class Decoder(LanguageModel):
@@ -21,11 +21,13 @@ class Decoder(LanguageModel):
     cloned_layers: bool = False
 
     @nn.compact
-    def __call__(self, tokens: Tokens, noise: Noise | None = None, horizon: int = 0) -> jax.Array:
+    def __call__(
+        self, tokens: Tokens, noise: DropoutRng | None = None, horizon: int = 0
+    ) -> jax.Array:
         shape = (self.vocabulary, self.width, self.layers, self.heads, self.style)
         x = Stack(*shape, longest=0, causal=True, name="stack")(tokens, None, noise, horizon).states
         logits = plain_dense(self.vocabulary, self.width, "logits")(x)
-        return wide(logits).reshape(*tokens.ids.shape, -1)
+        return to_float32(logits).reshape(*tokens.ids.shape, -1)
 
     @nn.nowrap
     def initial(self, key: jax.Array) -> PyTree:

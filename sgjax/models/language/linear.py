@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax.data.examples import Tokens
-from sgjax.models.base import History
-from sgjax.models.dropout import Noise
+from sgjax.models.base import ColumnCache
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.language.base import LanguageModel
 from sgjax.models.layers import Embedding, contract, uniform
 
@@ -27,7 +27,9 @@ class Linear(LanguageModel):
     as_published: bool = False
 
     @nn.compact
-    def __call__(self, tokens: Tokens, noise: Noise | None = None, horizon: int = 0) -> jax.Array:
+    def __call__(
+        self, tokens: Tokens, noise: DropoutRng | None = None, horizon: int = 0
+    ) -> jax.Array:
         context, width, vocabulary = self.context, self.width, self.vocabulary
         init = uniform(math.sqrt(6 / ((context + width) * context * vocabulary)))
         kernel = self.param("kernel", init, (context, width, context, vocabulary))
@@ -36,7 +38,7 @@ class Linear(LanguageModel):
         if horizon and self.as_published:
             return jnp.broadcast_to(bias[-1], (*tokens.ids.shape, vocabulary))
         written, read = tokens.positions[0], np.arange(horizon or x.shape[1])[:, None]
-        x = History(horizon)(x) if horizon else x
+        x = ColumnCache(horizon)(x) if horizon else x
         reads = read >= written if self.as_published else read <= written
         kernel = jnp.take(kernel[: len(read)], written, 2) * reads[:, None, :, None]
         return contract("rsd,sdtv->rtv", x, kernel) + jnp.take(bias, written, 0)

@@ -3,7 +3,7 @@
 import jax
 
 from sgjax.data.examples import Tokens
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.language.base import LanguageModel
 from sgjax.models.layers import Embedding
 from sgjax.models.style import LlamaStyle
@@ -22,7 +22,9 @@ class Llama(LanguageModel):
         self.head = None if self.tied else Embedding(*table)
         self.stack = Stack(*shape, longest=0, causal=True)
 
-    def __call__(self, tokens: Tokens, noise: Noise | None = None, horizon: int = 0) -> jax.Array:
+    def __call__(
+        self, tokens: Tokens, noise: DropoutRng | None = None, horizon: int = 0
+    ) -> jax.Array:
         """Returns logits, stepwise only of the last column: a real vocabulary makes them costly."""
         x = self.states(tokens, noise, horizon)
         return (self.head or self.embedding).logits(x[:, -1:] if horizon else x)
@@ -30,7 +32,7 @@ class Llama(LanguageModel):
     def states(
         self,
         tokens: Tokens,
-        noise: Noise | None = None,
+        noise: DropoutRng | None = None,
         horizon: int = 0,
         inputs: jax.Array | None = None,
         visible: jax.Array | None = None,

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
 from sgjax.kernels.scans import lstm
-from sgjax.models.dropout import Dropout, Noise
+from sgjax.models.dropout import Dropout, DropoutRng
 from sgjax.models.language.base import LanguageModel, Recurrence
 from sgjax.models.layers import Embedding, plain_dense, uniform
-from sgjax.precision import wide
+from sgjax.precision import to_float32
 
 
 class Layer(nn.Module):
@@ -31,9 +31,11 @@ class LSTM(LanguageModel):
     embedding_width: int = 10
 
     @nn.compact
-    def __call__(self, tokens: Tokens, noise: Noise | None = None, horizon: int = 0) -> jax.Array:
+    def __call__(
+        self, tokens: Tokens, noise: DropoutRng | None = None, horizon: int = 0
+    ) -> jax.Array:
         init = nn.initializers.normal(1.0)
         x = Embedding(self.vocabulary, self.embedding_width, init, name="embedding")(tokens.ids)
         for layer in range(self.layers):
             x = Layer(self.width, horizon, name=f"layer_{layer}")(x)
-        return wide(plain_dense(self.vocabulary, self.width, "logits")(Dropout()(x, noise)))
+        return to_float32(plain_dense(self.vocabulary, self.width, "logits")(Dropout()(x, noise)))

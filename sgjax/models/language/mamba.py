@@ -10,10 +10,10 @@ import numpy as np
 
 from sgjax.data.examples import Tokens
 from sgjax.kernels.scans import selective_scan
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.language.base import CausalConvolution, LanguageModel, Recurrence
 from sgjax.models.layers import Dense, Embedding, RMSNorm, plain_dense, uniform
-from sgjax.precision import wide
+from sgjax.precision import to_float32
 
 _EPSILON = 1e-5
 _SPAN = 8
@@ -39,7 +39,7 @@ class Mixer(nn.Module):
         selected = plain_dense(rank + 2 * states, inner, "select", bias=False)(u)
         delta, write, read = jnp.split(selected, [rank, rank + states], -1)
         to_step_size = Dense(inner, uniform(rank**-0.5), _step_bias, name="step_size")  # type: ignore[arg-type]
-        delta = nn.softplus(wide(to_step_size(delta)))
+        delta = nn.softplus(to_float32(to_step_size(delta)))
         first_rates = np.log(np.arange(1.0, states + 1))[:, None] * np.ones(inner)
         rates = jnp.exp(self.param("log_rates", lambda _: jnp.asarray(first_rates, jnp.float32)))
         zeros, scan = jnp.zeros((len(x), states, inner)), functools.partial(selective_scan, rates)
@@ -52,7 +52,9 @@ class Mamba(LanguageModel):
     states: int = 16
 
     @nn.compact
-    def __call__(self, tokens: Tokens, noise: Noise | None = None, horizon: int = 0) -> jax.Array:
+    def __call__(
+        self, tokens: Tokens, noise: DropoutRng | None = None, horizon: int = 0
+    ) -> jax.Array:
         init = nn.initializers.normal(1.0)
         embedding = Embedding(self.vocabulary, self.width, init, name="embedding")
         x = embedding(tokens.ids)

@@ -167,7 +167,7 @@ def _rows(pair: KeyValue, rows: jax.Array) -> KeyValue:
 
 @jax.jit
 def _embedded(table: jax.Array, ids: jax.Array) -> jax.Array:
-    return precision.narrow(table[ids])
+    return precision.to_compute_dtype(table[ids])
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -204,7 +204,7 @@ def _next_tokens(
     draws: jax.Array,
 ) -> jax.Array:
     normed: Any = model.style.norm("norm").apply({"params": norm}, states)
-    logits = precision.wide(contract("rd,vd->rv", normed, table))
+    logits = precision.to_float32(contract("rd,vd->rv", normed, table))
     if sampling is None:
         return logits.argmax(-1)
 

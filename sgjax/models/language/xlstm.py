@@ -15,10 +15,10 @@ from jax.nn.initializers import Initializer
 from sgjax.data.examples import Tokens
 from sgjax.kernels.dense import gelu, linear
 from sgjax.kernels.scans import scan_columns
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.language.base import CausalConvolution, LanguageModel, Recurrence
 from sgjax.models.layers import Dense, Embedding, contract, standardised
-from sgjax.precision import narrow, wide
+from sgjax.precision import to_compute_dtype, to_float32
 
 _SPAN = 4
 _BLOCK = 4  # Channels that a query, key or value mixes.
@@ -44,7 +44,9 @@ class Norm(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         normed = standardised(x.reshape(*x.shape[:-1], self.heads, -1), 1e-5).reshape(x.shape)
-        return narrow(normed * (1 + self.param("offset", nn.initializers.zeros, x.shape[-1:])))
+        return to_compute_dtype(
+            normed * (1 + self.param("offset", nn.initializers.zeros, x.shape[-1:]))
+        )
 
 
 class BlockDiagonal(nn.Module):
@@ -104,9 +106,9 @@ class MatrixBlock(nn.Module):
         inputs = {"query": mixed, "key": mixed, "value": u}
         parts = [BlockDiagonal(_BLOCK, small, name=name)(y) for name, y in inputs.items()]
         joined = jnp.concatenate(parts, -1)
-        write = wide(Dense(heads, zeros, nn.initializers.normal(0.1), name="write")(joined))
+        write = to_float32(Dense(heads, zeros, nn.initializers.normal(0.1), name="write")(joined))
         spaced = nn.initializers.constant(np.linspace(3, 6, heads))
-        keep = nn.log_sigmoid(wide(Dense(heads, zeros, spaced, name="keep")(joined)))
+        keep = nn.log_sigmoid(to_float32(Dense(heads, zeros, spaced, name="keep")(joined)))
         query, key, value = (part.reshape(rows, columns, heads, -1) for part in parts)
         size = key.shape[-1]
         arrays = (query, key / math.sqrt(size), value, write, keep)
@@ -169,10 +171,12 @@ class XLSTM(LanguageModel):
     heads: int = 4
 
     @nn.compact
-    def __call__(self, tokens: Tokens, noise: Noise | None = None, horizon: int = 0) -> jax.Array:
+    def __call__(
+        self, tokens: Tokens, noise: DropoutRng | None = None, horizon: int = 0
+    ) -> jax.Array:
         small = _small(self.width)
         x = Embedding(self.vocabulary, self.width, small, name="embedding")(tokens.ids)
         for layer in range(self.layers):
             block = ScalarBlock if layer == _SCALAR_LAYER else MatrixBlock
             x = block(self.heads, self.layers, horizon, name=f"layer_{layer}")(x)
-        return wide(Dense(self.vocabulary, small, None, name="logits")(Norm(name="norm")(x)))
+        return to_float32(Dense(self.vocabulary, small, None, name="logits")(Norm(name="norm")(x)))

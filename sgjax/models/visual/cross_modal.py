@@ -8,12 +8,12 @@ from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import PAD
 from sgjax.kernels.dense import gelu
 from sgjax.models.attention import View
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.layers import LayerNorm
 from sgjax.models.style import CogsStyle
 from sgjax.models.transformer import Block, Stack
 from sgjax.models.visual.sight import Objects, Outputs, Sight, dense
-from sgjax.precision import wide
+from sgjax.precision import to_float32
 
 _STYLE = CogsStyle()
 _BLIND_WIDTH = 64
@@ -35,7 +35,7 @@ class CrossModal(nn.Module):
 
     @nn.compact
     def __call__(
-        self, text: jax.Array, seen: Objects | jax.Array, noise: Noise | None = None
+        self, text: jax.Array, seen: Objects | jax.Array, noise: DropoutRng | None = None
     ) -> Outputs:
         """Answers `text` [R, T]. The answer is read from its first token."""
         objects = Sight(self.width, name="sight")(seen)
@@ -60,11 +60,11 @@ class CrossModal(nn.Module):
             x = block(x, View(words, words), (normed, View(words, things)), noise)
         x = LayerNorm(name="norm")(x).reshape(*text.shape, -1)
         pooled = LayerNorm(name="head_norm")(gelu(dense(2 * self.width, "head")(x[:, 0])))
-        answers = wide(dense(self.answers, "answers")(pooled))
+        answers = to_float32(dense(self.answers, "answers")(pooled))
         if not self.labels:
             return Outputs(answers)
         labels = dense(self.labels, "labels")(normed).reshape(*things.ids.shape, -1)
-        return Outputs(answers, wide(dense(self.vocabulary, "words")(x)), wide(labels))
+        return Outputs(answers, to_float32(dense(self.vocabulary, "words")(x)), to_float32(labels))
 
 
 class QuestionOnly(nn.Module):
@@ -78,4 +78,4 @@ class QuestionOnly(nn.Module):
         x = (jax.nn.one_hot(text, self.vocabulary) * (text != PAD)[..., None]).sum(1)
         for layer in range(2):
             x = nn.relu(dense(_BLIND_WIDTH, f"layer_{layer}")(x))
-        return wide(dense(self.answers, "answers")(x))
+        return to_float32(dense(self.answers, "answers")(x))

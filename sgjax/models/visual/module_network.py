@@ -10,10 +10,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from sgjax.models.dropout import Noise
+from sgjax.models.dropout import DropoutRng
 from sgjax.models.layers import contract, look_up, standardised
 from sgjax.models.visual.sight import Objects, Outputs, Sight, dense
-from sgjax.precision import narrow, wide
+from sgjax.precision import to_compute_dtype, to_float32
 
 _KEY_WIDTH = 8
 
@@ -33,7 +33,7 @@ class ModuleNetwork(nn.Module):
 
     @nn.compact
     def __call__(
-        self, program: jax.Array, seen: Objects | jax.Array, noise: Noise | None = None
+        self, program: jax.Array, seen: Objects | jax.Array, noise: DropoutRng | None = None
     ) -> Outputs:
         stem, place, present = Sight(self.width, name="sight")(seen)
         width, arities = self.width, jnp.array(self.arities)
@@ -67,13 +67,13 @@ class ModuleNetwork(nn.Module):
             gates = nn.sigmoid(scores + along - along.swapaxes(1, 2)) * present[:, None]
             others = contract("rqk,rkd->rqd", gates, hidden)
             x = standardised(x + layer("write", jnp.concatenate([hidden, others], -1)), 1e-5)
-            return (jnp.where(tokens[:, None, None] == 0, top, narrow(x)), below), None
+            return (jnp.where(tokens[:, None, None] == 0, top, to_compute_dtype(x)), below), None
 
         (top, _), _ = jax.lax.scan(step, (stem, stem), program.T)
         x = nn.relu(dense(2 * width, "head")(top)) * present[..., None]
         pooled = jnp.concatenate([x.sum(1), x.max(1)], -1)
         hidden = nn.relu(dense(4 * width, "pooled")(pooled))
-        return Outputs(wide(dense(self.answers, "answers")(hidden)))
+        return Outputs(to_float32(dense(self.answers, "answers")(hidden)))
 
     def _tables(self, name: str, inputs: int, outputs: int) -> tuple[jax.Array, jax.Array]:
         """Creates a kernel and a bias for each token. Each module starts close to the identity."""
