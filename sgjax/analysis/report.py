@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jinja2
 import pandas as pd
@@ -20,8 +21,14 @@ from sgjax.version import __version__
 
 _ON_REQUEST = ("selection", "differences", "thresholds", "threshold_differences")
 _MOST_TERMINAL_ROWS = 40
+_CSS_PIXELS_PER_INCH = 120  # Of every figure, so that their text has one size.
 # Such a score is shown only by its family, beside the published figures that were chosen alike.
 _CHOSEN_ON_THE_TEST = ("_test_selected", "_best_over_training")
+
+
+class _Picture(NamedTuple):
+    base64: str
+    width: int  # In CSS pixels.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,16 +144,17 @@ def _explained(section: Section, shown: Sequence[str]) -> Section:
     return dataclasses.replace(section, figure=None, findings=[*section.findings, advice])
 
 
-def _picture(directory: epath.Path, section: Section) -> str | None:
-    """Saves the section's figure, and returns it in base64 for the page."""
+def _picture(directory: epath.Path, section: Section) -> _Picture | None:
+    """Saves the section's figure, and returns it for the page."""
     from sgjax.analysis.export import figures
 
     if section.figure is None or isinstance(section.figure, Crowded):
         for kind in figures.KINDS:  # A sweep may have outgrown a figure that it once had.
             (directory / f"{section.figure_name}.{kind}").unlink(missing_ok=True)
         return None
-    picture = figures.save_figure(section.figure, directory, section.figure_name)
-    return base64.b64encode(picture).decode()
+    png = figures.save_figure(section.figure, directory, section.figure_name)
+    width = round(_CSS_PIXELS_PER_INCH * figures.width_in_inches(png))
+    return _Picture(base64.b64encode(png).decode(), width)
 
 
 def _warnings(tables: Tables, directory: epath.Path) -> list[str]:

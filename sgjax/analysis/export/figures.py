@@ -13,6 +13,7 @@ from sgjax import files
 from sgjax.analysis.plots import TRUETYPE
 
 KINDS = ("png", "pdf")
+_DPI = 200
 # Matplotlib's own font has no Chinese, Japanese or Korean. It tries these in turn, if installed.
 _WIDER_FONTS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "Noto Sans SC", "WenQuanYi Zen Hei"),
@@ -35,12 +36,17 @@ def save_figure(figure: Figure, directory: epath.Path, name: str) -> bytes:
     with warnings.catch_warnings(record=True) as caught, rc_context(TRUETYPE):
         warnings.filterwarnings("always", "Glyph .* missing")
         for kind, picture in pictures.items():
-            dpi = 160 if figure.get_figwidth() > 4 else 220
-            figure.savefig(picture, format=kind, dpi=dpi, bbox_inches="tight")
+            figure.savefig(picture, format=kind, dpi=_DPI, bbox_inches="tight")
             files.write_atomically(directory / f"{name}.{kind}", picture.getvalue())
     for message in dict.fromkeys(_reworded(str(warning.message)) for warning in caught):
         _logger.warning("%s.png: %s", name, message)
     return pictures["png"].getvalue()
+
+
+def width_in_inches(png: bytes) -> float:
+    """The width of a PNG from `save_figure`, which crops or widens a figure to fit its text."""
+    pixels = int.from_bytes(png[16:20], "big")  # The first field of its header.
+    return pixels / _DPI
 
 
 def _reworded(message: str) -> str:
