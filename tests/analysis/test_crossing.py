@@ -81,7 +81,7 @@ def test_noise_seldom_gets_a_threshold(noise, levels, seeds):
     assert intervals.false_thresholds(noise, levels, seeds, count=150, seed=1) < 0.05
 
 
-def test_the_default_sweep_gets_its_threshold():
+def test_three_seeds_of_the_default_sweep_get_its_threshold():
     runs = pd.read_csv(ROOT / "experiments/entropy/quick/results.csv")
     curve = Curve(*(runs[name].to_numpy() for name in ("entropy", "ood_accuracy", "seed")))
     assert 1 < locate(curve, 0.5, Scale()).value < 2

@@ -10,7 +10,7 @@ from sgjax.seq2seq.architectures import TRANSFORMERS
 from sgjax.seq2seq.recipes import recipe
 
 _LEVELS = {"smoke": 2, "quick": 4, "paper": 7}
-_SEEDS = {"smoke": [0, 1], "quick": [0, 1, 2], "paper": [830, 231, 42, 9876, 2]}
+_SEEDS = {"smoke": [0, 1], "quick": [0, 1, 2, 3, 4], "paper": [830, 231, 42, 9876, 2]}
 _VERTICAL_SIZE, _MOST_HORIZONTAL_SIZE = 6000, 49_218  # The paper's.
 _PAPER_BATCH = 32
 _RNN_EPOCHS = 32
