@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from sgjax.analysis import attributes, plots, thresholds
 from sgjax.analysis.conditions import chosen_settings, conditions_of
 from sgjax.analysis.lines import Line, show_value, split_lines
-from sgjax.analysis.stats import SHARE, declared_range
+from sgjax.analysis.stats import SHARE, declared_range, default_level
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.store.tables import Tables
 
@@ -73,12 +73,15 @@ def draw(
 def mark_thresholds(
     axes: Axes, tables: Tables, lines: Sequence[Line], x: str, metric: str
 ) -> list[Artist]:
-    """Marks where each line crosses one half. Returns their key, if any does."""
+    """Marks where each line crosses its metric's default level. Returns their key, if any does."""
+    level = default_level(tables, metric)
+    if level is None:
+        return []
     marks = []
     for index, line in enumerate(lines):
-        found = thresholds.of_line(tables, line, x, metric, 0.5).found
+        found = thresholds.of_line(tables, line, x, metric, level).found
         apart = 0.016 * (index - (len(lines) - 1) / 2)  # Or one bar would hide another.
-        marks += plots.mark_crossing(axes, found, 0.5 + apart, index)
+        marks += plots.mark_crossing(axes, found, level + apart, index)
     return marks[:1]
 
 

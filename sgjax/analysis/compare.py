@@ -20,7 +20,8 @@ FLAG_HELP = {
     "select_by": "Choose among swept hyperparameters by this development metric.",
     "baseline": "Give paired differences from the runs with this SETTING=VALUE, or several.",
     "metric": "The metric of thresholds, heat maps and searches. By default ood_accuracy.",
-    "level": "The value of that metric which a threshold crosses. By default 0.5.",
+    "level": "The value of that metric which a threshold crosses. By default 0.5 for a score "
+    "between 0 and 1, and for --find. A report has no threshold of a loss without it.",
     "tensorboard": "Also write the curves into <out>/tensorboard.",
 }
 USUAL_METRIC = "ood_accuracy"
@@ -34,7 +35,7 @@ class Extras:
     baseline: str | None = None
     tensorboard: bool = False
     metric: str | None = None
-    level: float = 0.5
+    level: float | None = None
 
     def check(self, tables: Tables) -> None:
         """Refuses what cannot be done with these runs, which need not have been trained yet."""

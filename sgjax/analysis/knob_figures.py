@@ -12,6 +12,7 @@ from sgjax.analysis import plots, thresholds
 from sgjax.analysis.crossing import Crossing
 from sgjax.analysis.lines import show_value, split_lines
 from sgjax.analysis.section import Crowded, Section
+from sgjax.analysis.stats import default_level
 from sgjax.analysis.thresholds import Threshold
 from sgjax.store.tables import Tables
 
@@ -20,11 +21,17 @@ _MOST_CELLS_A_SIDE, _MOST_WRITTEN_CELLS = 40, 100
 
 
 def sections(
-    tables: Tables, metric: str, level: float, others: Sequence[Section]
+    tables: Tables, metric: str, level: float | None, others: Sequence[Section]
 ) -> tuple[list[Section], dict[str, pd.DataFrame]]:
     """The report's sections, and the tables by the names of their files."""
+    made = [_heat_map(tables, metric)]
+    written: dict[str, pd.DataFrame] = {}
+    if level is None:
+        level = default_level(tables, metric)
+    if level is None:
+        made.append(Section("", figure_name="thresholds"))  # Removes that of an earlier metric.
+        return made, written
     found = thresholds.thresholds(tables, metric, level)
-    made, written = [_heat_map(tables, metric)], dict[str, pd.DataFrame]()
     if not found:
         return made, written
     table = written["thresholds"] = thresholds.table(tables, found, metric, level)

@@ -12,6 +12,7 @@ from sgjax.store.tables import Tables
 
 Range = tuple[float, float]  # The lowest and the highest value that a score can take.
 SHARE: Range = (0, 1)
+HALF = 0.5
 LEGEND = (
     "Means over seeds [Student's 95% t interval, which assumes normal scores]. "
     "The 95% bound assumes only the score's range."
@@ -70,6 +71,11 @@ def declared_range(tables: Tables, metric: str) -> Range | None:
     limits = tables.ranges.get(metric)
     is_finite = limits is not None and np.isfinite(limits).all()
     return limits if is_finite and holds(limits, tables.results[metric]) else None
+
+
+def default_level(tables: Tables, metric: str) -> float | None:
+    """The level of a threshold when none is given. A loss or a count has no natural one."""
+    return HALF if declared_range(tables, metric) == SHARE else None
 
 
 def working_range(tables: Tables, metric: str) -> Range:

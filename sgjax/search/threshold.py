@@ -15,6 +15,7 @@ from sgjax.analysis.compare import Extras
 from sgjax.analysis.crossing import Crossing, NoCrossing, locate
 from sgjax.analysis.lines import show_value
 from sgjax.analysis.smoothing import Curve
+from sgjax.analysis.stats import HALF
 from sgjax.config.grid import Point, axes
 from sgjax.config.inputs import digest
 from sgjax.config.runs import Run
@@ -86,6 +87,7 @@ class ThresholdSearch:
         self.name, spec = _knob(family.settings, str(goal.find))
         self.max_runs, self._family, self._extras = goal.max_runs, family, extras
         self._headline = headline
+        self._level = HALF if extras.level is None else extras.level
         self._first_seeds = axes(family, given).get("seed", [])
         flag = spec.flag if not spec.prefix else self.name
         if goal.between and flag in given:
@@ -146,7 +148,7 @@ class ThresholdSearch:
                 expand([{**point, self.name: low + 0.5, "seed": 0}])
             except UsageError:
                 integer = True
-        question = Question(low, high, goal.within, self._extras.level, integer)
+        question = Question(low, high, goal.within, self._level, integer)
         ends = expand([{**point, self.name: f"{end:.15g}", "seed": 0} for end in (low, high)])
         if len(ends) < 2:
             raise UsageError(
@@ -158,11 +160,11 @@ class ThresholdSearch:
 
     def identity(self, id_of: Callable[[Run], str]) -> list[object]:
         ends = [[id_of(subject.lowest_run), subject.question.high] for subject in self._subjects]
-        return ["find", self.name, self._extras.metric, self._extras.level, sorted(ends)]
+        return ["find", self.name, self._extras.metric, self._level, sorted(ends)]
 
     def question(self, tables: Tables) -> tuple[str, str]:
         metric = self._extras.metric_in(tables, self._headline)
-        words = f"for the {self.name} at which {metric} crosses {self._extras.level:g}"
+        words = f"for the {self.name} at which {metric} crosses {self._level:g}"
         return digest([words, sorted(subject.lowest_run.id for subject in self._subjects)]), words
 
     def next_points(self, tables: Tables, room: Room) -> list[Point]:
