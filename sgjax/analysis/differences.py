@@ -24,7 +24,7 @@ def by_seed(tables: Tables, pairs: Pairs) -> pd.DataFrame:
         rows += [(place, r, partners[seeds[r]]) for r in condition.rows if seeds[r] in partners]
     places, firsts, seconds = zip(*rows, strict=True) if rows else ((), (), ())
     first, second = (results.loc[list(side)].reset_index(drop=True) for side in (firsts, seconds))
-    first[metrics] -= second[metrics]
+    first = pd.concat([first.drop(columns=metrics), first[metrics] - second[metrics]], axis=1)
     first["status"] = first.status.where(second.status == "done", "diverged")
     return first.set_axis(pd.Index(places))
 

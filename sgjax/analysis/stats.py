@@ -142,7 +142,8 @@ def estimates(
         words = [f"{mean:{form}}", interval(low, high), f"of {count}" * (count != seeds)]
         return "-" if pd.isna(mean) else " ".join(filter(None, words))
 
-    brief = summary[list(conditions)].map(show_value).assign(seeds=summary["count"])
+    brief = dict(summary[list(conditions)].map(show_value).items())
+    brief["seeds"] = summary["count"]
     if summary.diverged.any():
         brief["diverged"] = summary.diverged
     for metric in metrics:
@@ -151,4 +152,4 @@ def estimates(
         low, high = summary[f"{metric}_bound_low"], summary[f"{metric}_bound_high"]
         if metric in bounded and high.notna().any():
             brief[f"{metric}_bound"] = [text or "-" for text in map(interval, low, high)]
-    return brief
+    return pd.DataFrame(brief)

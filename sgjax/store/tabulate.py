@@ -170,7 +170,8 @@ def _is_integer(value: object) -> bool:
 
 def _with_exact_ones(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     numbers = table[list(names)]
-    return table.assign(**numbers.mask((numbers - 1).abs() < _ONE_IN_FLOAT32, 1.0))
+    exact = table.assign(**numbers.mask((numbers - 1).abs() < _ONE_IN_FLOAT32, 1.0))
+    return exact.copy()  # Joins its columns in memory, or pandas warns whenever one is added.
 
 
 def development_metrics(runs: Sequence[Settings]) -> list[str]:

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -31,7 +32,7 @@ def test_many_lines_are_drawn_without_names_and_where_narrows_them(no_pictures):
 
 
 def test_two_knobs_get_a_heat_map_of_the_means(no_pictures):
-    sgjax.sweep(FAMILY, out="out", width="100,200", entropy="0,1,3")
+    sgjax.sweep(FAMILY, out="out", width="100,200", entropy="0,1,3", seeds="0-2")
     tables = read_tables(Store("out"), FAMILY.settings)
     axes = knob_figures.sections(tables, "ood_accuracy", 0.5, [])[0][0].figure.axes[0]
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("entropy", "width")
@@ -55,3 +56,20 @@ def test_letters_that_no_font_has_get_one_line_of_advice(caplog):
     figure.text(0, 0, "\U000103a0\U000103a1\U0010fffd")
     figures.save_figure(figure, files.as_path("."), "name")
     assert caplog.text.count("name.png: no font here") == 1
+
+
+@pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
+def test_many_metrics_draw_no_warning_from_pandas(no_pictures):
+    names = [f"length_{length}_accuracy" for length in range(110)]  # Pandas warns beyond 100.
+
+    def scores(settings):
+        accuracy = settings.entropy / 4 + settings.seed / 100
+        return {"id_loss": settings.learning_rate, **dict.fromkeys(names, accuracy)}
+
+    family = planted(scores, headline=tuple(names))
+    flags = {"entropy": [0, 3], "learning_rate": [0.1, 0.2], "seeds": [0, 1]}
+    sgjax.sweep(family, out="a", select_by="id_loss", baseline="entropy=0", **flags)
+    differences = pd.read_csv("a/differences.csv")
+    assert differences.length_109_accuracy_mean.item() == pytest.approx(0.75)
+    shutil.copytree("a", "b")
+    assert len(sgjax.report("a", "b", out="both", family=family)) == 8
