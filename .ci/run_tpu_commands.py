@@ -87,4 +87,4 @@ def main(page: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if sys.argv[1:] else PAGE)
+    main(Path(sys.argv[1]) if len(sys.argv) > 1 else PAGE)

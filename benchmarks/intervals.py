@@ -30,7 +30,7 @@ _GRIDS = ((2, 3), (2, 10), (3, 3), (4, 2), (4, 3), (7, 5), (12, 2), (25, 2))  # 
 NOISES: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
     "normal": lambda random, runs: random.normal(0.5, 0.1, runs),
     "uniform": lambda random, runs: random.random(runs),
-    "learn or fail": lambda random, runs: 1.0 * (random.random(runs) < 0.5),
+    "learn or fail": lambda random, runs: (random.random(runs) < 0.5).astype(float),
 }
 
 Population = tuple[str, np.ndarray]  # A name, and scores that are equally likely.
@@ -55,7 +55,7 @@ def recorded(differences: bool) -> Iterator[Population]:
 def failing(differences: bool) -> Iterator[Population]:
     """Runs that score 1 or fail. They are paired with runs that never fail, and with their like."""
     for share in _FAILURES:
-        scores = 1.0 * (np.arange(20) >= round(20 * share))
+        scores = (np.arange(20) >= round(20 * share)).astype(float)
         if differences:
             yield f"fails {share:.0%}", scores - 1
             yield f"both fail {share:.0%}", np.subtract.outer(scores, scores).ravel()

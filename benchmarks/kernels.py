@@ -73,7 +73,7 @@ class Module:
             (fused,) = kernel.calls("calls")
             inside = self._computations[fused]
             return _written(next(reversed(inside.values())), inside) + sum(self._reads(fused))
-        read = kernel.operands[kernel.operation == _IN_PLACE :]
+        read = kernel.operands[1:] if kernel.operation == _IN_PLACE else kernel.operands
         return _written(kernel, around) + sum(around[name].bytes for name in read)
 
     def _reads(self, fused: str) -> list[int]:

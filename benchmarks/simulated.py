@@ -55,7 +55,8 @@ class World:
 
     def run(self, values: np.ndarray, seeds: np.ndarray) -> Curve:
         z, traits = (values - self.centre) / self.rise, self._traits[seeds]
-        means = SHAPES[self.shape](z + _SHIFT * traits * (self.noise == "shifted"))
+        shift = _SHIFT * traits if self.noise == "shifted" else 0
+        means = SHAPES[self.shape](z + shift)
         if self.noise == "bimodal":
             means = self.random.random(len(z)) < means
         elif self.noise == "bimodal by seed":

@@ -40,8 +40,9 @@ def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
     # A stream's first step is enough to name its runs.
     monkeypatch.setattr(Generator, "for_training", lambda self, *budget: self)
     Path("experiments").symlink_to(ROOT / "experiments")
-    for data in ("scan", "cogs") if "--train=" in text else ():
-        Path(data).symlink_to(reference_file(f"pairs/{data}"))
+    if "--train=" in text:
+        for data in ("scan", "cogs"):
+            Path(data).symlink_to(reference_file(f"pairs/{data}"))
     if "--train=cutoffs/" in text:
         files = ("scan/tasks_train_length.txt", "scan/tasks_test_length.txt")
         run_example(monkeypatch, "scan_cutoffs.py", *files)

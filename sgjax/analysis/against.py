@@ -97,4 +97,5 @@ def in_words(name: str) -> str:
     """A column as the label of an axis."""
     words = name.removeprefix("generator.").replace("_", " ").split() or [name]
     words = [word.upper() if word in ("id", "ood") else word for word in words]
-    return (text := " ".join(words))[0].upper() + text[1:]
+    text = " ".join(words)
+    return text[0].upper() + text[1:]

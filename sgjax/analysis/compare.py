@@ -127,7 +127,7 @@ def _differences(
     baseline = Baseline.parse(flag, tables)
     pairs, unpaired, advice = pair_up(tables, baseline, selected)
     summary = differences.summary_of(tables, pairs)
-    shown_metrics = list(dict.fromkeys([*headline, *filter(None, [metric])]))
+    shown_metrics = list(dict.fromkeys([*headline, metric] if metric else headline))
     brief = estimates(summary, named, shown_metrics, signed=True, bounded=[metric])
     if f"{metric}_bound" in brief:
         ends = (summary[f"{metric}_bound_{end}"] for end in ("low", "high"))

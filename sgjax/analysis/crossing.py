@@ -182,7 +182,9 @@ def _rising(curve: Curve, levels: _Levels, scale: Scale) -> Crossing:
     used = smoother.counts @ weights > 0
     error = stretch * (high - low) / 2 / quantile(used.sum())
     return Crossing(
-        *(value, lowest, highest),
+        value,
+        lowest,
+        highest,
         window=(float(window[0]), float(window[-1])),
         radius=float(np.fmin(radius, reach)),
         seeds=smoother.seeds[used],

@@ -57,16 +57,15 @@ def sections(
     if len(between := thresholds.differences(tables, found, metric)):
         written["threshold_differences"] = between
         brief = _brief(between, "+")
-        said = [
-            f"The threshold in {row['knob']} of {row['model']} minus that of {row['against']} is "
-            f"{row['estimate']}{', which is not settled' * bool(low <= 0 <= high)}."
-            for row, low, high in zip(
-                brief.to_dict("records")[:_MOST_FINDINGS],
-                between.ci_low,
-                between.ci_high,
-                strict=False,
+        said = []
+        for row, low, high in zip(
+            brief.to_dict("records")[:_MOST_FINDINGS], between.ci_low, between.ci_high, strict=False
+        ):
+            ending = ", which is not settled." if low <= 0 <= high else "."
+            said.append(
+                f"The threshold in {row['knob']} of {row['model']} minus that of {row['against']} "
+                f"is {row['estimate']}{ending}"
             )
-        ]
         text = "With 95% intervals, paired by the seeds that both models have."
         made.append(
             Section(
@@ -159,8 +158,10 @@ def _threshold_figure(
 def _heat_map(tables: Tables, metric: str) -> Section:
     """Draws a heat map over the two knobs with the most values, for each line with such a grid."""
     knobs = sorted(thresholds.knobs(tables), key=lambda name: -tables.results[name].nunique())
+    if len(knobs) < 2:
+        return Section("", figure_name="heat_map")
     grids = {}
-    for label, runs in split_lines(tables, *knobs[:2]) if knobs[1:] else ():
+    for label, runs in split_lines(tables, knobs[0], knobs[1]):
         grid = runs.pivot_table(metric, knobs[1], knobs[0])
         if min(grid.shape) > 1 and grid.count().sum() > max(grid.shape):
             grids[label] = grid

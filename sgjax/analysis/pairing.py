@@ -148,7 +148,7 @@ def _nearest(condition: Condition, others: list[Condition]) -> list[Condition]:
 
 
 def _only(contrast: Contrast, found: list[Condition]) -> list[Condition]:
-    if found[1:]:
+    if len(found) > 1:
         names = dict.fromkeys(n for other in found for n in contrast.differing(found[0], other))
         free = (n for n in found[0].values if len({other.values[n] for other in found}) > 1)
         raise _Ambiguous(names or free, found)

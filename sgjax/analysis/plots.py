@@ -99,7 +99,8 @@ def accuracy_figure(lines: Sequence[Line], x_label: str, y_label: str, draw: Dra
         drawn = draw(axes, lines)
         if len(lines) > _MOST_PANELS:
             axes.set_title(f"{len(lines)} conditions. --where draws fewer.", fontsize="small")
-        legend_outside(figure, drawn[len(lines) * (len(lines) > _MOST_PANELS) :])
+            drawn = drawn[len(lines) :]
+        legend_outside(figure, drawn)
         return figure
     rows = math.ceil(len(lines) / _PANEL_COLUMNS)
     figure = panels(rows, _PANEL_COLUMNS)
@@ -157,7 +158,8 @@ def draw_lines(
     closest = np.diff(spaced).min(initial=np.inf)
     # Lines stand slightly apart, so that their bars do not hide each other.
     gap = min(0.012 * np.ptp(spaced) if joined else 0.15, 0.3 * closest / len(lines))
-    metrics, keys = [metric, *filter(None, [reference])], []
+    metrics = [metric, reference] if reference else [metric]
+    keys = []
     for index, line in enumerate(lines):
         runs = line.runs.reindex(columns=[x, "status", *metrics])
         pools = ((runs[x] - levels[0]) / (np.ptp(levels) or 1) * _POOLS).round()
@@ -183,7 +185,7 @@ def draw_lines(
     if len(levels) <= 10 and closest >= _CLOSEST_TICKS * np.ptp(spaced):
         axes.set_xticks(levels, map(show_value, levels))
     _whole_ticks(axes, lines, x)
-    interval = "95% t interval" + ", of nearby runs" * pooled
+    interval = "95% t interval, of nearby runs" if pooled else "95% t interval"
     keys += [
         Line2D([], [], color="grey", marker="o", markersize=3.5, linestyle="", label="one seed"),
         Line2D([], [], color="grey", marker="|", markersize=11, linestyle="", label=interval),
@@ -197,17 +199,21 @@ def draw_bands(
     axes: Axes, lines: Sequence[Line], x: str, metric: str, reference: str | None, limits: Range
 ) -> list[Artist]:
     """As `draw_lines` for many values of `x`: a band is the interval, and no seed is drawn."""
+    metrics = [reference, metric] if reference else [metric]
     keys: list[Artist] = []
     for index, (label, runs) in enumerate(lines):
-        summary = summarise(runs, [x], [metric, *filter(None, [reference])], limits)
+        summary = summarise(runs, [x], metrics, limits)
         style = line_style(index) | unless_set("lines", markersize=3)
-        for name in filter(None, [reference, metric]):
+        for name in metrics:
             own = summary.dropna(subset=f"{name}_mean")
             mean = own[f"{name}_mean"]
             ends = (own[f"{name}_ci_{end}"].fillna(mean) for end in ("low", "high"))
             axes.fill_between(own[x], *ends, color=style["color"], alpha=0.15, linewidth=0)
-            marks: Any = {"markevery": max(1, len(own) // 8), "label": label * (name == metric)}
-            drawn = axes.plot(own[x], mean, "-" if name == metric else ":", **style, **marks)
+            every = max(1, len(own) // 8)
+            if name == metric:
+                drawn = axes.plot(own[x], mean, "-", markevery=every, label=label, **style)
+            else:
+                axes.plot(own[x], mean, ":", markevery=every, **style)
         keys += drawn
     _whole_ticks(axes, lines, x)
     keys.append(Line2D([], [], color="grey", alpha=0.3, linewidth=6, label="95% t interval"))

@@ -71,7 +71,7 @@ def write_report(
         *(name for stem in headline for name in tables.metrics if name.partition("[")[0] == stem),
         *(name for section in sections for name in section.metrics),
     ]
-    shown_metrics = list(dict.fromkeys([*headline, *filter(None, [metric])]))
+    shown_metrics = list(dict.fromkeys([*headline, metric] if metric else headline))
     brief = estimates(summary.sort_values(shown), shown, shown_metrics, bounded=[metric])
     comparisons = compare(tables, headline, extras)
     on_knobs, written = (
@@ -124,7 +124,10 @@ def _recipes(tables: Tables, shown: Sequence[str]) -> Section:
         return Section("")
     table = results.drop_duplicates(list(tables.conditions))[[*shown, *others]].map(show_value)
     rows = table.groupby(["model", *others], sort=False)[[n for n in shown if n != "model"]]
-    table = rows.agg(lambda cells: ", ".join(dict.fromkeys(cells))) if shown[1:] else rows.first()
+    if len(shown) > 1:
+        table = rows.agg(lambda cells: ", ".join(dict.fromkeys(cells)))
+    else:
+        table = rows.first()
     return Section(
         "What else differs",
         "These follow from the settings that name a condition, as a model's recipe does from it.",

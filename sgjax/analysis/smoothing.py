@@ -97,10 +97,12 @@ class Smoother:
 
 def _first_zero(places: np.ndarray, values: np.ndarray, allowed: np.ndarray) -> float:
     """Where `values` first rise above zero among the `allowed` places, or else the last place."""
-    for index in np.flatnonzero(allowed & (values > 0))[:1]:
-        step = slice(max(index - 1, 0), index + 1)
-        return float(np.interp(0, np.minimum(values[step], values[index]), places[step]))
-    return float(places[-1])
+    above = np.flatnonzero(allowed & (values > 0))
+    if len(above) == 0:
+        return float(places[-1])
+    index = above[0]
+    step = slice(max(index - 1, 0), index + 1)
+    return float(np.interp(0, np.minimum(values[step], values[index]), places[step]))
 
 
 def upper_end(rising: np.ndarray, values: np.ndarray | float) -> np.ndarray:

@@ -133,13 +133,15 @@ def estimates(
     digits: int = 3,
 ) -> pd.DataFrame:
     """A summary in words: each mean [its t interval], and the bound of the `bounded` metrics."""
-    form = f"{'+' * signed}.{digits}f"
+    form = f"+.{digits}f" if signed else f".{digits}f"
 
     def interval(low: float, high: float) -> str:
         return "" if pd.isna(high) else f"[{low:{form}}, {high:{form}}]"
 
     def estimate(mean: float, low: float, high: float, count: int, seeds: int) -> str:
-        words = [f"{mean:{form}}", interval(low, high), f"of {count}" * (count != seeds)]
+        words = [f"{mean:{form}}", interval(low, high)]
+        if count != seeds:
+            words.append(f"of {count}")
         return "-" if pd.isna(mean) else " ".join(filter(None, words))
 
     brief = dict(summary[list(conditions)].map(show_value).items())

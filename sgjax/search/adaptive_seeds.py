@@ -72,7 +72,9 @@ class AdaptiveSeeds:
 
     def question(self, tables: Tables) -> tuple[str, str]:
         metric, baseline = self._extras.metric_in(tables, self._headline), self._extras.baseline
-        words = f"for enough seeds to settle {metric}" + f" against {baseline}" * bool(baseline)
+        words = f"for enough seeds to settle {metric}"
+        if baseline:
+            words += f" against {baseline}"
         return words, words
 
     def next_points(self, tables: Tables, room: Room) -> list[Point]:

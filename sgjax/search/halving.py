@@ -114,7 +114,9 @@ class SuccessiveHalving:
         """Runs the rungs. Returns each model's chosen values, and the rows of tuning.csv."""
         alive, rows = dict(self._trials), list[Point]()
         for rung in range(self._rungs):
-            trials = [trial for survivors in alive.values() if survivors[1:] for trial in survivors]
+            trials = [
+                trial for survivors in alive.values() if len(survivors) > 1 for trial in survivors
+            ]
             runs = [self._runs(trial, rung) for trial in trials]
             sweep.finish(list({run.id: run for trial_runs in runs for run in trial_runs}.values()))
             costs = distributed.broadcast(lambda runs=runs: self._costs(sweep, runs))  # type: ignore[misc]

@@ -106,7 +106,9 @@ class Question:
     ) -> list[float]:
         """Moves a value among diverged ones to halfway from those to the nearest that trains."""
         scale, scored, found = self.scale, np.unique(curve.values), []
-        for value in values if len(scored) else ():
+        if len(scored) == 0:
+            return []
+        for value in values:
             nearest = scored[np.abs(scored - value).argmin()]
             blocking = [v for v in failed if abs(v - value) < abs(nearest - value)]
             if not blocking:

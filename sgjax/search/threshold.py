@@ -216,12 +216,13 @@ class ThresholdSearch:
         else:
             words = f"{self.name} = {thresholds.in_words(found.value, found.low, found.high)}, "
             if not question.is_settled(curve, found):
-                can_go_on = bool(self._next_values(subject, tables, runs))
-                outcome = "budget spent" if can_go_on else "runs diverge"
-                words += (
-                    f"but {spent if can_go_on else 'runs there diverged'} before it was surely "
-                )
-                words += f"within {question.within}" + ". Raise that to go on" * can_go_on
+                too_soon = f"before it was surely within {question.within}"
+                if self._next_values(subject, tables, runs):
+                    outcome = "budget spent"
+                    words += f"but {spent} {too_soon}. Raise that to go on"
+                else:
+                    outcome = "runs diverge"
+                    words += f"but runs there diverged {too_soon}"
             elif np.isclose([found.low, found.high], [question.low, question.high], atol=0).any():
                 outcome = "at the range's end"
                 words += "but the interval may go on beyond the range. Widen --between"

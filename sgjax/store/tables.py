@@ -61,7 +61,8 @@ class Tables:
 
     def rows_of(self, detail: str, runs: pd.DataFrame, *columns: str) -> pd.DataFrame:
         """Joins the rows of the table `detail` to these `columns` of the runs."""
-        keys = ["run_id", *{SWEEP} & {*runs}]  # In an overlay, two sweeps may have one run.
+        # In an overlay, two sweeps may have one run.
+        keys = ["run_id", SWEEP] if SWEEP in runs else ["run_id"]
         table = self.details.get(detail, pd.DataFrame(columns=keys))
         return runs[list(dict.fromkeys([*keys, *columns]))].merge(table, on=keys)
 

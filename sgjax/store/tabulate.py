@@ -80,13 +80,17 @@ def _tabulate(
         details[name] = _with_exact_ones(table, list(table.select_dtypes(float)))
     declared = {name: spec for name in conditions if (spec := spec_of_column(settings, name))}
     return Tables(
-        *(results, conditions, metrics, details, []),
+        results=results,
+        conditions=conditions,
+        metrics=metrics,
+        details=details,
+        commands=[],
         hyperparameters=[name for name, spec in declared.items() if spec.hyperparameter],
         development=development_metrics(runs),
         versions=list(versions),
         provenance=provenance,
         ranges={name: limits for name in metrics if (limits := settings.metric_range(name))},
-        warnings=[_BEFORE_A_FIX.format(unfixed)] * bool(unfixed),
+        warnings=[_BEFORE_A_FIX.format(unfixed)] if unfixed else [],
         derived=_sources(settings, versions),
         whole=[
             name
@@ -145,7 +149,8 @@ def _base_labels(records: Sequence[Record]) -> list[str]:
     for base in (record["notes"].get("base", {}) for record in records):
         places = seen.setdefault(base.get("run_id", ""), [])
         place = (base["weights"], base["row"]) if base.get("shared") else ("", 0)
-        places += [place] * (place not in places)
+        if place not in places:
+            places.append(place)
         ranks.append((places, places.index(place) + 1))
     return [LATEST if rank == len(places) else f"v{rank}" for places, rank in ranks]
 

@@ -62,7 +62,7 @@ def test_no_number_without_one_crossing(score, reason, seeds):
 
 
 def test_a_step_could_be_anywhere_between_two_levels():
-    found = locate(grid(lambda x, s: 1.0 * (x < 1.1)), 0.5, Scale())
+    found = locate(grid(lambda x, s: np.where(x < 1.1, 1.0, 0.0)), 0.5, Scale())
     assert (found.low, found.value, found.high) == pytest.approx((1, 1.25, 1.5))
 
 

@@ -32,7 +32,7 @@ def summary_of(ranges=SHARE, **scores):
 @pytest.mark.parametrize(("ones", "seeds"), [(0, 1), (3, 3), (2, 5), (19, 20), (40, 100)])
 def test_on_zeros_and_ones_the_bound_is_clopper_and_pearsons(ones, seeds):
     exact = stats.binomtest(ones, seeds).proportion_ci(method="exact")
-    scores = 1.0 * (np.arange(seeds) < ones)
+    scores = (np.arange(seeds) < ones).astype(float)
     assert bound(scores, SHARE) == pytest.approx(exact)
     assert bound(4 * scores - 1, (-1, 3)) == pytest.approx(4 * np.array(exact) - 1)
 

@@ -85,7 +85,7 @@ def tunable(s):
     distance = abs(math.log10(s.learning_rate / BEST[s.model]))
     return {
         "id_loss": distance + 0.01 * noise(s),
-        "ood_accuracy": distance / 4 + (s.model == "cnn"),
+        "ood_accuracy": distance / 4 + (1 if s.model == "cnn" else 0),
     }
 
 

@@ -16,9 +16,17 @@ KINDS = ("png", "pdf")
 _DPI = 200
 # Matplotlib's own font has no Chinese, Japanese or Korean. It tries these in turn, if installed.
 _WIDER_FONTS = (
-    *("Noto Sans CJK SC", "Noto Sans CJK JP", "Noto Sans SC", "WenQuanYi Zen Hei"),
-    *("WenQuanYi Micro Hei", "PingFang SC", "Hiragino Sans GB", "Microsoft YaHei"),
-    *("Malgun Gothic", "Arial Unicode MS", "Droid Sans Fallback"),
+    "Noto Sans CJK SC",
+    "Noto Sans CJK JP",
+    "Noto Sans SC",
+    "WenQuanYi Zen Hei",
+    "WenQuanYi Micro Hei",
+    "PingFang SC",
+    "Hiragino Sans GB",
+    "Microsoft YaHei",
+    "Malgun Gothic",
+    "Arial Unicode MS",
+    "Droid Sans Fallback",
 )
 
 _logger = logging.getLogger(__name__)

@@ -147,7 +147,9 @@ class _Server:
             raise first
         with self._negotiating:
             candidates = self._candidates("system" if of_template else reason)
-            for fallbacks in () if self._gave_up else candidates:
+            for fallbacks in candidates:
+                if self._gave_up:
+                    break
                 try:
                     reply = self._send(request, fallbacks)
                 except openai.APIStatusError as error:

@@ -44,7 +44,7 @@ def drawn(
     problem: Problem, count: int, source: Source, lengths: Sequence[int] = LENGTHS
 ) -> dict[Shape, list[Example]]:
     """Draws `count` instances, as many of each length."""
-    shapes = [(length,) * (2 if problem.name == "lcs" else 1) for length in lengths]
+    shapes = [(length, length) if problem.name == "lcs" else (length,) for length in lengths]
     return {
         shape: instances.fresh(problem, shape, len(range(index, count, len(shapes))), source)
         for index, shape in enumerate(shapes)
@@ -137,8 +137,9 @@ def _is_number(value: object) -> TypeGuard[int]:
 def _numbers(value: object) -> Iterator[int]:
     if _is_number(value):
         yield value
-    for item in value if isinstance(value, list) else ():
-        yield from _numbers(item)
+    if isinstance(value, list):
+        for item in value:
+            yield from _numbers(item)
 
 
 def _inputs(problem: Problem, value: object) -> Iterator[tuple[Shape, tuple[int, ...]]]:

@@ -108,10 +108,10 @@ def _peak(label: str, levels: pd.DataFrame) -> str:
         return f"{label}: no level's gap is settled as above zero, and so no critical complexity."
     peak = levels.loc[int(level)]
     said = f"{label}: of the gaps whose intervals leave out zero, level {level:.0f}'s is largest: "
-    unsettled = peak.get("signed_gap_bound_low", 1) <= 0  # One run has no bound over seeds.
-    return (
-        said + f"{peak.gap:.3f}." + " By the bound over seeds it is not settled." * bool(unsettled)
-    )
+    said += f"{peak.gap:.3f}."
+    if peak.get("signed_gap_bound_low", 1) <= 0:  # One run has no bound over seeds.
+        said += " By the bound over seeds it is not settled."
+    return said
 
 
 def _unanswered(tables: Tables, lines: Sequence[Line]) -> Section:
@@ -144,11 +144,15 @@ def _level_table(label: str, levels: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame({"model": label, "level": levels.index}, levels.index)
     for name in _SHOWN:
         ends = levels[[name, f"{name}_low", f"{name}_high"]].to_numpy()
-        table[name] = [
-            f"{mean:.3f}" * pd.notna(mean) + f" [{low:.2f}, {high:.2f}]" * pd.notna(low)
-            for mean, low, high in ends
-        ]
+        table[name] = [_with_interval(mean, low, high) for mean, low, high in ends]
     return table
+
+
+def _with_interval(mean: float, low: float, high: float) -> str:
+    text = f"{mean:.3f}" if pd.notna(mean) else ""
+    if pd.notna(low):
+        text += f" [{low:.2f}, {high:.2f}]"
+    return text
 
 
 def _task_table(line: Line, rows: pd.DataFrame) -> pd.DataFrame:

@@ -108,7 +108,8 @@ def _changed(problem: Problem, rows: np.ndarray, source: Source, related: float)
     place, other = random.integers(rows.shape[1], size=(2, len(rows)))
     values = source.draw(rows[every, place])
     if problem.name in (*_KEEP_REPEATS, "lce", "lcs") or problem.rule == "ten":
-        kin = rows[every, other] + (problem.name == "lce") * random.choice([-1, 1], len(rows))
+        step = random.choice([-1, 1], len(rows))  # Drawn for every problem: later draws follow it.
+        kin = rows[every, other] + (step if problem.name == "lce" else 0)
         takes = (random.random(len(rows)) < related) & np.isin(kin, source.pool)
         values = np.where(takes, kin, values)
     rows[every, place] = values

@@ -5,8 +5,16 @@ from typing import Any
 from sgjax.families.complexity.settings import ComplexitySettings
 
 _TWO_A_LEVEL = (
-    *("find_min", "find_max", "find_topk", "two_sum", "three_sum", "three_sum_multiple_ten"),
-    *("four_sum", "four_sum_multiple_ten", "subset_sum", "subset_sum_multiple_ten"),
+    "find_min",
+    "find_max",
+    "find_topk",
+    "two_sum",
+    "three_sum",
+    "three_sum_multiple_ten",
+    "four_sum",
+    "four_sum_multiple_ten",
+    "subset_sum",
+    "subset_sum_multiple_ten",
 )
 _SMOKE_TASKS = ("find_min", "two_sum", "lis")
 _PROMPTED: dict[str, dict[str, Any]] = {

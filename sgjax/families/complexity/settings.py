@@ -95,9 +95,12 @@ class ComplexitySettings(NetworkSettings):
                 "only probing finds. Give --familiar=probed."
             )
         else:
-            used = ("model", "seed", "data_seed", *["precision"] * (self.endpoint is None))
+            used = ["model", "seed", "data_seed"]
+            if self.endpoint is None:
+                used.append("precision")
             idle = ["train_size", *(name for name in specs(NetworkSettings) if name not in used)]
-            idle = [*idle, *_PROBING * (self.familiar == "uniform")]
+            if self.familiar == "uniform":
+                idle = [*idle, *_PROBING]
             changes |= {"long_share": 0.0, "list_length": None}
             changes |= self._checkpoint() if self.endpoint is None else self._server()
         changes |= dict.fromkeys(name for name in idle if name != "untraced_rates")

@@ -86,7 +86,7 @@ def _read_token(node: Any, index: int) -> int:
         )
     given = node.get("value_inputs", node.get("side_inputs", []))
     for literal in literals:
-        if given == [literal] * bool(literal):
+        if given == ([literal] if literal else []):
             return TOKEN_OF[function, literal]
     wanted = ", ".join(sorted(f"[{literal!r}]" if literal else "[]" for literal in literals))
     raise UsageError(f"Node {index} has the value_inputs {_brief(given)}. Choose from: {wanted}.")
@@ -146,7 +146,7 @@ def program_record(tokens: Sequence[int]) -> list[dict[str, object]]:
     real_tokens: list[Token] = [TOKENS[index] for index in tokens if index]
     inputs = programs.postfix_inputs([len(token.takes) for token in real_tokens])
     return [
-        {"function": t.function, "inputs": i, "value_inputs": [t.literal] * bool(t.literal)}
+        {"function": t.function, "inputs": i, "value_inputs": [t.literal] if t.literal else []}
         for t, i in zip(real_tokens, inputs, strict=True)
     ]
 

@@ -109,7 +109,10 @@ class Design:
             source = np.add.outer(words[barred], words[free]).ravel() + 2  # Conjunction and EOS.
             return LengthBound.of(source, np.add.outer(actions[barred], actions[free]).ravel() + 1)
 
-        longest, anything = bound(self.clauses[1:], self.clauses[0]), bound(*[self.clauses] * 2)
+        longest, anything = (
+            bound(self.clauses[1:], self.clauses[0]),
+            bound(self.clauses, self.clauses),
+        )
         training = dataclasses.replace(longest, source=anything.source[: len(longest.longer)])
         test = bound(self.clauses[0], self.clauses)
         return {

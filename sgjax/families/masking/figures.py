@@ -150,7 +150,9 @@ def _curves(tables: Tables, arms: Sequence[Line]) -> Figure | Crowded:
         for index, (label, runs) in enumerate(arms):
             style = {**plots.line_style(index), "markersize": 3, "linewidth": 1, "alpha": 0.7}
             wide = tables.rows_of("curves", runs).pivot_table(metric, "step", "run_id")
-            keys += axes.plot(wide, label=[label] * wide.shape[1], **style)[:1] if len(wide) else []
+            if len(wide):
+                curves = axes.plot(wide, label=[label] * wide.shape[1], **style)
+                keys.append(curves[0])
         axes.set(xlabel="Step", xlim=(0, None))
         plots.name_panel(axes, title, len(_CURVES))
         plots.style_accuracy_axes(axes)

@@ -39,7 +39,9 @@ def sections(studies: Sequence[Line], arms: Sequence[Line]) -> list[Section]:
         ).items():
             if (pairs := gates.twins(runs, first, second)).empty:
                 continue
-            name = f"{first} over {second}" + f" ({label})" * (len(studies) > 1)
+            name = f"{first} over {second}"
+            if len(studies) > 1:
+                name += f" ({label})"
             leads += [_advantages(name, pairs, stratum) for stratum in _STRATA]
             verdict = (
                 f"With {len(pairs)} of {gates.FEWEST_PAIRS} pairs this is a pilot: no verdict."
@@ -101,7 +103,8 @@ def _advantages(name: str, pairs: pd.DataFrame, stratum: str) -> dict[str, objec
         if metric in pairs:
             leads = gates.advantage(pairs, metric).dropna()
             text = f"{leads.median():+.3f}"
-            text += f" ({leads.min():+.2f} to {leads.max():+.2f})" * (len(leads) > 1)
+            if len(leads) > 1:
+                text += f" ({leads.min():+.2f} to {leads.max():+.2f})"
         row[f"depth {depth}"] = text
     return row
 

@@ -104,7 +104,10 @@ class Society:
     unrolled: bool = False  # Its gradient then copies less, but takes longer to compile.
 
     def initial(self, key: jax.Array, rank: int, adapts_feed_forward: bool) -> dict[str, PyTree]:
-        width, parts = self.model.width, {"attention", *["feed_forward"] * adapts_feed_forward}
+        width, parts = (
+            self.model.width,
+            {"attention", "feed_forward"} if adapts_feed_forward else {"attention"},
+        )
         named = traverse_util.flatten_dict(self.base).items()
         kernels = {path: leaf for path, leaf in named if parts & {*path} and path[-1] == "kernel"}
         keys = iter(jax.random.split(key, len(kernels) + 4))
@@ -147,7 +150,10 @@ class Society:
 
         def encode(own: jax.Array | None) -> _Encoded:
             """Encodes for the cell that owns the slots [episode], or for all cells at once."""
-            headers, shown = jnp.full((count, CELLS), MINE * (self.headers == "own")), sentences
+            headers, shown = (
+                jnp.full((count, CELLS), MINE if self.headers == "own" else 0),
+                sentences,
+            )
             if own is not None:
                 headers, shown = marked(self.text, sentences, own, rules.neutral)
             return self._encode(weights, *row(self.text, headers, shown), rules.restricted)

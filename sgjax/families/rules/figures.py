@@ -72,7 +72,8 @@ def _label(run: pd.Series, named: list[str]) -> str:
     words = [run.model]
     for name in named:
         if name == "as_published":
-            words += ["as published"] * bool(run.as_published)
+            if run.as_published:
+                words.append("as published")
         elif pd.notna(run[name]):
             words.append(f"{name}={show_value(run[name])}")
     return ", ".join(words)

@@ -39,7 +39,8 @@ def network(folder: Path) -> Llama:
         needed |= {"head_dim": width // heads, "use_sliding_window": False}
         if kind == "qwen2":  # Its biases are no option.
             del needed["attention_bias"]
-        needed |= {} if rope_type == "llama3" else {"rope_type": "default"}
+        if rope_type != "llama3":
+            needed["rope_type"] = "default"
         for name, value in needed.items():
             if (found := (config | {"rope_type": rope_type}).get(name)) not in (value, None):
                 raise UsageError(
@@ -95,9 +96,10 @@ def parameters(folder: Path, precision: str = "float32") -> dict[str, PyTree]:
                     name: {"kernel": weight(f"{at}.{theirs}.{matrix}_proj", matrix_type).T}
                     for name, matrix in matrices.items()
                 }
-            for name in ("query", "key", "value") if model.style.attention_biases else ():
-                bias = tensors.pop(f"{at}.self_attn.{name[0]}_proj.bias")
-                block["attention"][name]["bias"] = bias.astype(jnp.float32)
+            if model.style.attention_biases:
+                for name in ("query", "key", "value"):
+                    bias = tensors.pop(f"{at}.self_attn.{name[0]}_proj.bias")
+                    block["attention"][name]["bias"] = bias.astype(jnp.float32)
             stack[f"layer_{layer}"] = block
         params = {"stack": stack, "embedding": {"table": weight("model.embed_tokens")}}
         return params if model.tied else {**params, "head": {"table": weight("lm_head")}}

@@ -55,7 +55,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
             body = fault if isinstance(fault, str) else json.dumps(fault)
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body) + 9 * (fault == "cut")))
+        self.send_header("Content-Length", str(len(body) + 9 if fault == "cut" else len(body)))
         self.send_header("Retry-After-Ms", "1")
         self.end_headers()
         self.wfile.write(body.encode())
@@ -282,7 +282,7 @@ def test_a_refusal_is_wrong_and_may_explain_a_gap(server, sweep, refusal):
 )
 def test_one_request_that_always_fails_blocks_nothing(server, sweep, odd):
     server.quirk = lambda request: (
-        odd if server.seen[9:] and request["messages"] == server.seen[9]["messages"] else None
+        odd if len(server.seen) > 9 and request["messages"] == server.seen[9]["messages"] else None
     )
     run = sweep(retries=1, concurrency=1)
     assert (run.refused_rate, run.adapted_rate) == (1 / 16, 0)

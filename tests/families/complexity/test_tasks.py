@@ -80,7 +80,7 @@ def test_generated_instances_are_admissible_paired_and_kept_apart(task):
             sizes = [4, 5, 6] if task.startswith("subset_sum_") else None
             assert oracle.picks(task, instance, sizes) == [tuple(sorted(answer))]
         elif task in ("find_mode", "lcs", "tsp"):
-            assert len(oracle.valid_answers(task, instance)) == 1 + (task == "tsp")
+            assert len(oracle.valid_answers(task, instance)) == (2 if task == "tsp" else 1)
 
 
 def test_long_numbers_are_rare_in_training_and_never_a_test_input():

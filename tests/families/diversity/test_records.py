@@ -15,7 +15,7 @@ from tests.helpers import reference_file
 
 
 def node(function, *inputs, literal=None):
-    return {"function": function, "inputs": [*inputs], "value_inputs": [literal] * bool(literal)}
+    return {"function": function, "inputs": [*inputs], "value_inputs": [literal] if literal else []}
 
 
 def thing(color, shape, x):

@@ -74,7 +74,10 @@ def plain_packets(arm):
         for owner in np.argsort(slots):
             own = said[owner].split()
             own = ["."] * len(own) if "neutral" in arm and owner != cell else own
-            own = [HEADERS[("_" in arm) * (1 + (owner != cell))], *own]
+            if "_" in arm:
+                own = [HEADERS[1 if owner == cell else 2], *own]
+            else:
+                own = [HEADERS[0], *own]
             words += own + ["."] * (12 - len(own))
             hidden = owner > cell if arm == "centralized" else owner != cell and "restricted" in arm
             readable += [not hidden] * len(own) + [False] * (12 - len(own))
