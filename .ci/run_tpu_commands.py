@@ -76,7 +76,8 @@ def main(page: Path) -> None:
         sys.exit(f"{page} has {len(commands)} TPU commands, not one for a VM and one for a slice.")
     with tempfile.TemporaryDirectory() as scratch:
         # Both have the same paths, so the second reuses the bytecode and the finished run.
-        home, out = Path(scratch, "home"), Path(scratch, "sweep")
+        home = Path(scratch, "home")
+        out = Path(scratch, "sweep")
         for command in [for_a_cpu(command, out) for command in commands]:
             make_home(home)
             (out / "report.html").unlink(missing_ok=True)

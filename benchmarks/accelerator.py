@@ -56,7 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--seconds", type=float, default=570, help="limit for all parts together")
     parser.add_argument("--preset", default="paper", choices=["smoke", "quick", "paper"])
     options = parser.parse_args(arguments)
-    out, preset = options.out.resolve(), f"--preset={options.preset}"
+    out = options.out.resolve()
+    preset = f"--preset={options.preset}"
     if (out / "study").exists():  # It would resume, and its time would be no study's.
         parser.error(f"{out} holds an earlier check. Choose another --out.")
     out.mkdir(parents=True, exist_ok=True)
@@ -65,7 +66,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     study = ["launch.entropy_sweep", preset, f"--out={out / 'study'}", "--compilation_cache=off"]
     speed = ["benchmarks.speed", preset, "--rounds=3", "--seconds=2", f"--json={out}/speed.json"]
     parts = {"tests": (tests, 0.25), "study": (study, 0.45), "speed": (speed, 1.0)}
-    deadline, overview = time.monotonic() + options.seconds, {}
+    deadline = time.monotonic() + options.seconds
+    overview = {}
     for name, (command, share) in parts.items():  # Each may use that share of the time left.
         overview[name] = run_part(
             command, out / f"{name}.log", share * (deadline - time.monotonic())

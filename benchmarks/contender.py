@@ -77,7 +77,8 @@ def _serve(pipe: Connection, function: str, arguments: tuple) -> None:
     pipe.send((first - started) - (time.perf_counter() - first))  # All but the work itself.
     try:
         while (seconds := pipe.recv()) is not None:
-            started, done = time.perf_counter(), 0
+            started = time.perf_counter()
+            done = 0
             while time.perf_counter() - started < seconds:
                 done += work()
             pipe.send(done / (time.perf_counter() - started))

@@ -44,7 +44,8 @@ def prompt_ids(chat: Chat, count: int) -> list[list[int]]:
 def ours(
     folder: Path, inputs: Sequence[list[int]], rows: int, limit: int
 ) -> tuple[list[list[int]], float]:
-    ends, params = Chat(folder).ends, llama_checkpoint.parameters(folder)
+    ends = Chat(folder).ends
+    params = llama_checkpoint.parameters(folder)
     generations = [Generation(ids, limit, lambda output: output[-1] in ends) for ids in inputs]
     start = time.perf_counter()
     sampler = Sampler(llama_checkpoint.network(folder), params, "float32", None)
@@ -58,7 +59,9 @@ def theirs(
     torch.set_num_threads(runtime.core_count())
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
-    ends, output, start = Chat(folder).ends, [], time.perf_counter()
+    ends = Chat(folder).ends
+    output = []
+    start = time.perf_counter()
     for first in range(0, len(inputs), rows):
         batch = tokenizer.pad({"input_ids": inputs[first : first + rows]}, return_tensors="pt")
         generated = model.generate(**batch, max_new_tokens=limit, do_sample=False)

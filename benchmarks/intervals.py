@@ -24,7 +24,8 @@ from sgjax.search.placement import Width
 
 RECORDS = Path(__file__).resolve().parents[1] / "experiments"
 _MEASURED = ("id_", "ood_acc", "entropy_", "accuracy", "rare_", "train_acc")
-_FIRST_SEEDS, _LOOK_AGAIN = 3, 0.97
+_FIRST_SEEDS = 3
+_LOOK_AGAIN = 0.97
 _FAILURES = np.arange(1, 11) / 20
 _GRIDS = ((2, 3), (2, 10), (3, 3), (4, 2), (4, 3), (7, 5), (12, 2), (25, 2))  # Levels and seeds.
 NOISES: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
@@ -78,7 +79,8 @@ def coverage(
     populations: Sequence[Population], differences: bool, within: float, count: int, seed: int
 ) -> dict[str, Any]:
     limits = stats.of_differences(stats.SHARE) if differences else stats.SHARE
-    random, rows = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    rows = []
     for name, scores in populations:
         trials = [until_settled(scores, limits, within, random) for _ in range(count)]
         if np.mean([held for held, _ in trials]) < _LOOK_AGAIN:  # Or chance would pick the worst.

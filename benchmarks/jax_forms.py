@@ -52,15 +52,19 @@ def wave(
     # So many steps that no evaluation falls within the benchmark.
     flags = {**flags, "steps": 2**24, "evaluations": 1}
     flags |= {} if family == "entropy" else {"seeds": "0-34"}
-    study, compiler, nowhere = families.load(family), Compiler(options), epath.Path(os.devnull)
+    study = families.load(family)
+    compiler = Compiler(options)
+    nowhere = epath.Path(os.devnull)
     runs = grid.expand(study, preset, flags)
     assert isinstance(study.execute, TrainingExecutor)
     job = Job(runs, runs, options, Checkpoints(nowhere), nowhere, compiler)
     trainer, job = study.execute.stages(job)[-1]
-    machine, cohort = runtime.machine(), trainer.programs(job).load(0)
+    machine = runtime.machine()
+    cohort = trainer.programs(job).load(0)
     layout = machine.layout(options, len(runs), len(runs), cohort.bytes_per_run)
     waves = []
-    meshes, starts = worker_meshes(machine, options), range(0, len(runs), layout.rows)
+    meshes = worker_meshes(machine, options)
+    starts = range(0, len(runs), layout.rows)
     for mesh, start in zip(meshes, starts, strict=False):
         program = compiler.program(cohort, layout, mesh)
         for function in program.functions.values():

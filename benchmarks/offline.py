@@ -48,13 +48,16 @@ _COLLECTIVE = re.compile(r" (?:all-|collective-|reduce-scatter)[\w-]*\(")
 
 
 def compile_cohorts(trainer: Trainer, job: Job, devices: Sequence[Any]) -> Iterator[dict[str, Any]]:
-    programs, mesh = trainer.programs(job), mesh_of(devices)
+    programs = trainer.programs(job)
+    mesh = mesh_of(devices)
     machine = Machine("gpu", len(devices), runtime.core_count(), _USABLE_MEMORY)
     for cohort, runs in enumerate(programs.cohorts):
-        started, layout = _cpu_seconds(), programs.layout(cohort, machine)
+        started = _cpu_seconds()
+        layout = programs.layout(cohort, machine)
         program = programs.request(cohort, layout, mesh).result()
         compiled = {name: own.compiled.result() for name, own in program.functions.items()}
-        seconds, text = _cpu_seconds() - started, compiled["train"].as_text()
+        seconds = _cpu_seconds() - started
+        text = compiled["train"].as_text()
         step = kernels.Module(text).step()
         yield {
             "model": program.cohort.settings.model,
@@ -73,7 +76,8 @@ def compile_cohorts(trainer: Trainer, job: Job, devices: Sequence[Any]) -> Itera
 
 def compile_generation(settings: Any, rows: int, device: Any) -> dict[str, Any]:
     """Compiles a checkpoint's layer for one token of a full batch. A step calls it once a layer."""
-    model, started = llama_checkpoint.network(hub.folder(settings.model)), _cpu_seconds()
+    model = llama_checkpoint.network(hub.folder(settings.model))
+    started = _cpu_seconds()
     shapes = jax.eval_shape(model.initial, jax.random.key(0))
     whole = jax.sharding.NamedSharding(mesh_of([device]), jax.sharding.PartitionSpec())
 
@@ -86,7 +90,8 @@ def compile_generation(settings: Any, rows: int, device: Any) -> dict[str, Any]:
             lambda leaf: array(leaf.shape, narrow if leaf.ndim > 1 else leaf.dtype),
             shapes["stack"]["layer_0"],
         )
-        heads, columns = model.style.key_heads(model.heads), _PROMPT_TOKENS + settings.new_tokens
+        heads = model.style.key_heads(model.heads)
+        columns = _PROMPT_TOKENS + settings.new_tokens
         cache = (array((rows, heads, columns, model.width // model.heads), narrow),) * 2
         given = weights, array((rows, model.width), narrow), cache, array((rows, 1), "int32")
         memory: Any = serving.layer_step.lower(model, *given).compile().memory_analysis()
@@ -109,7 +114,8 @@ def measure(name: str, preset: str, flags: dict[str, Any], cards: int) -> dict[s
     gc.freeze()  # As a launcher does.
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_compilation_cache", False)
-    family, cohorts = families.load(name), []
+    family = families.load(name)
+    cohorts = []
     request = Request.parse(family, None, preset, flags)
     runs = Design(request).runs
     try:

@@ -26,7 +26,8 @@ def measure(family: str, runs: int, conditions: int) -> float:
     with tempfile.TemporaryDirectory() as out:
         sgjax.sweep(family, out=out, preset="smoke", seeds=0, dropout=0, quiet=True, **flags)
         (path,) = Path(out, "records").iterdir()
-        record, rng = json.loads(path.read_text()), random.Random(0)
+        record = json.loads(path.read_text())
+        rng = random.Random(0)
         for number in range(1, runs):
             rate = number % conditions / (2 * conditions)
             record["run_id"] = f"r{number:015x}"

@@ -29,12 +29,15 @@ def best_grid(worlds: Sequence[simulated.World]) -> int | None:
     best = None
     for levels in reversed(_GRID_LEVELS):
         allowed = [seeds for seeds in _GRID_SEEDS if best is None or levels * seeds < best]
-        low, high, covered = 0, len(allowed), 0.0
+        low = 0
+        high = len(allowed)
+        covered = 0.0
         while low < high:  # The widest seed count first, since most grids cannot beat the best.
             middle = high - 1 if high == len(allowed) and best else (low + high) // 2
             outcomes = [simulated.even_grid(world, levels, allowed[middle]) for world in worlds]
             if np.mean([outcome.reached for outcome in outcomes]) >= 0.5:
-                high, covered = middle, np.mean([outcome.covered for outcome in outcomes]).item()
+                high = middle
+                covered = np.mean([outcome.covered for outcome in outcomes]).item()
             else:
                 low = middle + 1
         if high < len(allowed) and covered >= _LEAST_COVERAGE:

@@ -25,7 +25,9 @@ SHAPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "falling": lambda z: special.ndtr(-2 * z),
 }
 NOISES = ("even", "shifted", "bimodal", "bimodal by seed")
-_EVEN_NOISE, _SHIFT, _JITTER = 0.12, 0.35, 0.03
+_EVEN_NOISE = 0.12
+_SHIFT = 0.35
+_JITTER = 0.03
 _QUANTILES = stats.norm.ppf((np.arange(200) + 0.5) / 200)
 WITHIN = {"even": 0.06, "shifted": 0.1, "bimodal": 0.2, "bimodal by seed": 0.2}  # Of the rise.
 
@@ -54,7 +56,8 @@ class World:
         return self.centre + self.rise * at
 
     def run(self, values: np.ndarray, seeds: np.ndarray) -> Curve:
-        z, traits = (values - self.centre) / self.rise, self._traits[seeds]
+        z = (values - self.centre) / self.rise
+        traits = self._traits[seeds]
         shift = _SHIFT * traits if self.noise == "shifted" else 0
         means = SHAPES[self.shape](z + shift)
         if self.noise == "bimodal":
@@ -78,7 +81,8 @@ def worlds(shape: str, noise: str, rise: float, count: int, seed: int = 0) -> li
 
 def search(world: World, max_runs: int = 600) -> Outcome:
     question = world.question
-    values, curve = question.first_values(), Curve(np.zeros(0), np.zeros(0), np.zeros(0, int))
+    values = question.first_values()
+    curve = Curve(np.zeros(0), np.zeros(0), np.zeros(0, int))
     while values := values[: max_runs - len(curve.seeds)]:
         more = world.run(np.array(values), len(curve.seeds) + np.arange(len(values)))
         tried, scores, seeds = map(np.concatenate, zip(curve[:3], more[:3], strict=True))

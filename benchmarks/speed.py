@@ -20,7 +20,8 @@ from typing import Any
 from benchmarks.contender import Contender, call_elsewhere
 from benchmarks.figures import publish
 
-_JAX, _TORCH = "benchmarks.jax_forms:", "benchmarks.torch_forms:"
+_JAX = "benchmarks.jax_forms:"
+_TORCH = "benchmarks.torch_forms:"
 _PEERS = ("eager", "compile", "vmap", "processes")
 _PRECISIONS = ("float32", "tensorfloat32", "bfloat16")  # Importing sgjax would weigh on the peers.
 
@@ -34,7 +35,8 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     flags = {"model": options.model, "precision": options.precision}
     study = call_elsewhere(_JAX + "describe", options.preset, flags)
     machine = study.pop("machine")
-    cores, platform = machine["cores"], machine["hardware"]["platform"]
+    cores = machine["cores"]
+    platform = machine["hardware"]["platform"]
     if platform != "cpu" and not (platform == "gpu" and torch.cuda.is_available()):
         raise SystemExit(f"PyTorch cannot use this {platform}. Install its CUDA build on a GPU.")
     on_cpu = platform == "cpu"
@@ -71,7 +73,8 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         return statistics.median(ours / theirs for ours, theirs in pairs)
 
     matmul_rate = max(found.pop(name)["per_second"] for name in ("matmul_jax", "matmul_torch"))
-    flops, best_peer = real_flops(work), min(peers, key=lead_over)
+    flops = real_flops(work)
+    best_peer = min(peers, key=lead_over)
     machine["versions"]["torch"] = importlib.metadata.version("torch")
     return {
         **flags,
@@ -109,7 +112,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     result = measure(options)
     print(f"{'':<10}{'steps/s':>9}{'compile s':>11}{'peak MiB':>10}")
     for name, row in result["contenders"].items():
-        rate, seconds, memory = row["per_second"], row["compile_seconds"], row["peak_memory_mib"]
+        rate = row["per_second"]
+        seconds = row["compile_seconds"]
+        memory = row["peak_memory_mib"]
         print(f"{name:<10}{rate:>9.1f}{seconds:>11.1f}{memory:>10.0f}")
     print(
         "{speedup:.2f}× eager, {speedup_best_peer:.2f}× the best peer ({best_peer}), "

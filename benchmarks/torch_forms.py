@@ -53,7 +53,8 @@ class Workload(NamedTuple):
         return functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), ignore_index=PAD)
 
     def optimizer(self, parameters: Iterable[torch.Tensor], fused: bool) -> torch.optim.Optimizer:
-        rate, decay = self.settings.learning_rate, self.settings.weight_decay
+        rate = self.settings.learning_rate
+        decay = self.settings.weight_decay
         return torch.optim.AdamW(parameters, rate, (0.9, 0.98), 1e-8, decay, fused=fused or None)
 
     def wait(self) -> None:
@@ -122,7 +123,9 @@ def matmul(work: Workload, threads: int, size: int) -> Callable[[], int]:
 
 def real_flops(work: Workload) -> float:
     """Counts the matmul FLOPs of one step without padding, example by example."""
-    model, batches, count = work.twin(), work.batches(1), 256
+    model = work.twin()
+    batches = work.batches(1)
+    count = 256
     with FlopCounterMode(display=False) as counter:
         for batch in itertools.islice(batches, count):
             work.loss(model, *batch).backward()

@@ -20,7 +20,8 @@ def sinusoids(length: int, width: int, device: torch.device) -> Tensor:
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
-        self.heads, self.dropout = heads, nn.Dropout(dropout)
+        self.heads = heads
+        self.dropout = nn.Dropout(dropout)
         self.query, self.key, self.value, self.output = (nn.Linear(width, width) for _ in range(4))
 
     def forward(self, x: Tensor, context: Tensor, hidden: Tensor) -> Tensor:
@@ -36,7 +37,8 @@ class Attention(nn.Module):
 class FeedForward(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.value, self.gate = nn.Linear(width, 4 * width), nn.Linear(width, 4 * width)
+        self.value = nn.Linear(width, 4 * width)
+        self.gate = nn.Linear(width, 4 * width)
         self.output = nn.Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -47,8 +49,10 @@ class Block(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float, decoder: bool) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
-        self.attention_norm, self.attention = nn.LayerNorm(width), Attention(width, heads, dropout)
-        self.feed_forward_norm, self.feed_forward = nn.LayerNorm(width), FeedForward(width)
+        self.attention_norm = nn.LayerNorm(width)
+        self.attention = Attention(width, heads, dropout)
+        self.feed_forward_norm = nn.LayerNorm(width)
+        self.feed_forward = FeedForward(width)
         if decoder:
             self.cross_attention_norm = nn.LayerNorm(width)
             self.cross_attention = Attention(width, heads, dropout)
@@ -96,10 +100,14 @@ class Transformer(nn.Module):
 class ConvSide(nn.Module):
     def __init__(self, settings: Any, vocabulary: int, decoder: bool) -> None:
         super().__init__()
-        width, size, layers = settings.width, settings.kernel_size, range(settings.layers)
+        width = settings.width
+        size = settings.kernel_size
+        layers = range(settings.layers)
         self.margins = (size - 1, 0) if decoder else ((size - 1) // 2, size // 2)
-        self.embedding, self.dropout = nn.Embedding(vocabulary, width), nn.Dropout(settings.dropout)
-        self.input, self.output = nn.Linear(width, width), nn.Linear(width, width)
+        self.embedding = nn.Embedding(vocabulary, width)
+        self.dropout = nn.Dropout(settings.dropout)
+        self.input = nn.Linear(width, width)
+        self.output = nn.Linear(width, width)
         self.convolution = nn.ModuleList(nn.Conv1d(width, 2 * width, size) for _ in layers)
         self.residual = nn.ModuleList(
             nn.Linear(width, width) if n else nn.Identity() for n in layers
@@ -107,7 +115,8 @@ class ConvSide(nn.Module):
         self.query = nn.ModuleList(nn.Linear(width, width) for _ in layers if decoder)
 
     def forward(self, ids: Tensor, *memory: Tensor) -> tuple[Tensor, Tensor]:
-        half, embedded = math.sqrt(0.5), self.embedding(ids)
+        half = math.sqrt(0.5)
+        embedded = self.embedding(ids)
         embedded = self.dropout(embedded + sinusoids(ids.shape[1], embedded.shape[2], ids.device))
         x = projected = self.input(embedded)
         for layer, convolution in enumerate(self.convolution):
@@ -128,7 +137,8 @@ class CNN(nn.Module):
         super().__init__()
         self.encoder = ConvSide(settings, vocabulary, decoder=False)
         self.decoder = ConvSide(settings, vocabulary, decoder=True)
-        self.logits, self.share = nn.Linear(settings.width, vocabulary), 1 / (2 * settings.layers)
+        self.logits = nn.Linear(settings.width, vocabulary)
+        self.share = 1 / (2 * settings.layers)
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
         keys, values = self.encoder(source)
@@ -142,15 +152,14 @@ class Recurrent(nn.Module):
 
     def __init__(self, settings: Any, vocabulary: int) -> None:
         super().__init__()
-        width, kind = settings.width, settings.model.upper()
+        width = settings.width
+        kind = settings.model.upper()
         self.source_embedding = nn.Embedding(vocabulary, width)
         self.target_embedding = nn.Embedding(vocabulary, 2 * width)
         self.encoder = getattr(nn, kind)(width, width, settings.layers, bidirectional=True)
         self.cell = getattr(nn, f"{kind}Cell")(2 * width, 2 * width)
-        self.combine, self.logits = (
-            nn.Linear(4 * width, 2 * width),
-            nn.Linear(2 * width, vocabulary),
-        )
+        self.combine = nn.Linear(4 * width, 2 * width)
+        self.logits = nn.Linear(2 * width, vocabulary)
         self.dropout = nn.Dropout(settings.dropout)
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:

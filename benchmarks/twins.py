@@ -48,7 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--rounds", type=int, default=5, help="turns of each side")
     parser.add_argument("--seconds", type=float, default=1, help="length of a turn")
     parser.add_argument("--json", type=Path, help="where to write the figures")
-    options, figures = parser.parse_args(arguments), {}
+    options = parser.parse_args(arguments)
+    figures = {}
     for name, (family, flags) in WORKLOADS.items():
         figures[name] = measure(family, flags, options.rounds, options.seconds)
         print(f"{name}: {figures[name]['speedup']:.2f}×")

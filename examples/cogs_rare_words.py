@@ -11,7 +11,8 @@ from pathlib import Path
 
 import sgjax
 
-WORDS_OF_A_KIND, FEWEST_USES = 15, 20
+WORDS_OF_A_KIND = 15
+FEWEST_USES = 20
 
 if __name__ == "__main__":
     pairs = sgjax.read_pairs(sys.argv[1]).sample(frac=1, random_state=0)

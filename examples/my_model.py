@@ -31,7 +31,8 @@ class Translator(nn.Module):
             return x + nn.Dense(self.width)(nn.relu(nn.Dense(self.hidden)(nn.LayerNorm()(x))))
 
         real = (source != 0)[:, None, None, :]
-        memory, x = embed(source), embed(target)
+        memory = embed(source)
+        x = embed(target)
         for _ in range(self.layers):
             memory = feed_forward(attend(memory, memory, real))
         for _ in range(self.layers):

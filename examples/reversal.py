@@ -25,7 +25,8 @@ class ReversalSettings(extend.Seq2SeqSettings):
 
 def lists(key, lengths):
     """Random digits, as many as `lengths` [example] says, and the same digits backwards."""
-    column, lengths = np.arange(TEST_LENGTH + 1), lengths[:, None]
+    column = np.arange(TEST_LENGTH + 1)
+    lengths = lengths[:, None]
     digits = jax.random.choice(
         key, np.array(VOCABULARY.encode("0123456789")), (len(lengths), len(column))
     )

@@ -32,7 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     launcher.add("out", "Where audit.png, audit.pdf and audit.json go. By default runs/audit.")
     with cli.reporting_errors():
         given = launcher.parse_flags(arguments)
-        as_json, out = given.pop("json", False), files.as_path(given.pop("out", "runs/audit"))
+        as_json = given.pop("json", False)
+        out = files.as_path(given.pop("out", "runs/audit"))
         if out.exists() and not out.is_dir():
             raise UsageError(f"--out={out} is a file. Choose a directory.")
         found = pairs.audit(given.pop("train", ""), given.pop("test", ""), **given)

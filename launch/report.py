@@ -21,7 +21,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     launcher.add_report_flags()
     with cli.reporting_errors():
         given, directories = launcher.parse(arguments)
-        out, where = given.pop("out", None), given.pop("where", None)
+        out = given.pop("out", None)
+        where = given.pop("where", None)
         print(reporting.redraw(directories, out, ReportFlags.parse(given), where=where))
 
 

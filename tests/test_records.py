@@ -31,7 +31,8 @@ def run_example(monkeypatch, name, *arguments):
 
 @pytest.mark.parametrize("record", RECORDS, ids=NAMES)
 def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
-    text, family = (record / "study.flags").read_text(), families.load(record.parent.name)
+    text = (record / "study.flags").read_text()
+    family = families.load(record.parent.name)
     results = pd.read_csv(path) if (path := record / "results.csv").exists() else None
     if "hf:" in text:  # Gigabytes of weights, which the record has the digests of.
         pytest.importorskip("safetensors", reason="needs the hf extra")

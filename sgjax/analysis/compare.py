@@ -73,11 +73,13 @@ def compare(tables: Tables, headline: Sequence[str], extras: Extras) -> dict[str
 
     With both, differences are between the selected runs.
     """
-    made, named = {}, naming(tables)
+    made = {}
+    named = naming(tables)
     selected: Sequence[str] = ()
     if extras.select_by in tables.metrics:  # It is missing if every run diverged.
         made["selection"], chosen = _selection(tables, str(extras.select_by), named, headline)
-        tables, selected = tables.only(chosen), tables.hyperparameters
+        selected = tables.hyperparameters
+        tables = tables.only(chosen)
     if extras.baseline is not None:
         metric = extras.metric_in(tables, headline)
         made["differences"] = _differences(

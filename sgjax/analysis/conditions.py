@@ -53,12 +53,14 @@ class Condition:
 
 def conditions_of(tables: Tables) -> list[Condition]:
     """Groups the runs into conditions, in the order of the results."""
-    results, names = tables.results, list(tables.conditions)
+    results = tables.results
+    names = list(tables.conditions)
     cells = results[names].astype(object).where(results[names].notna(), None)
     rows: dict[tuple, list[int]] = {}
     for row, *values in cells.itertuples(name=None):
         rows.setdefault(tuple(values), []).append(row)
-    ids, found = results.run_id.to_dict(), []
+    ids = results.run_id.to_dict()
+    found = []
     for key, labels in rows.items():
         every = (origin for row in labels for origin in tables.provenance.get(ids[row], ()))
         provenance = list({repr(origin): origin for origin in every}.values())

@@ -170,7 +170,8 @@ def _rising(curve: Curve, levels: _Levels, scale: Scale) -> Crossing:
         smoother = Smoother(curve, positions, radius)
         at, low, high = smoother.invert(at)
     fit = smoother.fit(np.array([at]))
-    weights, pulls = fit.kernel[0], fit.pulls[0]
+    weights = fit.kernel[0]
+    pulls = fit.pulls[0]
     window = levels.values[weights > 0]
     neighbours = scale.integer and np.ptp(window) <= 1
     below, above = (

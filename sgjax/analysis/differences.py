@@ -17,7 +17,9 @@ def by_seed(tables: Tables, pairs: Pairs) -> pd.DataFrame:
 
     Its index is the pair's place in `pairs`. It has diverged if either run has.
     """
-    results, metrics, seeds = tables.results, list(tables.metrics), tables.results.seed.to_dict()
+    results = tables.results
+    metrics = list(tables.metrics)
+    seeds = tables.results.seed.to_dict()
     rows = []
     for place, (condition, baseline) in enumerate(pairs):
         partners = {seeds[row]: row for row in baseline.rows}
@@ -35,7 +37,8 @@ def summary_of(tables: Tables, pairs: Pairs) -> pd.DataFrame:
     `differs_in` names every setting in which a pair differs, and `against` has the baseline's
     values of them.
     """
-    names, against = [], []
+    names = []
+    against = []
     for condition, baseline in pairs:
         unequal = {n: v for n, v in baseline.values.items() if v != condition.values[n]}
         names.append(" ".join(unequal))

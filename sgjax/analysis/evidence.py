@@ -7,8 +7,10 @@ from sgjax.analysis.smoothing import Curve
 
 FEWEST_CLEAR = 3  # Runs on one side.
 _FEWEST_RUNS = 8  # On two values, six seeds that learn or fail agree by chance once in 32.
-_OWN_CONFIDENCE, _POOLED_CONFIDENCE = 0.975, 0.99
-_FEWEST_NEAR, _FEWEST_NEAR_IN_A_SEARCH = 4, 10
+_OWN_CONFIDENCE = 0.975
+_POOLED_CONFIDENCE = 0.99
+_FEWEST_NEAR = 4
+_FEWEST_NEAR_IN_A_SEARCH = 10
 _AGREEING = 6  # Runs on each side of a steep rise, which has few runs on it.
 
 
@@ -48,7 +50,8 @@ def too_few_near(
     near = int(((curve.values >= low) & (curve.values <= high)).sum())
     needed = _FEWEST_NEAR_IN_A_SEARCH if curve.searched else _FEWEST_NEAR
     order = np.argsort(curve.values)
-    values, above = curve.values[order], curve.scores[order] >= 0
+    values = curve.values[order]
+    above = curve.scores[order] >= 0
     flanks = ~above[values <= interval[0]][-_AGREEING:], above[values >= interval[1]][:_AGREEING]
     if near >= needed or all(flank.sum() == _AGREEING for flank in flanks):
         return None

@@ -16,8 +16,10 @@ from sgjax.analysis.stats import default_level
 from sgjax.analysis.thresholds import Threshold
 from sgjax.store.tables import Tables
 
-_MOST_PANELS, _MOST_FINDINGS = 24, 12
-_MOST_CELLS_A_SIDE, _MOST_WRITTEN_CELLS = 40, 100
+_MOST_PANELS = 24
+_MOST_FINDINGS = 12
+_MOST_CELLS_A_SIDE = 40
+_MOST_WRITTEN_CELLS = 100
 
 
 def sections(
@@ -41,7 +43,8 @@ def sections(
         "needs runs that are clearly on both sides of the level, and enough near it."
     )
     figure = _threshold_figure(tables, found, metric, level)
-    brief, stated = _brief(table), {section.threshold for section in others}
+    brief = _brief(table)
+    stated = {section.threshold for section in others}
     unsaid = [threshold for threshold in found if (threshold.knob, metric, level) not in stated]
     made.append(
         Section(
@@ -127,7 +130,8 @@ def _threshold_figure(
         return None
     figure, panels = _panels(len(crossed))
     for axes, (line, knob, crossing) in zip(panels, crossed, strict=True):
-        runs, style = line.runs, plots.line_style(0)
+        runs = line.runs
+        style = plots.line_style(0)
         if thresholds.scale_of(tables, runs[knob], knob).logarithmic:
             axes.set_xscale("log")
         axes.scatter(

@@ -15,7 +15,8 @@ _MOST_ROWS = 60
 def sections(tables: Tables, lines: Sequence[Line]) -> list[Section]:
     if "word_classes" not in tables.metrics:
         return []
-    findings, rows = [], []
+    findings = []
+    rows = []
     for line in lines:
         runs = line.runs.dropna(subset="word_classes")
         if empty := (runs.word_classes == 0).sum():

@@ -56,7 +56,8 @@ def _grouped(
     # How a model is trained says less than what it is trained on.
     chosen.sort(key=lambda name: name in tables.hyperparameters)
     versions = [name for name in tables.versions if name in varying]
-    named, by_recipe = [*first, *chosen, *versions], set(chosen)
+    named = [*first, *chosen, *versions]
+    by_recipe = set(chosen)
     while True:
         groups = _by_values(conditions, named, by_recipe)
         clashes = {

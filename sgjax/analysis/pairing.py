@@ -20,10 +20,8 @@ class Baseline:
 
     @classmethod
     def parse(cls, text: str, tables: Tables) -> Self:
-        flag, values = (
-            f"--baseline={shown(text)}",
-            assignments(text, "baseline", "model=transformer"),
-        )
+        flag = f"--baseline={shown(text)}"
+        values = assignments(text, "baseline", "model=transformer")
         for name in values:
             if name not in tables.conditions:
                 hint = did_you_mean(name, tables.conditions)
@@ -63,7 +61,8 @@ class Pairing(NamedTuple):
 
 class _Ambiguous(Exception):
     def __init__(self, names: Iterable[str], candidates: Sequence[Condition]) -> None:
-        self.names, self.candidates = list(names), candidates
+        self.names = list(names)
+        self.candidates = candidates
 
 
 def pair_up(tables: Tables, baseline: Baseline, selected: Collection[str] = ()) -> Pairing:
@@ -116,7 +115,8 @@ def _pair_up(tables: Tables, baseline: Baseline, selected: Collection[str]) -> P
     for condition in conditions:
         side = bases if baseline.holds(condition) else others
         side[tuple(condition.values[name] for name in exact)].append(condition)
-    pairs, unpaired = [], []
+    pairs = []
+    unpaired = []
     for key, neighbours in others.items():
         for condition in neighbours:
             partners = _by_origin(contrast, condition, bases[key])

@@ -26,9 +26,11 @@ from sgjax.store.tables import Tables
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osD^vP<X>*h"
 MOST_LINES = len(_COLOURS)
-_MOST_PANELS, _PANEL_COLUMNS = 60, 4
+_MOST_PANELS = 60
+_PANEL_COLUMNS = 4
 _MOST_KEYS = 10
-_POOLS, _FEWEST_RUNS_OF_A_BAR = 14, 5
+_POOLS = 14
+_FEWEST_RUNS_OF_A_BAR = 5
 _COLUMN = (3.3, 2.5)  # Inches, as in ACL's and ICML's papers.
 _PAGE = 6.75  # The width of both columns.
 _CLOSEST_TICKS = 0.07  # Of the axis. Any closer, and their labels collide.
@@ -165,7 +167,8 @@ def draw_lines(
         pools = ((runs[x] - levels[0]) / (np.ptp(levels) or 1) * _POOLS).round()
         centres = runs[x].groupby(pools).transform("mean") if pooled else runs[x]
         summary = summarise(runs.assign(**{x: centres}), [x], metrics, limits)
-        style, shift = line_style(index), gap * (index - (len(lines) - 1) / 2)
+        style = line_style(index)
+        shift = gap * (index - (len(lines) - 1) / 2)
         at, seeds_at = (
             scale.inverted().transform(scale.transform(table[x].to_numpy(float)) + shift)
             for table in (summary, runs)

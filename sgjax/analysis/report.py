@@ -66,7 +66,8 @@ def write_report(
     from sgjax.analysis import knob_figures  # Training need not wait for matplotlib to load.
 
     summary = summarise(tables.results, tables.conditions, tables.metrics, tables.ranges)
-    shown, metric = naming(tables), extras.metric_in(tables, headline)
+    shown = naming(tables)
+    metric = extras.metric_in(tables, headline)
     headline = [
         *(name for stem in headline for name in tables.metrics if name.partition("[")[0] == stem),
         *(name for section in sections for name in section.metrics),

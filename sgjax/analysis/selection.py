@@ -65,7 +65,8 @@ def contests(tables: Tables) -> list[tuple[list[Condition], set[int]]]:
     groups: dict[tuple, list[Condition]] = {}
     for condition in conditions:
         groups.setdefault(tuple(condition.values[name] for name in studied), []).append(condition)
-    found, seeds = [], tables.results.seed.to_dict()
+    found = []
+    seeds = tables.results.seed.to_dict()
     for candidates in groups.values():
         shared = set.intersection(
             *({seeds[row] for row in condition.rows} for condition in candidates)
@@ -82,8 +83,10 @@ def contests(tables: Tables) -> list[tuple[list[Condition], set[int]]]:
 
 def select(tables: Tables, metric: str) -> Selection:
     """Selects the best mean over the shared seeds. A tie goes to the first in sorted order."""
-    results, chosen = tables.results, []
-    scores, limits = results[["seed", "status", metric]], stats.working_range(tables, metric)
+    results = tables.results
+    chosen = []
+    scores = results[["seed", "status", metric]]
+    limits = stats.working_range(tables, metric)
     for candidates, shared in contests(tables):
         runs = [scores.loc[list(candidate.rows)] for candidate in candidates]
         runs = [candidate_runs[candidate_runs.seed.isin(shared)] for candidate_runs in runs]

@@ -9,7 +9,8 @@ from scipy import special
 _LEAST_WEIGHT = 0.05  # Of the two nearest levels, however far they are.
 _STEPS_BETWEEN_LEVELS = 8
 # One-sided. A search looks at its interval after every round, which gives chance more tries.
-_CONFIDENCE, _CONFIDENCE_OF_A_SEARCH = 0.975, 0.9925
+_CONFIDENCE = 0.975
+_CONFIDENCE_OF_A_SEARCH = 0.9925
 _TINY = 1e-12
 
 
@@ -36,7 +37,9 @@ class Smoother:
     """Local linear regression. With no other level in its radius, it joins the nearest two."""
 
     def __init__(self, curve: Curve, positions: np.ndarray, radius: float) -> None:
-        self._positions, self._radius, self._scores = positions, max(radius, _TINY), curve.scores
+        self._positions = positions
+        self._radius = max(radius, _TINY)
+        self._scores = curve.scores
         self._confidence = _CONFIDENCE_OF_A_SEARCH if curve.searched else _CONFIDENCE
         self.seeds, seed = np.unique(curve.seeds, return_inverse=True)
         self._level = np.unique(curve.values, return_inverse=True)[1]
@@ -52,12 +55,14 @@ class Smoother:
             upper_end(self._positions, places)[:, None] - [1, 0],
         )
         kernel[nearest] = np.maximum(kernel[nearest], _LEAST_WEIGHT)
-        runs, sums = self.counts.sum(0), self._sums.sum(0)
+        runs = self.counts.sum(0)
+        sums = self._sums.sum(0)
         total = (kernel @ runs)[:, None]
         centre = (kernel * offsets @ runs)[:, None] / total
         tilts = kernel * (offsets - centre) / (kernel * (offsets - centre) ** 2 @ runs)[:, None]
         weights = kernel / total - centre * tilts
-        heights, slopes = weights @ sums, tilts @ sums
+        heights = weights @ sums
+        slopes = tilts @ sums
         fitted = heights[:, None] + slopes[:, None] * offsets
         pulls = weights @ self._sums.T - (weights * fitted) @ self.counts.T
         return _Fit(heights, slopes, kernel * runs, weights, pulls)

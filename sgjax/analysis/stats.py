@@ -44,7 +44,8 @@ def _bounds(count: ArrayLike, mean: ArrayLike, variance: ArrayLike, limits: Rang
     Each end adds one made-up score at its own limit. On 0s and 1s it is Clopper and Pearson's.
     """
     low, high = limits
-    count, share = np.asarray(count), np.clip((np.asarray(mean) - low) / (high - low), 0, 1)
+    count = np.asarray(count)
+    share = np.clip((np.asarray(mean) - low) / (high - low), 0, 1)
     shares = np.array([share, 1 - share])  # The upper end is the lower end of the mirror image.
     centre = shares * count / (count + 1)
     square = (np.asarray(variance) / (high - low) ** 2 + shares**2) * count / (count + 1)
@@ -106,11 +107,11 @@ def summarise(
     counts = groups[list(metrics)].count().max(axis=1) if metrics else groups.size() - diverged
     columns = {"count": counts, "diverged": diverged}
     for metric in metrics:
-        scores, limits = (
-            groups[metric],
-            ranges.get(metric) if isinstance(ranges, Mapping) else ranges,
-        )
-        count, mean, std = scores.count(), scores.mean(), scores.std()
+        scores = groups[metric]
+        limits = ranges.get(metric) if isinstance(ranges, Mapping) else ranges
+        count = scores.count()
+        mean = scores.mean()
+        std = scores.std()
         half = margin(std, count).where(scores.max() > scores.min())
         ends = np.full((2, len(mean)), np.nan)
         low, high = mean - half, mean + half

@@ -82,10 +82,8 @@ def with_conditions(conditions: Mapping[str, Any], row: Mapping[str, Any]) -> di
 
 def table(tables: Tables, found: Sequence[Threshold], metric: str, level: float) -> pd.DataFrame:
     """The rows of thresholds.csv."""
-    rows, named = (
-        [],
-        {knob: naming(tables, knob) for knob in {threshold.knob for threshold in found}},
-    )
+    rows = []
+    named = {knob: naming(tables, knob) for knob in {threshold.knob for threshold in found}}
     for line, knob, crossed in found:
         row = {"knob": knob, "metric": metric, "level": level, **estimate(crossed)}
         outcome = "crosses" if isinstance(crossed, Crossing) else crossed.reason
@@ -96,10 +94,8 @@ def table(tables: Tables, found: Sequence[Threshold], metric: str, level: float)
 
 def differences(tables: Tables, found: Sequence[Threshold], metric: str) -> pd.DataFrame:
     """The rows of threshold_differences.csv: `model` minus the model under `against`."""
-    rows, named = (
-        [],
-        {knob: naming(tables, knob) for knob in {threshold.knob for threshold in found}},
-    )
+    rows = []
+    named = {knob: naming(tables, knob) for knob in {threshold.knob for threshold in found}}
     row: dict[str, Any] = {}
     for first, second in _alike_but_for_the_model(tables, found):
         assert isinstance(first.found, Crossing) and isinstance(second.found, Crossing)

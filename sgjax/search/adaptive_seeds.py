@@ -27,7 +27,8 @@ _FEWEST_WITHOUT_A_RANGE = 30  # The runs' own range stands in, and few would not
 
 def seeds_to_add(scores: np.ndarray, limits: Range, within: Width) -> int:
     """Returns how many seeds to add: 0 once the bound is narrow enough, at most as many again."""
-    mean, (low, high) = scores.mean(), stats.bound(scores, limits)
+    mean = scores.mean()
+    low, high = stats.bound(scores, limits)
     ratio = min(max(mean - low, high - mean) / max(within.at(mean), 1e-300), 2)
     # The bound narrows no faster than 1 / seeds, so this does not overshoot.
     return max(2, math.ceil((ratio - 1) * len(scores))) if ratio > 1 else 0
@@ -61,8 +62,10 @@ class AdaptiveSeeds:
                 "chooses first."
             )
         assert goal.within
-        self.max_runs, self._within = goal.max_runs, goal.within
-        self._extras, self._headline = extras, headline
+        self.max_runs = goal.max_runs
+        self._within = goal.within
+        self._extras = extras
+        self._headline = headline
         self._runs = runs
         self._points = {run.id: run.provenance[0].chosen for run in runs}
 
@@ -71,7 +74,8 @@ class AdaptiveSeeds:
         return ["within", self._extras.metric, self._extras.baseline, ids]
 
     def question(self, tables: Tables) -> tuple[str, str]:
-        metric, baseline = self._extras.metric_in(tables, self._headline), self._extras.baseline
+        metric = self._extras.metric_in(tables, self._headline)
+        baseline = self._extras.baseline
         words = f"for enough seeds to settle {metric}"
         if baseline:
             words += f" against {baseline}"
@@ -115,7 +119,8 @@ class AdaptiveSeeds:
 
     def _estimates(self, tables: Tables) -> list[_Estimate]:
         """Returns an estimate for each condition or pair that this command asked for."""
-        metric, results = self._extras.metric_in(tables, self._headline), tables.results
+        metric = self._extras.metric_in(tables, self._headline)
+        results = tables.results
         if metric is None:
             return []
         limits = stats.working_range(tables, metric)
@@ -127,7 +132,8 @@ class AdaptiveSeeds:
             ]
         else:
             pairs = pair_up(tables, Baseline.parse(self._extras.baseline, tables)).pairs
-            table, limits = differences.by_seed(tables, pairs), stats.of_differences(limits)
+            table = differences.by_seed(tables, pairs)
+            limits = stats.of_differences(limits)
             rows = [(list(pair), table[table.index == at]) for at, pair in enumerate(pairs)]
         asked = set(results.index[results.run_id.isin(self._points)])
         return [

@@ -38,7 +38,8 @@ class SuccessiveHalving:
 
     def __init__(self, command: SearchSpace, goal: Goal, metric: str | None) -> None:
         family, given, grid, expand = command
-        self._family, self._expand = family, expand
+        self._family = family
+        self._expand = expand
         flags = dict(_hyperparameter(family, flag) for flag in goal.tune)
         self.others = {flag: value for flag, value in given.items() if flag not in flags.values()}
         runs = grid(self.others)
@@ -52,7 +53,8 @@ class SuccessiveHalving:
         self._conditions: dict[str, dict[str, Point]] = {}
         recipes = {}
         for run in runs:
-            point, model = run.provenance[0].chosen, run.settings.model
+            point = run.provenance[0].chosen
+            model = run.settings.model
             self._conditions.setdefault(model, {})[repr(point)] = point
             recipes[model] = columns(family.settings, vars(run.settings))
         listed = axes(family, given)
@@ -87,7 +89,8 @@ class SuccessiveHalving:
             raise UsageError(f"--tune has {count:,} combinations. Give fewer values.")
         every = list(itertools.product(*values.values()))
         random.Random(0).shuffle(every)
-        point, found = next(iter(self._conditions[model].values())), dict[str, _Trial]()
+        point = next(iter(self._conditions[model].values()))
+        found: dict[str, _Trial] = {}
         for combination in every:
             trial = _Trial(model, dict(zip(values, combination, strict=True)))
             try:
@@ -112,7 +115,8 @@ class SuccessiveHalving:
 
     def choose(self, sweep: Sweep) -> tuple[dict[str, Point], list[Point]]:
         """Runs the rungs. Returns each model's chosen values, and the rows of tuning.csv."""
-        alive, rows = dict(self._trials), list[Point]()
+        alive = dict(self._trials)
+        rows: list[Point] = []
         for rung in range(self._rungs):
             trials = [
                 trial for survivors in alive.values() if len(survivors) > 1 for trial in survivors
@@ -168,7 +172,8 @@ def _hyperparameter(family: Experiment, flag: str) -> tuple[str, str]:
 
 def _around(family: Experiment, name: str, recipe: Mapping[str, Any]) -> list[Any]:
     """Values to try for a hyperparameter whose flag lists none."""
-    usual, spec = recipe.get(name), spec_of_column(family.settings, name)
+    usual = recipe.get(name)
+    spec = spec_of_column(family.settings, name)
     assert spec
     if usual is None:  # This model lacks it.
         return [spec.default] if not spec.prefix else ["0"]

@@ -105,7 +105,9 @@ class Question:
         self, values: Collection[float], curve: Curve, failed: Collection[float]
     ) -> list[float]:
         """Moves a value among diverged ones to halfway from those to the nearest that trains."""
-        scale, scored, found = self.scale, np.unique(curve.values), []
+        scale = self.scale
+        scored = np.unique(curve.values)
+        found = []
         if len(scored) == 0:
             return []
         for value in values:

@@ -71,7 +71,8 @@ def wave_width(parallel: int | None) -> int:
 
 def play(sweep: Sweep, search: Search, expand: Expand) -> list[Run]:
     """Returns the runs of all its rounds, those of earlier commands included."""
-    family, folder = sweep.experiment, sweep.store.directory / "searches"
+    family = sweep.experiment
+    folder = sweep.store.directory / "searches"
     identity = search.identity(lambda run: run.id)
     path = folder / f"{digest(identity, 's')}.json"
     remedy = "Restore it from a copy, or move it away: the search keeps its runs, and counts anew."

@@ -85,7 +85,9 @@ class ThresholdSearch:
     ) -> None:
         family, given, grid, expand = command
         self.name, spec = _knob(family.settings, str(goal.find))
-        self.max_runs, self._family, self._extras = goal.max_runs, family, extras
+        self.max_runs = goal.max_runs
+        self._family = family
+        self._extras = extras
         self._headline = headline
         self._level = HALF if extras.level is None else extras.level
         self._first_seeds = axes(family, given).get("seed", [])
@@ -190,7 +192,8 @@ class ThresholdSearch:
         chosen = dict.fromkeys(
             ["model", *(name for subject in self._subjects for name in subject.point)]
         )
-        rows, said = [], []
+        rows = []
+        said = []
         for subject, settings in zip(self._subjects, cells, strict=True):
             runs = subject.runs(tables)
             found, outcome, words = self._verdict(subject, tables, runs)
@@ -206,13 +209,15 @@ class ThresholdSearch:
         self, subject: _Subject, tables: Tables, runs: pd.DataFrame
     ) -> tuple[Crossing | NoCrossing, str, str]:
         """What it found, why it stopped, and both in words."""
-        question, curve = subject.question, self._curve(tables, runs)
+        question = subject.question
+        curve = self._curve(tables, runs)
         found = locate(curve, question.level, question.scale)
         spent = f"the budget of --max_runs={self.max_runs} was spent"
         if isinstance(found, NoCrossing):
             outcome = words = f"the {'curve' if found.needs_runs else 'mean'} {found.reason}"
             if self._next_values(subject, tables, runs):
-                outcome, words = "budget spent", f"so far {words}, but {spent}. Raise that to go on"
+                outcome = "budget spent"
+                words = f"so far {words}, but {spent}. Raise that to go on"
         else:
             words = f"{self.name} = {thresholds.in_words(found.value, found.low, found.high)}, "
             if not question.is_settled(curve, found):
@@ -227,13 +232,15 @@ class ThresholdSearch:
                 outcome = "at the range's end"
                 words += "but the interval may go on beyond the range. Widen --between"
             else:
-                outcome, words = "reached", f"{words}which is within {question.within}"
+                outcome = "reached"
+                words = f"{words}which is within {question.within}"
         if diverged := len(runs) - len(curve.seeds):
             words += f". {diverged} runs diverged, and are left out"
         return found, outcome, words
 
     def _next_values(self, subject: _Subject, tables: Tables, runs: pd.DataFrame) -> list[float]:
-        tried, first = set(runs[self.name]), subject.question.first_values()
+        tried = set(runs[self.name])
+        first = subject.question.first_values()
         known = {subject.run_id(value, 0) for value in tried}  # A family may round a value.
         needed = first if len(tried) < FIRST_LEVELS - 1 else (first[0], first[-1])
         if missing := [

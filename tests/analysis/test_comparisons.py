@@ -17,7 +17,10 @@ from sgjax.families import entropy
 from tests.planted import planted
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
-MODELS, LEVELS, RATES, SEEDS = ("transformer", "cnn"), (1.0, 2.0), (0.001, 0.01, 0.1), (0, 1, 2)
+MODELS = ("transformer", "cnn")
+LEVELS = (1.0, 2.0)
+RATES = (0.001, 0.01, 0.1)
+SEEDS = (0, 1, 2)
 
 
 def record(scores, **flags):
@@ -166,10 +169,12 @@ def test_tensorboard_gets_one_run_for_each_seed(scores):
         drawn(tensorboard=True)
     paths = sorted(Path("sweep/tensorboard").rglob("*tfevents*"))
     for seed, path in zip(SEEDS, paths, strict=True):
-        data, found = path.read_bytes(), {}
+        data = path.read_bytes()
+        found = {}
         while data:  # A record is its length, a checksum, the event and another checksum.
             (length,) = struct.unpack_from("<Q", data)
-            event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
+            event = Event.FromString(data[12 : 12 + length])
+            data = data[16 + length :]
             found |= {
                 value.tag: value.simple_value for value in event.summary.value if event.step == 7
             }

@@ -68,13 +68,15 @@ def complete(preset, point):
 
 def oracle(commands, name, value):
     """By pair, its mean difference. A partner is what the same command gives at the baseline."""
-    seeds, asked = {}, []
+    seeds = {}
+    asked = []
     for preset, flags, numbers in commands:
         for values in itertools.product(*flags.values()):
             point = dict(zip(flags, values, strict=True))
             seeds.setdefault(complete(preset, point), set()).update(numbers)
             asked.append((preset, point))
-    place, known = NAMES.index(name), {(preset, complete(preset, point)) for preset, point in asked}
+    place = NAMES.index(name)
+    known = {(preset, complete(preset, point)) for preset, point in asked}
     pairs = {
         (complete(preset, point), partner)
         for preset, point in asked
@@ -121,16 +123,19 @@ def reported(tables, name, value):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_each_difference_is_the_oracles_in_any_order_and_none_changes_partner(seed):
-    rng, compared = random.Random(seed), 0
+    rng = random.Random(seed)
+    compared = 0
     for trial in range(8):
         commands = [random_command(rng) for _ in range(4)]
         name = rng.choice(sorted(CHOICES))
-        value, earlier = rng.choice(CHOICES[name]), {}
+        value = rng.choice(CHOICES[name])
+        earlier = {}
         for count, command in enumerate(commands, 1):
             found = reported(grow(f"{trial}", command), name, value) or {}
             assert found == pytest.approx(oracle(commands[:count], name, value))
             assert earlier.keys() <= found.keys()
-            earlier, compared = found, compared + len(found)
+            earlier = found
+            compared = compared + len(found)
         for command in rng.sample(commands, len(commands)):
             tables = grow(f"{trial} shuffled", command)
         assert (reported(tables, name, value) or {}) == pytest.approx(earlier)

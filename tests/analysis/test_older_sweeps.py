@@ -28,7 +28,8 @@ def test_a_doubtful_partner_is_refused_and_both_remedies_work(name):
     assert advised == "model=transformer,learning_rate=0.003"
     named = sgjax.report(name, family=PLAIN, baseline=advised).query("model == 'cnn'")
 
-    trained, records = [], snapshot(f"{name}/records")
+    trained = []
+    records = snapshot(f"{name}/records")
     family = planted(lambda settings: 0, trained=trained)
     sgjax.sweep(family, out=name, model="transformer,cnn", entropy="0,3")
     rate, seeds = (0.01, 0) if name == "baseline_extra_lr" else (0.001, "0-2")

@@ -63,10 +63,8 @@ def test_a_tuning_and_a_verdict_outlive_reports_merges_and_more_seeds(capsys):
         return tuned, Path(directory, "tuning.csv").exists(), "Search, transformer" in page
 
     trained = []
-    family, tuning = (
-        planted(scores, trained=trained),
-        {"tune": "learning_rate", "learning_rate": "0.1,0.2"},
-    )
+    family = planted(scores, trained=trained)
+    tuning = {"tune": "learning_rate", "learning_rate": "0.1,0.2"}
     sgjax.find(family, "entropy", within=0.5, out="a", **tuning)
     sgjax.sweep(family, out="a", model="cnn", entropy=1, **tuning)
     sgjax.sweep(family, out="a", seeds=77)

@@ -63,7 +63,8 @@ def test_it_reuses_the_runs_of_its_condition_and_no_others():
 
 def test_a_search_that_is_killed_at_random_ends_the_same():
     expected = sgjax.find(planted(shifted), "entropy", out="whole", **ASKED)
-    rng, kills = random.Random(1), 0
+    rng = random.Random(1)
+    kills = 0
 
     def fragile(settings):
         if rng.random() < 0.4:
@@ -85,7 +86,8 @@ def test_whole_and_logarithmic_knobs_and_any_metric():
         noise = random.Random(repr(s)).gauss(0, 0.02)
         return {"id_loss": 2 - np.log10(s.learning_rate / 3e-4) / 4 + noise - s.width / 45}
 
-    family, flags = planted(scores), {"entropy": 1, "metric": "id_loss", "level": 1}
+    family = planted(scores)
+    flags = {"entropy": 1, "metric": "id_loss", "level": 1}
     rate = sgjax.find(family, "learning_rate", between=(1e-6, 1), within="20%", width=44, **flags)
     assert rate.ci_low[0] < 3.68e-4 < rate.ci_high[0] < 1.6 * rate.ci_low[0]
     width = sgjax.find(family, "width", between=(8, 100), within=1, learning_rate=3e-4, **flags)
@@ -139,15 +141,19 @@ def test_all_rounds_of_a_users_family_share_one_program(compiled):
 @pytest.mark.parametrize("slope", [3, 30, 1e6])
 @pytest.mark.parametrize("spread", [0, 0.03])
 def test_a_quiet_or_steep_curve_is_settled_soon_and_rightly(slope, spread):
-    rng, misses = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
+    misses = 0
     for truth in rng.uniform(0.5, 2.5, 8):
-        question, tried = Question(0, 3, Width(0.05)), np.zeros(0)
-        values, scores = question.first_values(), np.zeros(0)
+        question = Question(0, 3, Width(0.05))
+        tried = np.zeros(0)
+        values = question.first_values()
+        scores = np.zeros(0)
         while values and len(tried) < 120:
             made = special.expit(slope * (np.array(values) - truth)) + rng.normal(
                 0, spread, len(values)
             )
-            tried, scores = np.append(tried, values), np.append(scores, made)
+            tried = np.append(tried, values)
+            scores = np.append(scores, made)
             values = question.next_values(
                 curve := Curve(tried, scores, np.arange(len(tried)), True)
             )

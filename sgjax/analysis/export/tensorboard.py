@@ -31,7 +31,8 @@ def write_events(directory: epath.Path, tables: Tables) -> None:
     curves = tables.details.get("curves", pd.DataFrame(columns=["run_id"]))
     named = naming(tables)
     keys = [name for name in ("run_id", SWEEP) if name in curves]
-    by_run, current = dict(iter(curves.groupby(keys))), set()
+    by_run = dict(iter(curves.groupby(keys)))
+    current = set()
     for run in tables.results.to_dict("records"):
         curve = by_run.get(tuple(run[key] for key in keys))
         if curve is None:

@@ -137,7 +137,8 @@ def _shortest_tour(distances: tuple[tuple[int, ...], ...]) -> tuple[int, ...]:
         for (visited, last), (length, path) in paths.items():
             for city, distance in enumerate(distances[last]):
                 if not visited >> city & 1:
-                    state, way = (visited | 1 << city, city), (length + distance, (*path, city))
+                    state = (visited | 1 << city, city)
+                    way = (length + distance, (*path, city))
                     longer[state] = min(longer.get(state, way), way)
         paths = longer
     return min((length + distances[path[-1]][0], (*path, 0)) for length, path in paths.values())[1]

@@ -18,7 +18,8 @@ def respond(
     settings: ComplexitySettings, options: ComplexityOptions, requests: Sequence[Request]
 ) -> Iterator[tuple[Request, Reply]]:
     folder = hub.folder(settings.model)
-    chat, model = Chat(folder), llama_checkpoint.network(folder)
+    chat = Chat(folder)
+    model = llama_checkpoint.network(folder)
     params = llama_checkpoint.parameters(folder, settings.precision)
     for sampling in (None, _SAMPLING):
         batch = [request for request in requests if (request.seed is None) == (sampling is None)]
@@ -27,7 +28,8 @@ def respond(
         indices = {id(generation): index for index, generation in enumerate(generations)}
         sampler = Sampler(model, params, settings.precision, sampling)
         for generation in sampler.generate(generations, options.concurrency):
-            request, prompt = batch[indices[id(generation)]], prompts[indices[id(generation)]]
+            request = batch[indices[id(generation)]]
+            prompt = prompts[indices[id(generation)]]
             seed = generation.seed
             decoder = {**sampling._asdict(), "seed": seed} if sampling else {"temperature": 0}
             sent = {"prompt": prompt.text, "max_tokens": request.new_tokens, **decoder}

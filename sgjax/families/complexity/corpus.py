@@ -17,7 +17,8 @@ from sgjax.families.complexity.problems import PROBLEMS, Problem
 from sgjax.families.complexity.settings import ComplexitySettings
 
 _SHORT = 48  # Tokens. Tasks with longer rows are batched apart, so that the others pad less.
-_USUAL_PLACES, _LONG_PLACES = 2, 4
+_USUAL_PLACES = 2
+_LONG_PLACES = 4
 
 
 class Rows(NamedTuple):
@@ -77,10 +78,8 @@ class Corpus:
         trained, held_out = familiarity.split_values(self.seed)
         matched = self.unfamiliar == "digit_matched"
         pool = held_out if matched else familiarity.four_digit_pool(problem)
-        familiar, unfamiliar = (
-            self._source(problem, "id", trained),
-            self._source(problem, "ood", pool),
-        )
+        familiar = self._source(problem, "id", trained)
+        unfamiliar = self._source(problem, "ood", pool)
         lengths = self.lengths(problem)
         pairs = familiarity.known_pairs(problem, self.test_size, familiar, unfamiliar, lengths)
         sides = zip(scoring.SPLITS, zip(*pairs, strict=True), strict=True)
@@ -132,5 +131,6 @@ class Corpus:
             for index, example in enumerate(of_task):
                 prompt = digits.prompt(problem, example.instance)
                 row = prompt + digits.completion(problem, example.answer)
-                tokens[task, index, : len(row)], known[task, index] = row, len(prompt)
+                tokens[task, index, : len(row)] = row
+                known[task, index] = len(prompt)
         return Rows(tokens, known)

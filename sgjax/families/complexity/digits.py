@@ -41,7 +41,8 @@ def completion(problem: Problem, answer: Answer) -> list[int]:
 def read(problem: Problem, tokens: Sequence[int]) -> int | list[int] | None:
     """Returns the answer that these tokens spell exactly, or None."""
     tokens = list(tokens[: tokens.index(EOS) + 1]) if EOS in tokens else []
-    numbers, value = [], 0
+    numbers = []
+    value = 0
     for place, digit in (divmod(token - _ZERO, 10) for token in tokens[:-1]):
         if not 0 <= place < _PLACES:
             return None

@@ -29,7 +29,8 @@ _FALLBACKS = {
     "seed": "seed",
     "temperature": "temperature|top_p",
 }
-_BAD_REQUEST, _REJECTIONS = (400, 422), (400, 403, 422, 500)
+_BAD_REQUEST = (400, 422)
+_REJECTIONS = (400, 403, 422, 500)
 _FILTERED = re.compile(r"content[_ ](?:filter|policy|management)|invalid_prompt")
 
 _logger = logging.getLogger(__name__)
@@ -42,7 +43,8 @@ class _Failure(Exception):
         self, cause: str, hint: str = "", permanent: bool = False, rejected: bool = False
     ) -> None:
         super().__init__(f"{cause}. {hint}".strip())
-        self.permanent, self.rejected = permanent, rejected
+        self.permanent = permanent
+        self.rejected = rejected
 
 
 def respond(
@@ -61,7 +63,8 @@ def respond(
         max_retries=options.retries,
         timeout=options.timeout,
     )
-    server, failures = _Server(client, settings.model), dict[Request, _Failure]()
+    server = _Server(client, settings.model)
+    failures: dict[Request, _Failure] = {}
     halted = threading.Event()
 
     def attempt(request: Request) -> tuple[Request, Reply | None]:
@@ -106,7 +109,8 @@ class _Server:
     """Finds the fewest fallbacks with which a server accepts requests, and keeps them."""
 
     def __init__(self, client: Any, model: str) -> None:
-        self._client, self._model = client, model
+        self._client = client
+        self._model = model
         self._fallbacks: tuple[str, ...] = ()
         self._negotiating = threading.Lock()
         self._gave_up = self.has_replied = False
@@ -115,7 +119,8 @@ class _Server:
         import openai
 
         try:
-            reply, self.has_replied = self._negotiate(request), True
+            reply = self._negotiate(request)
+            self.has_replied = True
             return reply
         except openai.APIStatusError as error:
             status = error.status_code
@@ -140,7 +145,8 @@ class _Server:
         try:
             return self._send(request, self._fallbacks)
         except openai.APIStatusError as error:
-            first, reason = error, error.message.lower()
+            first = error
+            reason = error.message.lower()
         # llama.cpp reports a template's refusal of the system turn as a 500, in any words.
         of_template = first.status_code == 500 and not had_replied
         if not (first.status_code in _BAD_REQUEST or of_template) or "context" in reason:
@@ -199,12 +205,14 @@ class _Server:
 
 
 def _read(choice: Any, sent: dict[str, Any]) -> Reply:
-    message, ending = choice.message, choice.finish_reason
+    message = choice.message
+    ending = choice.finish_reason
     if ending in ("error", "abort"):
         raise _Failure(f"a reply that ended with {ending!r}", rejected=True)
     if ending == "content_filter":
         return Reply("", False, sent, refused=True)
-    content, refusal = message.content, message.refusal
+    content = message.content
+    refusal = message.refusal
     if isinstance(content, list):
         parts = [part if isinstance(part, dict) else {"text": part} for part in content]
         refusal = refusal or any(part.get("type") == "refusal" for part in parts)
@@ -214,7 +222,8 @@ def _read(choice: Any, sent: dict[str, Any]) -> Reply:
         return Reply(content if isinstance(content, str) else "", False, sent, refused=True)
     thoughts = (getattr(message, name, None) for name in ("reasoning_content", "reasoning"))
     texts = (text for text in (content, *thoughts) if isinstance(text, str) and text.strip())
-    text, truncated = next(texts, ""), ending == "length"
+    text = next(texts, "")
+    truncated = ending == "length"
     if truncated and text and text != content:
         text = f"<think>{text}"  # As a server without a reasoning parser would send it.
     return Reply(text, truncated, sent, tags_thoughts=True)

@@ -82,7 +82,8 @@ def probed_pairs(
         other = Source.uniform(unseen, random)
     else:
         return []
-    order, pairs = familiar.random.permutation(len(proposed)), dict[str, Twins]()
+    order = familiar.random.permutation(len(proposed))
+    pairs: dict[str, Twins] = {}
     for first in range(0, len(order), _AT_ONCE):
         rows = collections.defaultdict(list)
         for shape, row in (proposed[index] for index in order[first : first + _AT_ONCE]):
@@ -117,11 +118,13 @@ def _paired(problem: Problem, posed: Mapping[Shape, list[Example]], other: Sourc
 def _rarely_written(elements: Sequence[int], random: np.random.Generator) -> Source:
     """Replaces a number by one with as many digits, from the half that was written least often."""
     bounds = [0, *10 ** np.arange(1, len(str(max(elements))) + 1)]
-    counts, pools = np.bincount(elements, minlength=bounds[-1]), []
+    counts = np.bincount(elements, minlength=bounds[-1])
+    pools = []
     for low, high in itertools.pairwise(bounds):
         values = random.permutation(np.arange(low, high))
         pools.append(values[counts[values].argsort(kind="stable")][: len(values) // 2])
-    pool, sizes = np.concatenate(pools), np.array(list(map(len, pools)))
+    pool = np.concatenate(pools)
+    sizes = np.array(list(map(len, pools)))
 
     def draw(like: np.ndarray) -> np.ndarray:
         digits = np.searchsorted(bounds, like, side="right") - 1

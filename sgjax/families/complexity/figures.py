@@ -85,7 +85,9 @@ def _levels(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _caveats(runs: pd.DataFrame) -> list[str]:
-    asked, paper, notes = runs[runs.identity != SCRATCH], ComplexitySettings(), []
+    asked = runs[runs.identity != SCRATCH]
+    paper = ComplexitySettings()
+    notes = []
     if len(asked) < len(runs):
         notes.append("Decoders from scratch are our extension: no published number applies.")
     full = asked.tasks.str.count(",") + 1 == len(PROBLEMS)
@@ -115,7 +117,8 @@ def _peak(label: str, levels: pd.DataFrame) -> str:
 
 
 def _unanswered(tables: Tables, lines: Sequence[Line]) -> Section:
-    rows, warnings = [], []
+    rows = []
+    warnings = []
     for label, runs in lines:
         tasks = tables.rows_of("tasks", runs).dropna(subset="level")
         for split in scoring.SPLITS:
@@ -180,7 +183,8 @@ def _valleys(levels: dict[str, pd.DataFrame]) -> Figure | Crowded:
             bars = np.abs(
                 [table[name] - table[f"{name}_{end}"].clip(0, 1) for end in ("low", "high")]
             )
-            at, style = table.index + 0.05 * (index - 1), plots.line_style(index)
+            at = table.index + 0.05 * (index - 1)
+            style = plots.line_style(index)
             axes.errorbar(at, table[name], bars, capsize=3, elinewidth=1, label=words, **style)
         axes.plot(table.id_chance, ":x", color="black", linewidth=1, label="chance (ID)")
         axes.set(xlabel="Level of complexity", ylabel="Accuracy", xticks=table.index)
@@ -214,5 +218,6 @@ def _against_size(lines: Sequence[Line]) -> Figure | Crowded:
 
 def _draw_published(axes: Axes) -> Line2D:
     published = read_published(__package__)
-    sizes, label = published.model.map(parameters_in_name), "published (Qi et al., 2024)"
+    sizes = published.model.map(parameters_in_name)
+    label = "published (Qi et al., 2024)"
     return axes.plot(sizes, published.critical_level, "*k", fillstyle="none", label=label)[0]

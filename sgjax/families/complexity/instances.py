@@ -78,7 +78,8 @@ def repaired(
     problem: Problem, shape: Shape, rows: np.ndarray, source: Source
 ) -> list[Example | None]:
     """Overwrites one number at a time until each input is admissible. Lengths never change."""
-    rows, waiting = rows.copy(), np.arange(len(rows))
+    rows = rows.copy()
+    waiting = np.arange(len(rows))
     found: list[Example | None] = [None] * len(rows)
     for changes in range(_MOST_CHANGES):
         for place, (instance, answer) in _pose(
@@ -94,7 +95,8 @@ def repaired(
 
 def _planted(problem: Problem, shape: Shape, rows: np.ndarray, source: Source) -> np.ndarray:
     if problem.name == "lcs":
-        both, second = np.arange(min(shape)), shape[0]
+        both = np.arange(min(shape))
+        second = shape[0]
         copied = source.random.random((len(rows), len(both))) < 0.5
         rows[:, second + both] = np.where(copied, rows[:, both], rows[:, second + both])
     for _ in range(shape[0] // 3 if problem.name in (*_KEEP_REPEATS, "lce") else 0):
@@ -104,7 +106,9 @@ def _planted(problem: Problem, shape: Shape, rows: np.ndarray, source: Source) -
 
 def _changed(problem: Problem, rows: np.ndarray, source: Source, related: float) -> np.ndarray:
     """Replaces a value in each row. With probability `related` it repeats or adjoins another."""
-    random, every, rows = source.random, np.arange(len(rows)), rows.copy()
+    random = source.random
+    every = np.arange(len(rows))
+    rows = rows.copy()
     place, other = random.integers(rows.shape[1], size=(2, len(rows)))
     values = source.draw(rows[every, place])
     if problem.name in (*_KEEP_REPEATS, "lce", "lcs") or problem.rule == "ten":

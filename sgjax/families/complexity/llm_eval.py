@@ -45,11 +45,14 @@ def results(job: Job) -> Iterator[Result]:
 
 def workload(runs: Sequence[Run], directory: epath.Path) -> str:
     """Counts the requests, for a dry run."""
-    total, left, unknown = 0, set[tuple[str, Request]](), 0
+    total = 0
+    left: set[tuple[str, Request]] = set()
+    unknown = 0
     for settings in (r.settings for r in runs if isinstance(r.settings, ComplexitySettings)):
         if settings.from_scratch:
             continue
-        responses, probes = Responses(directory, settings), _all_probes(settings)
+        responses = Responses(directory, settings)
+        probes = _all_probes(settings)
         solving = 2 * settings.test_size * len(settings.tasks)
         total += len(probes) + solving
         missing = responses.missing(probes)
@@ -74,14 +77,16 @@ def rescore(
     Returns:
         A row for each instance, with its `reply`, the `answer` read and whether it is `correct`.
     """
-    store, rows = Store(directory), []
+    store = Store(directory)
+    rows = []
     store.finished_family()
     for record in store.records():
         settings: Any = from_record(ComplexitySettings, record["settings"])
         for row in record["tables"].get("answers", []):
             problem = PROBLEMS[row["task"]]
             reply = Responses(store.directory, settings).reply(row["response"])
-            instance, text = json.loads(row["instance"]), reply.text
+            instance = json.loads(row["instance"])
+            text = reply.text
             if extract is replies.extract:
                 answer: object = _answer(problem, instance, reply)
             else:
@@ -134,7 +139,9 @@ def _all_probes(settings: ComplexitySettings) -> list[Request]:
 
 
 def _tests(settings: ComplexitySettings, responses: Responses) -> Tests:
-    tests, size, seed = {}, settings.test_size, seed_of_data(settings)
+    tests = {}
+    size = settings.test_size
+    seed = seed_of_data(settings)
     unsampled = settings.endpoint is not None and (settings.probes or 0) > 1
     for name, probes in _probes(settings).items():
         problem = PROBLEMS[name]
@@ -184,7 +191,8 @@ def _questions(settings: ComplexitySettings, tests: Tests) -> list[Request]:
 
 def _scored(run: Run, tests: Tests, responses: Responses) -> Result:
     settings: Any = run.settings
-    marks, chances = [], {}
+    marks = []
+    chances = {}
     for problem, pairs in tests.items():
         for split, side in zip(scoring.SPLITS, zip(*pairs, strict=True), strict=True):
             chances[problem.name, split] = scoring.chance(problem, (e.instance for e in side))

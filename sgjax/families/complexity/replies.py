@@ -48,7 +48,8 @@ _MARKER = (
 )
 _WEAK_MARKER = r"numbers are[\s:]*+(?=\[)"
 _LAST_RESORT = r"\b(?:is|are)[\s:]*+"  # Before a list without square brackets.
-_MOST_DIGITS, _DEEPEST = 15, 4
+_MOST_DIGITS = 15
+_DEEPEST = 4
 
 
 def extract(text: str, answers_list: bool, numbers: Collection[int] = ()) -> Extracted | None:
@@ -141,7 +142,8 @@ def bracketed(reply: str) -> Iterator[object]:
         if mark[0] == "[":
             opened.append(mark.start())
         elif opened:
-            start, depth = opened.pop(), 1
+            start = opened.pop()
+            depth = 1
             while spans and spans[-1][0] > start:
                 depth = max(depth, spans.pop()[2] + 1)
             spans.append((start, mark.end(), depth))

@@ -16,7 +16,9 @@ from sgjax.models.language.chat import Chat
 
 # The paper's decoder for probing, but for its repetition penalty. Where each digit is a token,
 # that makes a model write 1302567498 and avoid commas.
-TEMPERATURE, TOP_P, TOP_K = 0.9, 0.95, 60
+TEMPERATURE = 0.9
+TOP_P = 0.95
+TOP_K = 60
 
 
 class Request(NamedTuple):
@@ -50,7 +52,8 @@ class Responses:
 
     def __init__(self, sweep: epath.Path, settings: ComplexitySettings) -> None:
         model = _digest("m", [settings.endpoint, settings.identity, settings.precision])
-        self._folder, self._settings = sweep / "responses" / model, settings
+        self._folder = sweep / "responses" / model
+        self._settings = settings
 
     def missing(self, requests: Sequence[Request]) -> list[Request]:
         """Returns the distinct requests that have no usable reply."""

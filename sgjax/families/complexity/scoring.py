@@ -15,7 +15,8 @@ from sgjax.families.complexity.problems import PROBLEMS, Problem
 
 SPLITS = ("id", "ood")
 _BY_SPLIT = ("parsed", "truncated", "refused")
-_RESAMPLES, _GUESSES = 2000, 8
+_RESAMPLES = 2000
+_GUESSES = 8
 
 
 def level_values(
@@ -28,7 +29,8 @@ def level_values(
 
     `chances` is [split, task].
     """
-    id_accuracy, ood_accuracy = np.asarray(id_accuracy), np.asarray(ood_accuracy)
+    id_accuracy = np.asarray(id_accuracy)
+    ood_accuracy = np.asarray(ood_accuracy)
     gap = np.maximum(id_accuracy - ood_accuracy, 0)
     members = np.array(levels)[:, None] == np.unique(levels)
     values = {
@@ -118,7 +120,9 @@ def summary(
     table = pd.DataFrame(marks)
     rates = {"correct": "accuracy", "parsed": "parse_rate"}
     rates |= {name: f"{name}_rate" for name in table.columns[4:] if table[name].dtype == bool}
-    tasks, draws, random = [], [], np.random.default_rng(0)
+    tasks = []
+    draws = []
+    random = np.random.default_rng(0)
     for name, own in table.groupby("task", sort=False):
         sides = {split: own[own.split == split] for split in SPLITS}
         row = {"task": name, "level": PROBLEMS[name].level, "instances": len(sides["id"])}

@@ -53,8 +53,10 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
 
     def loss(self, params: PyTree, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
         """Averages over instances. Every batch has as many of each task."""
-        settings, losses = self.settings, []
-        (each, long), order = _batch_shape(settings), named_key(settings.seed, "order")
+        settings = self.settings
+        losses = []
+        each, long = _batch_shape(settings)
+        order = named_key(settings.seed, "order")
         chosen = batch_rows(order, step, data["train"][0].known.shape[1], each)
         for group in data["train"]:
             batch = (column[:, chosen].reshape(-1, *column.shape[2:]) for column in group)
@@ -81,7 +83,8 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
         return {"id_loss": by_split[0], "ood_loss": by_split[1]}
 
     def inspect(self, params: PyTree, data: Data, details: PyTree) -> dict[str, PyTree]:
-        corpus, completions = Corpus.of(self.settings), []
+        corpus = Corpus.of(self.settings)
+        completions = []
         for group, both in zip(corpus.groups(), _tests(data), strict=True):
             longest, new = np.max([corpus.max_tokens(p, corpus.test_places) for p in group], 0)
 
@@ -101,7 +104,9 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
     def summarize(
         cls, settings: ComplexitySettings, curve: Sequence[Row], findings: PyTree
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
-        corpus, marks, chances = Corpus.of(settings), [], {}
+        corpus = Corpus.of(settings)
+        marks = []
+        chances = {}
         for group, both in zip(corpus.groups(), findings["completions"], strict=True):
             cases = ((split, problem) for split in scoring.SPLITS for problem in group)
             for (split, problem), rows in zip(cases, both.tolist(), strict=True):
@@ -118,7 +123,8 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
 
     def _losses(self, params: PyTree, rows: Rows, noise: DropoutRng | None = None) -> jax.Array:
         """Returns each instance's mean loss over its answer's tokens."""
-        inputs, labels = Tokens.one_per_row(rows.tokens[:, :-1]), rows.tokens[:, 1:]
+        inputs = Tokens.one_per_row(rows.tokens[:, :-1])
+        labels = rows.tokens[:, 1:]
         logits: Any = self.model.apply({"params": params}, inputs, noise)
         losses = cross_entropy(logits, labels)
         return losses.mean(1, where=(labels != PAD) & (inputs.positions + 1 >= rows.known[:, None]))
@@ -126,7 +132,8 @@ class ComplexityTask(NetworkTask[ComplexitySettings]):
 
 def _batch_shape(settings: ComplexitySettings) -> tuple[int, int]:
     """Returns a step's usual instances of each task, and its long ones in all."""
-    count, long = len(settings.tasks), math.ceil(settings.long_share * settings.batch_size)
+    count = len(settings.tasks)
+    long = math.ceil(settings.long_share * settings.batch_size)
     usual = min(max(1, (settings.batch_size - long) // count), -(-settings.train_size // count))
     return usual, long
 

@@ -20,7 +20,8 @@ TYPE_OF = np.repeat(np.arange(4), [len(values) for values in TYPES.values()])  #
 KINDS = np.array(list(itertools.product(*(np.flatnonzero(own == TYPE_OF) for own in range(4)))))
 RELATIONS = ("left", "right", "behind", "front")
 ANSWERS = (*map(str, range(11)), "no", "yes", *VALUES)
-NO, FIRST_VALUE = ANSWERS.index("no"), ANSWERS.index(VALUES[0])
+NO = ANSWERS.index("no")
+FIRST_VALUE = ANSWERS.index(VALUES[0])
 
 # In the authors' order.
 _PAIRS = """

@@ -10,8 +10,11 @@ from sgjax.models.layers import standardised
 from sgjax.models.visual.sight import CELL, Objects
 
 ENCODINGS = ("entangled", "factored", "rendered", "regions")
-_INPUTS, _HIDDEN, _FEATURES = len(VALUES) + 4, 64, 32
-_GAIN, _NOISE = 1.5, 0.05
+_INPUTS = len(VALUES) + 4
+_HIDDEN = 64
+_FEATURES = 32
+_GAIN = 1.5
+_NOISE = 0.05
 
 
 def mixer(key: jax.Array) -> tuple[jax.Array, jax.Array]:

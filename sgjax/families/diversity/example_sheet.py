@@ -12,7 +12,9 @@ from sgjax.families.diversity import rendering
 from sgjax.families.diversity.scenes import Scene
 from sgjax.store.tables import Tables
 
-_COLUMNS, _WIDTH, _ROOM = 3, 384, 10
+_COLUMNS = 3
+_WIDTH = 384
+_ROOM = 10
 
 
 def section(tables: Tables, named: list[str]) -> Section:

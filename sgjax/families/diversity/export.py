@@ -36,7 +36,8 @@ def export_data(
     They hold the five splits that `sgjax.sweep("diversity", ...)` uses, given the same arguments.
     Returns a row for each folder and split.
     """
-    root, rows = files.as_directory(directory, "export_data"), []
+    root = files.as_directory(directory, "export_data")
+    rows = []
     # Only the rendered encoding keeps --image_size, and no encoding changes the scenes.
     runs = grid.expand(load("diversity"), preset, {**settings, "encoding": "rendered"})
     for condition in dict.fromkeys(_data_condition(run.settings) for run in runs):
@@ -107,7 +108,8 @@ def _look(scene: Scene, width: int) -> tuple[jax.Array, ...]:
 def _scene_record(
     scene: Scene, width: int, centres: Array, radii: Array, related: Array
 ) -> dict[str, object]:
-    members, scale = np.flatnonzero(scene.present), width / rendering.CLEVR_WIDTH
+    members = np.flatnonzero(scene.present)
+    scale = width / rendering.CLEVR_WIDTH
     objects = [
         {
             **{name: VALUES[value] for name, value in zip(TYPES, scene.values[i], strict=True)},

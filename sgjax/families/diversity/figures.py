@@ -19,7 +19,8 @@ _GAPS = {"gap": "Complex questions", "minimal_balanced_gap": "Minimal questions,
 _GAP_LABEL = "OOD − IID accuracy (points)"
 _DIVERSITY_LABEL = "Diversity (combinations of two types)"
 _SPREAD = "Dots are seeds, the line is their mean and the bars are its 95% t interval."
-_MOST_MAPS, _MOST_LINES = 12, 14
+_MOST_MAPS = 12
+_MOST_LINES = 14
 _BY_MODEL = ("model", "encoding")
 _BY_PAIR = (*_BY_MODEL, "pair")
 
@@ -192,7 +193,8 @@ def _heat_maps(lines: Sequence[Line]) -> Figure | Crowded | None:
     rows = -(-len(grids) // columns)
     figure = plots.panels(rows, columns)
     reach = max(np.nanmax(np.abs(list(grids.values()))), 1)
-    names, sizes = list(TYPES), [len(values) for values in TYPES.values()]
+    names = list(TYPES)
+    sizes = [len(values) for values in TYPES.values()]
     for place, (label, grid) in enumerate(grids.items(), 1):
         axes = figure.add_subplot(rows, columns, place)
         image = axes.imshow(grid, cmap="PuOr", vmin=-reach, vmax=reach)

@@ -21,7 +21,9 @@ from sgjax.families.diversity.attributes import RELATIONS, TYPES, VALUES
 from sgjax.families.diversity.programs import ANSWER_OFFSET, ARITY, TOKEN_OF, TOKENS, postfix_inputs
 from sgjax.families.diversity.templates import TEMPLATES, Template
 
-SLOTS, FIRST_RELATION, CONSTANT = 4, 16, 19
+SLOTS = 4
+FIRST_RELATION = 16
+CONSTANT = 19
 SUBSETS = np.array(list(itertools.product([False, True], repeat=4)))  # [subset, type]
 _SYNONYMS = {
     "large": ("large", "big"),
@@ -35,7 +37,8 @@ _SYNONYMS = {
     "right": ("right of", "to the right of", "on the right side of"),
     "front": ("in front of",),
 }
-_CHOICES, _RELATION_WORDS = 6, 5  # Every number of synonyms divides the first.
+_CHOICES = 6  # Every number of synonyms divides it.
+_RELATION_WORDS = 5
 _INTERSECT_EFFORT = 12  # Few of its candidates need both of their relations.
 
 Place = tuple[str, int]  # A table's name, and a filler's number.
@@ -143,13 +146,16 @@ def forms(templates: tuple[Template, ...]) -> Form:
 
 def _program(template: Template) -> tuple[list[Place], list[Slot]]:
     places: list[Place] = []
-    slots, relations, words = [], 0, template.program.split()
+    slots = []
+    relations = 0
+    words = template.program.split()
     for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
         if word == "relate":
             places.append((word, FIRST_RELATION + relations))
             relations += 1
         elif word.startswith("F"):
-            hop, unique = before == "relate", after == "unique"
+            hop = before == "relate"
+            unique = after == "unique"
             decoys = 0 if hop or unique else 1 / 2 if after == "exist" else 1 / 3
             slots.append(Slot(len(places) - 1, _subsets(word), unique, hop, decoys))
             places += [("(filter)", 4 * (len(slots) - 1) + own) for own in range(4)]

@@ -32,22 +32,26 @@ def split_clevr(
     Returns each part's numbers of scenes and questions.
     """
     held_out = Pair.named(pair)
-    scene_file, question_file = _read(scenes, "scenes"), _read(questions, "questions")
-    by_index, shows = {}, {}
+    scene_file = _read(scenes, "scenes")
+    question_file = _read(questions, "questions")
+    by_index = {}
+    shows = {}
     for place, scene in enumerate(scene_file["scenes"]):
         with _wrap_user_errors(scenes, "scene", place):
             values = records.read_objects(scene).tolist()
             index = scene.get("image_index", place)
             if not isinstance(index, int) or index in by_index:
                 raise UsageError("Its image_index is no number of its own. Number every scene.")
-            by_index[index], shows[index] = scene, any({*held_out} <= {*own} for own in values)
+            by_index[index] = scene
+            shows[index] = any({*held_out} <= {*own} for own in values)
     parts: dict[str, list[Any]] = {name: [] for name in _PARTS.values()}
     for place, question in enumerate(question_file["questions"]):
         with _wrap_user_errors(questions, "question", place):
             index = _scene_of(question, by_index)
             chains = records.slots(*records.read_program(question["program"]))
             parts[_PARTS[shows[index], any({*held_out} <= own for own in chains)]].append(question)
-    folder, rows = files.as_directory(out, "export_data") / held_out.name, []
+    folder = files.as_directory(out, "export_data") / held_out.name
+    rows = []
     for name, asked in parts.items():
         used = [by_index[index] for index in sorted({own["image_index"] for own in asked})]
         for kind, file, own in (("scenes", scene_file, used), ("questions", question_file, asked)):
@@ -63,7 +67,8 @@ def split_clevr(
 def _scene_of(question: Any, scenes: Mapping[int, Any]) -> int:
     if not isinstance(question, dict) or "program" not in question:
         raise UsageError("It has no program. CLEVR's test questions have none: use train or val.")
-    index, image = question.get("image_index"), question.get("image_filename")
+    index = question.get("image_index")
+    image = question.get("image_filename")
     scene = scenes.get(index) if isinstance(index, int) else None
     if scene is None or (image and scene.get("image_filename", image) != image):
         raise UsageError("Its image is not among the scenes. Give both files of one CLEVR split.")
@@ -71,7 +76,8 @@ def _scene_of(question: Any, scenes: Mapping[int, Any]) -> int:
 
 
 def _read(name: epath.PathLike, kind: str) -> dict[str, Any]:
-    path, hint = files.as_path(name), f"Give a file such as CLEVR_val_{kind}.json."
+    path = files.as_path(name)
+    hint = f"Give a file such as CLEVR_val_{kind}.json."
     if not path.exists() or path.is_dir():
         raise UsageError(f"{path} is no file. Check the path to CLEVR's {kind}.")
     if files.size(path) > _MOST_BYTES:

@@ -109,7 +109,8 @@ def run(tokens: jax.Array, inputs: Array, world: SceneIndex) -> tuple[jax.Array,
 
 def postfix_inputs(arities: list[int]) -> list[list[int]]:
     """Returns the inputs of each node of a program in postfix order."""
-    inputs, stack = [], []  # type: ignore[var-annotated]
+    inputs = []
+    stack: list[int] = []
     for index, arity in enumerate(arities):
         inputs.append([stack.pop() for _ in range(arity)][::-1])
         stack.append(index)

@@ -53,7 +53,8 @@ def draw(
     valid and passed the balance."""
     for_candidates, for_balance, for_text = jax.random.split(key, 3)
     worlds = jax.vmap(lambda s: SceneIndex.of(s.values, s.present, s.related()))(scenes)
-    checks_hops, stacked = bool((forms.needed >= 0).any()), jax.tree.map(jnp.asarray, forms)
+    checks_hops = bool((forms.needed >= 0).any())
+    stacked = jax.tree.map(jnp.asarray, forms)
     first_scenes, _, firsts = np.cumsum([(0, 0, 0), *parts], 0).T
     scene = jnp.concatenate(
         [
@@ -70,9 +71,11 @@ def draw(
 
     numbers = jnp.arange(-(-len(scene) // _AT_ONCE) * _AT_ONCE)
     template, fillers, answer, valid = jax.lax.map(candidate, numbers, batch_size=_AT_ONCE)
-    turns, chosen = [], []
+    turns = []
+    chosen = []
     for first, part in zip(firsts, parts, strict=False):
-        stretch, key = slice(first, first + part.candidates), jax.random.fold_in(for_balance, first)
+        stretch = slice(first, first + part.candidates)
+        key = jax.random.fold_in(for_balance, first)
         turns.append(
             balanced_turns(
                 key, template[stretch], answer[stretch], valid[stretch], len(forms.family)
@@ -128,10 +131,13 @@ def _fill(
     for_relations, for_forced, for_slots = jax.random.split(key, 3)
     relations = jax.random.randint(for_relations, (CONSTANT - FIRST_RELATION,), 0, len(RELATIONS))
     fillers = jnp.zeros(CONSTANT + 1, jnp.int32).at[FIRST_RELATION:CONSTANT].set(relations)
-    slot_numbers, valid, forced = jnp.arange(len(form.slots.subsets)), world.everything != 0, -1
+    slot_numbers = jnp.arange(len(form.slots.subsets))
+    valid = world.everything != 0
+    forced = -1
     if rules.mentioned is not None:
         can_hold = jnp.any(form.slots.subsets & _mention(KINDS, rules.mentioned).any(0), 1)
-        forced, valid = pick(for_forced, can_hold), valid & can_hold.any()  # type: ignore[assignment]
+        forced = pick(for_forced, can_hold)  # type: ignore[assignment]
+        valid = valid & can_hold.any()
 
     def fill_slot(
         fillers: jax.Array, numbered: tuple[jax.Array, Slot]
@@ -173,7 +179,8 @@ def _describe(
 ) -> tuple[jax.Array, jax.Array]:
     """Draws a slot's four fillers. Also returns whether any description suits it."""
     for_real, for_decoy, for_kind, for_subset = jax.random.split(key, 4)
-    size, objects = jax.lax.population_count, len(world.values)
+    size = jax.lax.population_count
+    objects = len(world.values)
     having = world.having[world.values]  # [object, type]
     matches = jnp.full((objects, len(SUBSETS)), world.everything)
     for attribute in range(4):
@@ -181,14 +188,17 @@ def _describe(
     selected = matches & entering
     suits = slot.subsets & ((world.everything & as_set(jnp.eye(objects, dtype=bool))) != 0)[:, None]
     suits &= ~slot.unique | (size(selected) == 1)
-    kinds, subsets = rules.allowed, slot.subsets
+    kinds = rules.allowed
+    subsets = slot.subsets
     if rules.mentioned is not None:
         mentions = _mention(KINDS, rules.mentioned)
         suits &= ~forced | _mention(world.values, rules.mentioned)
-        kinds, subsets = kinds & (~forced | mentions.any(1)), subsets & (~forced | mentions.any(0))
+        kinds = kinds & (~forced | mentions.any(1))
+        subsets = subsets & (~forced | mentions.any(0))
     weights = suits / jnp.maximum(size(matches), 1)  # Each description counts once.
     idle = slot.hop & (selected == matches)
-    idle_total, other_total = (weights * idle).sum(), (weights * ~idle).sum()
+    idle_total = (weights * idle).sum()
+    other_total = (weights * ~idle).sum()
     thinning = _IDLE_HOPS / (1 - _IDLE_HOPS) * other_total / jnp.maximum(idle_total, 1e-6)
     weights *= jnp.where(idle, jnp.minimum(thinning, 1), 1)
     member, subset = jnp.divmod(pick(for_real, weights.ravel()), len(SUBSETS))

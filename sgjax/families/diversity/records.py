@@ -34,14 +34,16 @@ def execute(program: Sequence[Record], scene: Record) -> str:
         np.arange(MOST_OBJECTS) < len(values),
         np.pad(related, ((0, 0), (0, room), (0, room))),
     )
-    results, defined = np.asarray(results).tolist(), np.asarray(defined)
+    results = np.asarray(results).tolist()
+    defined = np.asarray(defined)
     if not defined.all():
         node = defined.argmin()
         raise UsageError(
             f"Node {node} is unique, but gets {results[node].bit_count()} objects of this scene. "
             "Give the scene that the question is about."
         )
-    result, gives = results[len(tokens) - 1], TOKENS[tokens[-1]].gives
+    result = results[len(tokens) - 1]
+    gives = TOKENS[tokens[-1]].gives
     if gives == "integer":
         return str(result)
     return ("no", "yes")[result] if gives == "boolean" else VALUES[result]
@@ -60,7 +62,8 @@ def read_program(program: object) -> tuple[list[int], list[list[int]]]:
     inputs = []
     for index, node in enumerate(program):
         tokens.append(_read_token(node, index))
-        token, sources = TOKENS[tokens[-1]], node.get("inputs", [])
+        token = TOKENS[tokens[-1]]
+        sources = node.get("inputs", [])
         if not isinstance(sources, list | tuple) or not all(_is_index(i, index) for i in sources):
             raise UsageError(f"Node {index} has the inputs {_brief(sources)}. Name earlier nodes.")
         if (given := tuple(TOKENS[tokens[i]].gives for i in sources)) != token.takes:

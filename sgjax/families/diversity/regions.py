@@ -27,7 +27,9 @@ from sgjax.prng import cheap_key, stream_id
 
 ENCODER = RegionEncoder(32, len(VALUES))
 _SCENES_AT_ONCE = 16
-_SCENES_A_STEP, _MOST_SCENES, _VALIDATION_SCENES = 4, 4096, 256
+_SCENES_A_STEP = 4
+_MOST_SCENES = 4096
+_VALIDATION_SCENES = 256
 _RECIPE: dict[str, Any] = {"batch_size": 128, "learning_rate": 4e-3, "clip_norm": 1.0}
 # The middle and the reach of boxes in CLEVR's pixels: across, down and half the side.
 _BOX_MIDDLE, _BOX_REACH = np.array([[240, 150, 32], [160, 60, 16]], "f")
@@ -92,7 +94,8 @@ class EncoderTask(NetworkTask[EncoderSettings]):
         return splits.design(pair, settings.diversity, settings.hold_out).familiar
 
     def data(self, key: jax.Array) -> dict[str, Regions]:
-        settings, familiar = self.settings, self.prepared
+        settings = self.settings
+        familiar = self.prepared
         count = _VALIDATION_SCENES + min(_SCENES_A_STEP * settings.steps, _MOST_SCENES)
         key = cheap_key(jax.random.fold_in(key, stream_id("encoder")))
         scenes = splits.draw_scenes(key, count, settings.max_objects, familiar, familiar & False)
@@ -115,7 +118,8 @@ class EncoderTask(NetworkTask[EncoderSettings]):
     def loss(
         self, params: PyTree, data: dict[str, Regions], step: jax.Array, key: jax.Array
     ) -> jax.Array:
-        order, count = named_key(self.settings.seed, "order"), len(data["train"].present)
+        order = named_key(self.settings.seed, "order")
+        count = len(data["train"].present)
         rows = batch_rows(order, step, count, self.settings.batch_size)
         batch = take(data["train"], rows)
         return cross_entropy(_logits(params, batch), batch.values).sum(-1).mean(where=batch.present)

@@ -69,12 +69,15 @@ def crops(scene: Scene, width: int, side: int) -> jax.Array:
 
 def _pixels(scene: Scene, width: int, columns: Array, rows: Array) -> tuple[jax.Array, jax.Array]:
     """Returns the pixels' colours [..., 3] and objects. `columns` and `rows` broadcast."""
-    pixel, centres = CLEVR_WIDTH / width, projected(scene)
+    pixel = CLEVR_WIDTH / width
+    centres = projected(scene)
     across, down = (columns + 0.5) * pixel, (rows + 0.5) * pixel
     shape = np.broadcast_shapes(across.shape, down.shape)
 
     def paint(canvas: tuple, index: jax.Array) -> tuple[tuple, None]:
-        (image, owner), (u, v, depth), values = canvas, centres[index], scene.values[index]
+        image, owner = canvas
+        u, v, depth = centres[index]
+        values = scene.values[index]
         radius = scene.radius[index] * _FOCAL_LENGTH / depth
         x, y = (across - u) / radius, (down - v) / radius
         inside, light = _sprite(values[SHAPE] - VALUES.index("cube"), x, y, scene.rotation[index])

@@ -9,12 +9,16 @@ import numpy as np
 from sgjax.arrays import Array, PyTree
 from sgjax.families.diversity.attributes import KINDS, SIZE, VALUES
 
-RIGHT, BEHIND = np.array([0.6563, 0.7545], "f"), np.array([-0.7545, 0.6563], "f")
+RIGHT = np.array([0.6563, 0.7545], "f")
+BEHIND = np.array([-0.7545, 0.6563], "f")
 DIRECTIONS = np.stack([-RIGHT, RIGHT, BEHIND, -BEHIND])  # In the order of RELATIONS.
 RELATION_MARGIN = 0.2
-FEWEST_OBJECTS, HALF_WIDTH = 3, 3.0
-_GAP, _MARGIN = 0.25, 0.4
-_TRIES, _RESTARTS = 50, 20
+FEWEST_OBJECTS = 3
+HALF_WIDTH = 3.0
+_GAP = 0.25
+_MARGIN = 0.4
+_TRIES = 50
+_RESTARTS = 20
 
 
 class Scene(NamedTuple):
@@ -69,7 +73,8 @@ def draw(key: jax.Array, objects: int, allowed: Array, wanted: Array) -> Scene:
 
 def _place(key: jax.Array, scene: Scene) -> tuple[jax.Array, jax.Array]:
     """Places the objects one by one. Also returns whether all found a position."""
-    place, radius = jnp.arange(len(scene.present)), scene.radius
+    place = jnp.arange(len(scene.present))
+    radius = scene.radius
 
     def add(position: jax.Array, index: jax.Array) -> tuple[jax.Array, jax.Array]:
         own = jax.random.fold_in(key, index)

@@ -9,7 +9,8 @@ from sgjax.analysis import stats
 from sgjax.families.diversity.attributes import SIZE, Pair
 
 # A gap is read only where the model has learned this much.
-LEARNED_BALANCED, LEARNED_LEAD = 0.9, 0.15
+LEARNED_BALANCED = 0.9
+LEARNED_LEAD = 0.15
 
 
 def summary(

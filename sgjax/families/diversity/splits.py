@@ -17,7 +17,9 @@ from sgjax.families.diversity.scenes import HALF_WIDTH, Scene
 from sgjax.families.diversity.templates import GROUPS
 
 _QUESTIONS_PER_SCENE = 9
-_CANDIDATES, _OOD_CANDIDATES, _FEWEST_CANDIDATES = 4, 24, 2048  # For each question; in all.
+_CANDIDATES = 4  # For each question.
+_OOD_CANDIDATES = 24  # For each question.
+_FEWEST_CANDIDATES = 2048  # In all.
 _VARIANTS = {4: 40, 6: 40, 8: 36, 16: 35, 24: 28}  # By diversity: multiples of the foils' number.
 _MINIMAL_ROOM = {"minimal_id": 11_970, "minimal_ood": 3_840}  # The most of any pair.
 _EXIST = GROUPS["zero_hop"][1]
@@ -109,7 +111,9 @@ def draw_minimal(key: jax.Array, design: PairArrays) -> dict[str, Split]:
     """Draws one-object scenes, each with the question whether an object has two values."""
     for_places, for_text = jax.random.split(key)
     rows = jnp.concatenate([design.minimal[name] for name in _MINIMAL_ROOM]).astype(jnp.int32)
-    asked, values, variant = rows[:, :2], jnp.asarray(KINDS, jnp.int8)[rows[:, 2]], rows[:, 3]
+    asked = rows[:, :2]
+    values = jnp.asarray(KINDS, jnp.int8)[rows[:, 2]]
+    variant = rows[:, 3]
     places = jax.random.uniform(for_places, (max(_VARIANTS.values()), 1, 3))[variant]
     position = HALF_WIDTH * (2 * places[..., :2] - 1)
     shown = Scene(values[:, None], position, 360 * places[..., 2], jnp.ones((len(rows), 1), bool))

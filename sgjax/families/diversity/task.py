@@ -34,7 +34,8 @@ from sgjax.models.visual.sight import Objects
 from sgjax.prng import cheap_key
 
 _MASKED_WORDS = 0.15
-_EVALUATION_BATCH, _EXAMPLES = 128, 6
+_EVALUATION_BATCH = 128
+_EXAMPLES = 6
 _BRANCHING_GROUPS = {"compare_integer", "comparison", "single_and", "single_or"}
 _BASELINE = QuestionOnly(len(WORDS), len(ANSWERS))
 
@@ -63,7 +64,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return rule and rule._replace(after=self.settings.pretrain_steps or 0)
 
     def prepare(self) -> splits.PairArrays:
-        settings, pair = self.settings, Pair.named(self.settings.pair)
+        settings = self.settings
+        pair = Pair.named(self.settings.pair)
         design = splits.design(pair, settings.diversity or pair.diversity, settings.hold_out)
         return design._replace(encoder=self.shared(settings)) if settings.has_encoder else design
 
@@ -71,7 +73,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return Data.draw(key, self.settings, self.prepared)
 
     def init(self, key: jax.Array) -> PyTree:
-        ones, key = jnp.ones((1, 1), jnp.int32), cheap_key(key)
+        ones = jnp.ones((1, 1), jnp.int32)
+        key = cheap_key(key)
         scene = Scene(jnp.zeros((1, 1, 4), int), jnp.zeros((1, 1, 2)), 0.0 * ones, ones > 0)
         encoded = regions.blank() if self.settings.has_encoder else None
         seen, _ = self._vision(scene, encoded, encodings.mixer(key), key)
@@ -87,7 +90,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         return ElementwiseInParts(*by_part) if self.optimizes_elementwise else by_part
 
     def loss(self, params: PyTree, data: Data, step: jax.Array, key: jax.Array) -> jax.Array:
-        settings, order = self.settings, named_key(self.settings.seed, "order")
+        settings = self.settings
+        order = named_key(self.settings.seed, "order")
 
         def batch(name: str) -> Questions:
             questions = data.splits[name].questions
@@ -126,7 +130,9 @@ class DiversityTask(NetworkTask[DiversitySettings]):
     def evaluate(
         self, params: PyTree, data: Data
     ) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
-        row, last, logits = {}, {}, self._logits(params, data, ("id", "ood"))
+        row = {}
+        last = {}
+        logits = self._logits(params, data, ("id", "ood"))
         for name, scores in logits.items():
             asked = data.splits[name].questions
             row[f"{name}_accuracy"] = (scores.argmax(-1) == asked.answer).mean(where=asked.real)
@@ -141,7 +147,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
             baseline: Any = _BASELINE.apply({"params": params["question_only"]}, asked.text)
             answers[name] = {"real": asked.real, "family": asked.family, "answer": asked.answer}
             answers[name] |= {"model": scores.argmax(-1), "question_only": baseline.argmax(-1)}
-        train, (scenes, asked) = data.splits["train"].questions, data.splits["ood"]
+        train = data.splits["train"].questions
+        scenes, asked = data.splits["ood"]
         return {
             "answers": answers,
             "train_counts": jnp.bincount(train.answer, 1 * train.real, length=len(ANSWERS)),
@@ -161,7 +168,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
 
     def apply_trained(self, params: PyTree, data: Data, *inputs: Shown) -> activations.Captured:
         """Applies the model to one of the splits of `dataset`."""
-        (asked, scenes, encoded), key = inputs[0], cheap_key(named_key(self.settings.seed, "tests"))
+        asked, scenes, encoded = inputs[0]
+        key = cheap_key(named_key(self.settings.seed, "tests"))
         seen, _ = self._vision(scenes, encoded, data.mixer, key)
         outputs, found = activations.captured(
             self.model, params["model"], self._question(asked), seen
@@ -177,7 +185,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         metrics["acceptance_rate"] = round(float(findings["acceptance_rate"]), 4)
         metrics["train_questions"] = int(findings["train_questions"])
         metrics["ood_questions"] = int(findings["answers"]["ood"]["real"].sum())
-        ood, scenes = findings["answers"]["ood"], findings["scenes"]
+        ood = findings["answers"]["ood"]
+        scenes = findings["scenes"]
         objects = (
             np.dstack([scenes.values, scenes.position, scenes.rotation]).astype(float).round(2)
         )
@@ -229,7 +238,8 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         parts = {name: data.splits[name].questions for name in names}
         with_scenes = [(data.shown(name, asked), asked) for name, asked in parts.items()]
         joined = jax.tree.map(lambda *columns: jnp.concatenate(columns), *with_scenes)
-        count, key = len(joined[1].answer), cheap_key(named_key(self.settings.seed, "tests"))
+        count = len(joined[1].answer)
+        key = cheap_key(named_key(self.settings.seed, "tests"))
 
         def answer(first: jax.Array) -> jax.Array:
             rows = first + jnp.arange(_EVALUATION_BATCH)

@@ -68,7 +68,8 @@ def _compare_integer() -> Iterator[Template]:
     for (hops, differ), function in itertools.product(
         {(0, 0): (0, 1), (1, 0): None, (1, 1): (0, 2)}.items(), words
     ):
-        (a, b), (amount, link, order) = _two_chains(*hops), words[function]
+        a, b = _two_chains(*hops)
+        amount, link, order = words[function]
         phrasings = (
             f"are there {amount} {a.many} {link} {b.many}",
             f"is the number of {a.many} {order} the number of {b.many}",

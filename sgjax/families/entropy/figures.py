@@ -54,7 +54,8 @@ def present(tables: Tables) -> list[Section]:
 
 def _beside_the_paper(tables: Tables, lines: list[Line]) -> Section:
     """Only the lines that have a published curve, since this score is chosen on the test set."""
-    metric, name = "ood_accuracy_test_selected", "accuracy_vs_entropy_test_selected"
+    metric = "ood_accuracy_test_selected"
+    name = "accuracy_vs_entropy_test_selected"
     lines = [line for line in lines if published_curve(tables.only(line.runs)) is not None]
     if not lines:
         return Section("", figure_name=name)
@@ -69,7 +70,8 @@ def _beside_the_paper(tables: Tables, lines: list[Line]) -> Section:
 
 def _other_axes(tables: Tables, lines: list[Line]) -> list[Section]:
     """Plots the same curves against other explanatory variables, where the sweep can tell."""
-    varying, sections = set(tables.varying()), []
+    varying = set(tables.varying())
+    sections = []
 
     def add(x: str, label: str, title: str, lines: list[Line], findings: list[str]) -> None:
         def draw(axes: Axes, drawn: Sequence[Line]) -> Sequence[Artist]:
@@ -88,7 +90,8 @@ def _other_axes(tables: Tables, lines: list[Line]) -> list[Section]:
         shares = [Line(n, runs.assign(entropy_share=_entropy_share(runs))) for n, runs in lines]
         sizes_differ = "train_size" in varying and "horizontal" not in set(tables.results.scaling)
         caution = ["These lines differ in train_size too. Give one --train_size to compare them."]
-        label, title = "Entropy as a share of its maximum", "Against the share of the maximum"
+        label = "Entropy as a share of its maximum"
+        title = "Against the share of the maximum"
         add("entropy_share", label, title, shares, caution if sizes_differ else [])
     return sections
 

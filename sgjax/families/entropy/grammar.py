@@ -60,7 +60,8 @@ class Language:
     @functools.cached_property
     def clauses(self) -> tuple[np.ndarray, np.ndarray]:
         """The words [clause, 4] and actions [clause, 24] of every clause."""
-        words, actions = [], []
+        words = []
+        actions = []
         for verb, direction, repetition in itertools.product(self.verbs, DIRECTIONS, REPETITIONS):
             words.append(f"{verb} {direction} {repetition}".split())
             once = [verb.upper() if step == "V" else step for step in DIRECTIONS[direction].split()]
@@ -93,7 +94,8 @@ class Language:
 
 def _join(head: jax.Array, tail: jax.Array) -> jax.Array:
     """Joins padded sequences [n, a] and [n, b] without a gap, into [n, a + b]."""
-    head_width, tail_width = head.shape[1], tail.shape[1]
+    head_width = head.shape[1]
+    tail_width = tail.shape[1]
     columns = np.arange(head_width + tail_width)
     head_length = lengths(head)[:, None]
     index = jnp.where(columns < head_length, columns, columns - head_length + head_width)

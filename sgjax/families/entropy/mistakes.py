@@ -27,7 +27,8 @@ def classify(decoded: dict[str, np.ndarray], language: Language) -> tuple[float,
         decoded: The arrays source, target and output [example, token], and `barred`, which marks
             the target's tokens that belong to the barred slot.
     """
-    target, output = decoded["target"], decoded["output"]
+    target = decoded["target"]
+    output = decoded["output"]
     vocabulary = language.vocabulary
     verbs = vocabulary.encode(map(str.upper, language.verbs))
     differs = (output != target) & (target != PAD)

@@ -31,7 +31,8 @@ class Scaling:
 
     def counts(self, entropy: jax.Array | float, total: int) -> jax.Array:
         """Allots `total` commands to the values [rank]. `entropy` may be traced."""
-        rank, others = np.arange(self.values), self.values - 1
+        rank = np.arange(self.values)
+        others = self.values - 1
         if self.name == "horizontal":
             used = jnp.minimum(jnp.round(2.0**entropy).astype(jnp.int32), self.values)
             return jnp.where(rank < used, (total + used - 1 - rank) // used, 0)

@@ -13,7 +13,8 @@ from sgjax.families.entropy.splits import CONSTITUENTS, Design
 from sgjax.seq2seq.settings import Seq2SeqSettings
 
 _ROUNDING = 0.0075  # 1.585 may stand for 1.58, but not 1.59.
-_design, _language = functools.cache(Design), functools.cache(Language)
+_design = functools.cache(Design)
+_language = functools.cache(Language)
 
 
 @built_in

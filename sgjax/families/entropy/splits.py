@@ -60,7 +60,8 @@ class Design:
         self, key: jax.Array, entropy: jax.Array | float, train_size: int
     ) -> dict[str, Commands]:
         """Draws the splits "train", "id" and "ood". Only `key` and `entropy` may be traced."""
-        (values, manners), total = self.clauses.shape, train_size + ID_SIZE
+        values, manners = self.clauses.shape
+        total = train_size + ID_SIZE
         counts = self.scaling.counts(entropy, total)
         # List the commands value by value, alternating the conjunctions.
         place = np.arange(total)
@@ -109,10 +110,8 @@ class Design:
             source = np.add.outer(words[barred], words[free]).ravel() + 2  # Conjunction and EOS.
             return LengthBound.of(source, np.add.outer(actions[barred], actions[free]).ravel() + 1)
 
-        longest, anything = (
-            bound(self.clauses[1:], self.clauses[0]),
-            bound(self.clauses, self.clauses),
-        )
+        longest = bound(self.clauses[1:], self.clauses[0])
+        anything = bound(self.clauses, self.clauses)
         training = dataclasses.replace(longest, source=anything.source[: len(longest.longer)])
         test = bound(self.clauses[0], self.clauses)
         return {
@@ -125,7 +124,8 @@ class Design:
         """Turns ranks and manners into clauses, and the two slots into the first and second."""
         barred_rank, barred_manner, free_rank, free_manner, conjunction = columns
         clauses = jnp.asarray(self.clauses)
-        barred, free = clauses[barred_rank, barred_manner], clauses[free_rank, free_manner]
+        barred = clauses[barred_rank, barred_manner]
+        free = clauses[free_rank, free_manner]
         first, second = (barred, free) if self.barred_slot == "first" else (free, barred)
         return Commands(first, second, conjunction)
 

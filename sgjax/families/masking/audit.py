@@ -34,11 +34,14 @@ def intervene(
 
     `packets` is [episode, cell, vector, D]. Only correct episodes take part, as hosts or donors.
     """
-    values, count = running_values(world, episodes), len(correct)
-    others, cases = correct & ~jnp.eye(count, dtype=bool), []
+    values = running_values(world, episodes)
+    count = len(correct)
+    others = correct & ~jnp.eye(count, dtype=bool)
+    cases = []
     for edge in range(STEPS):
         for_donors, for_noise, for_change = jax.random.split(jax.random.fold_in(key, edge), 3)
-        packet, same = packets[:, edge], values[:, edge, None] == values[:, edge]
+        packet = packets[:, edge]
+        same = values[:, edge, None] == values[:, edge]
         priority = jax.random.uniform(for_donors, (count, count))
         pools = (others, others & same, others & ~same)
         donors = [jnp.where(pool, priority, -1).argmax(1) for pool in pools]
@@ -71,10 +74,12 @@ def intervene(
 
 def summary(found: Mapping[str, np.ndarray]) -> tuple[dict[str, float], dict[str, list[Row]]]:
     """Summarizes what `intervene` returned, with the `packets` and running `values`."""
-    hits, counts = (found["right"] & found["counted"]).sum(-1), found["counted"].sum(-1)
+    hits = (found["right"] & found["counted"]).sum(-1)
+    counts = found["counted"].sum(-1)
     rows: list[Row] = []
     for edge, index in zip(*np.nonzero(counts), strict=True):
-        name, accuracy = list(INTERVENTIONS)[index], float(hits[edge, index] / counts[edge, index])
+        name = list(INTERVENTIONS)[index]
+        accuracy = float(hits[edge, index] / counts[edge, index])
         row = {"edge": int(edge), "intervention": name, "episodes": int(counts[edge, index])}
         rows.append(
             row | {"accuracy": round(accuracy, 6), "passed": gates.passes_audit(name, accuracy)}

@@ -16,11 +16,13 @@ from sgjax.families.masking import gates
 from sgjax.families.masking.sentences import PHRASINGS, TEMPLATES
 from sgjax.families.masking.world import MODULUS, OPERATIONS, Program, World, world
 
-IDLE, STEPS = OPERATIONS, 3
+IDLE = OPERATIONS
+STEPS = 3
 IN_ORDER = np.arange(1, STEPS + 1)
 _ORDERS = np.array(list(itertools.permutations(IN_ORDER)))
 _DEPTH_SHARES = (0.1, 0.25, 0.325, 0.325)
-_AUDITED, _MARKER_PROGRAMS = 180, 24
+_AUDITED = 180
+_MARKER_PROGRAMS = 24
 
 
 class Episodes(NamedTuple):
@@ -63,11 +65,13 @@ def draw(key: jax.Array, setup: World, count: int, phrasings: range, deepest: in
 @functools.cache
 def banks(world_number: int, most: int | None = None) -> dict[str, Episodes]:
     """Draws the test banks, of up to `most` episodes. Blocks of 17 differ only in start value."""
-    setup, random = world(world_number), np.random.default_rng(world_number)
+    setup = world(world_number)
+    random = np.random.default_rng(world_number)
 
     def bank(programs: Sequence[Program], split: str, blocks: int | None = None) -> Episodes:
         """Returns every program in four rotations of the phrasings, or so many blocks of those."""
-        placed, known = _placed(programs), np.array(PHRASINGS[split])
+        placed = _placed(programs)
+        known = np.array(PHRASINGS[split])
         row, turn = np.divmod(random.permutation(4 * len(placed))[:blocks], 4)
         phrasings = known[(placed[row] + turn[:, None] * len(known) // 4) % len(known)]
         columns = (placed[row], phrasings, _ORDERS[random.integers(len(_ORDERS), size=len(row))])

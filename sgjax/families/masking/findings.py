@@ -32,7 +32,9 @@ def caveats(runs: pd.DataFrame, studies: Sequence[Line]) -> list[str]:
 
 
 def sections(studies: Sequence[Line], arms: Sequence[Line]) -> list[Section]:
-    said, leads, verdicts = [], [], []
+    said = []
+    leads = []
+    verdicts = []
     for label, runs in studies:
         for (first, second), battery in (
             gates.CONTRASTS | dict.fromkeys(gates.COMPARATORS)
@@ -99,7 +101,8 @@ def audited(tables: Tables, arms: Sequence[Line]) -> list[str]:
 def _advantages(name: str, pairs: pd.DataFrame, stratum: str) -> dict[str, object]:
     row: dict[str, object] = {"contrast": name, "programs": stratum.rstrip("_") or "test"}
     for depth in DEPTHS:
-        metric, text = f"{stratum}accuracy_depth{depth}", "-"
+        metric = f"{stratum}accuracy_depth{depth}"
+        text = "-"
         if metric in pairs:
             leads = gates.advantage(pairs, metric).dropna()
             text = f"{leads.median():+.3f}"

@@ -7,9 +7,16 @@ import pandas as pd
 
 DEPTHS = (2, 3)
 FEWEST_PAIRS = 10  # With fewer, a study is a pilot and gets no verdict.
-FITTED, NATIVE_COST, MARKER_FLOOR = 0.95, 0.2, 0.9
-_LEAD, _MEDIAN_LEAD, _NEAR_CHANCE, _WORST, _MEDIAN = 0.2, 0.25, 0.11, 0.4, 0.7
-_TRANSPLANT, _SCRAMBLE_COST = 0.95, 0.3
+FITTED = 0.95
+NATIVE_COST = 0.2
+MARKER_FLOOR = 0.9
+_LEAD = 0.2
+_MEDIAN_LEAD = 0.25
+_NEAR_CHANCE = 0.11
+_WORST = 0.4
+_MEDIAN = 0.7
+_TRANSPLANT = 0.95
+_SCRAMBLE_COST = 0.3
 _TWINS = ["seed", "data_seed"]
 
 
@@ -18,7 +25,8 @@ class Battery(NamedTuple):
     depths: tuple[int, ...]  # At which the cut and the median accuracy are judged.
 
 
-ORIGINAL, FOLLOW_UP = Battery(8 / 10, DEPTHS), Battery(11 / 12, (3,))
+ORIGINAL = Battery(8 / 10, DEPTHS)
+FOLLOW_UP = Battery(11 / 12, (3,))
 CONTRASTS = {
     ("restricted", "global"): ORIGINAL,
     ("restricted_marked", "global_marked"): FOLLOW_UP,

@@ -37,7 +37,8 @@ def running_text(
     low, high = np.array([*ranges, (0, len(openers)), (0, 2)]).T[..., None]
     size = count * _WORKED_EXAMPLES
     value, operation, worded, opener, step_first = jax.random.randint(key, (5, size), low, high)
-    start, step = jnp.asarray(words.starts)[value], jnp.asarray(words.steps)[operation, worded]
+    start = jnp.asarray(words.starts)[value]
+    step = jnp.asarray(words.steps)[operation, worded]
     parts = [
         openers[opener, None],
         jnp.where(step_first[:, None], jnp.hstack([step, start]), jnp.hstack([start, step])),

@@ -50,7 +50,8 @@ def summary(
     settings: MaskingSettings, right: Mapping[str, np.ndarray], answers: np.ndarray
 ) -> dict[str, float]:
     """Computes the metrics from each trial's `right` [episode] and the marker audit's `answers`."""
-    own, trials = world(settings.world), final(settings)
+    own = world(settings.world)
+    trials = final(settings)
     row = {name: right[name].mean() for name in trials if name != "marker" and len(right[name])}
     for name in ("train_accuracy", "crossed_train_accuracy"):
         row[name] = np.mean([row[f"{name}_depth{depth}"] for depth in DEPTHS])

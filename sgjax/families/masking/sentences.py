@@ -20,7 +20,9 @@ _MULTIPLY = ("multiply by {a}", "scale by {a}", "times {a}", "take {a} copies")
 _ADD = ("add {b}", "increase by {b}", "plus {b}")
 _ORDERS = ("{0} then {1}", "{1} after you {0}")
 _ENDINGS = ("mod 17", "modulo 17", "wrapping at 17")
-_START, _IDLE, _FILLER = "the value is {x}", "pass it on", "."
+_START = "the value is {x}"
+_IDLE = "pass it on"
+_FILLER = "."
 _SHORT_QUESTION = "result ?"
 _QUESTION = "Follow the steps, and give the final value as a letter, from A for 0 to Q for 16."
 
@@ -65,11 +67,13 @@ class Text(NamedTuple):
 def text(base: str, world_number: int) -> Text:
     encode: Callable[[str], list[int]]
     if base == TINY:
-        question, names = _SHORT_QUESTION, list(map(str, range(MODULUS)))
+        question = _SHORT_QUESTION
+        names = list(map(str, range(MODULUS)))
         encode = lambda words: WORDS.encode(words.split())  # noqa: E731
     else:
         tokenizer = Chat(hub.folder(base)).tokenizer
-        question, names = _QUESTION, [chr(ord("A") + value) for value in range(MODULUS)]
+        question = _QUESTION
+        names = [chr(ord("A") + value) for value in range(MODULUS)]
         encode = lambda words: tokenizer.encode(f" {words}", add_special_tokens=False).ids  # noqa: E731
     labels = list(map(encode, names))
     if any(len(label) != 1 for label in labels) or len({*map(tuple, labels)}) < MODULUS:

@@ -21,7 +21,8 @@ from sgjax.models.base import CACHE
 from sgjax.models.language.llama import Llama
 from sgjax.models.layers import contract
 
-CELLS, VECTORS = 4, 2
+CELLS = 4
+VECTORS = 2
 PLAIN, MINE, OTHER = range(3)  # Places in HEADERS.
 _SMALLEST_SQUARE = 0.0025
 _ADAPTER_SCALE = 2  # LoRA's alpha over its rank.
@@ -42,7 +43,8 @@ class Rules(NamedTuple):
 
     def readable(self, slot_of: np.ndarray, own: jax.Array) -> jax.Array:
         """Masks [episode, column] for the owner of the slots [episode]. Rules are [episode, 1]."""
-        foreign, later = (slot_of >= 0) & (slot_of != own[:, None]), slot_of > own[:, None]
+        foreign = (slot_of >= 0) & (slot_of != own[:, None])
+        later = slot_of > own[:, None]
         return ~(foreign & self.restricted | later & self.centralized)
 
 
@@ -104,10 +106,8 @@ class Society:
     unrolled: bool = False  # Its gradient then copies less, but takes longer to compile.
 
     def initial(self, key: jax.Array, rank: int, adapts_feed_forward: bool) -> dict[str, PyTree]:
-        width, parts = (
-            self.model.width,
-            {"attention", "feed_forward"} if adapts_feed_forward else {"attention"},
-        )
+        width = self.model.width
+        parts = {"attention", "feed_forward"} if adapts_feed_forward else {"attention"}
         named = traverse_util.flatten_dict(self.base).items()
         kernels = {path: leaf for path, leaf in named if parts & {*path} and path[-1] == "kernel"}
         keys = iter(jax.random.split(key, len(kernels) + 4))
@@ -143,17 +143,17 @@ class Society:
         self, params: PyTree, episodes: Episodes, rules: Rules, transplant: Transplant | None = None
     ) -> jax.Array:
         """Returns [cell, episode, vector, D]: what each cell passes on."""
-        count, relay, weights = len(episodes.value), params["relay"], self.adapted(params)
+        count = len(episodes.value)
+        relay = params["relay"]
+        weights = self.adapted(params)
         rules = Rules(*(jnp.broadcast_to(flag, count)[:, None] for flag in rules))
         slots = jnp.where(rules.shuffled, episodes.slots, IN_ORDER)
         sentences = slot_sentences(self.text, episodes, slots)
 
         def encode(own: jax.Array | None) -> _Encoded:
             """Encodes for the cell that owns the slots [episode], or for all cells at once."""
-            headers, shown = (
-                jnp.full((count, CELLS), MINE if self.headers == "own" else 0),
-                sentences,
-            )
+            headers = jnp.full((count, CELLS), MINE if self.headers == "own" else PLAIN)
+            shown = sentences
             if own is not None:
                 headers, shown = marked(self.text, sentences, own, rules.neutral)
             return self._encode(weights, *row(self.text, headers, shown), rules.restricted)
@@ -194,8 +194,11 @@ class Society:
         # Most of slot 0 is always padding. Those columns go, and the others keep their positions.
         filled = self.text.headers.shape[1] + (self.text.starts >= 0).sum(1).max()
         columns = np.flatnonzero((slot_of != 0) | ((slot_of == 0).cumsum() <= filled))
-        end, ids, slot_of = len(slot_of), ids[:, columns], slot_of[columns]
-        real, own = ids >= 0, (slot_of[:, None] == slot_of) | (slot_of < 0)
+        end = len(slot_of)
+        ids = ids[:, columns]
+        slot_of = slot_of[columns]
+        real = ids >= 0
+        own = (slot_of[:, None] == slot_of) | (slot_of < 0)
         visible = real[:, None] & (columns[:, None] >= columns) & (own | ~restricted[..., None])
         visible = jnp.pad(visible, ((0, 0), (0, 0), (0, VECTORS)))
         tokens = _at(columns, jnp.maximum(ids, 0))

@@ -28,7 +28,8 @@ from sgjax.models.language import llama_checkpoint
 from sgjax.models.losses import cross_entropy
 from sgjax.prng import cheap_key
 
-_AUXILIARY_FADES, _AUXILIARY_WEIGHT = (0.2, 0.5), 0.5  # It fades between these shares of the steps.
+_AUXILIARY_WEIGHT = 0.5
+_AUXILIARY_FADES = (0.2, 0.5)  # It fades between these shares of the steps.
 _EVALUATION_BATCH = 4 * MODULUS
 
 Data = tuple[jax.Array, Rules]  # The key of the training stream, and the arm's rules.
@@ -104,7 +105,9 @@ class MaskingTask(NetworkTask[MaskingSettings]):
         return {name: marks.mean() for name, marks in right.items()}
 
     def inspect(self, params: PyTree, data: Data, details: PyTree) -> dict[str, PyTree]:
-        settings, society, rules = self.settings, self.society, data[1]
+        settings = self.settings
+        society = self.society
+        rules = data[1]
         trials = scoring.final(settings)
         # Under the other mask, a restricted cell meets foreign headers too.
         crossable = (

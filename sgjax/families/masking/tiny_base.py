@@ -69,7 +69,8 @@ class BaseTask(NetworkTask[BaseSettings]):
 
     def _answer(self, params: PyTree, key: jax.Array, count: int, split: str) -> _Predicted:
         """Predicts the value at each of the packet's columns."""
-        setup, words = world(self.settings.world), text(TINY, self.settings.world)
+        setup = world(self.settings.world)
+        words = text(TINY, self.settings.world)
         *keys, for_noise = jax.random.split(cheap_key(key), 4)
         restricted = self.settings.pretrain_for == "restricted"
         draw = lessons.for_restricted if restricted else lessons.for_every_arm
@@ -93,7 +94,8 @@ class BaseTask(NetworkTask[BaseSettings]):
         return _Predicted(states[:, -VECTORS:] @ labels.T, answers)
 
     def _next_words(self, params: PyTree, key: jax.Array, count: int, split: str) -> _Predicted:
-        setup, words = world(self.settings.world), text(TINY, self.settings.world)
+        setup = world(self.settings.world)
+        words = text(TINY, self.settings.world)
         ids = lessons.running_text(cheap_key(key), setup, words, count, PHRASINGS[split])
         tokens = Tokens.one_per_row(ids[:, :-1])
         logits: Any = network(self.settings).apply({"params": params}, tokens, None)

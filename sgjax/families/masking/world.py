@@ -5,7 +5,8 @@ import itertools
 import random
 from typing import NamedTuple
 
-MODULUS, OPERATIONS = 17, 12
+MODULUS = 17
+OPERATIONS = 12
 Map = tuple[int, int]  # (a, b) of x → ax + b.
 Program = tuple[int, ...]  # Operations, applied from left to right.
 _IDENTITY = (1, 0)
@@ -13,7 +14,9 @@ _IDENTITY = (1, 0)
 _PUBLISHED_A = (9, 13, 11, 2, 8, 4, 2, 1, 13, 7, 12, 11)
 _PUBLISHED_B = (7, 13, 4, 12, 5, 15, 9, 5, 8, 7, 7, 3)
 _PUBLISHED_SPLIT_SEED = 2203
-_RESERVED_MAPS, _RESERVED, _TESTED = 18, {2: 29, 3: 200}, {2: 12, 3: 60}
+_RESERVED_MAPS = 18
+_RESERVED = {2: 29, 3: 200}
+_TESTED = {2: 12, 3: 60}
 
 
 class World(NamedTuple):
@@ -58,7 +61,8 @@ def world(number: int) -> World:
         left = sorted(set(left) - set(reserved[depth]))
         made.test[depth] = sorted(draw.sample(left, _TESTED[depth]))
         made.train[depth] = sorted(set(left) - set(made.test[depth]))
-    seen, held = made.trained_maps((0, 1, 2, 3)), {*reserved[2], *reserved[3]}
+    seen = made.trained_maps((0, 1, 2, 3))
+    held = {*reserved[2], *reserved[3]}
     for depth in (2, 3):
         apart = (p for p in every[depth] if {p, p[1:], p[:-1]} & held or made.map_of(p) in barred)
         made.novel[depth] = [program for program in apart if made.map_of(program) not in seen]

@@ -11,7 +11,8 @@ from sgjax.families.rules.words import all_strings
 
 LOG_PROBABILITIES = "log_probabilities"  # Of each of STRINGS, followed by EOS.
 STRINGS = all_strings((A, B), 8)
-_EQUAL, _SORTED = (STRINGS == A).sum(1) == 4, (np.diff(STRINGS) >= 0).all(1)
+_EQUAL = (STRINGS == A).sum(1) == 4
+_SORTED = (np.diff(STRINGS) >= 0).all(1)
 CLASSES = {
     "both_rules": _EQUAL & _SORTED,
     "rule_1_only": _EQUAL & ~_SORTED,

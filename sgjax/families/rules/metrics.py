@@ -16,7 +16,8 @@ from sgjax.families.rules.languages import BRACKETS, FIRST_SYMBOL, LANGUAGES
 SPLITS = ("id", "ood")
 SCORES = ("finished", "r1", "r2", "grammatical", "r2_completion", "accuracy")
 LEARNED = 0.9  # A model has learned a language if id_finished, id_r1 and id_r2 all reach this.
-_CHANCE_SAMPLES, _CHANCE_TOKENS = 2**16, 40  # Under one in 7,000 is still going by then.
+_CHANCE_SAMPLES = 2**16
+_CHANCE_TOKENS = 40  # Under one in 7,000 is still going by then.
 
 
 def score(

@@ -13,8 +13,11 @@ _PAPER_MODELS: dict[str, dict[str, Any]] = {
     "mamba": {"width": 32, "layers": 10},
     "xlstm": {"width": 64, "layers": 6, "heads": 4},
 }
-_PAPER_BATCH, _PAPER_WARMUP_EPOCHS = 128, 1000
-_PAPER_EPOCHS, _PAPER_EPOCHS_OF_L2, _PAPER_PATIENCE = 50_000, 5_000, 25
+_PAPER_BATCH = 128
+_PAPER_WARMUP_EPOCHS = 1000
+_PAPER_EPOCHS = 50_000
+_PAPER_EPOCHS_OF_L2 = 5_000
+_PAPER_PATIENCE = 25
 _QUICK_MODELS: dict[str, dict[str, Any]] = {
     "linear": {"width": 10},
     "lstm": {"width": 32, "layers": 1, "learning_rate": 3e-2},
@@ -25,7 +28,8 @@ _QUICK_MODELS: dict[str, dict[str, Any]] = {
 
 
 def preset(name: str, settings: RulesSettings) -> dict[str, Any]:
-    model, language = settings.model, settings.language
+    model = settings.model
+    language = settings.language
     size = {} if language in BLOCKS else {"train_size": _DRAWN_SIZES[language]}
     if name == "smoke":
         sizes = {"width": 8, "layers": 1, "max_length": 16, "train_size": 64}

@@ -88,7 +88,8 @@ def fit(language: str, rows: np.ndarray) -> Mixture:
     """Returns the posterior after training rows [word, BOS + symbols + EOS + padding]."""
     outcomes = len(LANGUAGES[language].symbols) + 1
     seen, times = np.unique(np.column_stack(_events(language, rows)), axis=0, return_counts=True)
-    features, outcome = seen[:, :-1], seen[:, -1]
+    features = seen[:, :-1]
+    outcome = seen[:, -1]
     every = range(features.shape[1])
     subsets = [s for size in range(_MOST_FEATURES + 1) for s in itertools.combinations(every, size)]
     counts = np.zeros((len(subsets), _VALUES**_MOST_FEATURES, outcomes))
@@ -112,10 +113,12 @@ def results(runs: Sequence[Run]) -> Iterator[Result]:
 
 
 def _metrics(settings: RulesSettings) -> dict[str, float]:
-    language, as_published = settings.language, settings.as_published
+    language = settings.language
+    as_published = settings.as_published
     sizes = (settings.train_size, settings.max_length)
     corpus = jax.device_get(_draw_corpus(language, *sizes, data_key(settings)))
-    mixture, random = fit(language, corpus.train), np.random.default_rng(settings.seed)
+    mixture = fit(language, corpus.train)
+    random = np.random.default_rng(settings.seed)
     features, outcomes = _events(language, corpus.validation)
     losses = -np.log(mixture.predict(features)[np.arange(len(outcomes)), outcomes])
     row = {"id_loss": losses.mean(), "test_loss": losses.sum() / corpus.validation[:, 1:].size}
@@ -129,7 +132,8 @@ def _metrics(settings: RulesSettings) -> dict[str, float]:
 
 def _events(language: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the features [event, feature] before each symbol and EOS, and the outcomes."""
-    prefixes, features = Prefixes(language, *rows.shape), []
+    prefixes = Prefixes(language, *rows.shape)
+    features = []
     for tokens in rows.T[1:]:
         features.append(prefixes.features()[tokens != PAD])
         prefixes.append(tokens)

@@ -98,7 +98,8 @@ class RulesTask(NetworkTask[RulesSettings]):
             "id_loss": losses.mean(where=data.validation[:, 1:] != PAD),
             "test_loss": losses.mean(),
         }
-        language, as_published = self.settings.language, self.settings.as_published
+        language = self.settings.language
+        as_published = self.settings.as_published
         for split, (prompts, completions) in self.complete(params, data.prompts).items():
             row |= metrics.score(language, as_published, split, prompts, completions)
         return row | self._dynamics(params)
@@ -107,7 +108,8 @@ class RulesTask(NetworkTask[RulesSettings]):
         self, params: PyTree, prompts: Mapping[str, Array]
     ) -> dict[str, tuple[Array, jax.Array]]:
         """Returns each split's prompts and their completions, all decoded as one batch."""
-        settings, choose = self.settings, greedy
+        settings = self.settings
+        choose = greedy
         # The published Transformer reads a prompt's number within its split.
         numbered = [(given, jnp.arange(len(given))[:, None] + 1) for given in prompts.values()]
         if settings.decoding == "sample":

@@ -12,7 +12,8 @@ from sgjax.families.rules.languages import BRACKETS, CLOSE_ROUND, OPEN_ROUND, OP
 
 BLOCKS = {"L3": 2, "L5": 3}  # These have one word of each length, made of so many equal blocks.
 _PROMPT_LENGTH = 8
-_DRAWN_PROMPTS, _BRACKET_PROMPTS = 128, 32
+_DRAWN_PROMPTS = 128
+_BRACKET_PROMPTS = 32
 
 
 def draw(language: str, key: jax.Array, count: int, max_length: int) -> jax.Array:
@@ -51,7 +52,8 @@ def prompts(language: str, key: jax.Array) -> dict[str, Array]:
         heads = {"id": [OPEN_ROUND, OPEN_SQUARE], "ood": [CLOSE_ROUND, OPEN_SQUARE]}
         return {s: jnp.hstack([np.tile(head, (len(tails), 1)), tails]) for s, head in heads.items()}
     if language == "L2":
-        column, keys = jnp.arange(_PROMPT_LENGTH), jax.random.split(key)
+        column = jnp.arange(_PROMPT_LENGTH)
+        keys = jax.random.split(key)
         most = {"id": _PROMPT_LENGTH - 1, "ood": _PROMPT_LENGTH - 2}
         b_count = {
             split: jax.random.randint(own, (_DRAWN_PROMPTS, 1), 1, most[split] + 1)
@@ -79,18 +81,21 @@ def all_strings(symbols: tuple[int, ...], length: int) -> np.ndarray:
 def _brackets(key: jax.Array, budget: jax.Array, columns: int, crossing: bool) -> jax.Array:
     """Draws a word for each even budget. Without crossing, it ends as its first bracket closes."""
     count = len(budget)
-    kinds, places = jnp.arange(2), jnp.arange(columns)
+    kinds = jnp.arange(2)
+    places = jnp.arange(columns)
 
     def step(
         state: tuple[jax.Array, jax.Array], inputs: tuple[jax.Array, jax.Array]
     ) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
-        (stack, open_counts), (column, noise) = state, inputs
+        stack, open_counts = state
+        column, noise = inputs
         depth = open_counts.sum(1)
         top = (stack * (places == depth[:, None] - 1)).sum(1)
         may_close = (open_counts > 0) & (crossing | (kinds == top[:, None]))
         may_open = (column + depth < budget) & (crossing | (column == 0) | (depth > 0))
         allowed = jnp.stack([may_open, may_close[:, 0], may_open, may_close[:, 1]], 1)
-        choice, goes_on = jnp.where(allowed, noise, -1).argmax(1), allowed.any(1)
+        choice = jnp.where(allowed, noise, -1).argmax(1)
+        goes_on = allowed.any(1)
         kind, closes = jnp.divmod(choice, 2)
         stack = jnp.where(places == depth[:, None], kind[:, None], stack)
         open_counts += (goes_on * (1 - 2 * closes))[:, None] * (kinds == kind[:, None])

@@ -69,11 +69,10 @@ class CausalConvolution(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        (rows, columns, width), init = x.shape, uniform(self.span**-0.5)
-        kernel, bias = (
-            self.param("kernel", init, (self.span, width)),
-            self.param("bias", init, (width,)),
-        )
+        rows, columns, width = x.shape
+        init = uniform(self.span**-0.5)
+        kernel = self.param("kernel", init, (self.span, width))
+        bias = self.param("bias", init, (width,))
         blank = jnp.zeros((rows, self.span - 1, width))
         cache = self.variable(CACHE, "recent", lambda: blank) if self.horizon else None
         x = jnp.concatenate([cache.value if cache else blank, x], 1)

@@ -42,7 +42,8 @@ def generate(
     Args:
         segments: Of the prompts, [R, P] or [R, 1]. A Transformer skips leading tokens with 0.
     """
-    prompts, known = prompts.astype(jnp.int32), prompts.shape[1]
+    prompts = prompts.astype(jnp.int32)
+    known = prompts.shape[1]
     horizon = known + new_tokens - 1
     owners = jnp.broadcast_to(1 if segments is None else segments, prompts.shape).astype(jnp.int32)
     positions = jnp.maximum((owners > 0).cumsum(1) - 1, 0)

@@ -30,14 +30,17 @@ class Linear(LanguageModel):
     def __call__(
         self, tokens: Tokens, noise: DropoutRng | None = None, horizon: int = 0
     ) -> jax.Array:
-        context, width, vocabulary = self.context, self.width, self.vocabulary
+        context = self.context
+        width = self.width
+        vocabulary = self.vocabulary
         init = uniform(math.sqrt(6 / ((context + width) * context * vocabulary)))
         kernel = self.param("kernel", init, (context, width, context, vocabulary))
         bias = self.param("bias", nn.initializers.zeros, (context, vocabulary))
         x = Embedding(vocabulary, width, nn.initializers.normal(1.0), name="embedding")(tokens.ids)
         if horizon and self.as_published:
             return jnp.broadcast_to(bias[-1], (*tokens.ids.shape, vocabulary))
-        written, read = tokens.positions[0], np.arange(horizon or x.shape[1])[:, None]
+        written = tokens.positions[0]
+        read = np.arange(horizon or x.shape[1])[:, None]
         x = ColumnCache(horizon)(x) if horizon else x
         reads = read >= written if self.as_published else read <= written
         kernel = jnp.take(kernel[: len(read)], written, 2) * reads[:, None, :, None]

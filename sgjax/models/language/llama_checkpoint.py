@@ -31,7 +31,8 @@ def network(folder: Path) -> Llama:
                 f"{folder} holds a {kind} model, and we build Llama's and Qwen2's architectures "
                 "alone. Choose one such as hf:HuggingFaceTB/SmolLM2-135M-Instruct."
             )
-        width, heads = config["hidden_size"], config["num_attention_heads"]
+        width = config["hidden_size"]
+        heads = config["num_attention_heads"]
         # Transformers 5 gathers what earlier versions kept under rope_theta and rope_scaling.
         rope = config | (config.get("rope_parameters") or config.get("rope_scaling") or {})
         rope_type = rope.get("rope_type", rope.get("type", "default"))

@@ -20,7 +20,8 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        gates, init = 4 * self.width, uniform(self.width**-0.5)
+        gates = 4 * self.width
+        init = uniform(self.width**-0.5)
         kernel = self.param("kernel", init, (self.width, gates))
         scan = functools.partial(lstm, kernel, self.param("bias", init, (gates,)))
         zeros = (jnp.zeros((len(x), self.width)),) * 2

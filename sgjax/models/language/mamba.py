@@ -32,8 +32,10 @@ class Mixer(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        width, states = x.shape[-1], self.states
-        inner, rank = 2 * width, math.ceil(width / 16)
+        width = x.shape[-1]
+        states = self.states
+        inner = 2 * width
+        rank = math.ceil(width / 16)
         u, gate = jnp.split(plain_dense(2 * inner, width, "up", bias=False)(x), 2, -1)
         u = nn.silu(CausalConvolution(_SPAN, self.horizon, name="convolution")(u))
         selected = plain_dense(rank + 2 * states, inner, "select", bias=False)(u)
@@ -42,7 +44,8 @@ class Mixer(nn.Module):
         delta = nn.softplus(to_float32(to_step_size(delta)))
         first_rates = np.log(np.arange(1.0, states + 1))[:, None] * np.ones(inner)
         rates = jnp.exp(self.param("log_rates", lambda _: jnp.asarray(first_rates, jnp.float32)))
-        zeros, scan = jnp.zeros((len(x), states, inner)), functools.partial(selective_scan, rates)
+        zeros = jnp.zeros((len(x), states, inner))
+        scan = functools.partial(selective_scan, rates)
         y = Recurrence(self.horizon)(scan, zeros, (u, delta, write, read))
         y += self.param("skip", nn.initializers.ones, (inner,)) * u
         return plain_dense(width, inner, "down", bias=False)(y * nn.silu(gate))

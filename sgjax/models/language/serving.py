@@ -65,7 +65,10 @@ class Sampler:
     def __init__(
         self, model: Llama, params: PyTree, policy: str, sampling: Sampling | None
     ) -> None:
-        self._model, self._params, self._policy, self._sampling = model, params, policy, sampling
+        self._model = model
+        self._params = params
+        self._policy = policy
+        self._sampling = sampling
         self._last_prompt: list[int] = []
         self._prompt_cache = self._empty_cache(1)
 
@@ -88,7 +91,8 @@ class Sampler:
                 continue
             if 2 * sum(map(bool, batch)) <= len(batch):  # Nothing waits, so the batch can shrink.
                 kept = np.argsort([slot is None for slot in batch], stable=True)[: len(batch) // 2]
-                batch, cache = [batch[row] for row in kept], [_rows(pair, kept) for pair in cache]
+                batch = [batch[row] for row in kept]
+                cache = [_rows(pair, kept) for pair in cache]
             cache = _fit_cache(cache, max(slot.length for slot in batch if slot))
             newest = np.array([[slot.output[-1] if slot else 0] for slot in batch])
             starts = np.array([slot.length - 1 if slot else 0 for slot in batch])
@@ -179,7 +183,8 @@ def _column(states: jax.Array, rows: int, column: int) -> jax.Array:
 def layer_step(
     model: Llama, weights: PyTree, x: jax.Array, pair: KeyValue, positions: jax.Array
 ) -> tuple[jax.Array, KeyValue]:
-    kept, rows = list(pair), np.arange(len(positions))[:, None]
+    kept = list(pair)
+    rows = np.arange(len(positions))[:, None]
 
     def update_cache(*new: jax.Array) -> tuple[jax.Array, jax.Array]:
         kept[:] = (

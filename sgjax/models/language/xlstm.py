@@ -67,7 +67,8 @@ class BlockDiagonal(nn.Module):
 def _all_at_once(*columns: jax.Array) -> jax.Array:
     """Computes the matrix memory as attention. Vectors are [R, T, H, d], and gates [R, T, H]."""
     query, key, value, write, keep = columns
-    write, kept = write.swapaxes(1, 2), keep.swapaxes(1, 2).cumsum(-1)
+    write = write.swapaxes(1, 2)
+    kept = keep.swapaxes(1, 2).cumsum(-1)
     weights = kept[..., None] + (write - kept)[..., None, :]  # [R, H, Q, K], as logarithms.
     weights = jnp.where(np.tri(query.shape[1], dtype=bool), weights, _NO_PEAK)
     peak = jax.lax.stop_gradient(weights.max(-1, keepdims=True))
@@ -83,7 +84,8 @@ def _stabilised(write: jax.Array, keep: jax.Array, peak: jax.Array) -> Arrays:
 
 
 def _matrix_step(state: Arrays, column: Arrays) -> tuple[Arrays, jax.Array]:
-    (memory, total, peak), (query, key, value, write, keep) = state, column
+    memory, total, peak = state
+    query, key, value, write, keep = column
     write, keep, peak = _stabilised(write[..., None], keep[..., None], peak)
     memory = keep[..., None] * memory + (write * key)[..., None] * value[..., None, :]
     total = keep * total + write * key
@@ -98,8 +100,10 @@ class MatrixBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        (rows, columns, width), heads = x.shape, self.heads
-        small, zeros = _small(width), nn.initializers.zeros
+        rows, columns, width = x.shape
+        heads = self.heads
+        small = _small(width)
+        zeros = nn.initializers.zeros
         up = Dense(4 * width, small, None, name="up")(Norm(name="norm")(x))
         u, gate = jnp.split(up, 2, -1)
         mixed = nn.silu(CausalConvolution(_SPAN, self.horizon, name="convolution")(u))
@@ -132,8 +136,10 @@ class ScalarBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        (rows, _, width), heads = x.shape, self.heads
-        size, y = width // heads, Norm(name="norm")(x)
+        rows, _, width = x.shape
+        heads = self.heads
+        size = width // heads
+        y = Norm(name="norm")(x)
         mixed = nn.silu(CausalConvolution(_SPAN, self.horizon, name="convolution")(y))
         inputs = {"write": mixed, "keep": mixed, "new": y, "show": y}
         gates = [BlockDiagonal(size, _small(width), name=name)(z) for name, z in inputs.items()]
@@ -150,7 +156,8 @@ class ScalarBlock(nn.Module):
             gates = projected + contract("ri,io->ro", output, recurrent)
             write, keep, new, show = jnp.split(gates, 4, -1)
             write, keep, peak = _stabilised(write, nn.log_sigmoid(keep), peak)
-            cell, total = keep * cell + write * jnp.tanh(new), keep * total + write
+            cell = keep * cell + write * jnp.tanh(new)
+            total = keep * total + write
             output = nn.sigmoid(show) * cell / total
             return (output, cell, total, peak), output
 

@@ -39,10 +39,8 @@ class CrossModal(nn.Module):
     ) -> Outputs:
         """Answers `text` [R, T]. The answer is read from its first token."""
         objects = Sight(self.width, name="sight")(seen)
-        words, things = (
-            Tokens.one_per_row(text),
-            Tokens.one_per_row(objects.present.astype(jnp.int32)),
-        )
+        words = Tokens.one_per_row(text)
+        things = Tokens.one_per_row(objects.present.astype(jnp.int32))
         language = Stack(
             self.vocabulary, self.width, 1, self.heads, _STYLE, 0, False, name="language"
         )

@@ -36,7 +36,8 @@ class ModuleNetwork(nn.Module):
         self, program: jax.Array, seen: Objects | jax.Array, noise: DropoutRng | None = None
     ) -> Outputs:
         stem, place, present = Sight(self.width, name="sight")(seen)
-        width, arities = self.width, jnp.array(self.arities)
+        width = self.width
+        arities = jnp.array(self.arities)
         shapes = {
             "read": (width, width + 2 * _KEY_WIDTH),
             "write": (2 * width, width),
@@ -54,7 +55,8 @@ class ModuleNetwork(nn.Module):
                     contract("rni,rio->rno", x, kernel.reshape(-1, *shapes[name])) + bias[:, None]
                 )
 
-            (top, below), arity = stack, arities[tokens][:, None, None]
+            top, below = stack
+            arity = arities[tokens][:, None, None]
             x = jnp.where(arity == 0, stem, top)
             if self.branches:
                 x = jnp.where(
@@ -62,7 +64,8 @@ class ModuleNetwork(nn.Module):
                 )
                 below = jnp.where(arity == 0, top, below)
             hidden, query, key = jnp.split(layer("read", x), [width, width + _KEY_WIDTH], -1)
-            hidden, along = nn.relu(hidden), 4 * layer("direction", place)
+            hidden = nn.relu(hidden)
+            along = 4 * layer("direction", place)
             scores = contract("rqd,rkd->rqk", query, key) / math.sqrt(_KEY_WIDTH)
             gates = nn.sigmoid(scores + along - along.swapaxes(1, 2)) * present[:, None]
             others = contract("rqk,rkd->rqd", gates, hidden)
@@ -77,7 +80,8 @@ class ModuleNetwork(nn.Module):
 
     def _tables(self, name: str, inputs: int, outputs: int) -> tuple[jax.Array, jax.Array]:
         """Creates a kernel and a bias for each token. Each module starts close to the identity."""
-        count, scale = len(self.arities), 0.1 if name == "write" else 1
+        count = len(self.arities)
+        scale = 0.1 if name == "write" else 1
         init = nn.initializers.normal(scale / math.sqrt(inputs))
         return (
             self.param(f"{name}_kernel", init, (count, inputs * outputs)),

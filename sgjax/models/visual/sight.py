@@ -10,7 +10,8 @@ import numpy as np
 from sgjax.models.layers import Dense, LayerNorm, standardised
 
 CELL = 16  # Pixels along the side of the square that becomes one token.
-_PATCH, _CHANNELS = 4, 32
+_PATCH = 4
+_CHANNELS = 32
 
 
 class Objects(NamedTuple):
@@ -44,7 +45,8 @@ class Sight(nn.Module):
         return seen._replace(features=features + dense(self.width, "place")(seen.place))
 
     def _cells(self, images: jax.Array) -> Objects:
-        rows, x = len(images), _convolved(images)
+        rows = len(images)
+        x = _convolved(images)
         axes = [np.linspace(-1, 1, size, dtype="f") for size in x.shape[1:3]]
         place = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 2)
         places = jnp.broadcast_to(place, (rows, *place.shape))

@@ -41,16 +41,19 @@ class Handler(http.server.BaseHTTPRequestHandler):
             server.seen.append(request)
             fault = server.quirk(request) or server.fault(len(server.seen))
         choice = {"message": {"content": competent(request)}, "finish_reason": "stop"}
-        status, body = 200, json.dumps({"choices": [choice]})
+        status = 200
+        body = json.dumps({"choices": [choice]})
         if self.headers["Authorization"] != f"Bearer {KEY}":
             fault = 401
         if fault == "timeout":
             server.closing.wait()
             return
         if isinstance(fault, tuple):
-            status, body = fault[0], json.dumps({"error": {"message": fault[1]}})
+            status = fault[0]
+            body = json.dumps({"error": {"message": fault[1]}})
         elif isinstance(fault, int):
-            status, body = fault, json.dumps({"error": {"message": self.headers["Authorization"]}})
+            status = fault
+            body = json.dumps({"error": {"message": self.headers["Authorization"]}})
         elif fault is not None and fault != "cut":
             body = fault if isinstance(fault, str) else json.dumps(fault)
         self.send_response(status)
@@ -69,9 +72,11 @@ def server(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.fault = [], lambda number: None
+        server.seen = []
+        server.fault = lambda number: None
         server.quirk = lambda request: None
-        server.lock, server.closing = threading.Lock(), threading.Event()
+        server.lock = threading.Lock()
+        server.closing = threading.Event()
         server.flags = {"endpoint": f"http://127.0.0.1:{server.server_port}/v1", "model": "fake-7B"}
         server.flags |= {"out": "out", "concurrency": 2, **SIZES}
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

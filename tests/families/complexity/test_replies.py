@@ -59,7 +59,8 @@ PIECES = ["[", "]", ",", " ", "-", ".", "0", "12", "9" * 5000, "٣", "answer is"
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=12).map("".join))
 def test_any_reply_can_be_read_and_marked(reply):
     for task in ("find_min", "two_sum"):
-        problem, instance = PROBLEMS[task], {"l": [5, 7], "k": 12}
+        problem = PROBLEMS[task]
+        instance = {"l": [5, 7], "k": 12}
         answer = extract(reply, problem.answers_list)
         assert scoring.marked(problem, "id", instance, answer)["correct"] == verify(
             task, instance, answer

@@ -35,7 +35,9 @@ def small_instance(problem, rng):
 
 @pytest.mark.parametrize("task", PROBLEMS)
 def test_the_verifier_accepts_every_valid_answer_and_no_other(task):
-    problem, rng, verdicts = PROBLEMS[task], random.Random(0), set()
+    problem = PROBLEMS[task]
+    rng = random.Random(0)
+    verdicts = set()
     for _ in range(60):
         instance = small_instance(problem, rng)
         valid = oracle.valid_answers(task, instance)
@@ -65,9 +67,11 @@ def test_answers_and_instances_as_users_give_them():
 
 @pytest.mark.parametrize("task", PROBLEMS)
 def test_generated_instances_are_admissible_paired_and_kept_apart(task):
-    problem, (trained, held_out) = PROBLEMS[task], familiarity.split_values(3)
+    problem = PROBLEMS[task]
+    trained, held_out = familiarity.split_values(3)
     corpus = Corpus((task,), 3, 6, 6, "digit_matched")
-    pairs, train = corpus.test(problem).pairs, corpus.training(problem)
+    pairs = corpus.test(problem).pairs
+    train = corpus.training(problem)
     assert all(len(pair.id.row) == len(pair.ood.row) for pair in pairs)
     assert np.isin(np.hstack([pair.ood.row for pair in pairs]), held_out).all()
     assert np.isin(np.hstack([one.row for one in [*train, *(p.id for p in pairs)]]), trained).all()

@@ -9,13 +9,16 @@ DIRECTIONS = {
 
 
 def separation(a, b, direction):
-    (ax, ay, _), (bx, by, _), (x, y) = a["3d_coords"], b["3d_coords"], DIRECTIONS[direction]
+    ax, ay, _ = a["3d_coords"]
+    bx, by, _ = b["3d_coords"]
+    x, y = DIRECTIONS[direction]
     return (bx - ax) * x + (by - ay) * y
 
 
 def answer(program, scene):
     """Raises ValueError where `unique` gets no sole object."""
-    objects, results = scene["objects"], []
+    objects = scene["objects"]
+    results = []
     everything = set(range(len(objects)))
     for node in program:
         name, _, kind = node["function"].partition("_")

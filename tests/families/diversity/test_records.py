@@ -44,7 +44,8 @@ def test_every_real_answer(real):
     _, scenes, questions = real
     assert len(questions) == 779
     for question in questions:
-        program, scene = question["program"], scenes[question["image_index"]]
+        program = question["program"]
+        scene = scenes[question["image_index"]]
         bare = {name: value for name, value in scene.items() if name != "relationships"}
         raw = [{"type" if k == "function" else k: v for k, v in n.items()} for n in program]
         assert execute(program, scene) == execute(raw, bare) == question["answer"]
@@ -106,7 +107,8 @@ def test_official_files_are_split_whole(real, capsys):
     flags = [f"--clevr_{path.stem}={path}" for path in paths]
     attribute_diversity.main([*flags, "--pair=Metal Cube,5", "--export_data=out"])
     assert "large_cyan" in capsys.readouterr().out
-    pair, found = ("metal", "cube"), []
+    pair = ("metal", "cube")
+    found = []
     for part, expected in {"iid": {0}, "mixed": {1}, "ood": {2}}.items():
         own = json.loads(Path(f"out/metal_cube/{part}_questions.json").read_text())["questions"]
         kept = json.loads(Path(f"out/metal_cube/{part}_scenes.json").read_text())["scenes"]

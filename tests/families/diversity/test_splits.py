@@ -116,7 +116,8 @@ def test_answers_are_balanced(rubber_cylinder):
 
 @pytest.mark.parametrize("index", [24, 7, 14, 21, 10, 5])  # One of each two types.
 def test_only_the_ood_splits_hold_the_pair(index):
-    pair, splits = PAIRS[index].split("_"), draw(PAIRS[index], seed=index)
+    pair = PAIRS[index].split("_")
+    splits = draw(PAIRS[index], seed=index)
     for name, size in {"train": 1800, "id": 90, "ood": 90}.items():
         assert splits[name].questions.real.sum() == size
     for name in ("train", "id", "minimal_id", "ood"):

@@ -43,9 +43,12 @@ def test_padding_and_the_order_of_objects_change_no_answer(model):
 def test_pretraining_sees_neither_answers_nor_the_pair():
     given = {"model": "lxmert_pretrained", "encoding": "rendered", "pair": "large_rubber"}
     (run,) = grid.expand(FAMILY, "smoke", given | {"image_size": 48})
-    key, prepared = jax.random.key(0), DiversityTask(run.settings).prepare()
+    key = jax.random.key(0)
+    prepared = DiversityTask(run.settings).prepare()
     task = DiversityTask(run.settings, None, prepared)
-    data, params, loss = jax.jit(task.data)(key), jax.jit(task.init)(key), jax.jit(task.loss)
+    data = jax.jit(task.data)(key)
+    params = jax.jit(task.init)(key)
+    loss = jax.jit(task.loss)
     scenes = data.splits["pretrain"].scenes
     assert np.isin(scenes.values, Pair.named("large_rubber")).sum(-1)[scenes.present].max() == 1
     mislabelled = data._replace(

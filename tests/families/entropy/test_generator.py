@@ -134,7 +134,8 @@ def test_no_duplicate_and_no_leak_under_any_knob(s):
 @pytest.mark.parametrize(("name", "values"), [("vertical", 8), ("zipf", 8), ("zipf", 3)])
 @given(st.floats(0, 1), st.floats(0, 1))
 def test_every_allowed_size_has_enough_commands_and_the_right_entropy(name, values, level, share):
-    scaling, entropy = Scaling(name, values, 6174), level * math.log2(values)
+    scaling = Scaling(name, values, 6174)
+    entropy = level * math.log2(values)
     total = 174 + max(1, round(share * scaling.largest_train_size(entropy)))
     counts = np.asarray(scaling.counts(entropy, total))
     assert counts.sum() == total
@@ -152,7 +153,8 @@ def test_zipf_counts_follow_a_power_of_the_rank():
 @pytest.mark.parametrize("scaling", SCALINGS)
 def test_levels_and_keys_can_be_mapped(scaling):
     draw = functools.partial(EntropySettings(scaling=scaling).design.draw, train_size=500)
-    keys, levels = jax.random.split(jax.random.key(0), 2), jnp.array([1.0, 2.0])
+    keys = jax.random.split(jax.random.key(0), 2)
+    levels = jnp.array([1.0, 2.0])
     together = np.array(jax.jit(jax.vmap(draw))(keys, levels)["train"])
     np.testing.assert_array_equal(together[:, 1], jax.jit(draw)(keys[1], 2.0)["train"])
     assert (together[:, 0] != together[:, 1]).any()

@@ -52,7 +52,8 @@ def test_world_0_has_the_authors_split():
 
 @pytest.mark.parametrize("number", [0, 1, 2])
 def test_training_never_shows_a_test_program_or_phrasing(number):
-    own, banks = world(number), episodes.banks(number)
+    own = world(number)
+    banks = episodes.banks(number)
     draw = jax.jit(lambda key: episodes.draw(key, own, 4000, PHRASINGS["train"]))
     stream = jax.device_get(draw(jax.random.key(number)))
     shown = {tuple(op for op in row if op < 12) for row in stream.operations.tolist()}
@@ -84,7 +85,8 @@ def test_the_seal_covers_the_world_the_banks_and_the_gates(monkeypatch):
 
 @pytest.mark.parametrize("relays", [True, False])
 def test_the_audit_tells_a_relay_of_values_from_a_society_that_ignores_packets(relays):
-    own, bank = world(0), jax.tree.map(jnp.asarray, episodes.banks(0)["audit"])
+    own = world(0)
+    bank = jax.tree.map(jnp.asarray, episodes.banks(0)["audit"])
 
     def answer(played, transplant):
         if relays:

@@ -40,7 +40,8 @@ def _packets(headers, society_base, params, *given):
 
 def packets(arm, played, cut=False, after=-1):
     """After cell `after`, the packet becomes a fixed one."""
-    (society, params), count = parts(), len(played.value)
+    society, params = parts()
+    count = len(played.value)
     rules = Rules.of(arm)._replace(cut=cut)
     transplant = Transplant(np.full(count, after), np.ones((count, 2, 16), "f"))
     return np.asarray(_packets(ARMS[arm], society.base, params, played, rules, transplant))
@@ -56,7 +57,8 @@ def _plain_call(weights, inputs, visible):
 def plain_packets(arm):
     """The definition: each cell is one whole causal call, built here from the sentences."""
     society, params = parts()
-    weights, relay = jax.device_get(society.adapted(params)), params["relay"]
+    weights = jax.device_get(society.adapted(params))
+    relay = params["relay"]
     said = ["the value is 5"] + [
         "pass it on"
         if op == 12
@@ -70,14 +72,13 @@ def plain_packets(arm):
 
     found = [np.zeros((2, 16))]
     for cell in range(4):
-        words, readable = ["result", "?"], [True, True]
+        words = ["result", "?"]
+        readable = [True, True]
         for owner in np.argsort(slots):
             own = said[owner].split()
             own = ["."] * len(own) if "neutral" in arm and owner != cell else own
-            if "_" in arm:
-                own = [HEADERS[1 if owner == cell else 2], *own]
-            else:
-                own = [HEADERS[0], *own]
+            marker = HEADERS[1] if owner == cell else HEADERS[2]
+            own = [marker if "_" in arm else HEADERS[0], *own]
             words += own + ["."] * (12 - len(own))
             hidden = owner > cell if arm == "centralized" else owner != cell and "restricted" in arm
             readable += [not hidden] * len(own) + [False] * (12 - len(own))
@@ -108,7 +109,8 @@ def test_only_a_global_or_centralized_cell_sees_foreign_slots(arm, cell):
 
 
 def test_a_cut_restricted_society_scores_exactly_one_in_17():
-    (society, params), bank = parts(), episodes.banks(0, 17 * 6)["depth3"]
+    society, params = parts()
+    bank = episodes.banks(0, 17 * 6)["depth3"]
     wanted = episodes.running_values(world(0), bank)[:, -1]
     for arm in ("restricted", "global"):
         last = packets(arm, bank, cut=True)[-1]
@@ -127,7 +129,9 @@ def test_a_fresh_adapter_changes_nothing_and_no_parameter_is_the_bases():
 
 def test_the_base_learns_each_arms_job_equally_and_never_two_steps():
     """Each lesson is solved again from its words alone."""
-    words, setup, keys = text("tiny", 0), world(0), list(jax.random.split(jax.random.key(0), 3))
+    words = text("tiny", 0)
+    setup = world(0)
+    keys = list(jax.random.split(jax.random.key(0), 3))
     draw = jax.jit(lambda keys: lessons.for_every_arm(keys, setup, words, 1800, range(64)))
     steps = {t.format(a=a, b=b): (a, b) for t in TEMPLATES for a, b in setup.maps}
     views = collections.Counter()
@@ -152,7 +156,8 @@ def test_the_base_learns_each_arms_job_equally_and_never_two_steps():
 
 
 def test_running_text_is_worked_examples_whose_markers_mean_nothing():
-    words, setup = text("tiny", 0), world(0)
+    words = text("tiny", 0)
+    setup = world(0)
     draw = jax.jit(lambda key: lessons.running_text(key, setup, words, 400, range(64)))
     steps = {t.format(a=a, b=b): (a, b) for t in TEMPLATES[:64] for a, b in setup.maps}
     steps["pass it on"] = (1, 0)

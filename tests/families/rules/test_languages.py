@@ -162,9 +162,11 @@ def test_the_simplicity_prior_equals_a_sequential_mixture():
         own = counts[tuple(features(prefix)[index] for index in subset)]
         return own, (own + 0.5) / (own.sum() + 1.5)
 
-    texts, mixed = ["ab", "aabb", "aaabbb"], 0
+    texts = ["ab", "aabb", "aaabbb"]
+    mixed = 0
     for subset in (s for size in range(4) for s in itertools.combinations(range(6), size)):
-        counts, weight = collections.defaultdict(lambda: np.zeros(3)), 12.0 ** -len(subset)
+        counts = collections.defaultdict(lambda: np.zeros(3))
+        weight = 12.0 ** -len(subset)
         for text in texts:
             for at, symbol in enumerate(text + "$"):
                 own, chances = predicted(counts, subset, text[:at])
