@@ -4,16 +4,20 @@ import collections
 import io
 import json
 import runpy
+import shutil
+import string
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+import sgjax
 from sgjax import UsageError, cli, families
 from sgjax.analysis.lines import show_value
 from sgjax.commands.design import Design
 from sgjax.commands.request import Request
 from sgjax.config.settings import columns
+from sgjax.families.masking import sentences
 from sgjax.families.pairs.generator import Generator
 from sgjax.models import hub
 from sgjax.search import goal
@@ -74,12 +78,59 @@ def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
         assert rows_of(asked[shared]) == rows_of(held[shared])
 
 
+@pytest.fixture
+def stand_in_checkpoint(monkeypatch, tmp_path):
+    """Answers each download with a tiny Qwen2 without weights. Gives the names asked for."""
+    tokenizers = pytest.importorskip("tokenizers", reason="needs the hf extra")
+    folder = tmp_path / "checkpoint"
+    folder.mkdir()
+    config = {
+        "model_type": "qwen2",
+        "vocab_size": 27,
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_attention_heads": 2,
+        "num_hidden_layers": 1,
+        "eos_token_id": 0,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "chat_template.jinja").write_text("{{ messages[-1].content }}")
+    words = {word: index for index, word in enumerate(["?", *string.ascii_uppercase])}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, unk_token="?"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    asked = set()
+
+    def download(name, wanted):
+        asked.add(name)
+        own = shutil.copytree(folder, tmp_path / "hub" / name, dirs_exist_ok=True)
+        (own / "model.safetensors").write_text(name)  # A checkpoint is known by its content.
+        return own
+
+    monkeypatch.setattr(hub, "_download", download)
+    yield asked
+    sentences.text.cache_clear()  # It holds the stand-in's tokens under the real name.
+
+
+# The runs that each flagfile's comment describes, and the checkpoints that they need.
+H100 = {
+    "entropy": (5 * 7 * 5, set()),  # Models, levels and seeds.
+    "rules": (4 * 5, set()),  # Networks and seeds.
+    "diversity": (29, set()),  # Pairs.
+    "masking": (3 * 2, {"Qwen/Qwen2.5-0.5B-Instruct"}),  # Pairs of societies.
+    "complexity": (2, {"Qwen/Qwen1.5-1.8B-Chat", "Qwen/Qwen1.5-7B-Chat"}),
+}
+
+
 @pytest.mark.parametrize("name", sorted({*families.BUILT_IN} - {"pairs"}))
-def test_each_study_has_a_flagfile_for_an_h100(name):
+def test_each_study_has_a_flagfile_for_an_h100_that_can_be_planned(name, request):
+    count, checkpoints = H100[name]
+    asked = request.getfixturevalue("stand_in_checkpoint") if checkpoints else set()
     family = families.load(name)
     given = f"--flagfile={ROOT}/docs/studies/h100/{name}.flags"
     flags = cli.SweepLauncher(family, "").parse_flags([given])
-    assert Request.parse(family, None, flags.pop("preset"), flags).given
+    assert len(sgjax.plan(family, **flags)) == count
+    assert asked == checkpoints
 
 
 def rows_of(table):
