@@ -11,6 +11,7 @@ from sgjax.families.complexity.problems import PROBLEMS
 from sgjax.families.diversity.scoring import trend
 from tests.helpers import ROOT
 
+STUDIES = ROOT / "docs/studies"
 MIDDLE = "entropy in (1, 2)"
 
 
@@ -27,60 +28,152 @@ def with_interval(values, digits=2):
     return f"{values.mean():.{digits}f} ± {half:.{digits}f}".replace("-", "−")
 
 
+def quoted(page, words):
+    """The figure that a study's page has at the `{}` of `words`, which must occur there once.
+
+    `...` skips part of a line.
+    """
+    pattern = r"\s+".join(map(re.escape, words.split()))
+    pattern = pattern.replace(re.escape("..."), ".*?")
+    pattern = pattern.replace(re.escape("{}"), r"(?<![−\d.])(−?[\d.]+ ± \d+(?:\.\d+)?)")
+    found = re.findall(pattern, (STUDIES / f"{page}.md").read_text())
+    assert len(found) == 1, f"{page}.md has {len(found)} places like {words!r}"
+    return found[0]
+
+
+def row_of(page, heading, name):
+    """The other cells of the row that starts with `name`, under a heading of a study's page."""
+    _, below = (STUDIES / f"{page}.md").read_text().split(f"# {heading}\n")
+    lines = below.split("\n#")[0].splitlines()
+    (row,) = [line for line in lines if line.startswith(f"| {name} |")]
+    return [cell.strip() for cell in row.split("|")[2:-1]]
+
+
 def of(record, first, second, both="seed >= 0", metric="ood_accuracy", other=None):
-    sides = (
+    return (
         (record, f"{first} and {both}", metric),
         (other or record, f"{second} and {both}", metric),
     )
-    return tuple(sides)
 
 
 def models(record, first, second, both="seed >= 0", metric="ood_accuracy"):
     return of(record, f"model == '{first}'", f"model == '{second}'", both, metric)
 
 
-VERTICAL, MODELS = "entropy/vertical", ("transformer", "cnn", "rnn", "equivariant")
-POSITIONS, FRESH = "entropy/positions_at_scale", "entropy/scaling_and_width"
-RANKING, NETWORKS = "rules/ranking", ("transformer", "lstm", "xlstm", "mamba")
+def metrics(record, model, first, second):
+    return (record, f"model == '{model}'", first), (record, f"model == '{model}'", second)
+
+
+def rise(model):
+    return of(VERTICAL, "entropy == 3", "entropy == 0", f"model == '{model}'")
+
+
+def gain_from_choosing_on_the_test(model):
+    return metrics(VERTICAL, model, "ood_accuracy_test_selected", "ood_accuracy")
+
+
+def horizontal_minus_vertical(model):
+    query = f"model == '{model}'"
+    return ("entropy/horizontal", query), ("entropy/architectures", query)
+
+
+def above_chance(model):
+    return metrics(RANKING, model, "ood_r1", "ood_r1_chance")
+
+
+def lead_over(model, metric):
+    return models(RANKING, "transformer", model, metric=metric)
+
+
+def arms(first, second):
+    return of(
+        "masking/base_or_budget",
+        f"arm == '{first}'",
+        f"arm == '{second}'",
+        metric="accuracy_depth2",
+    )
+
+
+VERTICAL = "entropy/vertical"
+POSITIONS = "entropy/positions_at_scale"
+FRESH = "entropy/scaling_and_width"
+RANKING = "rules/ranking"
+# By page, the words around each difference, and its two sides.
 QUOTED = {
-    "entropy": [
-        *(of(VERTICAL, "entropy == 3", "entropy == 0", f"model == '{m}'") for m in MODELS[:3]),
-        models(VERTICAL, "transformer", "cnn", MIDDLE),
-        of(VERTICAL, "model == 'transformer'", "model == 'rnn'", MIDDLE, other="entropy/rnn"),
-        *(
-            (
-                (VERTICAL, f"model == '{m}'", "ood_accuracy_test_selected"),
-                (VERTICAL, f"model == '{m}'"),
-            )
-            for m in MODELS
+    "claims": {
+        "| Accuracy rises with entropy |... Transformer {}": rise("transformer"),
+        "| Accuracy rises with entropy |... CNN {}": rise("cnn"),
+        "| Accuracy rises with entropy |... RNN in batches {}": rise("rnn"),
+        "| The Transformer rises first |... the CNN by {}": models(
+            VERTICAL, "transformer", "cnn", MIDDLE
         ),
-        models("entropy/positions", "transformer_rope", "transformer_rope_published"),
-        models("entropy/positions", "transformer_learned", "transformer"),
-        *(
-            models(POSITIONS, f"transformer_{kind}", "transformer")
-            for kind in ("relative", "rope_published")
+        "| The Transformer rises first |... their RNN by {}": of(
+            VERTICAL, "model == 'transformer'", "model == 'rnn'", MIDDLE, other="entropy/rnn"
         ),
-        of(POSITIONS, "seed >= 0", "entropy in (1.5, 2)", "model == 'transformer'", other=VERTICAL),
-        of("entropy/sample_size_fresh", "train_size == 3000", "train_size == 6000"),
-        of(FRESH, "width == 64", "width == 32", "scaling == 'vertical'"),
-        of(FRESH, "scaling == 'horizontal'", "scaling == 'vertical'", "width == 32"),
-        *(
-            of(
-                "entropy/horizontal",
-                "seed >= 0",
-                "seed >= 0",
-                f"model == '{m}'",
-                other="entropy/architectures",
-            )
-            for m in MODELS[1:]
+        "| Absolute positions beat ... relative {}": models(
+            POSITIONS, "transformer_relative", "transformer"
         ),
-        models("entropy/horizontal", "cnn", "transformer", MIDDLE),
-        of("entropy/rebalance", "augment == 'rebalance'", "augment == 'none'", MIDDLE),
-        of("entropy/zipf", "scaling == 'zipf'", "scaling == 'vertical'", MIDDLE),
-        of("entropy/barred_slot", "barred_slot == 'second'", "barred_slot == 'first'", MIDDLE),
-    ],
-    "rules": [
-        of(
+        "| Absolute positions beat ... their RoPE {}": models(
+            POSITIONS, "transformer_rope_published", "transformer"
+        ),
+        "| The number of examples does not matter |...{}": of(
+            "entropy/sample_size_fresh", "train_size == 3000", "train_size == 6000"
+        ),
+        "| Nor does the model's size |...{}": of(
+            FRESH, "width == 64", "width == 32", "scaling == 'vertical'"
+        ),
+        "| The two scalings agree |...{}": of(
+            FRESH, "scaling == 'horizontal'", "scaling == 'vertical'", "width == 32"
+        ),
+        "| Models keep rule 1 ... Transformer {}": above_chance("transformer"),
+        "| Models keep rule 1 ... LSTM {}": above_chance("lstm"),
+        "| Models keep rule 1 ... xLSTM {}": above_chance("xlstm"),
+        "| Models keep rule 1 ... Mamba {}": above_chance("mamba"),
+        "| The Transformer is best ... the LSTM by {}": lead_over("lstm", "ood_r1"),
+        "| The Transformer is best ... the xLSTM by {}": lead_over("xlstm", "ood_r1"),
+        "| The Transformer is best ... Mamba by {}": lead_over("mamba", "ood_r1"),
+        "| The LSTM is best on L1 |...{}": models(
+            "rules/parity", "lstm", "xlstm", "language == 'L1'", "ood_r1"
+        ),
+        "| Restricted societies generalize better ...{}": arms("restricted", "global"),
+        "| Marking a cell's slot ...{}": arms("restricted_marked", "global_marked"),
+    },
+    "entropy-records": {
+        "adds little...{} for the Transformer": gain_from_choosing_on_the_test("transformer"),
+        "adds little...{} for the CNN": gain_from_choosing_on_the_test("cnn"),
+        "adds little...{} for the RNN": gain_from_choosing_on_the_test("rnn"),
+        "adds little...{} for the equivariant": gain_from_choosing_on_the_test("equivariant"),
+        "RoPE changes its accuracy there by {}": models(
+            "entropy/positions", "transformer_rope", "transformer_rope_published"
+        ),
+        "learned positions differ from sinusoids by {}": models(
+            "entropy/positions", "transformer_learned", "transformer"
+        ),
+        "how far a rerun agrees... the mean moves by {}": of(
+            POSITIONS, "seed >= 0", "entropy in (1.5, 2)", "model == 'transformer'", other=VERTICAL
+        ),
+        "horizontal minus vertical is {} for the CNN": horizontal_minus_vertical("cnn"),
+        "horizontal minus vertical is ...{} for the RNN": horizontal_minus_vertical("rnn"),
+        "horizontal minus vertical is ...{} for the equivariant": horizontal_minus_vertical(
+            "equivariant"
+        ),
+        "the CNN leads the Transformer by {}": models(
+            "entropy/horizontal", "cnn", "transformer", MIDDLE
+        ),
+    },
+    "questions": {
+        "Over H = 1 and 2 that adds {}": of(
+            "entropy/rebalance", "augment == 'rebalance'", "augment == 'none'", MIDDLE
+        ),
+        "`--scaling=zipf` changes accuracy by {}": of(
+            "entropy/zipf", "scaling == 'zipf'", "scaling == 'vertical'", MIDDLE
+        ),
+        "executed second changes accuracy by {}": of(
+            "entropy/barred_slot", "barred_slot == 'second'", "barred_slot == 'first'", MIDDLE
+        ),
+    },
+    "rules": {
+        "Our sinusoids change `ood_r1` by {}": of(
             RANKING,
             "not as_published",
             "as_published",
@@ -88,48 +181,38 @@ QUOTED = {
             "ood_r1",
             other="rules/positions",
         ),
-        *(
-            models(RANKING, "transformer", m, metric=metric)
-            for m in NETWORKS[1:]
-            for metric in ("ood_r1", "ood_accuracy")
-        ),
-        *(
-            tuple((RANKING, f"model == '{m}'", x) for x in ("ood_r1", "ood_r1_chance"))
-            for m in NETWORKS
-        ),
-        models("rules/parity", "lstm", "xlstm", "language == 'L1'", "ood_r1"),
-    ],
-    "masking": [
-        tuple(
-            ("masking/base_or_budget", f"arm == '{arm}{marked}'", "accuracy_depth2")
-            for arm in ("restricted", "global")
-        )
-        for marked in ("", "_marked")
-    ],
+        "In `ood_accuracy` it is {} over the LSTM": lead_over("lstm", "ood_accuracy"),
+        "over the LSTM, {} over the xLSTM": lead_over("xlstm", "ood_accuracy"),
+        "over the xLSTM and {} over Mamba": lead_over("mamba", "ood_accuracy"),
+    },
 }
-MANUAL = " ".join(word for page in ROOT.glob("docs/*/*.md") for word in page.read_text().split())
 
 
-@pytest.mark.parametrize(("family", "sides"), [(f, s) for f, each in QUOTED.items() for s in each])
-def test_the_manual_quotes_it(family, sides):
-    (first, count), (second, other_count) = (means(*side) for side in sides)
+@pytest.mark.parametrize(
+    ("page", "words"), [(page, words) for page in QUOTED for words in QUOTED[page]]
+)
+def test_the_manual_quotes_it(page, words):
+    (first, count), (second, other_count) = (means(*side) for side in QUOTED[page][words])
     assert first.index.equals(second.index)
     assert count == other_count
     low, high = stats.ttest_rel(first, second).confidence_interval()
     mean, half = (round(x / 2, 2) + 0 for x in (high + low, high - low))
-    assert f" {mean:.2f} ± {half:.2f}".replace("-", "−") in MANUAL.replace("(", " ")
+    assert quoted(page, words) == f"{mean:.2f} ± {half:.2f}".replace("-", "−")
 
 
 @pytest.mark.parametrize("depth", [2, 3])
 @pytest.mark.parametrize("split", ["train_", ""])
 def test_the_means_of_masking(split, depth):
-    metric, arms = f"{split}accuracy_depth{depth}", ["restricted", "global"]
+    metric = f"{split}accuracy_depth{depth}"
     ours, taught = (
         pd.read_csv(ROOT / f"experiments/masking/{name}/results.csv").groupby("arm")[metric].mean()
         for name in ("base_or_budget", "fair")
     )
-    cells = [*ours[arms + [f"{arm}_marked" for arm in arms]], taught["global"]]
-    assert f"| `{metric}` | {' | '.join(map('{:.2f}'.format, cells))} |" in MANUAL
+    cells = [
+        *ours[["restricted", "global", "restricted_marked", "global_marked"]],
+        taught["global"],
+    ]
+    assert row_of("masking", "Results", f"`{metric}`") == [f"{cell:.2f}" for cell in cells]
 
 
 def test_the_masking_societies_of_one_seed_saw_the_same_examples():
@@ -145,25 +228,25 @@ def test_the_table_of_rules(language):
     scores = runs[runs.language == language].groupby("model")[[*fit, "ood_r1"]].mean()
     scores = scores.loc[["lstm", "mamba", "transformer", "xlstm", "linear", "solomonoff"]]
     cells = scores.ood_r1.map("{:.2f}".format).where(scores[fit].min(axis=1) >= 0.9, "–")
-    row = re.search(
-        rf"^\| {language} \|.*", (ROOT / "docs/studies/rules.md").read_text(), re.MULTILINE
-    )
-    assert [cell.split()[0] for cell in row[0].split("|")[3:-1]] == list(cells)
+    row = row_of("rules", "Results", language)
+    assert [cell.split()[0] for cell in row[1:]] == list(cells)
 
 
 def test_half_the_examples():
     runs = pd.read_csv(ROOT / "experiments/entropy/sample_size_fresh/results.csv")
     cells = runs.pivot_table("ood_accuracy", "train_size", "entropy", aggfunc=with_interval)
     for size, row in cells.iterrows():
-        assert f"| {size:,} | {' | '.join(row)} |" in MANUAL
-    for name in ("authors_code", "results"):
+        assert row_of("entropy-records", "Half the examples", f"{size:,}")[:2] == list(row)
+    places = {"authors_code": "{} on 500 test commands", "results": "Ours scores {} in as many"}
+    for name, words in places.items():
         runs = pd.read_csv(ROOT / f"experiments/entropy/authors_epochs/{name}.csv")
-        assert f" {with_interval(runs.ood_accuracy_test_selected)}" in MANUAL
+        assert quoted("entropy-records", words) == with_interval(runs.ood_accuracy_test_selected)
 
 
 def test_the_gaps_of_complexity():
     runs = pd.read_csv(ROOT / "experiments/complexity/learnable/results.csv")
-    hardest, tasks = ("four_sum", "four_sum_in_range"), tuple(runs.tasks[0].split(","))
+    hardest = ("four_sum", "four_sum_in_range")
+    tasks = tuple(runs.tasks[0].split(","))
     chance = {}
     for seed in runs.seed.unique():
         corpus = Corpus(tasks, int(seed), 600_000, 256, "four_digit", 0.1, 4)
@@ -172,18 +255,17 @@ def test_the_gaps_of_complexity():
     gaps = runs.filter(like="corrected_gap_level").set_axis([1, 2, 3, 4], axis=1)
     above = runs.ood_accuracy_level4 - runs.index.get_level_values("seed").map(chance)
     for width, cells in gaps.assign(above=above).groupby("width").agg(with_interval).iterrows():
-        assert f"| {width} | {runs.parameters[width].max():,.0f} | {' | '.join(cells)} |" in MANUAL
-    wide, peaks = gaps.loc[[64, 128]].groupby("seed").mean(), gaps.idxmax(axis=1)
-    for values, digits in (
-        (wide[3] - wide[1], 2),
-        (wide[3] - wide[4], 2),
-        (peaks[128] - peaks[64], 1),
-    ):
-        assert f" {with_interval(values, digits)}" in MANUAL
+        parameters = f"{runs.parameters[width].max():,.0f}"
+        assert row_of("complexity", "From scratch", width) == [parameters, *cells]
+    wide = gaps.loc[[64, 128]].groupby("seed").mean()
+    assert quoted("claims", "exceeds level 1's by {}") == with_interval(wide[3] - wide[1])
+    assert quoted("claims", "but level 4's by only {}") == with_interval(wide[3] - wide[4])
+    peaks = gaps.idxmax(axis=1)
+    assert quoted("claims", "| The peak moves ...{}") == with_interval(peaks[128] - peaks[64], 1)
 
 
 def test_the_count_of_open_claims():
-    page = (ROOT / "docs/studies/claims.md").read_text()
+    page = (STUDIES / "claims.md").read_text()
     verdicts = re.findall(
         r"^\|[^|]+\| \**(Holds|Does not hold|Open|Not tested)", page, re.MULTILINE
     )
@@ -194,12 +276,20 @@ def test_the_count_of_open_claims():
 def test_the_gaps_of_diversity_over_pairs():
     runs = pd.read_csv(ROOT / "experiments/diversity/familiar_encoder/results.csv")
     gaps = 100 * runs.pivot_table("gap", "pair", ["train_size", "diversity"])
-    usual, fewer = gaps[100_000], gaps[25_000][4].dropna()
+    usual = gaps[100_000]
+    fewer = gaps[25_000][4].dropna()
     natural = usual.ffill(axis=1)[24]  # Each pair's highest diversity.
     control = (usual[24] - usual[4]).dropna()
-    for values in (natural, control, natural[fewer.index], natural[fewer.index] - fewer):
-        assert f" {with_interval(values, 1)}" in MANUAL
-    assert "by {slope:.1f} ± {margin:.1f}".format(**trend(natural)) in MANUAL
+    places = {
+        "| A held-out pair leaves a gap |...{}": natural,
+        "| With the types fixed... From 4 to 24: {}": control,
+        "| More data does not close it |... change it by {}": natural[fewer.index] - fewer,
+        "| More data does not close it |... and leave {}": natural[fewer.index],
+    }
+    for words, values in places.items():
+        assert quoted("claims", words) == with_interval(values, 1)
+    slope = "{slope:.1f} ± {margin:.1f}".format(**trend(natural))
+    assert quoted("claims", "each doubling narrows it by {}") == slope
 
 
 def test_the_control_with_lxmert():
@@ -208,12 +298,19 @@ def test_the_control_with_lxmert():
         100 * runs.pivot_table(metric, "pair", "diversity")
         for metric in ("gap", "minimal_balanced_gap")
     )
-    for values in (gap[4], gap[24], gap[24] - gap[4], minimal[24] - minimal[4]):
-        assert f" {with_interval(values, 1)}" in MANUAL
+    for page, words, values in (
+        ("diversity", "far larger gaps: {} among 4", gap[4]),
+        ("diversity", "far larger gaps: ...{} among 24", gap[24]),
+        ("claims", "| With the types fixed... with `lxmert` {}", gap[24] - gap[4]),
+        ("diversity", "Its minimal gap shows no such narrowing...{}", minimal[24] - minimal[4]),
+    ):
+        assert quoted(page, words) == with_interval(values, 1)
 
 
-@pytest.mark.parametrize("model", ["transformer", "lstm"])
-def test_how_much_earlier_rule_2_is_learned(model):
+@pytest.mark.parametrize(
+    ("model", "words"), [("transformer", "{} steps in the Transformer"), ("lstm", "{} in the LSTM")]
+)
+def test_how_much_earlier_rule_2_is_learned(model, words):
     record = ROOT / "experiments/rules/dynamics"
     runs = pd.read_csv(record / "results.csv").query("model == @model")
     shares = pd.read_csv(record / "dynamics.csv").merge(runs.run_id)
@@ -223,7 +320,8 @@ def test_how_much_earlier_rule_2_is_learned(model):
     )
     assert len(first) == len(second) == len(runs)
     low, high = stats.ttest_rel(first, second).confidence_interval()
-    assert f" {(high + low) / 2:.0f} ± {(high - low) / 2:.0f} " in MANUAL
+    earlier = f"{(high + low) / 2:.0f} ± {(high - low) / 2:.0f}"
+    assert quoted("claims", f"| Rule 2 is learned first |...{words}") == earlier
 
 
 @pytest.mark.parametrize(
@@ -234,7 +332,7 @@ def test_the_tables_of_length_generalization(record, row, column):
     runs = pd.read_csv(ROOT / "experiments/pairs" / record / "results.csv")
     runs[row] = runs[row].replace("auto", None).fillna(runs[column])
     cells = runs.groupby([row, column])[["id_accuracy", "ood_accuracy"]].agg(with_interval)
-    page = (ROOT / "docs/studies/length-generalization.md").read_text()
+    page = (STUDIES / "length-generalization.md").read_text()
     for name, own in cells.groupby(level=0):
         line = re.search(rf"`{name}` \|.* ± .*", page)[0]
         assert re.findall(r"[\d.]+ ± [\d.]+", line) == list(own.stack())
