@@ -97,7 +97,7 @@ def test_differences_are_paired_by_seed_and_condition(scores):
 
 
 def test_a_setting_that_the_baseline_lacks_need_not_match(scores):
-    record(scores, model=MODELS, entropy=1, learning_rate=0.1, kernel_size="3,5")
+    record(scores, model=MODELS, entropy=1, learning_rate=0.1, kernel_size="3,5", seeds="0-2")
     assert drawn(baseline="model=transformer")["count"].tolist() == [3, 3]
 
 
@@ -118,7 +118,7 @@ def test_runs_of_other_data_are_never_paired_and_the_refusal_comes_before_traini
     sgjax.sweep(family, out="sweep", entropy=0)
     with pytest.raises(sgjax.UsageError, match=r"pairs no run.* differs in entropy"):
         sgjax.sweep(family, out="sweep", model="cnn", entropy=3, baseline="model=transformer")
-    assert len(trained) == 3
+    assert len(trained) == 5
 
 
 def test_sweeps_are_compared_across_presets_and_the_flags_that_are_named():

@@ -31,7 +31,7 @@ def test_a_doubtful_partner_is_refused_and_both_remedies_work(name):
     trained = []
     records = snapshot(f"{name}/records")
     family = planted(lambda settings: 0, trained=trained)
-    sgjax.sweep(family, out=name, model="transformer,cnn", entropy="0,3")
+    sgjax.sweep(family, out=name, model="transformer,cnn", entropy="0,3", seeds="0-2")
     rate, seeds = (0.01, 0) if name == "baseline_extra_lr" else (0.001, "0-2")
     sgjax.sweep(family, out=name, entropy=0, learning_rate=rate, seeds=seeds)
     assert not trained and snapshot(f"{name}/records") == records
@@ -110,7 +110,7 @@ def test_a_missing_record_is_named_and_its_row_kept():
     expected = sgjax.sweep(PLAIN, out="out", entropy=1)
     Path(f"out/records/{expected.run_id[2]}.json").unlink()
     for _ in range(2):
-        assert sgjax.report("out", family=PLAIN)["count"].tolist() == [2]
+        assert sgjax.report("out", family=PLAIN)["count"].tolist() == [4]
         assert f"records/{expected.run_id[2]}.json" in Path("out/report.html").read_text()
         assert pd.read_csv("out/lost.csv").ood_accuracy.tolist() == [0.2]
     sgjax.sweep(PLAIN, out="out", entropy=1)

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
 def scores(s):
-    rise = s.entropy / 3 + s.seed % 3 / 100
+    rise = s.entropy / 3.1 + s.seed % 3 / 100
     return {"id_loss": s.learning_rate, "id_accuracy": rise / 2, "ood_accuracy": rise}
 
 

@@ -9,7 +9,7 @@ from launch import entropy_sweep
 from tests.helpers import write_pairs
 
 POINTS = [{"model": "cnn", "entropy": 0.5}, {"entropy": 2, "width": 16, "seeds": "3-4"}]
-EXPECTED = [*(("cnn", 0.5, 64, s) for s in range(3)), *(("transformer", 2, 16, s) for s in (3, 4))]
+EXPECTED = [*(("cnn", 0.5, 64, s) for s in range(5)), *(("transformer", 2, 16, s) for s in (3, 4))]
 
 
 def planned(points, **flags):
@@ -38,10 +38,10 @@ def test_a_file_gives_the_same_runs_however_it_was_saved(name, text):
 
 def test_points_come_from_python_and_flags_multiply_them(capsys):
     assert planned(POINTS) == planned(pd.DataFrame(POINTS)) == EXPECTED
-    assert len(planned(POINTS, dropout=[0, 0.2])) == 10
+    assert len(planned(POINTS, dropout=[0, 0.2])) == 14
     pd.DataFrame(POINTS).to_csv("points.csv", index=False)
     entropy_sweep.main(["--points=points.csv", "--dry_run"])
-    assert "Runs: 5 " in capsys.readouterr().out
+    assert "Runs: 7 " in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

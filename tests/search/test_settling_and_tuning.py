@@ -29,7 +29,7 @@ def test_seeds_go_only_to_the_conditions_that_are_too_wide():
     assert summary["count"][1] == 2 and 6 < summary["count"][0] < 12 < summary["count"][2]
     assert (reaches(summary)[[0, 2]] <= 0.2).all() and len(asked) == summary["count"].sum() - 2
     sgjax.sweep(family, out="out", entropy="0,2", within=0.001, max_runs=len(asked))
-    assert len(pd.read_csv("out/results.csv")) == 2 + 6 + len(asked)
+    assert len(pd.read_csv("out/results.csv")) == 2 + 10 + len(asked)
 
 
 def test_with_a_baseline_it_is_the_paired_difference_that_counts(capsys):
@@ -72,7 +72,7 @@ def test_a_call_ends_as_a_launcher_does_unless_it_is_quiet(capsys):
     assert capsys.readouterr().out == ""
     sgjax.sweep(family, out="out", entropy=1)
     said = capsys.readouterr().out
-    assert "0.250" in said and "Warning: 1 of 3 runs diverged" in said
+    assert "0.250" in said and "Warning: 1 of 5 runs diverged" in said
     assert said.endswith(f"Report: {Path('out/report.html').resolve()}\n")
 
 
@@ -95,12 +95,9 @@ def test_tuning_is_equal_halves_early_and_ends_on_fresh_seeds():
     flags |= {"tune": "learning_rate", "baseline": "model=transformer"}
     runs = sgjax.sweep(planted(tunable, trained=trained), **flags)
     assert dict(zip(runs.model, runs.learning_rate, strict=True)) == BEST
-    assert (
-        sorted(runs.seed)
-        == 4 * [0] + 4 * [1] + 4 * [2]
-        == sorted(pd.read_csv("out/results.csv").seed)
-    )
-    assert min(settings.seed for settings in trained[:-12]) > 2
+    assert sorted(runs.seed) == sorted(4 * [0, 1, 2, 3, 4])
+    assert sorted(runs.seed) == sorted(pd.read_csv("out/results.csv").seed)
+    assert min(settings.seed for settings in trained[:-20]) > 4
     trials = pd.read_csv("out/tuning.csv")
     assert "ood_accuracy" not in trials and Path("out/tables/tuning.tex").exists()
     assert trials.groupby(["model", "rung"]).size().tolist() == 2 * [8, 4, 2]

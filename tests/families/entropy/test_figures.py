@@ -50,10 +50,10 @@ def test_the_critical_entropy_or_its_absence(accuracy, finding):
 
 
 def test_the_figure_holds_each_seed_and_the_mean():
-    axes = made_up(lambda s: 0.2 * s.entropy + 0.1 * s.seed).figure.axes[0]
+    axes = made_up(lambda s: 0.2 * s.entropy + 0.05 * s.seed).figure.axes[0]
     (mean,) = (line for line in axes.lines if line.get_label() == "transformer")
     assert list(mean.get_ydata()) == pytest.approx([0.1, 0.3, 0.5, 0.7])
-    assert len(axes.collections[-1].get_offsets()) == 12
+    assert len(axes.collections[-1].get_offsets()) == 20
 
 
 @pytest.mark.slow
@@ -116,7 +116,7 @@ def test_an_overlay_keeps_sweeps_apart_and_their_names_as_text():
     summary = sgjax.report("a", name, out="both")
     means = dict(zip(summary.sweep, summary.ood_accuracy_mean, strict=True))
     assert means == pytest.approx({"a": 0.2, name: 0.8})
-    assert len(pd.read_csv("both/results.csv")) == 6
+    assert len(pd.read_csv("both/results.csv")) == 10
     assert "<b>" not in Path("both/report.html").read_text()
     with pytest.raises(sgjax.UsageError, match="holds something else"):
         sgjax.report("a", name, out="a")
