@@ -41,9 +41,14 @@ class ClippedAdamW(NamedTuple):
         """Returns the parameters and the definition's state, after a step if one is `due`."""
         clipping, (adam, decay, schedule) = state
         count = adam.count + 1
-        numbers = [self.rate(schedule.count), self.weight_decay]
-        numbers += [jnp.where(norm < self.clip_norm, 1, self.clip_norm / norm)]
-        numbers += [1 / (1 - self.b1**count), 1 / (1 - self.b2**count), due]
+        numbers = [
+            self.rate(schedule.count),
+            self.weight_decay,
+            jnp.where(norm < self.clip_norm, 1, self.clip_norm / norm),
+            1 / (1 - self.b1**count),
+            1 / (1 - self.b2**count),
+            due,
+        ]
         trees = map(jax.tree.leaves, (params, adam.mu, adam.nu, gradient))
         arrays = [array for four in zip(*trees, strict=True) for array in four]
         updated = [place for place in range(len(arrays)) if place % 4 < 3]

@@ -56,24 +56,17 @@ def attention(
         query: [R, Q, H, d]. `key` and `value` are [R, K, G, d], and H / G heads share each.
         bias: It broadcasts to [R, H, Q, K].
     """
-    (rows, queries, heads, channels), (_, keys, groups, _) = query.shape, key.shape
+    rows, queries, heads, channels = query.shape
+    _, keys, groups, _ = key.shape
     shape = (rows, heads, queries, keys)
     if twins.use_native_kernel(query, key, value):
-        sizes = 2 * [(rows, queries), (rows, keys)] + [(rows, queries, keys)]
-        given = (
-            x if x is None else jnp.broadcast_to(x, s) for x, s in zip(scope, sizes, strict=True)
-        )
-        inputs = [
-            query,
-            key,
-            value,
-            None if bias is None else jnp.broadcast_to(to_float32(bias), shape),
-        ]
+        inputs = [query, key, value, None if bias is None else jnp.broadcast_to(bias, shape)]
         noise, stream = for_twin(mask)
+        constants = [*_mask_arguments(scope, rows, queries, keys), *noise]
         # Room for one example that fills the row. Only as much as the true lengths need is touched.
         saved = [(rows, heads, keys, queries + _MOST_LANES - 1)]
-        call = inputs, [*given, *noise], [query.shape], saved, [stream, scale]
-        return twins.with_gradient("attention", *call)[0]
+        options = [stream, scale]
+        return twins.with_gradient("attention", inputs, constants, [query.shape], saved, options)[0]
     # Heads that share their keys are laid out as further queries of one head.
     grouped = (rows, groups, heads // groups * queries, keys)
     bias = jnp.where(scope.visibility()[:, None], 0.0 if bias is None else bias, HIDDEN_SCORE)
@@ -86,6 +79,26 @@ def attention(
     )
     read = read.reshape(*shape[:3], channels).swapaxes(1, 2)
     return read * mask.gain if mask else read
+
+
+def _mask_arguments(scope: AttentionMask, rows: int, queries: int, keys: int) -> twins.Given:
+    """The fields that `visibility` reads, in the kernel's types and shapes, and None for others."""
+    if scope.visible is not None:
+        visible = jnp.broadcast_to(jnp.asarray(scope.visible, bool), (rows, queries, keys))
+        return AttentionMask(visible=visible)
+
+    def integers(array: Array | None, columns: int) -> jax.Array:
+        return jnp.broadcast_to(jnp.asarray(array, jnp.int32), (rows, columns))
+
+    given = AttentionMask(
+        integers(scope.query_segments, queries), integers(scope.key_segments, keys)
+    )
+    if scope.query_positions is None or scope.key_positions is None:
+        return given
+    return given._replace(
+        query_positions=integers(scope.query_positions, queries),
+        key_positions=integers(scope.key_positions, keys),
+    )
 
 
 @jax.custom_vjp

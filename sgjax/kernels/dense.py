@@ -45,22 +45,20 @@ def linear(x: jax.Array, kernel: jax.Array, bias: jax.Array | None = None) -> ja
 
 def linears(x: jax.Array, layers: Sequence[Weights]) -> list[jax.Array]:
     """Applies several layers to x at once. They all have a bias, or none has."""
-    rows, (kernels, biases) = (
-        to_compute_dtype(x).reshape(-1, x.shape[-1]),
-        zip(*layers, strict=True),
-    )
+    rows = to_compute_dtype(x).reshape(-1, x.shape[-1])
+    kernels, biases = zip(*layers, strict=True)
     widths = [kernel.shape[1] for kernel in kernels]
     if twins.use_native_matmul(rows, *kernels):
         inputs = [rows, *(array for layer in layers for array in layer)]
         shapes = [(len(rows), width) for width in widths]
         outputs = twins.with_gradient("linear", inputs, [], shapes, (), [len(layers)], sparse=True)
-    elif layers[1:] and len(rows) < x.shape[-1]:  # Joining the kernels would be most of the work.
+    elif len(layers) > 1 and len(rows) < x.shape[-1]:  # Joining them would be most of the work.
         outputs = [linear(rows, *layer) for layer in layers]
     else:
         kernel = force_rounding(to_compute_dtype(jnp.concatenate(kernels, 1)))
         bias = None if biases[0] is None else to_compute_dtype(jnp.concatenate(biases))
         joined = twins.maybe_custom(_linear)(rows, kernel, bias)
-        outputs = jnp.split(joined, np.cumsum(widths[:-1]), -1) if layers[1:] else [joined]
+        outputs = jnp.split(joined, np.cumsum(widths[:-1]), -1) if len(layers) > 1 else [joined]
     return [y.reshape(*x.shape[:-1], width) for y, width in zip(outputs, widths, strict=True)]
 
 
@@ -72,7 +70,8 @@ def _linear(x: jax.Array, kernel: jax.Array, bias: jax.Array | None) -> jax.Arra
 
 
 def _linear_backward(residuals: Arrays, g: jax.Array) -> Cotangents:
-    (x, kernel, bias), g = residuals, force_rounding(g)
+    x, kernel, bias = residuals
+    g = force_rounding(g)
     d_bias = None if bias is None else to_float32(g).sum(0).astype(bias.dtype)
     return jnp.einsum("no,io->ni", g, kernel), summed_over_rows(x, g), d_bias
 
@@ -107,13 +106,15 @@ def feed_forward(
     x is [N, D]. Where `segments` [N] is 0, a row is padding, and its result must not be used.
     """
     if twins.use_native_matmul(x, value[0], output[0]):
-        inner, (noise, stream) = value[0].shape[1], for_twin(mask)
+        inner = value[0].shape[1]
+        noise, stream = for_twin(mask)
         inputs = [x, *value, *(gate or (np.zeros((x.shape[1], 0), np.float32), None)), *output]
         saved = [(len(x), (3 if gate else 2) * (inner + -inner % _GROUP) + _SPREAD)]
         options = [stream, list(ACTIVATIONS).index(activation)]
-        call = inputs, [segments, *noise], [x.shape], saved, options
-        return twins.with_gradient("feed_forward", *call)[0]
-    hidden, activate = linear(x, *value), ACTIVATIONS[activation]
+        constants = [twins.cast(segments, jnp.int32), *noise]
+        return twins.with_gradient("feed_forward", inputs, constants, [x.shape], saved, options)[0]
+    activate = ACTIVATIONS[activation]
+    hidden = linear(x, *value)
     hidden = hidden * activate(linear(x, *gate)) if gate else activate(hidden)
     return linear(dropout(hidden, mask), *output)
 
@@ -124,14 +125,21 @@ def gated_convolution(x: jax.Array, taps: Weights, segments: jax.Array, before: 
     The kernel is [size × D, outputs], and reads from `before` columns back. Where `segments` [R, C]
     is 0, a column is padding, and its result must not be used.
     """
-    (rows, columns, width), outputs = x.shape, taps[0].shape[1]
+    rows, columns, width = x.shape
+    outputs = taps[0].shape[1]
     if twins.use_native_matmul(x, taps[0]):
-        shapes, saved = [(rows, columns, outputs // 2)], [(rows * columns, outputs)]
-        call = [x, *taps], [segments], shapes, saved, [before]
-        return twins.with_gradient("gated_convolution", *call)[0]
+        return twins.with_gradient(
+            "gated_convolution",
+            inputs=[x, *taps],
+            constants=[twins.cast(segments, jnp.int32)],
+            outputs=[(rows, columns, outputs // 2)],
+            saved=[(rows * columns, outputs)],
+            options=[before],
+        )[0]
     size = len(taps[0]) // width
     margins = ((0, 0), (before, size - 1 - before))
-    x, padded = jnp.pad(x, (*margins, (0, 0))), jnp.pad(segments, margins)
+    x = jnp.pad(x, (*margins, (0, 0)))
+    padded = jnp.pad(segments, margins)
     spans = (slice(tap, tap + columns) for tap in range(size))
     window = [jnp.where((padded[:, at] == segments)[..., None], x[:, at], 0) for at in spans]
     return jax.nn.glu(linear(jnp.concatenate(window, -1), *taps))

@@ -29,12 +29,17 @@ class Mask(NamedTuple):
 
 def for_twin(mask: Mask | None) -> tuple[list[jax.Array | None], float]:
     """A mask as a kernel's arguments and its option."""
-    return ([mask.seed, mask.rate], float(mask.stream)) if mask else ([None, None], 0)
+    if mask is None:
+        return [None, None], 0
+    seed = jnp.asarray(mask.seed, jnp.uint32)
+    rate = jnp.asarray(mask.rate, jnp.float32)
+    return [seed, rate], float(mask.stream)
 
 
 def dropout(x: jax.Array, mask: Mask | None, residual: jax.Array | None = None) -> jax.Array:
     """Computes residual + dropout(x)."""
-    if mask and twins.use_native_kernel(x, x if residual is None else residual):
+    addend = x if residual is None else residual
+    if mask and addend.shape == x.shape and twins.use_native_kernel(x, addend):
         return _twin(x, residual, mask)
     if mask:
         x = jnp.where(mask.kept(x.shape), x * mask.gain, 0).astype(x.dtype)
@@ -43,7 +48,8 @@ def dropout(x: jax.Array, mask: Mask | None, residual: jax.Array | None = None) 
 
 def _twin(x: jax.Array, residual: jax.Array | None, mask: Mask) -> jax.Array:
     """Its gradient needs neither x nor the residual, so it keeps neither."""
-    (noise, stream), adds = for_twin(mask), residual is not None
+    noise, stream = for_twin(mask)
+    adds = residual is not None
 
     def run(x: jax.Array, residual: jax.Array | None, noise: twins.Given) -> jax.Array:
         return twins.call("dropout", [x, residual, *noise], [x.shape], [stream])[0]

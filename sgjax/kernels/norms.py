@@ -45,9 +45,11 @@ def _layer_norm_forward(
 @functools.partial(jax.jit, static_argnums=0)
 def _layer_norm_backward(epsilon: float, residuals: Arrays, g: jax.Array) -> Arrays:
     x, mean, inv_std, scale = residuals
-    y, d_y = (x - mean) * inv_std, g * scale
+    y = (x - mean) * inv_std
+    d_y = g * scale
     d_x = d_y - d_y.mean(-1, keepdims=True) - y * (d_y * y).mean(-1, keepdims=True)
-    d_scale, rows = force_rounding((g * y).astype(g.dtype)), tuple(range(x.ndim - 1))
+    d_scale = force_rounding((g * y).astype(g.dtype))
+    rows = tuple(range(x.ndim - 1))
     return (inv_std * d_x).astype(x.dtype), to_float32(d_scale).sum(rows), to_float32(g).sum(rows)
 
 

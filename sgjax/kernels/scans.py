@@ -33,9 +33,11 @@ def lstm(
 ) -> tuple[State, jax.Array]:
     """Scans the inputs' projections [R, T, 4D]. `kernel` [D, 4D] and `bias` project the output."""
     if twins.use_native_matmul(state[0], kernel) and twins.use_native_kernel(projected):
-        (rows, steps, _), width = projected.shape, len(kernel)
+        rows, steps, _ = projected.shape
+        width = len(kernel)
         shapes = [(rows, steps, width), (rows, width), (rows, width)]
-        inputs, saved = [projected, kernel, bias, *state], [(steps, rows, 6 * width)]
+        inputs = [projected, kernel, bias, *state]
+        saved = [(steps, rows, 6 * width)]
         outputs, *last = twins.with_gradient("lstm", inputs, [], shapes, saved)
         return tuple(last), outputs
 
@@ -56,7 +58,8 @@ def selective_scan(
     the state is written and read.
     """
     if twins.use_native_kernel(*columns):
-        inputs, shapes = [*columns, rates, state], [columns[0].shape, state.shape]
+        inputs = [*columns, rates, state]
+        shapes = [columns[0].shape, state.shape]
         outputs, state = twins.with_gradient("selective_scan", inputs, [], shapes)
         return state, outputs
 

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+from jax.typing import DTypeLike
 
 from sgjax.arrays import Array
 
@@ -58,7 +59,8 @@ def is_native() -> bool:
 
 def use_native_kernel(*arrays: Array) -> bool:
     """Whether a model's operation on these activations goes to its twin."""
-    return _native.get() and _optimized.get() and all(x.dtype == jnp.float32 for x in arrays)
+    suitable = all(x.dtype == jnp.float32 and x.size > 0 for x in arrays)
+    return _native.get() and _optimized.get() and suitable
 
 
 def use_native_matmul(x: Array, *kernels: Array) -> bool:
@@ -74,6 +76,11 @@ def maybe_custom(custom_vjp: jax.custom_vjp[jax.Array]) -> Callable[..., jax.Arr
     return custom_vjp if _optimized.get() else custom_vjp.fun
 
 
+def cast(array: Array | None, dtype: DTypeLike) -> jax.Array | None:
+    """Gives an optional argument the type that its kernel requires."""
+    return None if array is None else jnp.asarray(array, dtype)
+
+
 def call(
     kernel: str,
     arguments: Given,
@@ -81,14 +88,18 @@ def call(
     options: Sequence[float] = (),
     aliases: dict[int, int] | None = None,
 ) -> Sequence[jax.Array]:
-    """Calls a kernel, whose results are float32. Under vmap it takes the rows in turn."""
+    """Calls a kernel, whose results are float32. Under vmap it takes the rows in turn.
+
+    The kernel checks the type, shape and number of its arrays, and XLA raises if one is wrong.
+    """
     function = jax.ffi.ffi_call(
         TARGET,
         [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in results],
         vmap_method="sequential",
         input_output_aliases=aliases,
     )
-    return function(*map(_array, arguments), kernel=kernel, options=np.array([*options, 0.0]))
+    padded = np.array([*options, 0.0])  # So that it is float64, and never empty.
+    return function(*map(_array, arguments), kernel=kernel, options=padded)
 
 
 def with_gradient(
@@ -103,35 +114,44 @@ def with_gradient(
     """Calls a kernel whose gradient by each of its `inputs` comes from `<kernel>_backward`.
 
     Args:
+        inputs: They are cast to float32.
         saved: What it keeps for that, after its outputs. Without a gradient it keeps nothing.
         sparse: Whether the backward kernel can skip unused outputs, and a constant first input.
     """
 
     def run(inputs: Given, constants: Given, kept: Sequence[Shape]) -> tuple[list, list]:
         results = list(call(kernel, [*inputs, *constants], [*outputs, *kept], options))
-        return results[: len(outputs)], [inputs, constants, results[len(outputs) :]]
+        return results[: len(outputs)], results[len(outputs) :]
 
     def forward(
-        inputs: Sequence[CustomVJPPrimal], constants: Sequence[CustomVJPPrimal]
-    ) -> tuple[list, tuple[list, list[None]]]:
-        results, residuals = run([x.value for x in inputs], [x.value for x in constants], saved)
-        # A list of None passes this through JAX as a constant.
-        return results, (residuals, [None] * (sparse and not inputs[0].perturbed))
+        primals: Sequence[CustomVJPPrimal], fixed: Sequence[CustomVJPPrimal]
+    ) -> tuple[list, tuple]:
+        inputs = [x.value for x in primals]
+        constants = [x.value for x in fixed]
+        results, kept = run(inputs, constants, saved)
+        # A list of None passes through JAX as a constant, where a bool would be traced.
+        skipped = [None] if sparse and not primals[0].perturbed else []
+        return results, (inputs, constants, kept, skipped)
 
-    def backward(residuals: tuple[list, list[None]], cotangents: Sequence) -> tuple[list, None]:
-        (inputs, constants, kept), skipped = residuals
+    def backward(residuals: tuple, cotangents: Sequence) -> tuple[list, None]:
+        inputs, constants, kept, skipped = residuals
         cotangents = [
             (None if sparse else jnp.zeros(g.shape)) if isinstance(g, SymbolicZero) else g
             for g in cotangents
         ]
-        shapes = [NOTHING] * len(skipped) + [x.shape for x in inputs[len(skipped) :]]
+        shapes = [x.shape for x in inputs]
+        if skipped:
+            shapes[0] = NOTHING
         arguments = [*inputs, *constants, *kept, *cotangents]
-        gradients = call(f"{kernel}_backward", arguments, shapes, options)
-        return [*skipped, *gradients[len(skipped) :]], None
+        gradients: list = list(call(f"{kernel}_backward", arguments, shapes, options))
+        if skipped:
+            gradients[0] = None
+        return gradients, None
 
     function = jax.custom_vjp(lambda x, constants: run(x, constants, [NOTHING] * len(saved))[0])
     function.defvjp(forward, backward, symbolic_zeros=True)
-    return function(list(map(_array, inputs)), list(map(_array, constants)))
+    floats = [_array(cast(x, jnp.float32)) for x in inputs]
+    return function(floats, [_array(x) for x in constants])
 
 
 def _array(value: Array | None) -> Array:

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ com
 
 @pytest.fixture
 def few_sources(monkeypatch):
-    shutil.copytree(build.SOURCES, "native", ignore=shutil.ignore_patterns("[!f]*.cc"))
+    shutil.copytree(build.SOURCES, "native", ignore=shutil.ignore_patterns("[!cf]*.cc"))
     monkeypatch.setattr(build, "SOURCES", Path("native"))
 
 

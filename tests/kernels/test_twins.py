@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import platform
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -27,6 +28,8 @@ BUILDS = {  # The compiler, and what runs its program.
     "clang with AVX2": ("clang++ -march=haswell", ""),
     "gcc with NEON": ("aarch64-linux-gnu-g++ -static", "qemu-aarch64"),
 }
+XLA_TYPES = {"bool": 1, "int8": 2, "int32": 4, "uint32": 8, "float32": 11}  # XLA_FFI_DataType
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="its builds are made on x86")
 
 
 @contextlib.contextmanager
@@ -86,45 +89,129 @@ def test_outside_our_own_tasks_second_derivatives_work():
         assert np.isfinite(jax.jit(curvature)(1.0))
 
 
+X, SEED, RATE = np.ones((2, 3), "f"), np.uint32(1), np.float32(0.5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "results", "options", "complaint"),
+    [
+        ([X.astype("f2"), None, SEED, RATE], [X.shape], [0], "0 must be float32, and is another"),
+        ([X, None, np.int32(1), RATE], [X.shape], [0], "2 must be uint32 [], and is int32 []"),
+        ([X, X[0], SEED, RATE], [X.shape], [0], "1 must be float32 [2, 3], and is float32 [3]"),
+        ([X, None, SEED, RATE], [(2, 2)], [0], "result 0 must be float32 [2, 3]"),
+        ([X, None, None, RATE], [X.shape], [0], "a dropout rate needs a seed"),
+        ([X, None, SEED], [X.shape], [0], "too few arguments (3)"),
+        ([X, None, SEED, RATE, X], [X.shape], [0], "too many arguments (5)"),
+        ([X, None, SEED, RATE], [X.shape, X.shape], [0], "too many results (2)"),
+        ([X, None, SEED, RATE], [X.shape], [], "too few options (0)"),
+        ([X, None, SEED, RATE], [X.shape], [0, 0], "too many options (2)"),
+    ],
+)
+def test_xla_raises_what_is_wrong_with_a_call(arguments, results, options, complaint):
+    pattern = f"sgjax's kernel dropout: .*{re.escape(complaint)}"
+    with natively(), pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=pattern):
+        jax.block_until_ready(twins.call("dropout", arguments, results, options))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "float32"])
+@pytest.mark.parametrize("name", ["feed_forward", "gated_convolution", "attention"])
+def test_segments_and_positions_may_have_any_type(name, dtype, monkeypatch):
+    expected = defined(name, 3)
+    packed = cases.Draw.packed
+    monkeypatch.setattr(
+        cases.Draw, "packed", lambda *given: [x.astype(dtype) for x in packed(*given)]
+    )
+    function, inputs = call_of(name, 3)
+    with natively():
+        assert_close(jax.jit(function)(inputs), expected, name)
+
+
+class RefusedCall(Exception):
+    pass
+
+
 def through(process, kernel, arguments, results, options=(), aliases=None):
     """Stands in for `twins.call`. What a kernel leaves unwritten is NaN."""
     given = [np.asarray(twins._array(argument)) for argument in arguments]
     blank = [np.full(shape, np.nan, "f") for shape in results]
-    parts = [kernel.encode(), np.array(options, "f8").tobytes()]
-    parts.append(np.array([len(given), len(blank)], "i8").tobytes())
-    parts += [part.tobytes() for x in (*given, *blank) for part in (np.array(x.shape, "i8"), x)]
+    parts = [kernel.encode(), np.array([*options, 0], "f8").tobytes()]
+    for arrays in (given, blank):
+        parts.append(np.array([XLA_TYPES[x.dtype.name] for x in arrays], "i8").tobytes())
+        for array in arrays:
+            parts += [np.array(array.shape, "i8").tobytes(), array.tobytes()]
     process.stdin.write(b"".join(np.int64(len(part)).tobytes() + part for part in parts))
     process.stdin.flush()
-    return [jnp.frombuffer(process.stdout.read(x.nbytes), "f").reshape(x.shape) for x in blank]
+
+    def answer():
+        (length,) = np.frombuffer(process.stdout.read(8), "i8")
+        return process.stdout.read(length)
+
+    if complaint := answer():
+        raise RefusedCall(complaint.decode())
+    return [jnp.frombuffer(answer(), "f").reshape(x.shape) for x in blank]
+
+
+def check_that_mistakes_are_refused(process, kernel, arguments, results, options=(), aliases=None):
+    """Makes a right call, after giving each of its arrays a wrong type, rank or size in turn."""
+    call = functools.partial(through, process, kernel, options=options)
+    with pytest.raises(RefusedCall, match="too few arguments"):
+        call(arguments[:-1], results)
+    with pytest.raises(RefusedCall, match="too few results"):
+        call(arguments, results[:-1])
+    for place, argument in enumerate(arguments):
+        array = np.asarray(twins._array(argument))
+        if array.size == 0:
+            continue
+        before, after = arguments[:place], arguments[place + 1 :]
+        with pytest.raises(RefusedCall, match=f"argument {place} must be"):
+            call([*before, np.zeros(array.shape, "int8"), *after], results)
+        if kernel == "global_norm":  # Any shapes will do.
+            continue
+        misshapen = [array[None]]
+        misshapen += [np.delete(array, 0, axis) for axis in range(array.ndim)]
+        for wrong in misshapen:
+            # The few that are still a valid call must not read beyond an array either.
+            with contextlib.suppress(RefusedCall):
+                call([*before, wrong, *after], results)
+    for place, shape in enumerate(results):
+        with pytest.raises(RefusedCall, match=f"result {place} must be"):
+            call(arguments, [*results[:place], (*shape, 1), *results[place + 1 :]])
+    return call(arguments, results)
+
+
+def build_driver(compiler):
+    name, *flags = compiler.split()
+    if not shutil.which(name):
+        pytest.skip(f"needs {name}")
+    warnings = ["-Wall", "-Werror", "-Wno-psabi"]
+    command = [name, *build.FLAGS, *flags, *warnings, "-isystem", jax.ffi.include_dir()]
+    sources = [Path(__file__).with_name("driver.cc"), *build.SOURCES.glob("*.cc")]
+    return build.link(command, sources, Path.cwd())
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="its builds are made on x86")
-def test_other_builds_agree_and_pass_the_sanitizers(monkeypatch):
-    for program in ("g++", "clang++", "aarch64-linux-gnu-g++", "qemu-aarch64"):
-        if not shutil.which(program):
-            pytest.skip(f"needs {program}")
-    kernels = [path for path in build.SOURCES.glob("*.cc") if path.name != "ffi.cc"]
-    sources = [Path(__file__).with_name("driver.cc"), *kernels]
-    for title, (compiler, runner) in BUILDS.items():
-        name, *flags = compiler.split()
-        command = [
-            name,
-            *build.FLAGS,
-            *flags,
-            "-Wall",
-            "-Werror",
-            "-Wno-psabi",
-            f"-I{build.SOURCES}",
-        ]
-        program = [*runner.split(), build.link(command, sources, Path.cwd())]
-        with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-            monkeypatch.setattr(twins, "call", functools.partial(through, process))
-            for case in CASES:
-                (function, inputs), expected = call_of(*case), defined(*case)
-                with twins.native(), twins.optimized():
-                    assert_close(function(inputs), expected, f"{case}, {title}")
-        assert process.returncode == 0
-    for compiler in ("g++", "clang++"):  # No emulator runs AVX-512, so its lanes are tested above.
-        command = [compiler, *build.FLAGS, "-O1", "-march=skylake-avx512", f"-I{build.SOURCES}"]
-        assert build.link(command, sources, Path.cwd()).exists()
+@on_x86
+@pytest.mark.parametrize("title", BUILDS)
+def test_other_builds_agree_and_pass_the_sanitizers(title, monkeypatch):
+    compiler, emulator = BUILDS[title]
+    if emulator and not shutil.which(emulator):
+        pytest.skip(f"needs {emulator}")
+    program = [*emulator.split(), build_driver(compiler)]
+    with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        for name, seed in CASES:
+            function, inputs = call_of(name, seed)
+            expected = defined(name, seed)
+            tries_mistakes = SANITIZED in compiler and seed > 0
+            call = check_that_mistakes_are_refused if tries_mistakes else through
+            monkeypatch.setattr(twins, "call", functools.partial(call, process))
+            with twins.native(), twins.optimized():
+                assert_close(function(inputs), expected, f"{name}, seed {seed}")
+    assert process.returncode == 0
+
+
+@pytest.mark.slow
+@on_x86
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_it_builds_for_avx_512(compiler):
+    """No emulator runs that, so its 16 lanes are tested in another build."""
+    assert build_driver(f"{compiler} -O1 -march=skylake-avx512").exists()

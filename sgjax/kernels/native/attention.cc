@@ -5,31 +5,45 @@
 namespace sgjax {
 
 constexpr float kHidden = -1e30f;
+constexpr Size kMostLanes = 16;  // Of any build. Python sizes the saved weights by it.
+static_assert(LANES <= kMostLanes);
 
 // What both passes are given, and their walk over examples, heads and chunks.
 struct Attention {
   explicit Attention(Call& call)
-      : query(call.argument()),
-        key(call.argument()),
-        value(call.argument()),
-        bias(call.argument().values()),
-        query_segments(call.argument().values<int32_t>()),
-        key_segments(call.argument().values<int32_t>()),
-        query_positions(call.argument().values<int32_t>()),
-        key_positions(call.argument().values<int32_t>()),
-        visible(call.argument().values<uint8_t>()),
+      : query(call.argument({kAny, kAny, kAny, kAny})),
+        rows(query.shape[0]),
+        queries(query.shape[1]),
+        heads(query.shape[2]),
+        channels(query.shape[3]),
+        key(call.argument({rows, kAny, kAny, channels})),
+        value(call.argument(key.shape)),
+        keys(key.shape[1]),
+        bias(call.optional_argument({rows, heads, queries, keys})),
+        query_segments(call.optional_argument<int32_t>({rows, queries}).data),
+        key_segments(call.optional_argument<int32_t>({rows, keys}).data),
+        query_positions(call.optional_argument<int32_t>({rows, queries}).data),
+        key_positions(call.optional_argument<int32_t>({rows, keys}).data),
+        visible(call.optional_argument<bool>({rows, queries, keys}).data),
         dropout(call),
-        scale(call.option()) {}
+        scale(call.option()) {
+    require(query.data && key.data, "the queries and keys cannot be empty");
+    require(heads % key.shape[2] == 0, "the query's heads must be a multiple of the key's");
+    require(visible || (query_segments && key_segments), "it needs both segments, or `visible`");
+    require(!query_positions || key_positions, "the queries' positions need those of the keys");
+    sharing = heads / key.shape[2];
+  }
 
-  const Array &query, &key, &value;  // [row, query or key, head, channel]
-  const float* bias;                 // [row, head, query, key]
+  Array query;  // [row, query, head, channel]
+  Size rows, queries, heads, channels;
+  Array key, value;  // [row, key, head, channel]
+  Size keys;
+  Array bias;  // [row, head, query, key]
   const int32_t *query_segments, *key_segments, *query_positions, *key_positions;
-  const uint8_t* visible;  // [row, query, key], in place of segments and positions.
+  const bool* visible;  // [row, query, key], in place of segments and positions.
   Dropout dropout;
   float scale;
-  Size rows = query.shape[0], queries = query.shape[1], heads = query.shape[2],
-       channels = query.shape[3];
-  Size keys = key.shape[1], sharing = heads / key.shape[2];
+  Size sharing;  // The query's heads for each of the key's.
 
   // The example at hand: its row, and the columns of its queries and keys.
   Size row = 0, query_count = 0, key_count = 0;
@@ -41,9 +55,9 @@ struct Attention {
   void each_example(std::initializer_list<Array> results, Body body) {
     for (row = 0; row < rows; row++) {
       for (const Array& array : {key, value})
-        prefetch(array.values() + row * array.size() / rows, array.size() / rows);
+        prefetch(array.data + row * array.size() / rows, array.size() / rows);
       for (const Array& array : results)
-        memset(array.values() + row * array.size() / rows, 0, array.size() / rows * sizeof(float));
+        memset(array.data + row * array.size() / rows, 0, array.size() / rows * sizeof(float));
       if (visible) {
         take_visible();
         if (key_count) body();
@@ -61,7 +75,7 @@ struct Attention {
   }
   // The row is one example, without the keys that no query sees.
   void take_visible() {
-    const uint8_t* of_row = visible + row * queries * keys;
+    const bool* of_row = visible + row * queries * keys;
     for (query_count = 0; query_count < queries; query_count++)
       query_columns[query_count] = query_count;
     key_count = 0;
@@ -69,9 +83,12 @@ struct Attention {
       float* flags = sees[key_count];
       bool seen = false;
       store(flags + (queries - 1) / LANES * LANES, Vec{});
-      for (Size q = 0; q < queries; q++)
-        flags[q] = of_row[q * keys + k], seen |= of_row[q * keys + k];
-      key_columns[key_count] = k, key_count += seen;
+      for (Size q = 0; q < queries; q++) {
+        flags[q] = of_row[q * keys + k];
+        seen |= of_row[q * keys + k];
+      }
+      key_columns[key_count] = k;
+      key_count += seen;
     }
   }
   bool any_sees(Size k, Size first, Size count) const {
@@ -81,8 +98,10 @@ struct Attention {
   }
   static Size columns_of(int32_t segment, const int32_t* segments, Size size, int32_t* columns) {
     Size count = 0;
-    for (Size column = 0; column < size; column++)
-      columns[count] = column, count += segments[column] == segment;
+    for (Size column = 0; column < size; column++) {
+      columns[count] = column;
+      count += segments[column] == segment;
+    }
     return count;
   }
 
@@ -109,17 +128,17 @@ struct Attention {
   // One head of an array like `query` or `key`, as [column, channel].
   Matrix head_of(const Array& array, Size head) const {
     Size stride = array.shape[2] * channels;
-    return {static_cast<float*>(array.data) + row * array.shape[1] * stride + head * channels,
-            stride};
+    return {array.data + row * array.shape[1] * stride + head * channels, stride};
   }
   // The example's rows of it. They are copied unless they are neighbours, and whole vectors.
   Matrix rows_of(Matrix all, const int32_t* columns, Size count, Matrix spare) const {
     if (columns[count - 1] - columns[0] == count - 1 && channels % LANES == 0)
       return all.from(columns[0]);
-    for (Size i = 0; i < count; i++)
-      each_vector(channels, [&] VECTOR_BODY {
-        store(spare[i] + at, load(all[columns[i]] + at, count));
+    for (Size i = 0; i < count; i++) {
+      each_vector(channels, [&](Size at, Size lanes) ALWAYS_INLINE {
+        store(spare[i] + at, load(all[columns[i]] + at, lanes));
       });
+    }
     return spare;
   }
   // across [channel, query] = chunk [query, channel], with zeros in the spare lanes.
@@ -144,16 +163,20 @@ static void softmax(const Attention& a, Size head, Size first, Size reach, Matri
   const int32_t *key_columns = a.key_columns, *own = a.query_positions;
   Ints positions = {};
   if (own)
-    positions = by_lane<Ints>([&](int lane) { return own[a.row * a.queries + columns[lane]]; });
+    positions = by_lane<Ints>([&](int lane) {
+      return own[a.row * a.queries + columns[lane]];
+    });
+  const float* bias = a.bias.data;
   const float scale = a.scale;
   const Dropout dropout = a.dropout;
   Vec top = splat(kHidden), total = {};
   for (Size k = 0; k < reach; k++) {
     Vec score = load(scores[k]) * scale;
     Size column = key_columns[k];
-    if (a.bias)
-      score +=
-          by_lane<Vec>([&](int lane) { return a.bias[origin + columns[lane] * keys + column]; });
+    if (bias)
+      score += by_lane<Vec>([&](int lane) {
+        return bias[origin + columns[lane] * keys + column];
+      });
     if (own) score = positions >= a.key_position(k) ? score : splat(kHidden);
     if (a.visible) score = load(a.sees[k] + first) != 0.f ? score : splat(kHidden);
     top = top > score ? top : score;
@@ -162,9 +185,12 @@ static void softmax(const Attention& a, Size head, Size first, Size reach, Matri
   for (Size k = reach; k % kGroup; k++) store(scores[k], splat(-__builtin_inff()));
   for (Size k = 0; k < reach; k += kGroup) {
     Vec weights[kGroup];
-    EACH weights[i] = (load(scores[k + i]) - top) * kLog2E;
+    UNROLLED(int i = 0; i < kGroup; i++) weights[i] = (load(scores[k + i]) - top) * kLog2E;
     exp2<kGroup>(weights);
-    EACH total += weights[i], store(scores[k + i], weights[i]);
+    UNROLLED(int i = 0; i < kGroup; i++) {
+      total += weights[i];
+      store(scores[k + i], weights[i]);
+    }
   }
   Vec share = 1.f / total;
   for (Size k = 0; k < reach; k++) {
@@ -177,8 +203,8 @@ static void softmax(const Attention& a, Size head, Size first, Size reach, Matri
 
 KERNEL(attention) {
   Attention a(call);
-  const Array& output = call.result();
-  float* saved = call.result().values();
+  const Array output = call.result(a.query.shape);
+  float* saved = call.optional_result({a.rows, a.heads, a.keys, a.queries + kMostLanes - 1}).data;
   Size channels = a.channels;
   ScratchMatrix keys(a.keys, channels), values(a.keys, channels), queries(kPanel, channels),
       read(kPanel, channels);
@@ -207,10 +233,12 @@ KERNEL(attention) {
 
 KERNEL(attention_backward) {
   Attention a(call);
-  const float* saved = call.argument().values();
-  const Array &g = call.argument(), &d_query = call.result(), &d_key = call.result(),
-              &d_value = call.result();
-  float* d_bias = call.result().zeroed();
+  const float* saved = call.argument({a.rows, a.heads, a.keys, a.queries + kMostLanes - 1}).data;
+  const Array g = call.argument(a.query.shape);
+  const Array d_query = call.result(a.query.shape);
+  const Array d_key = call.result(a.key.shape);
+  const Array d_value = call.result(a.value.shape);
+  float* d_bias = call.result(a.bias.shape).zeroed();
   Size channels = a.channels, padded = round_up(channels, LANES);
   ScratchMatrix keys(a.keys, channels), values(a.keys, channels), d_keys(a.keys, channels),
       d_values(a.keys, channels);
@@ -235,7 +263,8 @@ KERNEL(attention_backward) {
             Vec weight = load(saved + k * lanes + at);
             weight = weight < 0.f ? Vec{} : weight * gain;
             Vec product = weight * load(d_scores[k] + at);
-            store(used[k] + at, weight), store(d_scores[k] + at, product);
+            store(used[k] + at, weight);
+            store(d_scores[k] + at, product);
             mean += product;
           }
           for (Size k = 0; k < reach; k++) {
@@ -250,13 +279,14 @@ KERNEL(attention_backward) {
           if (!first) memset(sums[reach], 0, (a.key_count - reach) * sums.row * sizeof(float));
           matmul(reach, padded, count, weights, panels(rows), sums, first ? sums : Matrix{});
         };
-        accumulate(d_values, used, d_read), accumulate(d_keys, d_scores, query);
+        accumulate(d_values, used, d_read);
+        accumulate(d_keys, d_scores, query);
         matmul(count, padded, reach, d_scores.transposed(), panels(key), d_queries);
         Matrix out = a.head_of(d_query, head);
         for (Size q = 0; q < count; q++) copy(out[columns[q]], d_queries[q], channels);
       });
-      Matrix to_key = a.head_of(d_key, head / a.sharing),
-             to_value = a.head_of(d_value, head / a.sharing);
+      Matrix to_key = a.head_of(d_key, head / a.sharing);
+      Matrix to_value = a.head_of(d_value, head / a.sharing);
       for (Size k = 0; k < a.key_count; k++) {
         add_to(to_key[a.key_columns[k]], d_keys[k], channels);
         add_to(to_value[a.key_columns[k]], d_values[k], channels);

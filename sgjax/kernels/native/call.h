@@ -1,4 +1,4 @@
-// What a kernel is given. Only ffi.cc knows XLA, so the tests can also run a kernel without it.
+// What a kernel is given. Only ffi.cc knows XLA.
 #pragma once
 
 #include <new>
@@ -7,36 +7,104 @@
 
 namespace sgjax {
 
-// Dense and row-major. An array without values stands for Python's None.
-struct Array {
-  void* data;
-  Size rank;
-  const int64_t* shape;
+// A view of an array's sizes, or of those that a kernel expects.
+struct Shape {
+  constexpr Shape(Size rank, const Size* sizes) : rank(rank), sizes(sizes) {}
+  // Only for a function's argument, since the list ends with the statement.
+  Shape(std::initializer_list<Size> list) : Shape(list.size(), list.begin()) {}
 
+  Size operator[](Size axis) const { return sizes[axis]; }
+  Size last() const { return sizes[rank - 1]; }
   Size size() const {
     Size size = 1;
-    for (Size axis = 0; axis < rank; axis++) size *= shape[axis];
+    for (Size axis = 0; axis < rank; axis++) size *= sizes[axis];
     return size;
   }
-  template <class T = float>
-  T* values() const {
-    return size() ? static_cast<T*>(data) : nullptr;
-  }
-  float* zeroed() const {
-    if (size()) memset(data, 0, size() * sizeof(float));
-    return values();
-  }
+
+  Size rank;
+  const Size* sizes;
 };
 
-// A kernel takes its arguments, results and options in the order that its Python caller lists them.
-// A backward kernel gets its forward kernel's arguments, what that saved, and the cotangents.
-struct Call {
-  const Array *arguments, *results;
-  const double* options;
+constexpr Size kAny = -1;  // In an expected shape, it matches any size.
+constexpr Shape kAnyShape(kAny, nullptr);
 
-  const Array& argument() { return *arguments++; }
-  const Array& result() { return *results++; }
-  double option() { return *options++; }
+enum class Type { kFloat32, kInt32, kUint32, kBool, kOther };
+
+template <class T>
+inline constexpr Type kTypeOf = Type::kOther;
+template <>
+inline constexpr Type kTypeOf<float> = Type::kFloat32;
+template <>
+inline constexpr Type kTypeOf<int32_t> = Type::kInt32;
+template <>
+inline constexpr Type kTypeOf<uint32_t> = Type::kUint32;
+template <>
+inline constexpr Type kTypeOf<bool> = Type::kBool;
+
+// An array as the caller gave it, dense and row-major. Python's None has the shape [0].
+struct Buffer {
+  void* data;
+  Type type;
+  Shape shape;
+};
+
+// A buffer whose type and shape have been checked. `data` is null if it has no values.
+template <class T>
+struct ArrayOf {
+  explicit ArrayOf(const Buffer& buffer)
+      : data(buffer.shape.size() ? static_cast<T*>(buffer.data) : nullptr), shape(buffer.shape) {}
+
+  Size size() const { return shape.size(); }
+  T* zeroed() const {
+    if (data) memset(data, 0, size() * sizeof(T));
+    return data;
+  }
+
+  T* data;
+  Shape shape;
+};
+using Array = ArrayOf<float>;
+
+// Throws std::invalid_argument with the rule, unless it holds.
+void require(bool holds, const char* rule);
+
+// A call's arguments, or its results, which are taken in turn.
+struct Buffers {
+  const Buffer& take(Type type, Shape expected, bool may_be_none);
+
+  const char* role;  // "argument" or "result"
+  const Buffer* all;
+  Size count, taken = 0;
+};
+
+// A kernel takes its arguments, results and options in the order that its Python caller lists them,
+// and says of each array what it must be. A wrong or missing one throws std::invalid_argument.
+// A backward kernel gets its forward kernel's arguments, what that saved, and the cotangents.
+class Call {
+ public:
+  Call(Buffers arguments, Buffers results, const double* options, Size option_count)
+      : arguments_(arguments), results_(results), options_(options), option_count_(option_count) {}
+
+  template <class T = float>
+  ArrayOf<T> argument(Shape expected) {
+    return ArrayOf<T>(arguments_.take(kTypeOf<T>, expected, false));
+  }
+  template <class T = float>
+  ArrayOf<T> optional_argument(Shape expected) {
+    return ArrayOf<T>(arguments_.take(kTypeOf<T>, expected, true));
+  }
+  Array result(Shape expected) { return Array(results_.take(Type::kFloat32, expected, false)); }
+  Array optional_result(Shape expected) {
+    return Array(results_.take(Type::kFloat32, expected, true));
+  }
+  double option();
+  void skip_arguments(Size count);
+  void check_all_taken() const;
+
+ private:
+  Buffers arguments_, results_;
+  const double* options_;
+  Size option_count_, options_taken_ = 0;
 };
 
 // The sanitizers' builds give 1, so that few spare bytes can hide an overrun.
@@ -65,10 +133,11 @@ class Scratch {
 // `stream`.
 struct Dropout {
   explicit Dropout(Call& call) {
-    const uint32_t* step_seed = call.argument().values<uint32_t>();
-    const float* rate = call.argument().values();
+    const uint32_t* step_seed = call.optional_argument<uint32_t>({}).data;
+    const float* rate = call.optional_argument({}).data;
     uint32_t stream = call.option();
     if (!rate) return;
+    require(step_seed, "a dropout rate needs a seed");
     seed = hash_bits(*step_seed, stream);
     threshold = *rate * 0x1p24f;
     gain = 1 / (1 - *rate);
@@ -88,7 +157,7 @@ struct Dropout {
 
 // The kernels form a list, which each joins as the library loads.
 struct Kernel {
-  Kernel(const char* name, void (*run)(Call)) : name(name), run(run), next(first) { first = this; }
+  Kernel(const char* name, void (*run)(Call&)) : name(name), run(run), next(first) { first = this; }
   static const Kernel* find(const char* name, size_t length) {
     const Kernel* kernel = first;
     while (kernel && (strlen(kernel->name) != length || memcmp(kernel->name, name, length)))
@@ -97,14 +166,14 @@ struct Kernel {
   }
 
   const char* name;
-  void (*run)(Call);
+  void (*run)(Call&);
   const Kernel* next;
   static inline const Kernel* first = nullptr;
 };
 
 #define KERNEL(name)                         \
-  static void name(Call);                    \
+  static void name(Call&);                   \
   static Kernel name##_kernel(#name, &name); \
-  static void name(Call call)
+  static void name(Call& call)
 
 }  // namespace sgjax

@@ -26,7 +26,8 @@ struct Matrix {
 // Rows of whole vectors, at a stride that spreads them over the cache.
 struct ScratchMatrix : Matrix {
   ScratchMatrix(Size rows, Size columns) : memory(rows * stride(columns)) {
-    data = memory, row = stride(columns);
+    data = memory;
+    row = stride(columns);
   }
   static Size stride(Size columns) { return round_up(columns, 16) | 16; }
   Scratch<> memory;

@@ -16,7 +16,8 @@
 #endif
 #endif
 
-#define INLINE inline __attribute__((always_inline))
+#define ALWAYS_INLINE __attribute__((always_inline))
+#define INLINE inline ALWAYS_INLINE
 #define UNROLLED _Pragma("GCC unroll 8") for
 
 namespace sgjax {
@@ -54,21 +55,23 @@ INLINE void store(float* to, Vec v, Size count = LANES) {
   memcpy(to, few, count * sizeof(float));
 }
 
-// Calls body(offset, count) for each vector of `size` values. Only the last count is not constant.
+// Calls body(offset, count) for each vector of `size` values. Only the last count is not constant,
+// provided that the body is ALWAYS_INLINE.
 template <class Body>
 INLINE void each_vector(Size size, Body body) {
   Size at = 0;
   for (; at + LANES <= size; at += LANES) body(at, LANES);
   if (at < size) body(at, size - at);
 }
-#define VECTOR_BODY (Size at, Size count) __attribute__((always_inline))
 
 INLINE void copy(float* to, const float* from, Size size) {
-  each_vector(size, [&] VECTOR_BODY { store(to + at, load(from + at, count), count); });
+  each_vector(size, [&](Size at, Size count) ALWAYS_INLINE {
+    store(to + at, load(from + at, count), count);
+  });
 }
 
 INLINE void add_to(float* to, const float* from, Size size) {
-  each_vector(size, [&] VECTOR_BODY {
+  each_vector(size, [&](Size at, Size count) ALWAYS_INLINE {
     store(to + at, load(to + at, count) + load(from + at, count), count);
   });
 }
@@ -102,7 +105,6 @@ INLINE Bits lane_numbers() {
 // Several vectors that take each step of a formula together. One alone would wait on its own
 // results.
 constexpr int kGroup = 4;
-#define EACH UNROLLED(int i = 0; i < kGroup; i++)
 
 constexpr float kLog2E = 1.44269504f;
 
@@ -111,12 +113,16 @@ template <int kGroup>
 INLINE void exp2(Vec* x) {
   const float rounder = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.
   Vec shifted[kGroup], r[kGroup], series[kGroup];
-  EACH shifted[i] = x[i] + rounder;
-  EACH r[i] = x[i] - (shifted[i] - rounder);
-  EACH series[i] = r[i] * 1.3390863e-3f + 9.6760319e-3f;
-  UNROLLED(float term : {5.5503571e-2f, 0.24022107f, 0.69314719f, 1.0000001f})
-  EACH series[i] = series[i] * r[i] + term;
-  EACH x[i] = x[i] < -125.f ? Vec{} : series[i] * (Vec)(((Bits)shifted[i] << 23) + 0x3f800000u);
+  UNROLLED(int i = 0; i < kGroup; i++) shifted[i] = x[i] + rounder;
+  UNROLLED(int i = 0; i < kGroup; i++) r[i] = x[i] - (shifted[i] - rounder);
+  UNROLLED(int i = 0; i < kGroup; i++) series[i] = r[i] * 1.3390863e-3f + 9.6760319e-3f;
+  UNROLLED(float term : {5.5503571e-2f, 0.24022107f, 0.69314719f, 1.0000001f}) {
+    UNROLLED(int i = 0; i < kGroup; i++) series[i] = series[i] * r[i] + term;
+  }
+  UNROLLED(int i = 0; i < kGroup; i++) {
+    Vec power = (Vec)(((Bits)shifted[i] << 23) + 0x3f800000u);
+    x[i] = x[i] < -125.f ? Vec{} : series[i] * power;
+  }
 }
 
 INLINE Vec exp(Vec x) {
@@ -136,12 +142,15 @@ INLINE Vec abs(Vec x) { return (Vec)((Bits)x & 0x7fffffffu); }
 
 template <int kGroup>
 INLINE void sigmoid(Vec* x) {
-  EACH x[i] = (x[i] < -87.f ? splat(-87.f) : x[i]) * -kLog2E;
+  UNROLLED(int i = 0; i < kGroup; i++) x[i] = (x[i] < -87.f ? splat(-87.f) : x[i]) * -kLog2E;
   exp2<kGroup>(x);
-  EACH x[i] = 1.f / (1.f + x[i]);
+  UNROLLED(int i = 0; i < kGroup; i++) x[i] = 1.f / (1.f + x[i]);
 }
 
-INLINE Vec sigmoid(Vec x) { return sigmoid<1>(&x), x; }
+INLINE Vec sigmoid(Vec x) {
+  sigmoid<1>(&x);
+  return x;
+}
 INLINE Vec tanh(Vec x) { return 2.f * sigmoid(2.f * x) - 1.f; }
 
 struct Activated {
@@ -151,24 +160,30 @@ struct Activated {
 // The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, good to 7.5e-8.
 INLINE void gelu(const Vec* x, Activated& out) {
   Vec density[kGroup], t[kGroup], tail[kGroup];
-  EACH density[i] = x[i] * x[i] * (-0.5f * kLog2E) - 1.32574806f;  // Less log2(sqrt(2 pi)).
+  const float log_norm = 1.32574806f;  // log2(sqrt(2 pi))
+  UNROLLED(int i = 0; i < kGroup; i++) density[i] = x[i] * x[i] * (-0.5f * kLog2E) - log_norm;
   exp2<kGroup>(density);
-  EACH t[i] = 1.f / (1.f + 0.2316419f * abs(x[i]));
-  EACH tail[i] = t[i] * 1.330274429f - 1.821255978f;
-  UNROLLED(float term : {1.781477937f, -0.356563782f, 0.319381530f})
-  EACH tail[i] = tail[i] * t[i] + term;
-  EACH tail[i] *= density[i] * t[i];
-  EACH {
+  UNROLLED(int i = 0; i < kGroup; i++) t[i] = 1.f / (1.f + 0.2316419f * abs(x[i]));
+  UNROLLED(int i = 0; i < kGroup; i++) tail[i] = t[i] * 1.330274429f - 1.821255978f;
+  UNROLLED(float term : {1.781477937f, -0.356563782f, 0.319381530f}) {
+    UNROLLED(int i = 0; i < kGroup; i++) tail[i] = tail[i] * t[i] + term;
+  }
+  UNROLLED(int i = 0; i < kGroup; i++) tail[i] *= density[i] * t[i];
+  UNROLLED(int i = 0; i < kGroup; i++) {
     Vec below = x[i] < 0.f ? tail[i] : 1.f - tail[i];
-    out.value[i] = x[i] * below, out.slope[i] = below + x[i] * density[i];
+    out.value[i] = x[i] * below;
+    out.slope[i] = below + x[i] * density[i];
   }
 }
 
 INLINE void silu(const Vec* x, Activated& out) {
   Vec s[kGroup];
-  EACH s[i] = x[i];
+  UNROLLED(int i = 0; i < kGroup; i++) s[i] = x[i];
   sigmoid<kGroup>(s);
-  EACH out.value[i] = x[i] * s[i], out.slope[i] = s[i] + out.value[i] * (1.f - s[i]);
+  UNROLLED(int i = 0; i < kGroup; i++) {
+    out.value[i] = x[i] * s[i];
+    out.slope[i] = s[i] + out.value[i] * (1.f - s[i]);
+  }
 }
 
 // The twin of prng.hash_bits, for one counter or a vector of them.
