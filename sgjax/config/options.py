@@ -5,6 +5,7 @@ import math
 import operator
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,19 @@ from sgjax.config.values import parse_list, parse_value
 from sgjax.errors import UsageError, shown
 
 _DRIVE_MOUNTS = ("/content/drive/", "/content/gdrive/")
+# Our flags that are options of sbatch, and its names for them.
+_SBATCH_NAMES = {"partition": "partition", "gpus": "gpus-per-node", "cpus": "cpus-per-task"}
+_RESERVED_SBATCH_OPTIONS = {
+    "time": "Give our --time instead.",
+    "array": "Give --jobs instead.",
+    "clusters": "Set SLURM_CLUSTERS instead, so that squeue looks there too.",
+    "job-name": "Leave it out: the sweep finds its jobs by their name.",
+    "signal": "Leave it out: a signal tells a job to save before its time limit.",
+    "wrap": "Leave it out: the sweep writes the job's script.",
+    "wait": "Leave it out: the sweep waits for its jobs itself.",
+    "parsable": "Leave it out: the sweep reads sbatch's usual answer.",
+    "quiet": "Leave it out: the sweep reads sbatch's usual answer.",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +75,30 @@ class Options:
     )
     gpus: int | None = setting(None, "GPUs of each job.", minimum=0)
     cpus: int | None = setting(None, "CPU cores of each job.", minimum=1)
+    sbatch: str | None = setting(
+        None, 'Further options for sbatch, in their long form, as "--account=lab --mem=32G".'
+    )
+
+    @property
+    def sbatch_options(self) -> dict[str, str | bool]:
+        """What `sbatch`, `partition`, `gpus` and `cpus` ask for, by sbatch's names."""
+        chosen = _parse_sbatch(self.sbatch or "")
+        for flag, name in _SBATCH_NAMES.items():
+            if not (value := getattr(self, flag)):
+                continue
+            if name in chosen:
+                raise UsageError(f"--{flag} is --sbatch's --{name}. Give only one of them.")
+            chosen[name] = str(value)
+        return chosen
+
+    @property
+    def asks_for_gpus(self) -> bool:
+        """Whether a job is to have any, by `gpus` or by one of sbatch's ways to ask."""
+        chosen = self.sbatch_options
+        requests = [str(value) for name, value in chosen.items() if name.startswith("gpus")]
+        resources = str(chosen.get("gres", "")).split(",")
+        requests += [resource for resource in resources if resource.startswith("gpu")]
+        return any(request.rpartition(":")[2] != "0" for request in requests)
 
     @property
     def minutes(self) -> int | None:
@@ -99,19 +137,44 @@ def split_options(
     return options, {name: value for name, value in arguments.items() if name not in chosen}
 
 
+def _parse_sbatch(text: str) -> dict[str, str | bool]:
+    """Splits it as a shell would, so a value may hold commas, and spaces if it is quoted."""
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise UsageError(
+            f"--sbatch={shown(text)} cannot be read ({error}). Mend its quotes."
+        ) from None
+    chosen: dict[str, str | bool] = {}
+    for word in words:
+        if not (match := re.fullmatch(r"--([a-z][a-z0-9-]*)(?:=(.*))?", word)):
+            raise UsageError(
+                f"--sbatch has {shown(word)}, which is not --name or --name=value. Write each "
+                'option in its long form, as --sbatch="--account=lab --mem=32G".'
+            )
+        name, value = match.groups()
+        for reserved, remedy in _RESERVED_SBATCH_OPTIONS.items():
+            if reserved.startswith(name):  # sbatch takes abbreviations.
+                raise UsageError(f"--sbatch cannot take --{name}. {remedy}")
+        chosen[name] = True if value is None else value
+    return chosen
+
+
 def _check_cluster(options: Options) -> None:
-    for flag in ("jobs", "partition", "time", "gpus", "cpus"):
+    for flag in ("jobs", "partition", "time", "gpus", "cpus", "sbatch"):
         if getattr(options, flag) is not None and not options.cluster:
             raise UsageError(f"--{flag} describes a cluster's jobs. Add --cluster=slurm or local.")
     if options.cluster and options.several_hosts:
         raise UsageError(
             "The jobs of --cluster are independent. Leave out the flags that join hosts."
         )
-    if options.cluster == "local" and options.partition:
-        raise UsageError("--partition is SLURM's. Leave it out, or give --cluster=slurm.")
+    for flag in ("partition", "sbatch"):
+        if options.cluster == "local" and getattr(options, flag):
+            raise UsageError(f"--{flag} is SLURM's. Leave it out, or give --cluster=slurm.")
+    _ = options.sbatch_options  # It raises if they are wrong.
     if options.time is not None:
         is_time = re.fullmatch(r"([0-9]{1,4}-)?[0-9]{1,6}(:[0-9]{1,2}){0,2}", options.time)
-        if not is_time or (options.minutes or 0) < 2:  # SLURM's warning comes 90 s early.
+        if not is_time or (options.minutes or 0) < 2:  # SLURM checks limits only twice a minute.
             raise UsageError(
                 f"--time={shown(options.time)} is no limit of 2 minutes or more. Write minutes, "
                 "HH:MM:SS or DAYS-HH."
@@ -119,7 +182,9 @@ def _check_cluster(options: Options) -> None:
 
 
 def _check_hosts(options: Options) -> None:
-    address, count, index = options.coordinator, options.num_processes, options.process_id
+    address = options.coordinator
+    count = options.num_processes
+    index = options.process_id
     if address is None and count is None and index is None:
         return
     if address is None or count is None or index is None:

@@ -8,17 +8,20 @@ import contextlib
 import importlib.util
 import logging
 import math
+import os
 import shutil
 import time
 import uuid
 from collections.abc import Sequence
 from typing import Any
 
+from etils import epath
+
 from sgjax import files
 from sgjax.config import grid
 from sgjax.config.options import Options
 from sgjax.config.runs import Run
-from sgjax.engine import runtime
+from sgjax.engine import runtime, sbatch
 from sgjax.engine.cluster_job import ClusterJob
 from sgjax.engine.job import Job
 from sgjax.engine.pretraining import WithBase
@@ -33,13 +36,15 @@ from sgjax.store.submissions import Submission
 
 _POLL_SECONDS = {"local": 0.2, "slurm": 5}
 _DEFAULT_MINUTES = {"local": 365 * 24 * 60, "slurm": 60}
-_MOST_REQUEUES = 50  # Ends a job whose time limit is too short to reach a checkpoint.
+# Ends a job whose time limit is too short to reach a checkpoint. submitit starts a local job only
+# six times, whatever it is told.
+_MOST_REQUEUES = {"local": 5, "slurm": 50}
 
 _logger = logging.getLogger(__name__)
 
 
 def check(options: Options, store: Store) -> None:
-    """Refuses a sweep that could not be submitted."""
+    """Refuses a sweep that could not be submitted, and keeps SLURM's submitter to the CPU."""
     flag = f"--cluster={options.cluster}"
     if not importlib.util.find_spec("submitit"):
         raise UsageError(f'{flag} needs submitit. In your clone, run: pip install ".[cluster]"')
@@ -49,6 +54,25 @@ def check(options: Options, store: Store) -> None:
         )
     if files.is_bucket(store.directory):
         raise UsageError(f"{flag} cannot write to a bucket. Give --out a disk that all jobs share.")
+    if options.cluster == "local":
+        _local_cards(options.jobs or 1, options.gpus or 0)
+    else:
+        runtime.use_only_the_cpu()  # A login node has the CUDA plugin, and often no driver.
+
+
+def _local_cards(jobs: int, gpus: int) -> list[list[str]]:
+    """Each local job's GPUs, from those that this process may use."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        cards = [str(number) for number in range(jobs * gpus)]
+    else:
+        cards = visible.replace(",", " ").split()
+    if len(cards) < jobs * gpus:
+        raise UsageError(
+            f"--jobs={jobs} with --gpus={gpus} needs {jobs * gpus} cards, and "
+            f"CUDA_VISIBLE_DEVICES={visible} has {len(cards)}. Lower one of the two flags."
+        )
+    return [cards[job * gpus : (job + 1) * gpus] for job in range(jobs)]
 
 
 def cut_into_jobs(runs: Sequence[Run], jobs: int) -> list[list[Run]]:
@@ -62,6 +86,48 @@ def cut_into_jobs(runs: Sequence[Run], jobs: int) -> list[list[Run]]:
     for piece in sorted(pieces, key=len, reverse=True):
         min(shares, key=len).extend(piece)
     return list(filter(None, shares))
+
+
+def _start_locally(
+    work: Sequence[ClusterJob], folder: epath.Path, minutes: int, gpus: int
+) -> list[Any]:
+    """Returns submitit's handle on each job."""
+    import submitit
+
+    executor = submitit.LocalExecutor(os.fspath(folder), _MOST_REQUEUES["local"])
+    executor.update_parameters(timeout_min=minutes, gpus_per_node=gpus, stderr_to_stdout=True)
+    handles = []
+    for part, cards in zip(work, _local_cards(len(work), gpus), strict=True):
+        # update_parameters takes only numbers, and a card may be named by its UUID.
+        executor.parameters["visible_gpus"] = cards
+        handles.append(executor.submit(part))
+    return handles
+
+
+def _submit_to_slurm(
+    work: Sequence[ClusterJob], folder: epath.Path, minutes: int, options: Options
+) -> None:
+    import submitit
+
+    chosen = sbatch.script_options(options)
+    executor = submitit.SlurmExecutor(os.fspath(folder), _MOST_REQUEUES["slurm"])
+    executor.update_parameters(
+        job_name=folder.name,
+        time=minutes,
+        signal_delay_s=sbatch.warning_seconds(minutes),
+        stderr_to_stdout=True,
+        additional_parameters=chosen,
+        srun_args=sbatch.srun_options(chosen),
+    )
+    errors = submitit.core.utils
+    try:
+        with sbatch.environment(chosen):
+            executor.submit_array(work)
+    except (errors.FailedJobError, errors.FailedSubmissionError) as error:
+        said = " ".join(str(error).split())
+        raise UsageError(
+            f"SLURM refused the jobs ({said}). Fix the option it names, or add it to --sbatch."
+        ) from None
 
 
 class ClusterSweep(Sweep):
@@ -83,7 +149,8 @@ class ClusterSweep(Sweep):
         running = [other for other in self._poll() if other.pretrains == pretrains]
         if pretrains and running:  # Their runs may be others, and yet have these runs' bases.
             self._wait(running, [])
-            runs, running = self.experiment.execute.lacking_a_base(job), []  # type: ignore[attr-defined]
+            runs = self.experiment.execute.lacking_a_base(job)  # type: ignore[attr-defined]
+            running = []
         taken = {entry["run_id"] for other in running for entry in other.runs}
         self._ended.clear()
         if left := [run for run in self._missing(runs) if run.id not in taken]:
@@ -92,51 +159,36 @@ class ClusterSweep(Sweep):
             self._wait(running, [] if pretrains else runs)
 
     def _submit(self, job: Job, shares: list[list[Run]], pretrains: bool) -> list[Submission]:
-        import submitit
-
-        options, cluster = self.options, str(self.options.cluster)
+        cluster = str(self.options.cluster)
         folder = self.store.directory / submissions.FOLDER / f"sgjax-{uuid.uuid4().hex[:8]}"
         # Each has its own entry in the manifest, since each may get other hardware.
         first = self.store.add_commands(self.experiment.name, [self._described(s) for s in shares])
-        submitted, work = [], []
-        cores = options.cpus or (cluster == "local" and max(1, runtime.core_count() // len(shares)))
+        cores = self.options.cpus
+        if cluster == "local" and not cores:
+            cores = max(1, runtime.worker_count() // len(shares))
+        submitted = []
+        work = []
         for index, runs in enumerate(shares):
             entries = [entry_of(self.experiment, run) for run in runs]
             submitted.append(Submission(folder, index, cluster, first + index, pretrains, entries))
             work.append(ClusterJob(submitted[-1], self.experiment, job, runs, cores))
         for submission in submitted:
             submission.write()
-        minutes, gpus = options.minutes or _DEFAULT_MINUTES[cluster], options.gpus or 0
+        minutes = self.options.minutes or _DEFAULT_MINUTES[cluster]
         if cluster == "local":
-            local = submitit.LocalExecutor(folder, _MOST_REQUEUES)
-            local.update_parameters(timeout_min=minutes, gpus_per_node=gpus, stderr_to_stdout=True)
-            for index, part in enumerate(work):
-                local.update_parameters(visible_gpus=range(index * gpus, (index + 1) * gpus))
-                self._handles[submitted[index].name] = local.submit(part)
+            handles = _start_locally(work, folder, minutes, self.options.gpus or 0)
+            for submission, handle in zip(submitted, handles, strict=True):
+                self._handles[submission.name] = handle
         else:
-            slurm = submitit.AutoExecutor(folder, "slurm", slurm_max_num_timeout=_MOST_REQUEUES)
-            slurm.update_parameters(  # It leaves out what is None.
-                name=folder.name,
-                timeout_min=minutes,
-                slurm_partition=options.partition,
-                gpus_per_node=gpus or None,
-                cpus_per_task=options.cpus,
-                stderr_to_stdout=True,
-            )
-            try:
-                slurm.submit_array(work)
-            except submitit.core.utils.FailedJobError as error:
-                said = " ".join(str(error).split())
-                raise UsageError(
-                    f"SLURM refused the jobs ({said}). Fix the flag it names."
-                ) from None
+            _submit_to_slurm(work, folder, minutes, self.options)
         _logger.info(
             "Submitted %d jobs as %s. Their logs are in %s.", len(work), folder.name, folder
         )
         return submitted
 
     def _wait(self, jobs: Sequence[Submission], runs: Sequence[Run]) -> None:
-        names, pending = {job.name for job in jobs}, {run.id for run in runs}
+        names = {job.name for job in jobs}
+        pending = {run.id for run in runs}
         cancel = " ".join(sorted({f"scancel --name={job.folder.name}" for job in jobs}))
         message = f"Stopped waiting. The jobs go on, unless you run: {cancel}."
         steps = {run.id: getattr(run.settings, "steps", 1) for run in runs}

@@ -39,7 +39,9 @@ class ClusterJob:
         runs: Sequence[Run],
         cores: int | None,
     ) -> None:
-        self._submission, self._cores, self._import_path = submission, cores, list(sys.path)
+        self._submission = submission
+        self._cores = cores
+        self._import_path = list(sys.path)
         trained = {run.id: job.trained[run.id] for run in runs if run.id in job.trained}
         fields = {"runs": job.runs, "pending": runs, "options": job.options, "trained": trained}
         # Pickled apart, since it can be unpickled only on the submitter's import path.
@@ -49,7 +51,8 @@ class ClusterJob:
         """Trains the job's runs. On SIGUSR2, before the time limit, it saves and is requeued."""
         logging.basicConfig(format="%(message)s")
         logging.getLogger("sgjax").setLevel(logging.INFO)
-        submission, warnings = self._submission, []
+        submission = self._submission
+        warnings = []
 
         def stop(number: int, frame: FrameType | None) -> None:
             warnings.append(number)
@@ -78,14 +81,16 @@ class ClusterJob:
         return submitit.helpers.DelayedSubmission(self)
 
     def _train(self) -> None:
-        submission, sys.path[:] = self._submission, self._import_path
+        submission = self._submission
+        sys.path[:] = self._import_path
         runtime.use_cores(self._cores or int(os.environ.get("SLURM_CPUS_ON_NODE", 0)))
         experiment, fields, code = pickle.loads(self._work)
         user_code.begin_command(code)
-        options, store = fields["options"], Store(submission.folder.parent.parent)
+        options = fields["options"]
+        store = Store(submission.folder.parent.parent)
         runtime.prepare(options)
-        if options.gpus and runtime.machine().platform == "cpu":
-            raise UsageError('--gpus was given, and JAX finds none in the job. Install ".[cuda]".')
+        if options.asks_for_gpus and runtime.machine().platform == "cpu":
+            raise UsageError('The job asked for GPUs, and JAX finds none in it. Install ".[cuda]".')
         finished = {record["run_id"] for record in store.records()}
         checkpoints = Checkpoints(store.directory / "checkpoints")
         checkpoints.open(finished, shared=True)
@@ -110,7 +115,8 @@ def _check_unchanged(experiment: Experiment, runs: Sequence[Run]) -> None:
     """Raises if an input was edited while the job waited in the queue."""
     for source in all_inputs(experiment):
         for run in (run for run in runs if source.kind in run.inputs):
-            was, now = run.inputs[source.kind], source.fingerprint(run.settings)
+            was = run.inputs[source.kind]
+            now = source.fingerprint(run.settings)
             if not now or now["scoring"] != was["scoring"]:
                 raise UsageError(
                     f"The {source.kind} {was['name']} is not the same in the job as when it was "

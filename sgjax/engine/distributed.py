@@ -23,7 +23,8 @@ from sgjax.errors import Interrupted, OutOfMemory, UsageError
 
 T = TypeVar("T")
 
-_SMALLEST_PIECE, _LARGEST_PIECE = 2**10, 2**23  # Bytes. Every device holds all hosts' pieces.
+_SMALLEST_PIECE = 2**10  # Bytes.
+_LARGEST_PIECE = 2**23  # Every device holds all hosts' pieces.
 _ARRAY = "(array)"
 # From the mildest. Where hosts fail at once, the gravest error is raised on all.
 _ERRORS = (OutOfMemory, Interrupted, UsageError, OSError, RuntimeError)

@@ -1,6 +1,7 @@
 """The one place that changes JAX's global state, and the account of what a sweep ran on."""
 
 import contextlib
+import functools
 import importlib.metadata
 import logging
 import math
@@ -16,7 +17,7 @@ import jax
 
 from sgjax import files
 from sgjax.config.options import Options
-from sgjax.engine import distributed
+from sgjax.engine import cgroups, distributed
 from sgjax.engine.plan import Machine
 from sgjax.errors import UsageError
 from sgjax.kernels import build
@@ -25,14 +26,32 @@ from sgjax.version import __version__
 _RECORDED_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 _CACHE_BYTES = 2 * 10**9
 _CACHE_DAMAGE = "Error reading persistent compilation cache"
+_CACHE_UNWRITTEN = "Error writing persistent compilation cache"
+_XLA_CACHES = "jax_persistent_cache_enable_xla_caches"
+_DEFAULT_XLA_CACHES = "xla_gpu_per_fusion_autotune_cache_dir"
+_BYTES_PER_WORKER = 2**29  # With its share of the process. Two take under 1 GiB in the benchmarks.
 
 _logger = logging.getLogger(__name__)
 
 
 def core_count() -> int:
+    """The cores that this process may keep busy."""
     if hasattr(os, "sched_getaffinity"):  # Respects taskset and SLURM, but is absent on macOS.
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    return math.ceil(min(cores, cgroups.cpu_quota()))
+
+
+def worker_count(cores: int | None = None) -> int:
+    """One for each of so many cores, by default all, as far as a memory limit allows."""
+    fitting = cgroups.memory_limit() / _BYTES_PER_WORKER
+    return max(1, int(min(cores or core_count(), fitting)))
+
+
+def use_only_the_cpu() -> None:
+    """Keeps this process from starting an accelerator. Its children are not affected."""
+    jax.config.update("jax_platforms", "cpu")
 
 
 def prepare(options: Options) -> None:
@@ -44,15 +63,27 @@ def configure(options: Options) -> None:
     """Sets JAX up for a sweep, and starts no device. Whatever the user has configured stands."""
     use_cores()
     _set_cache(options.compilation_cache)
+    _make_cache()
+    # With a cache, JAX turns on that of XLA's autotuner, whose failed write can end a compilation.
+    is_default = jax.config.values[_XLA_CACHES] == _DEFAULT_XLA_CACHES
+    if is_default and _XLA_CACHES.upper() not in os.environ:
+        jax.config.update(_XLA_CACHES, "none")
 
 
 def use_cores(count: int | None = None) -> None:
-    """Makes that many CPU devices, by default one for each core, unless the user has chosen."""
+    """Makes a CPU device for each worker of that many cores, unless the user has chosen."""
     flags = os.environ.get("XLA_FLAGS", "")
     if jax.config.values["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in flags:
         # This fails once JAX has started, as in a notebook. Runs then share the cores in turn.
         with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", count or core_count())
+            workers = worker_count(count)
+            jax.config.update("jax_num_cpu_devices", workers)
+            if workers < (count or core_count()):
+                _logger.info(
+                    "The memory limit of %.1f GiB allows %d CPU workers.",
+                    cgroups.memory_limit() / 2**30,
+                    workers,
+                )
 
 
 def host_cpu() -> jax.Device:
@@ -65,7 +96,10 @@ def host_cpu() -> jax.Device:
 
 def machine() -> Machine:
     device = jax.local_devices()[0]
-    memory = (device.memory_stats() or {}).get("bytes_limit", math.inf)
+    if device.platform == "cpu":
+        memory = cgroups.memory_limit() / jax.local_device_count()
+    else:
+        memory = (device.memory_stats() or {}).get("bytes_limit", math.inf)
     hosts = jax.process_count()
     return Machine(device.platform, jax.device_count(), core_count() * hosts, memory, hosts)
 
@@ -115,6 +149,28 @@ def _set_cache(directory: str | None) -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
+def _make_cache() -> None:
+    """Turns the cache off if its folder cannot be made, or else JAX warns of every program."""
+    directory = jax.config.values["jax_compilation_cache_dir"]
+    enabled = jax.config.values["jax_enable_compilation_cache"]
+    if not enabled or not directory or files.is_bucket(directory):
+        return
+    try:
+        Path(directory).mkdir(parents=True, exist_ok=True)
+    except OSError:
+        jax.config.update("jax_enable_compilation_cache", False)
+        _say_that_it_cannot_be_written(directory)
+
+
+@functools.cache  # So that it is said once.
+def _say_that_it_cannot_be_written(cache: str) -> None:
+    _logger.warning(
+        "The compilation cache in %s cannot be written, so programs compile afresh at every start. "
+        "Results are not affected. Give --compilation_cache another folder, or off.",
+        cache,
+    )
+
+
 def _trim_cache(directory: Path) -> None:
     """Deletes the entries that were read longest ago.
 
@@ -122,7 +178,8 @@ def _trim_cache(directory: Path) -> None:
     written without the limit, or by a process that was killed.
     """
     with contextlib.suppress(OSError):  # Another process may be doing the same.
-        entries, total = {path: path.stat() for path in directory.glob("*-cache")}, 0
+        entries = {path: path.stat() for path in directory.glob("*-cache")}
+        total = 0
         for path in sorted(entries, key=lambda path: entries[path].st_atime, reverse=True):
             total += entries[path].st_size
             if total > _CACHE_BYTES:
@@ -131,21 +188,25 @@ def _trim_cache(directory: Path) -> None:
 
 @contextlib.contextmanager
 def reporting_cache_damage() -> Iterator[None]:
-    """Replaces JAX's warning of a damaged cache with one that names the folder and the fix.
+    """Replaces JAX's warnings of a damaged or unwritable cache with one that names the fix.
 
     JAX never rewrites a damaged entry.
     """
-    show_others, told = warnings.showwarning, threading.Event()
+    show_others = warnings.showwarning
+    told = threading.Event()
 
     def show(message: Any, *details: Any, **more: Any) -> None:
-        if not str(message).startswith(_CACHE_DAMAGE):
+        cache = jax.config.values["jax_compilation_cache_dir"]
+        if str(message).startswith(_CACHE_UNWRITTEN):
+            _say_that_it_cannot_be_written(cache)
+        elif not str(message).startswith(_CACHE_DAMAGE):
             show_others(message, *details, **more)
         elif not told.is_set():
             told.set()
             _logger.warning(
                 "The compilation cache in %s is damaged, so programs compile afresh at every "
                 "start. Results are not affected. Delete that folder.",
-                jax.config.values["jax_compilation_cache_dir"],
+                cache,
             )
 
     warnings.showwarning = show

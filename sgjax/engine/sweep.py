@@ -29,7 +29,8 @@ from sgjax.store.records import entry_of, record_of
 from sgjax.store.tables import Tables, write_csv
 from sgjax.store.tabulate import planned_tables, read_tables
 
-_SECONDS_BETWEEN_TABLES, _SHARE_FOR_CURVES = 30, 0.02
+_SECONDS_BETWEEN_TABLES = 30
+_SHARE_FOR_CURVES = 0.02
 
 _logger = logging.getLogger(__name__)
 
@@ -45,13 +46,17 @@ class Sweep:
         command: str,
         on_curves: Callable[[Tables], None] | None = None,
     ) -> None:
-        self.experiment, self.store, self.options = experiment, store, job.options
-        self._job, self._command = dataclasses.replace(job, watch=self._watch), command
+        self.experiment = experiment
+        self.store = store
+        self.options = job.options
+        self._job = dataclasses.replace(job, watch=self._watch)
+        self._command = command
         self._on_curves = on_curves
         self.on_evaluation: Callable[[Row], object] | None = None  # Gets each new row of a curve.
         self._shown: dict[str, int] = {}  # How many rows of each run it has had.
         self._live: dict[str, Sequence[Row]] = {}  # The curves of unfinished runs.
-        self._unwritten, self._next_write = False, 0.0
+        self._unwritten = False
+        self._next_write = 0.0
         self._number: int | None = None  # In the manifest, once it has something to train.
         self._asked: dict[str, Run] = {}
         self._tabulated = time.monotonic()
@@ -78,7 +83,8 @@ class Sweep:
             _logger.warning(  # On every host, since the user may be watching any.
                 "The sweep is written to %s on %s, which is process 0. On a TPU slice that can be "
                 "any worker, so give --out a bucket or a shared disk there.",
-                *(store.directory, distributed.broadcast(socket.gethostname)),
+                store.directory,
+                distributed.broadcast(socket.gethostname),
             )
         checkpoints = Checkpoints(store.directory / "checkpoints")
         with contextlib.ExitStack() as stack:
@@ -107,7 +113,8 @@ class Sweep:
             trained, waiting = distributed.broadcast(
                 lambda pending=pending: work_for(self.experiment, self.store, pending)  # type: ignore[misc]
             )
-            later, asked = set(waiting), list(self._asked.values())
+            later = set(waiting)
+            asked = list(self._asked.values())
             job = dataclasses.replace(self._job, runs=asked, pending=pending, trained=trained)
             self._execute(job.only(lambda run, later=later: run.id not in later))  # type: ignore[misc]
             pending = [run for run in pending if run.id in later]
@@ -121,8 +128,10 @@ class Sweep:
         to_score = sum(map(len, work_for(self.experiment, self.store, missing)))
         _logger.info(
             "Runs in %s: %d finished, %d to go%s.",
-            *(self.store.directory, len(self._asked) - len(missing), len(missing)),
-            f", of which {to_score} are only scored" * bool(to_score),
+            self.store.directory,
+            len(self._asked) - len(missing),
+            len(missing),
+            f", of which {to_score} are only scored" if to_score else "",
         )
         for run in runs:
             if run.id not in finished:
@@ -174,7 +183,8 @@ class Sweep:
     def _refresh_tables(self) -> None:
         if time.monotonic() - self._tabulated > _SECONDS_BETWEEN_TABLES and self.store.records():
             self.tables().write(self.store.directory)
-            self._tabulated, self._next_write = time.monotonic(), 0
+            self._tabulated = time.monotonic()
+            self._next_write = 0
             self._watch(self._live)
 
     def _announce(self, run: Run, curve: Sequence[Row]) -> None:
@@ -210,14 +220,16 @@ class Sweep:
             if self._on_curves:
                 self._on_curves(dataclasses.replace(tables, details={"curves": table}))
         ended = time.monotonic()
-        self._unwritten, self._next_write = False, ended + (ended - began) / _SHARE_FOR_CURVES
+        self._unwritten = False
+        self._next_write = ended + (ended - began) / _SHARE_FOR_CURVES
 
 
 def store_result(
     experiment: Experiment, store: Store, checkpoints: Checkpoints, result: Result, command: int
 ) -> None:
     """Saves a run's inputs, arrays and record. The record is last, as it marks the run finished."""
-    run, tables = result.run, dict(result.tables)
+    run = result.run
+    tables = dict(result.tables)
     for source in (source for source in experiment.inputs if source.kind in run.inputs):
         source.save(run.settings, run.inputs[source.kind], store.directory, run.id, tables)
     if result.arrays:

@@ -1,5 +1,6 @@
 """Compiles the native kernels on first use, with the machine's compiler, and loads them."""
 
+import contextlib
 import ctypes
 import hashlib
 import os
@@ -30,27 +31,36 @@ def compiler() -> list[str]:
     """CXX, for this processor unless it names one. On Arm, NEON needs no flag."""
     command = shlex.split(os.environ.get("CXX") or "c++")
     named = any(word.startswith("-march") for word in command)
-    return command + ["-march=native"] * (platform.machine() == "x86_64" and not named)
+    if platform.machine() == "x86_64" and not named:
+        command.append("-march=native")
+    return command
 
 
 def build(cache: Path) -> Path:
     """Returns the library's path. Its name covers the processor, so machines can share a cache."""
-    command, headers = [*compiler(), *FLAGS, "-fPIC"], Path(jax.ffi.include_dir())
+    command = [*compiler(), *FLAGS, "-fPIC"]
+    headers = Path(jax.ffi.include_dir())
     # The predefined macros name the compiler's version and every instruction set that it may use.
     digest = hashlib.sha256(
         repr(command).encode() + _run([*command, "-xc++", "-dM", "-E", os.devnull])
     )
     for path in (headers / "xla/ffi/api/c_api.h", *sorted(SOURCES.glob("*.[ch]*"))):
         digest.update(path.read_bytes())
-    if not (library := cache / f"kernels-{digest.hexdigest()[:20]}.so").exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        # Processes that start at once each build their own, and a rename is all or nothing.
-        with tempfile.TemporaryDirectory(dir=cache, prefix=".") as scratch:
-            built = link(
-                [*command, f"-I{headers}"], sorted(SOURCES.glob("*.cc")), Path(scratch), "-shared"
-            )
-            built.replace(library)
-    return library
+    stem = f"kernels-{digest.hexdigest()[:20]}"
+    for library in cache.glob(f"{stem}-*.so"):
+        if library.name == _name_of(library, stem):
+            return library
+    cache.mkdir(parents=True, exist_ok=True)
+    # Processes that start at once each build their own, and a rename is all or nothing.
+    with tempfile.TemporaryDirectory(dir=cache, prefix=".") as scratch:
+        sources = sorted(SOURCES.glob("*.cc"))
+        built = link([*command, f"-I{headers}"], sources, Path(scratch), "-shared")
+        return built.replace(cache / _name_of(built, stem))
+
+
+def _name_of(library: Path, stem: str) -> str:
+    """It ends in a checksum, since loading a library that was cut short kills the process."""
+    return f"{stem}-{hashlib.sha256(library.read_bytes()).hexdigest()[:12]}.so"
 
 
 def link(command: Sequence[str], sources: Sequence[Path], folder: Path, *flags: str) -> Path:
@@ -78,14 +88,17 @@ def load(cache: Path | None) -> None:
     """Registers the kernels with XLA, once in a process. Raises BuildError."""
     if _loaded:
         return
-    try:
-        library = ctypes.CDLL(str(build(cache))) if cache else None
-    except OSError:  # The cache cannot be written, holds a damaged file, or may not hold programs.
-        library = None
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            library = library or ctypes.CDLL(str(build(Path(scratch))))
-    except OSError as error:
-        raise BuildError(f"their library cannot be used ({error})") from None
+    library = None
+    if cache:
+        # The cache may be read-only, be full, or not be allowed to hold programs. If the compiler
+        # is at fault, it fails again below.
+        with contextlib.suppress(OSError, BuildError):
+            library = ctypes.CDLL(str(build(cache)))
+    if library is None:
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                library = ctypes.CDLL(str(build(Path(scratch))))
+        except OSError as error:
+            raise BuildError(f"their library cannot be used ({error})") from None
     jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library.sgjax_call), platform="cpu")
     _loaded.append(library)

@@ -104,10 +104,12 @@ def _download(name: str, wanted: tuple[str, ...]) -> Path:
             f"{PREFIX}{name} is gated. Accept its terms on the Hugging Face Hub, and log in with "
             "`hf auth login` or set HF_TOKEN."
         ) from error
-    except (OSError, ValueError) as error:
+    # HTTPError is that of the Hub's client library, which differs between its versions.
+    except (OSError, ValueError, errors.HTTPError) as error:
         raise UsageError(
             f"{PREFIX}{name} is no folder, and the Hugging Face Hub did not give it "
-            f"({type(error).__name__}). Check the name and the connection."
+            f"({type(error).__name__}). Check the name and the connection. If it was downloaded "
+            "before, set HF_HUB_OFFLINE=1."
         ) from error
     finally:
         if hiding:

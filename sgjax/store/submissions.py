@@ -1,6 +1,7 @@
 """The cluster jobs that were submitted for a directory, which may outlive their submitter."""
 
 import dataclasses
+import os
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -73,10 +74,14 @@ def _queued(array: str) -> set[int]:
     if not shutil.which("squeue"):  # The directory was copied off the cluster.
         return set()
     command = ["squeue", "--all", "--array", "--noheader", f"--name={array}", "--format=%K"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    # A user's defaults, such as SQUEUE_STATES, would hide jobs, which would then count as ended.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
+    done = subprocess.run(command, capture_output=True, text=True, check=False, env=environment)
     if done.returncode:
         raise OSError(f"squeue failed ({done.stderr.strip()})")
-    return {int(index) if index.isdigit() else 0 for index in done.stdout.split()}  # Or N/A.
+    # A lone job is no array, and has the index N/A. SLURM_CLUSTERS may add a heading.
+    lines = [line.strip().replace("N/A", "0") for line in done.stdout.splitlines()]
+    return {int(line) for line in lines if line.isdigit()}
 
 
 def _is_locked(job: Submission) -> bool:

@@ -32,12 +32,24 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 MpiDefault=none
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2
+JobRequeue=0
+NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=4000
 PartitionName=default-one Nodes={host} Default=YES State=DOWN
 PartitionName=chosen Nodes={host}
 """
 SWEEP = ("tests.toy", "--seeds=0-1", "--features=2,3", "--steps=3200", "--out=out")
 CLUSTER = ("--cluster=slurm", "--jobs=2", "--partition=chosen", "--time=0:30:00")
+SBATCH = "--sbatch=--account=lab --mem=1500M --comment='one, two'"
+# A user's defaults, and what a shell inside another job has. None may reach these jobs.
+VARIABLES = {
+    "SBATCH_JOB_NAME": "mine",
+    "SBATCH_PARTITION": "default-one",
+    "SBATCH_TIMELIMIT": "5",
+    "SBATCH_MEM_PER_NODE": "100",
+    "SQUEUE_STATES": "SUSPENDED",
+    "SLURM_CPUS_PER_TASK": "8",
+    "SRUN_CPUS_PER_TASK": "8",
+}
 
 
 def run(*command):
@@ -79,17 +91,18 @@ def assert_same_results(one, other):
 
 
 def main():
-    submitter = start(*SWEEP, *CLUSTER, "--checkpoint_every=0", devices=None)
+    submitter = start(*SWEEP, *CLUSTER, SBATCH, "--checkpoint_every=0", devices=None, **VARIABLES)
     wait_for(lambda: len(checkpointed("out")) == 2, submitter)
     killed, requeued = sorted(run("squeue", "--array", "--noheader", "--format=%i").split())
-    assert run("squeue", "--noheader", "--format=%P %l", f"--job={killed}").split()[1] == "30:00"
+    granted = run("squeue", "--noheader", "--format=%P|%l|%a|%m|%k", f"--job={killed}")
+    assert granted.strip() == "chosen|30:00|lab|1500M|one, two", granted
     run("scancel", "--signal=KILL", "--full", killed)
     run("scancel", "--signal=USR2", requeued)  # As SLURM does before the time limit.
     errors = submitter.communicate(timeout=300)[1]
     assert submitter.returncode == 1 and "1 of the jobs ended early, and 2 runs" in errors, errors
     (log,) = Path("out/jobs").glob(f"*/{requeued}_0_log.out")
     assert "Stopped and saved at step" in log.read_text() and "Requeued job" in log.read_text()
-    assert "2 finished, 2 to go" in finish(start(*SWEEP, *CLUSTER, devices=None))[1]
+    assert "2 finished, 2 to go" in finish(start(*SWEEP, *CLUSTER, "--cpus=2", devices=None))[1]
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Sweeps cut into jobs: on submitit's local executor, and on a real SLURM."""
 
 import json
+import math
 import os
 import shutil
 import signal
@@ -27,7 +28,8 @@ LONG = ("tests.toy", "--seeds=0-1", "--steps=3200", "--checkpoint_every=0", "--o
 def test_jobs_share_the_runs_and_split_only_large_cohorts(sizes, jobs):
     points = [{"features": n + 1, "seeds": f"0-{size - 1}"} for n, size in enumerate(sizes)]
     runs = grid.expand(TOY, "quick", {}, points)
-    shares, fair = cut_into_jobs(runs, jobs), -(-len(runs) // jobs)
+    shares = cut_into_jobs(runs, jobs)
+    fair = math.ceil(len(runs) / jobs)
     assert sorted(run.id for share in shares for run in share) == sorted(run.id for run in runs)
     assert len(shares) <= jobs and all(0 < len(share) < 2 * fair for share in shares)
     for features, size in enumerate(sizes, 1):
@@ -61,10 +63,21 @@ def test_jobs_train_a_family_as_it_was_passed_and_end_in_one_directory():
         ({"cluster": "local", "time": "0:30"}, "2 minutes or more"),
         ({"cluster": "local", "partition": "gpu"}, "--partition is SLURM's"),
         ({"cluster": "slurm"}, "finds no sbatch"),
+        ({"sbatch": "--mem=1G"}, "Add --cluster"),
+        ({"cluster": "local", "sbatch": "--mem=1G"}, "--sbatch is SLURM's"),
+        ({"cluster": "slurm", "sbatch": "-A lab"}, "-A.*in its long form"),
+        ({"cluster": "slurm", "sbatch": "--account lab"}, "lab.*is not --name or --name=value"),
+        ({"cluster": "slurm", "sbatch": "--comment='a"}, "Mend its quotes"),
+        ({"cluster": "slurm", "sbatch": "--comment='a\nb'"}, "is not --name or"),
+        ({"cluster": "slurm", "sbatch": "--job=mine"}, "finds its jobs by their name"),
+        ({"cluster": "slurm", "sbatch": "--time=5"}, "Give our --time"),
+        ({"cluster": "slurm", "sbatch": "--cpus-per-task=2", "cpus": 2}, "only one of them"),
+        ({"cluster": "local", "jobs": 3, "gpus": 1}, "needs 3 cards.*=4,5 has 2"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_written(flags, complaint, monkeypatch):
     monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5")
     with pytest.raises(sgjax.UsageError, match=complaint):
         sgjax.sweep(TOY, out="out", **flags)
     assert not Path("out").exists()

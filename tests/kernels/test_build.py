@@ -48,6 +48,24 @@ def test_a_damaged_library_or_an_unwritable_cache_is_built_around(few_sources, m
     assert len(registered) == 2
 
 
+def test_a_library_that_was_cut_short_is_built_again(few_sources):
+    library = build.build(Path("cache"))
+    whole = library.read_bytes()
+    library.write_bytes(whole[: len(whole) // 2])
+    assert build.build(Path("cache")).read_bytes() == whole
+
+
+def test_a_full_cache_is_built_around(few_sources, monkeypatch):
+    refusal = 'case "$*" in *full/*) echo "error: No space left on device" >&2; exit 1;; esac'
+    Path("compiler").write_text(f'#!/bin/sh\n{refusal}\nexec c++ "$@"')
+    Path("compiler").chmod(0o755)
+    monkeypatch.setenv("CXX", "./compiler")
+    monkeypatch.setattr("jax.ffi.register_ffi_target", lambda *_, **__: None)
+    monkeypatch.setattr(build, "_loaded", [])
+    build.load(Path("full"))
+    assert len(build._loaded) == 1 and not list(Path("full").iterdir())
+
+
 def kernels_of(**flags):
     shutil.rmtree("out", ignore_errors=True)
     sgjax.sweep(planted(lambda _: 1), out="out", entropy=1, seeds=0, **flags)
