@@ -108,7 +108,8 @@ def feed_forward(
     if twins.use_native_matmul(x, value[0], output[0]):
         inner = value[0].shape[1]
         noise, stream = for_twin(mask)
-        inputs = [x, *value, *(gate or (np.zeros((x.shape[1], 0), np.float32), None)), *output]
+        gate_or_empty = gate or (np.zeros((x.shape[1], 0), np.float32), None)
+        inputs = [x, *value, *gate_or_empty, *output]
         saved = [(len(x), (3 if gate else 2) * (inner + -inner % _GROUP) + _SPREAD)]
         options = [stream, list(ACTIVATIONS).index(activation)]
         constants = [twins.cast(segments, jnp.int32), *noise]

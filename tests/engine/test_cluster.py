@@ -123,6 +123,7 @@ def test_the_same_command_goes_on_after_a_job_and_the_submitter_have_died():
     submitter.kill()
     os.kill(killed, signal.SIGKILL)
     os.kill(paused, signal.SIGSTOP)
+    submitter.wait()  # It holds the directory's lock until it is gone.
     try:
         with pytest.raises(sgjax.UsageError, match=r"1 jobs of sgjax-\w+ still train"):
             sgjax.sweep(TOY, out="out")
