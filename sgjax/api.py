@@ -128,6 +128,8 @@ def report(
     given = {"select_by": select_by, "baseline": baseline, "tensorboard": tensorboard}
     flags = ReportFlags.parse({**given, "metric": metric, "level": level, "forget": forget})
     drawn = reporting.redraw(directories, out, flags, family, where)
-    wanted = {"selection": select_by, "differences": baseline}
-    asked = (made.table for name, made in drawn.comparisons.items() if wanted[name])
-    return [drawn.summary, *asked][-1]
+    if baseline and "differences" in drawn.comparisons:
+        return drawn.comparisons["differences"].table
+    if select_by and "selection" in drawn.comparisons:
+        return drawn.comparisons["selection"].table
+    return drawn.summary

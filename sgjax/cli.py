@@ -78,10 +78,8 @@ class Launcher:
         try:
             self.words = self._values.read_flags_from_files(arguments)
             for word in self.words:
-                if (
-                    word.startswith(self._prefixes)
-                    and (name := word[2:].split("=")[0]) not in self._values
-                ):
+                name = word.removeprefix("--").partition("=")[0]
+                if word.startswith(self._prefixes) and name not in self._values:
                     self.add(name, "A field.")
             rest = self._values(["", *(self._bare.get(word, word) for word in self.words)])[1:]
         except flags.UnrecognizedFlagError as error:
@@ -144,7 +142,8 @@ class SweepLauncher(Launcher):
         self._export = export
 
     def run(self, given: dict[str, Any]) -> None:
-        out, dry_run = given.pop("out", None), given.pop("dry_run", False)
+        out = given.pop("out", None)
+        dry_run = given.pop("dry_run", False)
         if (directory := given.pop("export_data", None)) is not None and not dry_run:
             print(self._export(directory, **split_options(given)[1]).to_string(index=False))
             return
@@ -168,7 +167,8 @@ def launch(
 @contextlib.contextmanager
 def reporting_errors() -> Iterator[None]:
     """Sends sgjax's log to standard error, and ends a user's mistake with one line there."""
-    logger, handler = logging.getLogger("sgjax"), logging.StreamHandler()
+    logger = logging.getLogger("sgjax")
+    handler = logging.StreamHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False  # Orbax gives the root logger a handler, which would repeat each line.
@@ -209,7 +209,7 @@ def _print_plan(request: Request) -> None:
     common = " ".join(f"{name}={show_value(plan[name].iloc[0])}" for name in constant)
     print(textwrap.fill(f"All have: {common}", 100, subsequent_indent="  "))
     to_do, to_score = ((plan.status == status).sum() for status in ("to do", "to score"))
-    scored = f", {to_score} to score" * bool(to_score)
+    scored = f", {to_score} to score" if to_score else ""
     print(
         f"Runs: {len(plan)} ({len(plan) - to_do - to_score} finished, {to_do} to do{scored}). "
         f"Cohorts: {plan.cohort.max()}. Directory: {request.store.directory}"

@@ -33,11 +33,11 @@ class Design:
 
     def __init__(self, request: Request, joined: bool = False) -> None:
         """With `joined`, all hosts make it together, and only process 0 reads the directory."""
-        self._request, self._joined, self._inputs = request, joined, all_inputs(request.family)
-        self.trials, self.report_flags = (
-            Store(request.store.directory / TRIALS),
-            request.report_flags,
-        )
+        self._request = request
+        self._joined = joined
+        self._inputs = all_inputs(request.family)
+        self.trials = Store(request.store.directory / TRIALS)
+        self.report_flags = request.report_flags
         self.tuning: SuccessiveHalving | None = None
         self._tuned: Mapping[str, grid.Point] | None = None
         self.space = self._space_in(request.store)
@@ -59,8 +59,10 @@ class Design:
 
         `tuned` has each model's hyperparameters, once they are chosen.
         """
-        goal, headline = self._request.goal, self._request.family.headline
-        self._tuned, extras = tuned, self.report_flags.extras
+        goal = self._request.goal
+        headline = self._request.family.headline
+        self._tuned = tuned
+        extras = self.report_flags.extras
         self.search: rounds.Search | None = None
         if goal.find is not None:
             self.search = threshold = ThresholdSearch(self.space, goal, extras, headline)

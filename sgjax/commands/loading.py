@@ -56,14 +56,18 @@ class TrainedRun:
     def __init__(
         self, sweep: _Sweep, record: Record, step: int | None, conditions: Mapping[str, object]
     ) -> None:
-        self._sweep, self._record = sweep, record
-        self.run_id, self.metrics, self.conditions = record["run_id"], record["metrics"], conditions
+        self._sweep = sweep
+        self._record = record
+        self.run_id = record["run_id"]
+        self.metrics = record["metrics"]
+        self.conditions = conditions
         declared = specs(sweep.family.settings).keys()
         if FAMILY not in record["inputs"] and (unknown := record["settings"].keys() - declared):
             raise UsageError(f"{self.run_id} has the setting {min(unknown)}. Upgrade sgjax.")
         self.settings: Any = from_record(sweep.family.settings, record["settings"])
         last: int = record["notes"]["steps_taken"]
-        self.step, self._weights = last if step is None else step, record["notes"]
+        self.step = last if step is None else step
+        self._weights = record["notes"]
         if self.step != last:
             trained_as = record["notes"].get("trained_as", self.run_id)
             self._weights = sweep.checkpoints.kept(trained_as, self.step)
@@ -116,7 +120,8 @@ class TrainedRun:
     def _restored(self) -> tuple[Task, PyTree]:
         """Its task, and the data as training had them."""
         self._check_unchanged()
-        notes, hint = self._record["notes"], "Restore them."
+        notes = self._record["notes"]
+        hint = "Restore them."
         if not isinstance(executor := self._sweep.family.execute, TrainingExecutor):
             raise UsageError(f"The {self._sweep.family.name} family has no Trainer. Use `params`.")
         trainer = executor.trainer_with(
@@ -129,7 +134,8 @@ class TrainedRun:
 
     def _check_unchanged(self) -> None:
         """Raises unless the code that generates the data is the code that the run used."""
-        inputs, directory = self._record["inputs"], self._sweep.store.directory
+        inputs = self._record["inputs"]
+        directory = self._sweep.store.directory
         for source in all_inputs(self._sweep.family):
             if source.kind not in (FAMILY, "generator") or source.kind not in inputs:
                 continue
@@ -185,7 +191,8 @@ class TrainedTranslator(TrainedRun):
             with contextlib.suppress(Exception):  # It may no longer take the run's fields.
                 return predict.network_of(self.settings, self._about) == recorded
             return False
-        inputs, sources = self._record["inputs"].values(), user_code.sources({"model": name})
+        inputs = self._record["inputs"].values()
+        sources = user_code.sources({"model": name})
         return any(same_source(source, sources) for source in inputs)
 
     def translate(self, inputs: Sequence[str]) -> list[str]:
@@ -203,11 +210,13 @@ class TrainedTranslator(TrainedRun):
 
     def _regenerate_data(self) -> PyTree:
         """Regenerates the data. Without a stored digest, checks it by the recorded loss."""
-        data, recorded = super()._regenerate_data(), self._record["inputs"].get("generator")
+        data = super()._regenerate_data()
+        recorded = self._record["inputs"].get("generator")
         if recorded and recorded["scoring"] is None and self._weights is self._record["notes"]:
             tolerance = 1e-3 if self.settings.precision == "float32" else 2e-2
             for split in ("id", "ood"):
-                target, stored = data[split].target.astype(int), self.metrics[f"{split}_loss"]
+                target = data[split].target.astype(int)
+                stored = self.metrics[f"{split}_loss"]
                 loss = scoring.mean_token_loss(self.apply(*data[split]), target)
                 if not math.isclose(loss, stored or 0, rel_tol=tolerance, abs_tol=1e-5):
                     raise self._changed("The generator")

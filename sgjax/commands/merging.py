@@ -34,9 +34,8 @@ def merge(
         memory = ReportState()
         for source in sources:
             take_over(source, target, family)
-            memory = (
-                ReportState.read(source.directory) | memory
-            )  # The first sweep wins, as with runs.
+            # The first sweep wins, as with runs.
+            memory = ReportState.read(source.directory) | memory
             if (trials := Store(source.directory / TRIALS)).records():
                 take_over(trials, Store(target.directory / TRIALS), family)
         (memory | ReportState.read(target.directory)).write(target.directory)

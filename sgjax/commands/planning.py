@@ -28,12 +28,16 @@ class Plan(NamedTuple):
 
 
 def plan(request: Request) -> Plan:
-    family, design, notes = request.family, Design(request), []
-    store, runs = request.store, design.runs
+    family = request.family
+    design = Design(request)
+    notes = []
+    store = request.store
+    runs = design.runs
     if workload := family.workload(runs, store.directory):
         notes.append(workload)
     if design.tuning:
-        store, runs = design.trials, design.tuning.first_runs
+        store = design.trials
+        runs = design.tuning.first_runs
         notes.append("These are the first trials of --tune. The better half goes on.")
     if design.search:
         notes.append(f"The search adds runs as it goes, up to {request.goal.max_runs:,}.")
@@ -69,7 +73,8 @@ def plan(request: Request) -> Plan:
 def _costs(
     request: Request, runs: Sequence[Run], pending: Sequence[Run], store: Store
 ) -> list[timing.Cost]:
-    executor, options = request.family.execute, request.options
+    executor = request.family.execute
+    options = request.options
     if not isinstance(executor, TrainingExecutor):
         raise UsageError("--estimate times a Trainer, and this family has none. Leave it out.")
     if options.several_hosts or options.cluster:

@@ -46,7 +46,8 @@ def plot(
 
     from sgjax.analysis import against, attributes, plots
 
-    store, labels = Store(directory), labels or {}
+    store = Store(directory)
+    labels = labels or {}
     tables = read_tables(store, family_of([store], family).settings)
     tables = narrowed(tables, where) if where else tables
     named = re.split(r"\s*,\s*", by) if isinstance(by, str) else by or ["model"]
@@ -61,7 +62,7 @@ def plot(
         ours = "Accuracy" if name == y and reference else against.in_words(name)
         set_label(labels.get(name, ours), parse_math=name in labels)
     (plots.style_accuracy_axes if "accuracy" in y else plots.style_axes)(ax)
-    if lines[1:]:
+    if len(lines) > 1:
         names = [labels.get(line.label, line.label) for line in lines]
         legend = ax.legend(
             keys, names, **plots.unless_set(fontsize="small", frameon=False, group="legend")

@@ -54,8 +54,9 @@ def predict(
 def _usable(runs: Sequence[Any]) -> Sequence[Any]:
     """Leaves out the runs of other versions of a user's model."""
     usable = [run for run in runs if run.model_is_unchanged]
-    for model in {run.settings.model for run in runs} - {run.settings.model for run in usable}:
+    if changed := {run.settings.model for run in runs} - {run.settings.model for run in usable}:
         raise UsageError(
-            f"{model} has changed since these runs. Restore it from the sweep's code/ folder."
+            f"{min(changed)} has changed since these runs. Restore it from the sweep's code/ "
+            "folder."
         )
     return usable

@@ -38,7 +38,8 @@ class ReportFlags:
         """Parses the report's flags. An empty value clears an option, as --notensorboard does."""
         options = {name: value for name, value in given.items() if value is not None}
         forget = parse_flag("forget", tuple, options.pop("forget", ()))
-        for name in sorted({*forget} - {*_PARTS, "all"}):
+        if unknown := set(forget) - {*_PARTS, "all"}:
+            name = min(unknown)
             raise UsageError(
                 f"--forget={shown(name)} is no part of a report.{did_you_mean(name, _PARTS)} "
                 f"Choose from: {', '.join(_PARTS)}, all."
@@ -102,14 +103,16 @@ class ReportState:
         """Merges in a later state. A model keeps its trials until it is tuned again."""
         tuned = {row["model"] for row in later.tuning}
         trials = [*(row for row in self.tuning if row["model"] not in tuned), *later.tuning]
-        options, search = {**self.options, **later.options}, {**self.search, **later.search}
+        options = {**self.options, **later.options}
+        search = {**self.search, **later.search}
         return ReportState(options, trials or (), search)
 
     def extras(
         self, flags: ReportFlags, tables: Tables, headline: Sequence[str]
     ) -> tuple[Extras, list[str]]:
         """Combines the flags with earlier options, and warns of those the runs no longer allow."""
-        extras, warnings = flags.extras, []
+        extras = flags.extras
+        warnings = []
         for name in (n for n in _OPTIONS if n in self.options and n not in flags.options):
             wanted = dataclasses.replace(extras, **{name: self.options[name]})
             try:
@@ -129,17 +132,19 @@ class ReportState:
 
         Searches not in `fresh` are earlier ones.
         """
-        results, said = tables.results, []
+        results = tables.results
+        said = []
         labels = results[[name for name in tables.versions if name.endswith("_version")]]
         outdated = set(results.run_id[~labels.isin([LATEST, "built-in"]).all(axis=1)])
         for name, search in self.search.items():
             if name not in fresh:
-                edited = ", on an earlier version of the code or data" * bool(
-                    outdated.intersection(search["run_ids"])
-                )
-                said.append(f"An earlier command searched {search['question']}{edited}:")
+                heading = f"An earlier command searched {search['question']}"
+                if outdated.intersection(search["run_ids"]):
+                    heading += ", on an earlier version of the code or data"
+                said.append(f"{heading}:")
             said += search["verdict"]
-        return [*([self._tuning()] if self.tuning else []), Section("The search", findings=said)]
+        searches = Section("The search", findings=said)
+        return [self._tuning(), searches] if self.tuning else [searches]
 
     def _trials(self) -> pd.DataFrame:
         table = pd.DataFrame(self.tuning)

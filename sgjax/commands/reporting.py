@@ -45,7 +45,8 @@ def _report(
 ) -> Report:
     extras, warnings = memory.extras(flags, tables, family.headline)
     tables = dataclasses.replace(tables, warnings=[*tables.warnings, *warnings])
-    sections, last = family.present(tables), memory.sections(tables, fresh)
+    sections = family.present(tables)
+    last = memory.sections(tables, fresh)
     return write_report(directory, family.title, tables, family.headline, sections, extras, last)
 
 
@@ -54,11 +55,11 @@ def family_of(stores: Sequence[Store], family: Family | None = None) -> Family:
     if not stores:
         raise UsageError("No sweep was given. Name its directory.")
     names = {store.finished_family(): store for store in stores}
-    for name in names.keys() - {family.name} if family else ():
-        raise UsageError(
-            f"{names[name].directory} holds the family {name}, not {family and family.name}. "
-            "Pass that one."
-        )
+    for name, store in names.items():
+        if family and name != family.name:
+            raise UsageError(
+                f"{store.directory} holds the family {name}, not {family.name}. Pass that one."
+            )
     if len(names) > 1:
         raise UsageError(f"The families {' and '.join(sorted(names))} differ. Give sweeps of one.")
     return family or families.load(next(iter(names)))

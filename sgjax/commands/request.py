@@ -70,8 +70,9 @@ class Request:
         callback = take(["on_evaluation"]).get("on_evaluation")
         if callback is not None and (options.cluster or not callable(callback)):
             raise UsageError("on_evaluation takes a function of one row, and no --cluster.")
-        asked = options, search, report_flags, estimate, callback
-        return cls(found, store, preset, given, points, *asked)
+        return cls(
+            found, store, preset, given, points, options, search, report_flags, estimate, callback
+        )
 
 
 def spelling(family: Family, name: str) -> str:

@@ -47,7 +47,9 @@ def run(request: Request, command: str) -> Outcome | None:
 
 
 def _run(request: Request, design: Design, command: str) -> Outcome | None:
-    family, store, options = request.family, request.store, request.options
+    family = request.family
+    store = request.store
+    options = request.options
     if design.search:
         runtime.prepare(options)
         options = dataclasses.replace(options, parallel=rounds.wave_width(options.parallel))
@@ -71,7 +73,8 @@ def _tune(request: Request, design: Design, command: str) -> ReportState:
     with Sweep.open(request.family, design.trials, request.options, command, rounds=True) as trials:
         tuned, rows = design.tuning.choose(trials)
     design.choose_runs(tuned)
-    found, directory = ReportState(tuning=rows), request.store.directory
+    found = ReportState(tuning=rows)
+    directory = request.store.directory
     if distributed.is_leader():
         (ReportState.read(directory) | found).write(directory)
     return found
@@ -80,13 +83,16 @@ def _tune(request: Request, design: Design, command: str) -> ReportState:
 def _publish(
     request: Request, design: Design, sweep: Sweep, asked: Sequence[Run], found: ReportState
 ) -> Outcome:
-    tables, answer, ids = sweep.tables(), pd.DataFrame(), [run.id for run in asked]
+    tables = sweep.tables()
+    answer = pd.DataFrame()
+    ids = [run.id for run in asked]
     if search := design.search:
         answer, verdict = search.answer(tables)
         name, question = search.question(tables)
         kept = {"question": question, "verdict": verdict, "run_ids": ids}
         found |= ReportState(search={name: kept})
-    family, directory = request.family, request.store.directory
+    family = request.family
+    directory = request.store.directory
     report = publish(family, tables, directory, design.report_flags, found)
     family.afterwards(asked, request.options, directory)
     results = tables.results[tables.results.run_id.isin(ids)]

@@ -66,7 +66,8 @@ def axes(
         beside: More values of the command, which may name the model or generator of a knob.
     """
     declared = [spec for spec in specs(family.settings).values() if not spec.derived]
-    found, unknown = {}, set(given)
+    found = {}
+    unknown = set(given)
     for spec in declared:
         if spec.prefix:
             for flag in sorted(flag for flag in given if flag.startswith(spec.prefix)):
@@ -99,7 +100,8 @@ def _knobs(family: FamilySpec, flag: str, points: Sequence[Point]) -> list[knobs
 
 def _point_axes(family: FamilySpec, point: Point, given: Point) -> dict[str, list[Any]]:
     """Only seeds may be a list, so in any other number a comma is a spreadsheet's decimal sign."""
-    declared, cells = specs(family.settings), {}
+    declared = specs(family.settings)
+    cells = {}
     by_heading = {key.lower(): s for s in declared.values() for key in (s.name, s.flag)}
     for name, cell in point.items():
         spec = declared.get(name) or by_heading.get("_".join(name.lower().split()))
@@ -107,7 +109,8 @@ def _point_axes(family: FamilySpec, point: Point, given: Point) -> dict[str, lis
             of_knobs = (knob.kinds for knob in _knobs(family, name, [point, given]))
             kinds = {spec.kind} if spec else set(itertools.chain(*of_knobs))
             if kinds & {int, float} and spec is not declared["seed"]:
-                if _THOUSANDS_COMMA.fullmatch(text) or (float not in kinds and text[-2:] != ",0"):
+                may_be_decimal = float in kinds or text.endswith(",0")
+                if _THOUSANDS_COMMA.fullmatch(text) or not may_be_decimal:
                     raise UsageError(
                         f"A point has {name}={text}, whose comma may mark decimals, thousands or "
                         "several values. Write one value, as 2000 or 2.5."
@@ -118,7 +121,7 @@ def _point_axes(family: FamilySpec, point: Point, given: Point) -> dict[str, lis
         cells[flag] = cell
     found = axes(family, cells, [given])
     for name, values in found.items():
-        if values[1:] and name != "seed":
+        if len(values) > 1 and name != "seed":
             raise UsageError(
                 f"A point has several values of {name}: {', '.join(map(str, values[:3]))}. Give "
                 "each value a point of its own, and write numbers without separators."
@@ -140,7 +143,8 @@ def _complete(
     tuned: Mapping[str, Point] | None,
 ) -> Iterator[tuple[Settings, Provenance]]:
     """Fills a point in from the preset, one axis at a time, since values depend on earlier ones."""
-    kind, chosen = family.settings, {**given, **swept}
+    kind = family.settings
+    chosen = {**given, **swept}
     fields = _fields(kind, chosen)
     proposed = family.preset(preset, partial := kind(**fields))
     missing = {name: value for name, value in proposed.items() if name not in fields}

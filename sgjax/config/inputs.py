@@ -11,7 +11,8 @@ from etils import epath
 from sgjax.config.settings import Settings
 from sgjax.errors import UsageError
 
-FAMILY, CODE = "family", "code"  # A user's family, and a user's model, optimiser or schedule.
+FAMILY = "family"  # The kind of input that a user's family is.
+CODE = "code"  # That of a user's model, optimiser or schedule.
 
 
 class Fingerprint(TypedDict):

@@ -80,7 +80,8 @@ def resolve(
     flag: str, owner: str, declared: Mapping[str, Knob], given: Values, shared: Mapping[str, Any]
 ) -> Values:
     """A value for each knob that a flag can set. Numbers of `shared` stand in for defaults."""
-    texts, values = dict(given), {}
+    texts = dict(given)
+    values = {}
     for name, knob in declared.items():
         if name in texts:
             values[name] = _parse(f"{flag}.{name}", knob, texts[name])
@@ -98,11 +99,15 @@ def resolve(
 def check_known(flag: str, given: Iterable[str], names: Collection[str], example: str) -> None:
     """Refuses a flag `--<flag>.NAME` that is none of these names."""
     known = {f"{flag}.{name}" for name in names}
-    for unknown in sorted(name for name in set(given) - known if name.startswith(f"{flag}.")):
+    unknown = min((name for name in set(given) - known if name.startswith(f"{flag}.")), default="")
+    if not unknown:
+        return
+    if known:
         remedy = f" Choose from: {', '.join(sorted(known))}."
-        remedy = remedy if known else f" Such flags go with --{flag}={example}."
-        hint = did_you_mean(unknown, known, "--")
-        raise UsageError(f"--{unknown} is no field of the {flag}.{hint or remedy}")
+    else:
+        remedy = f" Such flags go with --{flag}={example}."
+    hint = did_you_mean(unknown, known, "--")
+    raise UsageError(f"--{unknown} is no field of the {flag}.{hint or remedy}")
 
 
 def _parse(flag: str, knob: Knob, given: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -71,7 +72,8 @@ def _read_table(text: str, flag: str) -> list[dict[str, str]]:
     if twice := [name for name in filter(None, names) if names.count(name) > 1]:
         raise UsageError(f"{flag} has two columns named {shown(twice[0])}. Keep one.")
     for line, row in rows.items():
-        if any(cell.strip() and not "".join(names[at : at + 1]) for at, cell in enumerate(row)):
+        named_cells = itertools.zip_longest(names, row, fillvalue="")
+        if any(cell.strip() and not name for name, cell in named_cells):
             raise UsageError(
                 f"Line {line} of {flag} has a cell under no name. Name every column in the first "
                 "row, with no title above it, and quote a cell that holds a comma."

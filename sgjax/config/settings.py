@@ -117,7 +117,7 @@ class Settings:
         return (0, 1) if "accuracy" in name or "exact_match" in name else None
 
     def patch(self) -> int:
-        """How many fixes have changed the results of such runs, and not the whole family's."""
+        """The version of these runs' results. A fix that changes only some runs raises it."""
         return 0
 
     def users_code(self) -> dict[str, str]:
@@ -195,7 +195,9 @@ def columns(settings: type, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _cell(value: Any) -> Any:
-    return ",".join(map(str, value)) or None if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value)) or None
+    return value
 
 
 def from_record(settings: type[Settings], values: Mapping[str, Any]) -> Settings:

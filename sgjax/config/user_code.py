@@ -103,7 +103,8 @@ def load(flag: str, name: str) -> Any:
     if module_name not in _command.imported:
         with wrap_user_errors(flag, name, "cannot be imported"):
             _import(flag, name, module_name)
-    module, _used[name] = _command.imported[module_name], None
+    module = _command.imported[module_name]
+    _used[name] = None
     if not callable(found := getattr(module, member, None)):
         hint = did_you_mean(member, vars(module)) if found is None else ""
         raise UsageError(
@@ -162,7 +163,8 @@ def _import(flag: str, name: str, module: str) -> None:
             ".py file in the working directory or on PYTHONPATH."
         )
     # The import may have extended sys.path, and so brought more files within reach.
-    ours.imported[module], ours.sources[module] = imported, user_source.of_module(module)
+    ours.imported[module] = imported
+    ours.sources[module] = user_source.of_module(module)
 
 
 @contextlib.contextmanager

@@ -25,7 +25,8 @@ class PrivateModules(importlib.abc.MetaPathFinder):
         self._names: set[str] = set()
         self._copies: dict[str, types.ModuleType] = {}
         self._hidden: dict[str, types.ModuleType] = {}
-        self._depth, self._lock = 0, threading.Lock()
+        self._depth = 0
+        self._lock = threading.Lock()
 
     def load(self, module: str) -> types.ModuleType:
         files = user_source.source_files(module)

@@ -79,7 +79,8 @@ def source_files(module: str) -> dict[str, Path]:
             if name in seen:
                 continue
             seen.add(name)
-            path, top = _locate(name), name.partition(".")[0]
+            path = _locate(name)
+            top = name.partition(".")[0]
             foreign = top == "sgjax" or (path and _is_installed(path))
             if path and (top == module.partition(".")[0] or not foreign):
                 for imported in _imports(name, path):
@@ -109,7 +110,9 @@ def _locate(name: str) -> Path | None:
 
 
 def _imports(module: str, path: Path) -> Iterator[str]:
-    package = module.split(".")[: None if path.name == "__init__.py" else -1]
+    package = module.split(".")
+    if path.name != "__init__.py":
+        package.pop()
     for node in ast.walk(ast.parse(path.read_bytes(), path)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

@@ -19,7 +19,8 @@ _LARGEST_NUMBER = 10**38  # Traced settings travel as float32.
 RANGE = re.compile(r"(\d{1,18})\s*[-–]\s*(\d{1,18})")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")  # Thousands, as much of Europe writes them.
 _CUT_AT_COMMA = re.compile(r"(?<![\d.])(0|[1-9]\d*),0\d+")  # Not a list, unless all are padded.
-_MOST_FILES, _MOST_COMMAS = 1000, 8
+_MOST_FILES = 1000
+_MOST_COMMAS = 8
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -57,9 +58,11 @@ def items_of(spec: Spec, given: Any) -> Iterable[Any]:
     # A grid of floats is off by the rounding of its largest value, at zero too.
     grid = np.asarray(given)
     is_single = grid.dtype == np.float32
-    noise = abs(grid).max() * (1e-6 if is_single else 1e-13) * (grid.min() < 0 < grid.max())
+    noise = 0.0
+    if grid.min() < 0 < grid.max():
+        noise = abs(grid).max() * (1e-6 if is_single else 1e-13)
     digits, tolerance = (4, 5e-7) if is_single else (7, 1e-11)
-    return [rounded(float(str(x)), digits, tolerance) * bool(abs(x) > noise) for x in grid.flat]
+    return [rounded(float(str(x)), digits, tolerance) if abs(x) > noise else 0.0 for x in grid.flat]
 
 
 def rounded(value: float, digits: int = 7, tolerance: float = 1e-11) -> float:

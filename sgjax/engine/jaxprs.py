@@ -24,7 +24,8 @@ class Hasher:
 
     def outputs(self, closed: Any, inputs: Iterable[str] | None = None) -> list[str]:
         """Returns a digest for each output. `inputs` name the arguments, by default by position."""
-        jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+        jaxpr = getattr(closed, "jaxpr", closed)
+        constants = getattr(closed, "consts", ())
         arguments = [*jaxpr.constvars[len(constants) :], *jaxpr.invars]
         names = inputs or map(str, range(len(arguments)))
         known = {v: f"{name} {v.aval}" for v, name in zip(arguments, names, strict=True)}

@@ -47,7 +47,8 @@ class WithBase(TrainingExecutor):
     def __call__(self, job: Job) -> Iterator[Result]:
         self.pretrain(job)
         remedy = "Delete its file in checkpoints/pretraining, and it trains again."
-        records, weights = {}, {}
+        records = {}
+        weights = {}
         stored = distributed.broadcast(lambda: self._stored(job))
         for base, run in self._bases(job.pending).items():
             records[base] = record = stored[run.id]
@@ -74,7 +75,8 @@ class WithBase(TrainingExecutor):
         if not (own := self._pretraining(job)).pending:
             return
         _logger.info("Pretraining what the runs build on: %d to go.", len(own.pending))
-        spec, checkpoints = self._spec(own.pending[0].settings), job.checkpoints
+        spec = self._spec(own.pending[0].settings)
+        checkpoints = job.checkpoints
         checkpoints.expect(entry_of(spec, run) for run in own.pending)
         for result in Trainer(self.task)(own):
             if result.status != "done":
@@ -98,8 +100,9 @@ class WithBase(TrainingExecutor):
         runs = {base.id: Run(name, base.settings) for name, base in zip(ids, bases, strict=True)}
         pending = [run for base_key, run in runs.items() if base_key not in stored]
         options = dataclasses.replace(job.options, keep_steps=())
-        changes: Any = {"runs": list(runs.values()), "pending": pending, "options": options}
-        return dataclasses.replace(job, watch=None, **changes)
+        return dataclasses.replace(
+            job, runs=list(runs.values()), pending=pending, options=options, watch=None
+        )
 
     def _bases(self, runs: Sequence[Run]) -> dict[Settings, Run]:
         needed = filter(None, (self.base_of(run.settings) for run in runs))

@@ -45,7 +45,8 @@ def _state_of(task: type[Task]) -> bytes:
 
 def _check_start(cohort: Cohort) -> None:
     """Traces the data and the initial weights twice, to detect randomness from outside JAX."""
-    starting, active = cohort.arguments_of(), np.bool_(True)
+    starting = cohort.arguments_of()
+    active = np.bool_(True)
     drawn = _same_twice("data", cohort.draw, starting, cohort.shared).jaxpr
     _same_twice("initial weights", cohort.start, starting, active, cohort.shared)
     names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(starting)]
@@ -55,7 +56,8 @@ def _check_start(cohort: Cohort) -> None:
         _logger.warning(
             "Every seed gets the same data, since %s does not use its key, so the intervals cover "
             "training alone. If that is not meant: %s If it is, give the data in `load_shared`.",
-            *(cohort.task.__name__, _REMEDY),
+            cohort.task.__name__,
+            _REMEDY,
         )
 
 
@@ -73,7 +75,8 @@ def _check_step(cohort: Cohort, moved: bool) -> None:
     _logger.warning(
         "%s draws from Python's or NumPy's generators as it is traced, so every seed gets "
         "the same numbers from them. %s",
-        *(cohort.task.__name__, _REMEDY),
+        cohort.task.__name__,
+        _REMEDY,
     )
 
 

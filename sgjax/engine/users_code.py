@@ -64,7 +64,8 @@ class UsersCode(Input):
         )
 
     def recheck(self, stored: Stored, asked: Sequence[Any]) -> tuple[Settings, Fingerprint] | None:
-        settings, was = stored.settings, stored.fingerprint
+        settings = stored.settings
+        was = stored.fingerprint
         named = {text for run in asked for text in vars(run).values() if isinstance(text, str)}
         used = (text for text in vars(settings).values() if isinstance(text, str) and ":" in text)
         now = None
@@ -158,8 +159,10 @@ def _computed(
 ) -> tuple[PyTree, PyTree]:
     """Computes one step and one evaluation to hash. It leaves out the engine, which may change."""
     task: Task = cohort.task_for(traced, shared)
-    key, optimizer = named_key(task.settings.seed, "init"), task.optimizer()
-    data, params = task.data(data_key(task.settings)), task.init(key)
+    key = named_key(task.settings.seed, "init")
+    optimizer = task.optimizer()
+    data = task.data(data_key(task.settings))
+    params = task.init(key)
 
     found = train_step.differentiate(task, params, data, step, key)
     trained = split_state(params)[0]

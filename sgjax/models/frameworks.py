@@ -94,7 +94,8 @@ class Nnx(Adapter):
         from flax import nnx
 
         module = self._built(key, key)
-        params, buffers = _by_name(nnx.state(module, nnx.Param)), self._buffers(module)
+        params = _by_name(nnx.state(module, nnx.Param))
+        buffers = self._buffers(module)
         if not (arrays := _flat(buffers)):
             return Variables(params, {})
         kept = _seeded(lambda key: self._buffers(self._built(key, key)), key)
@@ -168,7 +169,8 @@ class Equinox(Adapter):
         weights, rest = self._parts(_fixed_key())
         rest = _filled(rest, variables.state, only=set(traverse_util.flatten_dict(variables.state)))
         module = equinox.combine(_filled(weights, variables.params), rest)
-        module, mode = equinox.nn.inference_mode(module, key is None), self._mode(key is not None)
+        module = equinox.nn.inference_mode(module, key is None)
+        mode = self._mode(key is not None)
         keys = jax.random.split(
             _fixed_key() if key is None else key, len(jax.tree.leaves(inputs)[0])
         )

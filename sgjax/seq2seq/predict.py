@@ -1,6 +1,7 @@
 """Gives a user's inputs to the weights of a finished run."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -32,20 +33,21 @@ def translate(
     settings: Seq2SeqSettings, about: Mapping[str, Any], params: PyTree, inputs: Sequence[str]
 ) -> list[str]:
     """Decodes greedily. `about` is from `Task.describe`, so no data file is needed."""
-    vocabulary, longest = Vocabulary(about["words"]), about["longest"]
+    vocabulary = Vocabulary(about["words"])
+    longest = about["longest"]
     model = _described_model(settings, about)
     known = dict.fromkeys(about["words"])
     rows = [vocabulary.encode(settings.tokens_of_input(text, known)) for text in inputs]
     most = longest - 1 if has_fixed_length(settings) else MOST_WORDS
     if wrong := [len(row) for row in rows if len(row) > most]:
         raise UsageError(f"An input has {wrong[0]} words. Give this model at most {most}.")
-    horizons = [_horizon(about, len(row), most + 1) for row in rows]
+    limits = [_decode_length(about, len(row), most + 1) for row in rows]
     outputs = []
     for first in range(0, len(rows), _BATCH):
         part = slice(first, first + _BATCH)
         with precision.policy(settings.precision):
-            decoded = _decode(model, params, padded_rows(rows[part]), max(horizons[part])).tolist()
-        outputs += [row[:end] for row, end in zip(decoded, horizons[part], strict=True)]
+            decoded = _decode(model, params, padded_rows(rows[part]), max(limits[part])).tolist()
+        outputs += [row[:end] for row, end in zip(decoded, limits[part], strict=True)]
     return list(map(vocabulary.decode, outputs))
 
 
@@ -60,7 +62,8 @@ def teacher_forced(
 
     Both sides are texts, or ids as a run's data has them. The target is by default its own output.
     """
-    vocabulary, known = Vocabulary(about["words"]), dict.fromkeys(about["words"])
+    vocabulary = Vocabulary(about["words"])
+    known = dict.fromkeys(about["words"])
     model = _described_model(settings, about)
 
     def ids(side: Any) -> jax.Array:
@@ -86,16 +89,21 @@ def _captured(
     logits, found = activations.captured(model, params, *map(Tokens.one_per_row, (source, shifted)))
     encoder = {name: array for name, array in found.items() if name.startswith("encoder")}
     others = {name: array for name, array in found.items() if name not in encoder}
-    both = target.shape[1] + source.shape[1] * isinstance(model, DecoderOnly)
-    both = source.shape[1] if isinstance(model, Tagger) else both
-    by_token = activations.by_token
-    return logits, by_token(encoder, *source.shape) | by_token(others, len(target), both)
+    if isinstance(model, Tagger):
+        columns = source.shape[1]
+    elif isinstance(model, DecoderOnly):
+        columns = source.shape[1] + target.shape[1]
+    else:
+        columns = target.shape[1]
+    layers = activations.by_token(encoder, *source.shape)
+    return logits, layers | activations.by_token(others, len(target), columns)
 
 
-def _horizon(about: Mapping[str, Any], words: int, most: int) -> int:
+def _decode_length(about: Mapping[str, Any], words: int, most: int) -> int:
     """Returns the output limit. It grows for an input longer than any in the run's data."""
     usual = max(1, about["longest_source"] - 1)
-    return min(most, about["longest"] * (1 if words <= usual else 2 * -(-words // usual)))
+    factor = 1 if words <= usual else 2 * math.ceil(words / usual)
+    return min(most, about["longest"] * factor)
 
 
 def padded_rows(rows: Sequence[Sequence[int]]) -> np.ndarray:
@@ -109,11 +117,13 @@ def network_of(settings: Seq2SeqSettings, about: Mapping[str, Any]) -> dict[str,
     model = _described_model(settings, about)
 
     def logits(params: PyTree, ids: jax.Array) -> PyTree:
-        return model.apply({"params": params}, *[Tokens.one_per_row(ids)] * 2)
+        tokens = Tokens.one_per_row(ids)
+        return model.apply({"params": params}, tokens, tokens)
 
     def initial(ids: jax.Array) -> PyTree:
         key = jax.random.key(0, impl="threefry2x32")
-        return model.init(key, *[Tokens.one_per_row(ids)] * 2)["params"]
+        tokens = Tokens.one_per_row(ids)
+        return model.init(key, tokens, tokens)["params"]
 
     ids = jax.ShapeDtypeStruct((2, about["longest"]), jnp.int32)
     with precision.policy("float32"):

@@ -39,7 +39,10 @@ class Catalog:
     def __init__(
         self, family: FamilySpec, store: Store, inputs: Sequence[Input], share: Share
     ) -> None:
-        self._family, self._store, self._inputs, self._share = family, store, inputs, share
+        self._family = family
+        self._store = store
+        self._inputs = inputs
+        self._share = share
         self._index: _Index | None = None
         self._checked: set[str] = set()
         self._entries: dict[str, Entry] | None = None
@@ -71,7 +74,8 @@ class Catalog:
             for kind, fingerprint in run.inputs.items()
         }
         identity = identity_of(self._family, run.settings, inputs)
-        own, taken = key(self._family, identity), index["taken"]
+        own = key(self._family, identity)
+        taken = index["taken"]
         name = index["ids"].get(own)
         if name is None and any(taken.values()):
             name = migrations.unfinished_id(self._family, run)
@@ -120,7 +124,8 @@ class Catalog:
                 for other in (other for other in asked if other != name):
                     again = (self._as_of_today(source, entry, settings[other]) for entry in members)
                     if len(agreed := list(itertools.takewhile(bool, again))) == len(members):
-                        name, found = other, agreed
+                        name = other
+                        found = agreed
                         break
             same[name] += filter(None, found)
         kept = {entry["run_id"] for found in same.values() for entry in found}
@@ -136,7 +141,8 @@ class Catalog:
                     source.describe_change(
                         left[0]["inputs"][source.kind], runs[0].inputs[source.kind]
                     ),
-                    *(len(left), source.kind),
+                    len(left),
+                    source.kind,
                 )
             self._versions[source.kind][name] = version
             for entry in (
@@ -152,7 +158,8 @@ class Catalog:
                     self._store.amend(run_id, entry["settings"], entry["inputs"])
 
     def _as_of_today(self, source: Input, entry: Entry, asked: Sequence[Settings]) -> Entry | None:
-        run_id, settings = entry["run_id"], from_record(self._family.settings, entry["settings"])
+        run_id = entry["run_id"]
+        settings = from_record(self._family.settings, entry["settings"])
         scored = self._finished.get(run_id, False)
         stored = Stored(
             run_id, settings, entry["inputs"][source.kind], scored, self._store.directory

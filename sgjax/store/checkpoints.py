@@ -55,12 +55,11 @@ class Checkpoints:
         self._saved: list[SavedWave] = []
         self._unusable: set[str] = set()  # Not deleted, since the fault may be a passing one.
         self._finished: set[str] = set()
-        self._shared, self._lock = False, threading.Lock()  # Guards `_saved` and `_finished`.
+        self._shared = False
+        self._lock = threading.Lock()  # Guards `_saved` and `_finished`.
         self._expected: dict[str, Entry] = {}
-        self._last_loaded: tuple[epath.Path | None, PyTree] = (
-            None,
-            None,
-        )  # A wave's runs share one checkpoint.
+        # A wave's runs share one checkpoint.
+        self._last_loaded: tuple[epath.Path | None, PyTree] = (None, None)
 
     def open(self, finished: Collection[str], shared: bool = False) -> None:
         """Finds what can be resumed, and clears away what a killed process left half done.
@@ -68,7 +67,9 @@ class Checkpoints:
         Args:
             shared: Whether a cluster's jobs write here too. Their waves are then left alone.
         """
-        self._finished, self._shared, self._saved = set(finished), shared, self.waves()
+        self._finished = set(finished)
+        self._shared = shared
+        self._saved = self.waves()
         if shared:
             return
         for path in files.visible_entries(self._states):
@@ -136,7 +137,8 @@ class Checkpoints:
             _logger.warning(
                 "Checkpoint %s cannot be used (%.120s). Its runs go back to the one before, "
                 "or start again.",
-                *(self._states / name, reason),
+                self._states / name,
+                reason,
             )
         self._unusable.add(name)
 

@@ -35,11 +35,13 @@ class Store:
     def __init__(self, directory: epath.PathLike) -> None:
         self.directory = files.as_path(directory)
         self._manifest_path = self.directory / "manifest.json"
-        self._records, self._origins = self.directory / "records", self.directory / "origins"
+        self._records = self.directory / "records"
+        self._origins = self.directory / "origins"
         self._read: dict[str, Record] = {}  # By file name. A record never changes.
         self._amendments_path = self.directory / "amendments.json"
         self._amended: dict[str, dict[str, Any]] | None = None
-        self._unsaved = self.is_locked = False
+        self._unsaved = False
+        self.is_locked = False
 
     def manifest(self) -> dict[str, Any] | None:
         """Reads the manifest. None if the directory has none, or another program's."""
@@ -99,7 +101,8 @@ class Store:
                     f"not of {family.name}. {remedy}"
                 )
         elif self._has_lost_its_manifest():
-            stored, declared = self.records(), specs(family.settings).keys()
+            stored = self.records()
+            declared = specs(family.settings).keys()
             if stored and not any(
                 record["family"] == family.name
                 or (record["family"] is None and record["settings"].keys() <= declared)
@@ -159,10 +162,13 @@ class Store:
     def add_commands(self, family: str, added: Sequence[Mapping[str, Any]]) -> int:
         """Appends commands and returns the first one's number. Lost commands keep their numbers."""
         started = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        earlier, added = self.manifest(), [{"started": started, **command} for command in added]
+        earlier = self.manifest()
+        added = [{"started": started, **command} for command in added]
         if earlier is None:
             lost = 1 + max((record["command"] for record in self.records()), default=-1)
-            earlier = {"commands": [], **({"lost_commands": lost} if lost else {})}
+            earlier = {"commands": []}
+            if lost:
+                earlier["lost_commands"] = lost
         manifest = {
             "created_by": "sgjax",
             "family": family,
@@ -178,7 +184,8 @@ class Store:
         """Puts what a cluster's job runs on into the manifest, once the job has said so."""
         if not (path := job.path("machine")).exists():
             return
-        machine, manifest = files.read_json(path, "Delete it.", dict), self.manifest() or {}
+        machine = files.read_json(path, "Delete it.", dict)
+        manifest = self.manifest() or {}
         number = job.command - manifest.get("lost_commands", 0)
         if 0 <= number < len(manifest.get("commands", ())):
             manifest["commands"][number] |= machine
@@ -208,7 +215,8 @@ class Store:
             if name in new and kept["metrics"] != self._read[name]["metrics"]:
                 _logger.warning(
                     "%s has other scores for the run %s, and is not counted.",
-                    *(paths[name], kept["run_id"]),
+                    paths[name],
+                    kept["run_id"],
                 )
         amended: Any = self._amendments()
         return [record | amended.get(run_id, {}) for run_id, record in by_id.items()]
@@ -237,7 +245,8 @@ class Store:
 
     def _amendments(self) -> dict[str, dict[str, Any]]:
         if self._amended is None:
-            path, remedy = self._amendments_path, f"{_RESTORE} the sweep's command writes it again."
+            path = self._amendments_path
+            remedy = f"{_RESTORE} the sweep's command writes it again."
             self._amended = files.read_json(path, remedy, _amendments) if path.exists() else {}
         return self._amended
 
@@ -305,6 +314,7 @@ def _can_be_locked(directory: epath.Path) -> bool:
     if reason := files.why_unlockable(directory):
         _logger.warning(
             "%s cannot be locked (%s). Never run two sweeps in it at the same time.",
-            *(directory, reason),
+            directory,
+            reason,
         )
     return not reason

@@ -21,8 +21,15 @@ from sgjax.store.records import Record
 TRIALS = "tuning"  # The sweep of a tuning's trials, inside the sweep's directory.
 # These are written anew, or belong to runs that have not finished.
 _NOT_COPIED = (
-    *("records", "origins", "figures", "tables", "tensorboard", "jobs", TRIALS),
-    *("checkpoints/state", "checkpoints/pretraining"),
+    "records",
+    "origins",
+    "figures",
+    "tables",
+    "tensorboard",
+    "jobs",
+    TRIALS,
+    "checkpoints/state",
+    "checkpoints/pretraining",
 )
 _NAME = re.compile(r"(?<![^/])[rw][0-9a-f]{15}(?![^/.])")  # Of a run or of weights, in a path.
 
@@ -36,7 +43,9 @@ def take_over(source: Store, target: Store, family: FamilySpec) -> None:
     theirs = _renumbered(family, source.records(), target)
     held = {_versioned_key(family, record): record for record in target.records()}
     taken = dict.fromkeys(record["run_id"] for record in held.values())
-    new, names, unlike = [], {}, 0
+    new = []
+    names = {}
+    unlike = 0
     for record in theirs:
         if same := held.get(_versioned_key(family, record)):
             names[record["run_id"]] = same["run_id"]
@@ -85,7 +94,8 @@ def _renumbered(family: FamilySpec, records: Sequence[Record], target: Store) ->
     A version that the target lacks counts as later than its own, unless the source itself has
     gone on from it to one that the target has.
     """
-    ours, theirs = _by_version(target.records()), _by_version(records)
+    ours = _by_version(target.records())
+    theirs = _by_version(records)
     numbers: dict[Version, int] = {}
     for version in sorted(theirs, reverse=True):
         rivals = sorted((other for other in ours if other[:2] == version[:2]), reverse=True)
@@ -127,7 +137,8 @@ def _agree(
     def evidence(records: Sequence[Record]) -> dict[str, set]:
         found = collections.defaultdict(set)
         for record in records:
-            fingerprint, row = record["inputs"][kind], columns(family.settings, record["settings"])
+            fingerprint = record["inputs"][kind]
+            row = columns(family.settings, record["settings"])
             if fingerprint["condition"] is not None:
                 found[digest([row, fingerprint.get("libraries")])].add(fingerprint["scoring"])
                 found[digest([row | {"seed": None}, fingerprint.get("libraries")])].add(
@@ -135,7 +146,8 @@ def _agree(
                 )
         return found
 
-    ours, theirs = evidence(first), evidence(second)
+    ours = evidence(first)
+    theirs = evidence(second)
     if shared := ours.keys() & theirs.keys():
         return all(ours[name] & theirs[name] for name in shared)
     sources = (
@@ -152,7 +164,8 @@ class _Weights:
         self._source, self._target = (
             Checkpoints(store.directory / "checkpoints") for store in (source, target)
         )
-        self._names, self._bases = names, self._source.bases()
+        self._names = names
+        self._bases = self._source.bases()
         self._held = self._target.bases()
 
     def moved(self, notes: Mapping[str, Any]) -> dict[str, Any]:
@@ -203,13 +216,10 @@ def _copy(
     """Copies a file or folder under its new ids. Names follow content, so existing files stay."""
     if name in _NOT_COPIED or skipped.intersection(_NAME.findall(name)):
         return
-    path, copy = (
-        source / name,
-        target / _NAME.sub(lambda found: names.get(found[0], found[0]), name),
-    )
-    marker = (
-        copy.parent / f".{copy.name}"
-    )  # Two checkpoints must never mix: this one is half copied.
+    path = source / name
+    copy = target / _NAME.sub(lambda found: names.get(found[0], found[0]), name)
+    # It marks a checkpoint as half copied, since two checkpoints must never mix.
+    marker = copy.parent / f".{copy.name}"
     is_weights = path.parent.name == "weights"
     if not path.is_dir():
         if not copy.exists():

@@ -218,11 +218,13 @@ def _is_prompted(values: Mapping[str, Any]) -> bool:
 def _record(
     record: dict[str, Any], manifest: Mapping[str, Any], bases: Sequence[Mapping[str, Any]]
 ) -> dict[str, Any]:
-    values, notes = record["settings"], dict(record["notes"])
+    values = record["settings"]
+    notes = dict(record["notes"])
     family = manifest.get("family") or _family_of(values)
     if family in _DEFAULTS:
         values = _defaults_among(_DEFAULTS[family], values) | values
-    inputs, values = _inputs(family, values), _without_sources(values)
+    inputs = _inputs(family, values)
+    values = _without_sources(values)
     patch = len(record.get("stamps", ()))  # Activations in bfloat16 were the only one.
     if family == "complexity":
         patch += values.pop("reader") - 1
@@ -304,7 +306,8 @@ def _without_sources(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _shared_with_test(values: Mapping[str, Any], metrics: Mapping[str, Any]) -> list[str]:
     """83aa06e did not note a split that held the test examples, but its path or loss tells."""
-    tested, loss = set(map(epath.Path, values["test"])), metrics.get("ood_loss")
+    tested = set(map(epath.Path, values["test"]))
+    loss = metrics.get("ood_loss")
     return [
         split
         for split, path in {"id": values["dev"], "ood_dev": values["ood_dev"]}.items()
@@ -315,7 +318,8 @@ def _shared_with_test(values: Mapping[str, Any], metrics: Mapping[str, Any]) -> 
 
 def _builds_on(record: Mapping[str, Any], base: Mapping[str, Any]) -> bool:
     """A society named its base. A run on regions did not name its encoder."""
-    ours, theirs = record["settings"], base["settings"]
+    ours = record["settings"]
+    theirs = base["settings"]
     if ours.get("encoding") != "regions":
         return record["notes"].get("base") == base["run_id"]
     seed = ours["seed"] if ours["data_seed"] is None else ours["data_seed"]
@@ -333,12 +337,13 @@ def _origin(family: str | None, values: Mapping[str, Any], command: str | None) 
         given = {name: value for name, value in cells.items() if not name.endswith("_digest")}
         return {"preset": "", "given": given, "swept": {}, "usual": []}
     flags = set(re.findall(r"(?:--|, )([\w.]+)", command))
-    preset = re.findall(r"preset[= ]'?(\w+)", command)[-1:] or ["quick"]
-    if (family, preset[0], values["model"]) == ("entropy", "paper", "rnn"):
+    presets = re.findall(r"preset[= ]'?(\w+)", command)
+    preset = presets[-1] if presets else "quick"
+    if (family, preset, values["model"]) == ("entropy", "paper", "rnn"):
         flags.add("teacher_forcing")  # Today's recipe, like the paper's, goes without.
     swept = _SWEPT.get(family or "", cells.keys() - _SEQ2SEQ.keys() | {"model"})
     return {
-        "preset": preset[0],
+        "preset": preset,
         "given": {name: cells[name] for name in sorted(cells.keys() & flags)},
         "swept": {name: cells[name] for name in sorted(set(swept) - flags)},
         "usual": [],

@@ -36,8 +36,10 @@ def test_one_network_gives_the_same_losses_in_each_framework(no_pictures):
 def test_each_is_checked_for_leaks_and_drops_out_only_in_training(name):
     peeking = task(f"{TWINS}:{name}", **{"model.peeks": True})
     assert "future" in find_leaks(peeking.model, peeking.longest)
-    built, key = task(f"{TWINS}:{name}", dropout=0.5), jax.random.key(0)
-    tokens, apply = Tokens.one_per_row(np.full((2, 5), 7)), jax.jit(built.model.apply)
+    built = task(f"{TWINS}:{name}", dropout=0.5)
+    key = jax.random.key(0)
+    tokens = Tokens.one_per_row(np.full((2, 5), 7))
+    apply = jax.jit(built.model.apply)
     noises = (None, DropoutRng.draw(0, key), DropoutRng.draw(0, jax.random.key(1)))
     plain, one, other = (apply({"params": built.init(key)}, tokens, tokens, n) for n in noises)
     assert (plain[0] == plain[1]).all() and (one[0] != one[1]).any() and (one != other).any()

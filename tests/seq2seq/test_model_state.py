@@ -70,7 +70,8 @@ class Shuffled(eqx.Module):
     table: jax.Array
 
     def __init__(self, vocabulary, key):
-        self.order, self.table = jax.random.permutation(key, vocabulary), jnp.eye(vocabulary)
+        self.order = jax.random.permutation(key, vocabulary)
+        self.table = jnp.eye(vocabulary)
 
     def __call__(self, source, target):
         return self.table[self.order[target]]
@@ -93,7 +94,8 @@ def first_and_last(model, **flags):
 
     @jax.jit
     def train(traced, shared):
-        state, data = cohort.start(traced, jnp.bool_(True), shared), cohort.draw(traced, shared)
+        state = cohort.start(traced, jnp.bool_(True), shared)
+        data = cohort.draw(traced, shared)
         last, _ = cohort.train(traced, state, data, shared, np.array([0, STEPS]))
         return unflatten(state.params), unflatten(last.params)
 
@@ -114,7 +116,8 @@ def test_a_stream_of_any_name_is_fresh_at_each_step(model, flags):
 
 @pytest.mark.parametrize(("model", "name"), [(Stateful, "codes"), (Shuffled, "order")])
 def test_an_array_that_is_drawn_but_not_trained_follows_the_seed(model, name):
-    task, tokens = PairsTask(settings_of(model)), Tokens.one_per_row(jnp.arange(4, 10)[None])
+    task = PairsTask(settings_of(model))
+    tokens = Tokens.one_per_row(jnp.arange(4, 10)[None])
     first, second = (task.init(jax.random.key(seed)) for seed in range(2))
     assert name not in first["module"] and "constant" not in first["model_state"]
     mixed = {**first, "model_state": second["model_state"]}
@@ -194,7 +197,8 @@ def test_an_optimiser_with_two_sets_of_weights_is_refused(optimizer):
     ],
 )
 def test_equal_source_does_not_vouch_for_runs_that_a_fix_has_changed(model, flags, reused):
-    settings, code = settings_of(model, **flags), all_inputs(pairs.FAMILY)[-1]
+    settings = settings_of(model, **flags)
+    code = all_inputs(pairs.FAMILY)[-1]
     known = {name: code.fingerprint(settings)[name] for name in ("name", "sources")}
     stored = Stored("r", settings, {**known, "scoring": None, "training": None}, True, None)
     assert (code.recheck(stored, [settings]) is not None) == reused

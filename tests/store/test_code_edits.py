@@ -28,7 +28,8 @@ def traced(function):
 
 def test_a_digest_ignores_names_order_and_dead_code_and_nothing_else():
     def first(x):
-        a, b = jnp.sin(x), jax.jit(lambda y: y * np.arange(3))(x)
+        a = jnp.sin(x)
+        b = jax.jit(lambda y: y * np.arange(3))(x)
         return a + b
 
     def second(z):

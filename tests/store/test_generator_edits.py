@@ -75,7 +75,8 @@ def oracle(state, length, seed):
 
 
 def command(way, state, family, flags):
-    text, name = written(state), state["name"]
+    text = written(state)
+    name = state["name"]
     if way == "module":
         Path("mine.py").write_text(text)
         return sgjax.sweep(family, generator=f"mine:{name}", **flags)
@@ -91,8 +92,11 @@ def command(way, state, family, flags):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", range(6))
 def test_random_edits_never_mix_examples_and_harmless_ones_train_nothing(number):
-    rng, trained, history = random.Random(number), [], []
-    family, state = checksums.family(trained), {k: v[0] for k, v in (EDITS | HARMLESS).items()}
+    rng = random.Random(number)
+    trained = []
+    history = []
+    family = checksums.family(trained)
+    state = {k: v[0] for k, v in (EDITS | HARMLESS).items()}
     done = set()  # The knobs and seeds that have trained since the examples last changed.
     for _ in range(8):
         edit = rng.choice([*EDITS, *HARMLESS, *HARMLESS])
@@ -100,7 +104,8 @@ def test_random_edits_never_mix_examples_and_harmless_ones_train_nothing(number)
         state = {**state, edit: rng.choice(others)}
         history.append(state)
         done = done if edit in (*HARMLESS, "tests") else set()
-        lengths, seeds = rng.sample([2, 3], rng.randint(1, 2)), rng.sample(range(4), 2)
+        lengths = rng.sample([2, 3], rng.randint(1, 2))
+        seeds = rng.sample(range(4), 2)
         flags = {"preset": "smoke", "out": "out", "generator.length": lengths, "seeds": seeds}
         trained.clear()
         asked = command(rng.choice(["module", "script", "closure"]), state, family, flags)
@@ -244,7 +249,8 @@ def test_the_directory_keeps_the_source_and_a_command_that_can_be_given_again(mo
     source = "import helper\n" + SMALL.format(words="helper.WORDS")
     Path("mine.py").write_text(source)
     Path("helper.py").write_text("WORDS = 'ab'")
-    family, trained = checksums.family(), []
+    family = checksums.family()
+    trained = []
     monkeypatch.setattr("sgjax.families.pairs.FAMILY", family)
     points = pd.DataFrame({"generator.size": [5, 6], "width": [8, None]})
     first = sgjax.sweep(

@@ -74,7 +74,8 @@ def test_every_family_opens_with_its_ids_and_scores_and_its_runs_count_as_finish
 @pytest.mark.slow
 def test_a_directory_in_format_1_opens_reports_and_grows():
     shutil.copytree(ROOT / "tests/fixtures/format_1", "sweep")
-    stored, records = assert_reports_as_stored("sweep"), snapshot("sweep/records")
+    stored = assert_reports_as_stored("sweep")
+    records = snapshot("sweep/records")
     error = pd.read_csv("sweep/errors.csv").iloc[0]
     assert sgjax.predict("sweep", error.input).output[0] == error.output
     (run,) = sgjax.load("sweep")
@@ -102,25 +103,29 @@ def check_applies(name, run):
         target = run.data["id"].target
         logits, layers = run.apply(*run.data["id"], intermediates=True)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, target.astype(int))
-        found, metric = losses[target > 0].mean(), "id_loss"
+        found = losses[target > 0].mean()
+        metric = "id_loss"
     elif name == "rules":
         rows = run.data.validation.astype(int)
         logits, layers = run.apply(rows[:, :-1], intermediates=True)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, rows[:, 1:])
-        found, metric = losses.mean(), "test_loss"
+        found = losses.mean()
+        metric = "test_loss"
     elif name == "complexity":
         ((tokens, known),) = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), run.data["id"])
         logits, layers = run.apply(tokens[:, :-1], intermediates=True)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, tokens[:, 1:].astype(int))
         answer = (tokens[:, 1:] > 0) & (np.arange(1, tokens.shape[1]) >= known[:, None])
-        found, metric = losses.mean(1, where=answer).mean(), "id_loss"
+        found = losses.mean(1, where=answer).mean()
+        metric = "id_loss"
     else:
         bank = run.data["id"]
         logits, layers = run.apply(bank, intermediates=True)
         wanted = (
             bank.questions.answer if name == "diversity" else running_values(world(0), bank)[:, -1]
         )
-        found, metric = (logits.argmax(-1) == wanted).mean(), "id_accuracy"
+        found = (logits.argmax(-1) == wanted).mean()
+        metric = "id_accuracy"
     assert layers and found == pytest.approx(run.metrics[metric], rel=1e-3)
 
 
@@ -128,7 +133,8 @@ def check_applies(name, run):
 @pytest.mark.parametrize(("release", "name"), EVERY)
 def test_every_family_loads_and_grows(release, name, caplog, steps_taken):
     copied(release)
-    stored, records = pd.read_csv(f"{name}/results.csv"), snapshot(f"{name}/records")
+    stored = pd.read_csv(f"{name}/results.csv")
+    records = snapshot(f"{name}/records")
     if name == "pairs":
         assert sgjax.predict(name, "a twice").output.tolist() == [" ".join("C" * 9)]
     check_applies(name, sgjax.load(name, precision="float32")[0])
@@ -159,7 +165,8 @@ def test_an_unfinished_wave_goes_on(steps_taken):
 def test_an_unfinished_search_keeps_its_rounds_and_its_budget(monkeypatch):
     monkeypatch.setattr("sgjax.analysis.smoothing._CONFIDENCE_OF_A_SEARCH", 0.99)  # The release's.
     copied("second_release")
-    stored, trained = {path.stem for path in Path("search/records").iterdir()}, []
+    stored = {path.stem for path in Path("search/records").iterdir()}
+    trained = []
     family = planted(lambda s: s.entropy / 3 + (s.seed % 3 - 1) / 10, trained=trained)
     found = sgjax.find(family, "entropy", between=(0, 3), within=0.01, max_runs=14, out="search")
     assert len(stored) == len(trained) == 7
@@ -247,10 +254,8 @@ def test_a_fix_to_bfloat16_renews_only_its_runs():
 def test_a_merge_keeps_each_run_on_its_own_frozen_base():
     copied("second_release")
     shutil.copytree("masking", "other")
-    (record,), checkpoints = (
-        Store("other").records(),
-        Checkpoints(Store("other").directory / "checkpoints"),
-    )
+    (record,) = Store("other").records()
+    checkpoints = Checkpoints(Store("other").directory / "checkpoints")
     base = record["notes"]["base"]
     moved = jax.tree.map(lambda leaf: 2 * leaf[None], checkpoints.load_run(base, ""))
     folder = Path("other/checkpoints/weights")
@@ -258,7 +263,8 @@ def test_a_merge_keeps_each_run_on_its_own_frozen_base():
     (folder / checkpoints.save_weights(["other"], moved)).rename(folder / base["weights"])
     (path,) = Path("other/records").iterdir()
     stored = json.loads(path.read_text())
-    stored["run_id"], stored["settings"]["seed"] = "r" + "1" * 15, 1
+    stored["run_id"] = "r" + "1" * 15
+    stored["settings"]["seed"] = 1
     path.unlink()
     path.with_stem(stored["run_id"]).write_text(json.dumps(stored))
 

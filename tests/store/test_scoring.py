@@ -36,7 +36,8 @@ def test_the_readmes_example_gains_a_split_and_a_metric_without_a_step(steps_tak
         .replace("0-2", "0")
         .replace("[1, 3, 10, 30]", "[1, 30]")
     )
-    before, records = run(script), snapshot("runs/idea/records")
+    before = run(script)
+    records = snapshot("runs/idea/records")
     longer = '], "long": [(" ".join(w), " ".join(w[::-1])) for w in ("abcdabcd", "zabcdabcz")]}'
     script = script.replace("]}\n\n", longer + "\n\n").replace(
         "seeds=", 'metric="token_accuracy", seeds='

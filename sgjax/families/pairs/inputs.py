@@ -65,7 +65,8 @@ class Generated(Input):
     def fingerprint(self, settings: PairsSettings) -> Fingerprint | None:
         if not settings.generator:
             return None
-        generator, shape = settings.generator_with_knobs, Shape(*settings.shape)
+        generator = settings.generator_with_knobs
+        shape = Shape(*settings.shape)
         own = summary_of(generator, seed_of_data(settings))
         padded = [shape.words, next(split for split in shape.splits if split[0] == "train")]
         return Fingerprint(
@@ -79,7 +80,8 @@ class Generated(Input):
 
     def recheck(self, stored: Stored, asked: Sequence[Any]) -> Today:
         """Regenerates a run with its own knobs or, in case of a renaming, the requested ones."""
-        name, was = asked[0].generator, stored.fingerprint
+        name = asked[0].generator
+        was = stored.fingerprint
         if was["scoring"] is None:
             return None
         knobs = stored.settings.generator_knobs
@@ -166,7 +168,8 @@ class Metric(Input):
         )
 
     def recheck(self, stored: Stored, asked: Sequence[Any]) -> Today:
-        name, was = stored.settings.metric, stored.fingerprint
+        name = stored.settings.metric
+        was = stored.fingerprint
         sources = user_code.sources({"metric": name})
         if kept := files.read_packed(_outputs_path(stored.directory, stored.run_id)):
             outputs, targets, scores = zip(*kept, strict=True)
