@@ -24,7 +24,8 @@ from sgjax.commands.report_state import FLAG_HELP
 from sgjax.commands.request import Request, spelling
 from sgjax.config.options import split_options
 from sgjax.config.runs import PRESETS
-from sgjax.config.settings import Spec, specs
+from sgjax.config.settings import specs
+from sgjax.config.spec import Spec
 from sgjax.errors import UsageError, did_you_mean
 from sgjax.families import Family
 from sgjax.search import goal

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -41,8 +42,22 @@ def test_imports_point_one_way():
             assert name[0] not in ("launch", "benchmarks", "torch") and "_src" not in name, path
             if name[0] == "sgjax" and own[1] in MAY_IMPORT:
                 assert name[1] in {own[1], *BASE, *MAY_IMPORT[own[1]]}, (path, name)
-                others = packages - {own[2 % len(own)]} if name[1] == "families" else set()
-                assert not {*name[2:3]} & others, (path, name)
+                if name[1] == "families" and len(name) > 2 and name[2] in packages:
+                    assert name[2] == own[2], (path, name)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and for type checking count too."""
+    modules = {}
+    for path in (ROOT / "sgjax").rglob("*.py"):
+        dotted = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        modules[dotted.removesuffix(".__init__")] = path
+    imports = graphlib.TopologicalSorter()
+    for module, path in modules.items():
+        for parts in imported_names(path):
+            name = ".".join(parts)
+            imports.add(module, name if name in modules else ".".join(parts[:-1]))
+    imports.prepare()  # Its error lists a circle.
 
 
 def test_every_task_and_settings_class_of_ours_is_marked_as_built_in():

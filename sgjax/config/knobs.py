@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from sgjax.config.settings import Spec
+from sgjax.config.spec import Spec
 from sgjax.config.values import MAX_RUNS, RANGE, check_not_grouped, items_of, parse_list
 from sgjax.errors import UsageError, did_you_mean
 

@@ -8,54 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from sgjax.config.built_in import built_in
+from sgjax.config.knobs import Knob
+from sgjax.config.spec import MAX_SEED, Spec
 from sgjax.errors import UsageError
-
-if typing.TYPE_CHECKING:
-    from sgjax.config.knobs import Knob
-
-MAX_SEED = 2**32 - 1
-
-
-@dataclasses.dataclass(frozen=True)
-class Spec:
-    """All that is declared about one setting."""
-
-    name: str
-    kind: type
-    default: Any
-    help: str
-    flag: str
-    traced: bool = False
-    choices: Sequence[str] | None = None
-    minimum: float | None = None
-    maximum: float | None = None
-    above: float | None = None
-    below: float | None = None
-    hyperparameter: bool = False
-    derived: bool = False
-    derived_from: Sequence[str] | None = None
-    hashed_as: str | None = None
-    incidental: bool = False
-    prefix: str | None = None
-    scoring: bool = False
-    optional: bool = False  # Whether it takes None.
-
-    @property
-    def unsigned(self) -> bool:
-        """Whether a traced integer needs all 32 bits, as a seed does."""
-        return (
-            self.minimum is not None
-            and self.minimum >= 0
-            and 2**31 <= (self.maximum or 0) <= MAX_SEED
-        )
-
-    def allows(self, value: float) -> bool:
-        return not (
-            (self.minimum is not None and value < self.minimum)
-            or (self.maximum is not None and value > self.maximum)
-            or (self.above is not None and value <= self.above)
-            or (self.below is not None and value >= self.below)
-        )
 
 
 def setting(default: Any, help: str, **details: Any) -> Any:
@@ -99,7 +54,7 @@ class Settings:
         return self
 
     @classmethod
-    def knobs_of(cls, flag: str, name: str) -> Mapping[str, "Knob"]:
+    def knobs_of(cls, flag: str, name: str) -> Mapping[str, Knob]:
         """What `--<flag>.NAME` can set, if `--<flag>` is this class or function of a user."""
         return {}
 

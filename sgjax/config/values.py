@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from sgjax.config import user_code
-from sgjax.config.settings import Spec
+from sgjax.config.spec import Spec
 from sgjax.errors import UsageError, did_you_mean, shown
 
 MAX_RUNS = 10_000
