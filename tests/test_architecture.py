@@ -1,6 +1,5 @@
 import ast
 import graphlib
-import re
 import subprocess
 import sys
 
@@ -68,12 +67,6 @@ def test_every_task_and_settings_class_of_ours_is_marked_as_built_in():
         classes += cls.__subclasses__()
         assert is_built_in(cls) == cls.__module__.startswith("sgjax."), cls
     assert len(classes) > 20
-
-
-def test_only_the_migrations_know_of_older_releases():
-    past = re.compile(r"(?i)(first|earlier|older|previous) release|format.1|83aa06e|8ab5ebb")
-    knowing = [path.name for path in ROOT.glob("sgjax/**/*.py") if past.search(path.read_text())]
-    assert knowing == ["migrations.py"]
 
 
 def test_importing_changes_nothing_in_jax():

@@ -16,7 +16,7 @@ from sgjax.families import Family
 
 
 def of_call(family: Family, flags: Mapping[str, Any]) -> str:
-    """Writes the call as Python or, if it has a script's own objects, as the command line."""
+    """Writes the call as Python or, if it has a script's own objects, after the script's name."""
     unnamed: list[str] = []
 
     def written(value: Any) -> str:
@@ -49,7 +49,9 @@ def of_call(family: Family, flags: Mapping[str, Any]) -> str:
     call = f"sgjax.sweep({', '.join(arguments)})"
     script = getattr(sys.modules["__main__"], "__file__", "")
     if unnamed and user_source.is_users(Path(script)):
-        return f"{shlex.join(['python', *program(), *sys.argv[1:]])}  # {call}"
+        # The script's own arguments may hold a key, and the call shows all that reached sgjax.
+        omitted = " ..." if len(sys.argv) > 1 else ""
+        return f"{shlex.join(['python', *program()])}{omitted}  # {call}"
     return call
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,16 +17,19 @@ from sgjax.analysis.narrowing import matching
 from sgjax.arrays import PyTree
 from sgjax.commands.reporting import family_of
 from sgjax.config import user_code
-from sgjax.config.inputs import FAMILY, Stored, same_source
+from sgjax.config.inputs import FAMILY, Stored
 from sgjax.config.settings import from_record, specs
+from sgjax.config.values import parse_list
 from sgjax.data.vocabulary import Vocabulary
 from sgjax.engine.cohort import Cohort
 from sgjax.engine.task import Task
 from sgjax.engine.trainer import TrainingExecutor
 from sgjax.engine.users_code import all_inputs, libraries
 from sgjax.errors import UsageError
+from sgjax.models.activations import eager_if_intercepted, without_interceptors
 from sgjax.seq2seq import predict, scoring
 from sgjax.seq2seq.settings import Seq2SeqSettings
+from sgjax.store import migrations
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
 from sgjax.store.records import Record
@@ -91,6 +93,7 @@ class TrainedRun:
         return self._sweep.store.arrays(self.run_id)
 
     @functools.cached_property
+    @without_interceptors()
     def data(self) -> PyTree:
         """What it was trained and tested on."""
         sweep = self._sweep
@@ -106,17 +109,20 @@ class TrainedRun:
     def apply(self, *inputs: PyTree, intermediates: bool = False) -> PyTree:
         """Returns the logits and, with `intermediates`, each layer's output by its name."""
         with precision.policy(self.settings.precision):
-            logits, activations = jax.device_get(self._apply(*inputs))
-        return (logits, activations) if intermediates else logits
+            logits, layers = jax.device_get(self._apply(*inputs))
+        return (logits, layers) if intermediates else logits
 
     def _apply(self, *inputs: PyTree) -> tuple[PyTree, PyTree]:
-        return self._compiled(self.params, self._restored[1], *inputs)
+        _, data = self._restored
+        with eager_if_intercepted():
+            return self._compiled(*jax.device_put((self.params, data, *inputs)))
 
     @functools.cached_property
     def _compiled(self) -> jax.stages.Wrapped:
         return jax.jit(self._restored[0].apply_trained)
 
     @functools.cached_property
+    @without_interceptors()
     def _restored(self) -> tuple[Task, PyTree]:
         """Its task, and the data as training had them."""
         self._check_unchanged()
@@ -146,19 +152,14 @@ class TrainedRun:
                 self._check_trusted(source.kind)
                 trusted = True
             stored = Stored(self.run_id, self.settings, recorded, True, directory)
-            if recorded["scoring"] is not None:
-                same = source.recheck(stored, [self.settings] * trusted) is not None
-            elif source.kind == FAMILY or user_code.was_passed(recorded["name"]):
-                same = True  # Nothing is recorded by which to tell.
-            else:
-                same = same_source(recorded, user_code.sources({source.kind: recorded["name"]}))
-            if not same:
+            same = source.recheck(stored, [self.settings] if trusted else []) is not None
+            if not same and not migrations.passes_unchecked(source.kind, recorded):
                 raise self._changed(f"The {source.kind}")
 
     def _changed(self, what: str) -> UsageError:
         return UsageError(
             f"{what} has changed since the run {self.run_id}. Restore it, or load a run of its "
-            "latest version. The sweep keeps the source of each in code/."
+            "latest version. The sweep keeps the definitions of each in code/."
         )
 
     def _is_trusted(self, setting: str) -> bool:
@@ -182,18 +183,23 @@ class TrainedTranslator(TrainedRun):
         return Vocabulary(self._about["words"])
 
     @functools.cached_property
+    @without_interceptors()
     def model_is_unchanged(self) -> bool:
         """Whether the model's code is as it was. Only a user's model can have been edited."""
         if not (name := self.settings.users_code().get("model")):
             return True
         self._check_trusted("model")
-        if (recorded := self._about.get("network")) and recorded["libraries"] == libraries():
+        recorded = self._about["network"]
+        if recorded["libraries"] == libraries():
             with contextlib.suppress(Exception):  # It may no longer take the run's fields.
                 return predict.network_of(self.settings, self._about) == recorded
             return False
-        inputs = self._record["inputs"].values()
-        sources = user_code.sources({"model": name})
-        return any(same_source(source, sources) for source in inputs)
+        now = user_code.sources({"model": name}).get("model")
+        sources = (known["sources"] for known in self._record["inputs"].values())
+        was = next((digests["model"] for digests in sources if "model" in digests), None)
+        if not (was and now):
+            return False
+        return was == now or user_code.is_restored(was, now, self._sweep.store.directory)
 
     def translate(self, inputs: Sequence[str]) -> list[str]:
         """Decodes the inputs greedily."""
@@ -209,17 +215,15 @@ class TrainedTranslator(TrainedRun):
             raise self._changed(self.settings.model)
 
     def _regenerate_data(self) -> PyTree:
-        """Regenerates the data. Without a stored digest, checks it by the recorded loss."""
         data = super()._regenerate_data()
-        recorded = self._record["inputs"].get("generator")
-        if recorded and recorded["scoring"] is None and self._weights is self._record["notes"]:
-            tolerance = 1e-3 if self.settings.precision == "float32" else 2e-2
-            for split in ("id", "ood"):
-                target = data[split].target.astype(int)
-                stored = self.metrics[f"{split}_loss"]
-                loss = scoring.mean_token_loss(self.apply(*data[split]), target)
-                if not math.isclose(loss, stored or 0, rel_tol=tolerance, abs_tol=1e-5):
-                    raise self._changed("The generator")
+
+        def loss_on(split: str) -> float:
+            target = data[split].target.astype(int)
+            return float(scoring.mean_token_loss(self.apply(*data[split]), target))
+
+        is_last_step = self._weights is self._record["notes"]
+        if is_last_step and migrations.fails_on_losses(self._record, loss_on):
+            raise self._changed("The generator")
         return data
 
     @functools.cached_property
@@ -249,6 +253,13 @@ def load(
         **where: Keeps only the runs with these values of `run_id` or of settings. A model or a
             generator of your own is imported only if it is named here or was run in this process.
     """
+    if step is not None:
+        step, *others = parse_list("step", int, step, minimum=0)
+        if others:
+            raise UsageError(
+                f"step takes one of the sweep's --keep_steps, and was given {[step, *others]}. "
+                "Load each step in a call of its own."
+            )
     store = Store(directory)
     family = family_of([store], family)
     tables = read_tables(store, family.settings)

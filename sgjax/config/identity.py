@@ -30,19 +30,14 @@ def identity_of(
 
 def key(family: FamilySpec, run: Identity, kind: type[Settings] | None = None) -> str:
     """Equal for two runs that have the same scores, and that are one row of the results."""
-    inputs = {
-        name: known["sources"] if known["scoring"] is None else known["scoring"]
-        for name, known in run["inputs"].items()
-    }
+    inputs = {name: known["scoring"] for name, known in run["inputs"].items()}
     values = _keyed(kind or family.settings, run["settings"], False)
     return digest([family.name, run["revision"], run["patch"], values, inputs], "r")
 
 
-def training_key(family: FamilySpec, run: Identity) -> str | None:
-    """Equal for two runs that have the same weights. None where that cannot be told."""
+def training_key(family: FamilySpec, run: Identity) -> str:
+    """Equal for two runs that have the same weights."""
     parts = [known["training"] for known in run["inputs"].values()]
-    if None in parts:
-        return None
     values = _keyed(family.settings, run["settings"], True)
     return digest([run["revision"], run["patch"], values, sorted(filter(None, parts))])
 

@@ -13,32 +13,38 @@ from sgjax.errors import UsageError
 
 FAMILY = "family"  # The kind of input that a user's family is.
 CODE = "code"  # That of a user's model, optimiser or schedule.
+UNEDITED_HINT = (
+    "If no value or file that it reads has changed, it may iterate over a set of strings, whose "
+    "order follows PYTHONHASHSEED: sort that."
+)
 
 
 class Fingerprint(TypedDict):
-    """One input of one run, as digests. None stands for one that is unknown.
+    """One input of one run, as digests.
 
     Attributes:
         name: What the user calls it.
         scoring: Of all that it gives the run.
         training: Of the part that decides the weights, or "" if none does.
         condition: Of something that all seeds share, by which a merge compares directories.
-        sources: By flag, that of the source text in `code/`.
+        sources: By flag, that of the source files. It names a folder in `code/`.
         version: Counts the edits of that name in one directory. Runs of two never pool.
         splits: Of each evaluated split.
         libraries: Their versions, where the other digests depend on them.
-        patch: How many fixes of ours have changed what the same source trains to.
+        patch: The version of the results that the same source gives. A fix of ours raises it.
+        parts: Of the network and of the learning rate, which tell what an edit has changed.
     """
 
     name: str
-    scoring: str | None
-    training: str | None
-    condition: str | None
+    scoring: str
+    training: str
+    condition: str
     sources: dict[str, str]
     version: NotRequired[int]
     splits: NotRequired[dict[str, str]]
     libraries: NotRequired[str]
     patch: NotRequired[int]
+    parts: NotRequired[dict[str, str]]
 
 
 class Stored(NamedTuple):
@@ -76,7 +82,11 @@ class Input(abc.ABC):
 
     @abc.abstractmethod
     def describe_change(self, was: Fingerprint, now: Fingerprint) -> str:
-        """Tells the user why stored runs have become an earlier version."""
+        """Tells the user that stored runs have become an earlier version. The runs may differ."""
+
+    def explain_change(self, stored: Stored, asked: Sequence[Any]) -> str | None:
+        """Says what has changed, if computing that very run again shows it. See `recheck`."""
+        return None
 
     def save(
         self,

@@ -4,14 +4,16 @@ One that was passed in Python is used as it is. One that was named as text follo
 imported once for each command, so that edits during a sweep do no harm.
 """
 
+import collections
 import contextlib
 import dataclasses
 import functools
 import importlib.metadata
+import inspect
 import itertools
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from etils import epath
 
 from sgjax import files
 from sgjax.config import user_source
+from sgjax.config.definitions import Wanted
 from sgjax.config.user_import import PrivateModules
 from sgjax.config.user_source import Source
 from sgjax.errors import UsageError, did_you_mean
@@ -26,16 +29,26 @@ from sgjax.errors import UsageError, did_you_mean
 
 @dataclasses.dataclass(eq=False)
 class Command:
-    """The code of one command. Caches of what that code computes have this in their keys."""
+    """The code of one command. Caches of what that code computes have this in their keys.
+
+    Attributes:
+        sources: By the name of what was passed, and by module for what was imported.
+        to_save: The names whose sources were asked for, each with more objects to save beside it.
+    """
 
     passed: dict[str, Callable[..., Any]] = dataclasses.field(default_factory=dict)
     imported: dict[str, Any] = dataclasses.field(default_factory=dict)
     sources: dict[str, Source | None] = dataclasses.field(default_factory=dict)
+    to_save: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     modules: PrivateModules = dataclasses.field(default_factory=PrivateModules)
 
     def passed_only(self) -> dict[str, Any]:
         """What another process needs to go on with this command. It imports the rest itself."""
-        sources = {name: source for name, source in self.sources.items() if name in self.passed}
+        sources = {  # Without the texts, which are whole scripts.
+            name: source._replace(texts={}) if source else None
+            for name, source in self.sources.items()
+            if name in self.passed
+        }
         return {"passed": self.passed, "sources": sources}
 
 
@@ -119,18 +132,61 @@ def sources(names: dict[str, str]) -> dict[str, str]:
     return {flag: found.digest for flag, name in names.items() if (found := _source(flag, name))}
 
 
+def save_beside(name: str, things: Sequence[Any]) -> None:
+    """Has `save_sources` keep the definitions of these too, where they share the name's source."""
+    _command.to_save[name] = list(things)
+
+
 def save_sources(digests: Collection[str], directory: epath.Path) -> None:
-    """As text, under names that nothing can import."""
-    for source in _command.sources.values():
+    """Saves the definitions in use and nothing else of their modules, where nothing can import."""
+    for name in _command.to_save:
+        source = _command.sources.get(name if was_passed(name) else name.partition(":")[0])
         if source and source.digest in digests:
-            for module, text in source.texts.items():
-                path = directory / "code" / source.digest / f"{module}.py.txt"
+            kept = user_source.excerpt(source, _wanted(name))
+            for module, text in kept.texts.items():
+                path = directory / "code" / source.digest / kept.digest / f"{module}.py.txt"
                 if not path.exists():
                     files.write_atomically(path, text)
 
 
+def is_restored(saved_digest: str, digest: str, directory: epath.Path) -> bool:
+    """Whether the source with this `digest` is just what `save_sources` kept of an earlier one."""
+    return (directory / "code" / saved_digest / digest).exists()
+
+
+def _wanted(name: str) -> dict[str, Wanted]:
+    """By module, where the name's own definition is, and those of the functions that it holds."""
+    wanted: dict[str, Wanted] = collections.defaultdict(Wanted)
+    module, _, member = name.partition(":")
+    if not was_passed(name):
+        wanted[module].names.add(member)
+        return wanted
+    things = [_command.passed[name], *_command.to_save[name]]
+    variables = vars(sys.modules[module]) if module in sys.modules else {}
+    for thing in things:
+        # As in `generate = make("x")`, which says how it was made.
+        wanted[module].names.update(n for n, value in variables.items() if value is thing)
+        things += [part for part in _held_by(thing) if not any(part is t for t in things)]
+        defined = _definition(thing)
+        wanted[defined.__module__].add(defined)
+    return wanted
+
+
+def _held_by(thing: Any) -> list[Callable[..., Any]]:
+    """The functions and classes inside a partial or a closure."""
+    held = []
+    if isinstance(thing, functools.partial):
+        held = [thing.func, *thing.args, *thing.keywords.values()]
+    elif inspect.isfunction(thing):
+        for cell in thing.__closure__ or ():
+            with contextlib.suppress(ValueError):  # The variable has no value yet.
+                held.append(cell.cell_contents)
+    return [part for part in held if inspect.isfunction(part) or inspect.isclass(part)]
+
+
 def _source(flag: str, name: str) -> Source | None:
     thing = load(flag, name)
+    _command.to_save.setdefault(name, [])
     if name not in _command.passed:
         return _command.sources[name.partition(":")[0]]
     if name not in _command.sources:

@@ -15,12 +15,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sgjax.config import definitions
+
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _PACKAGE = Path(__file__).parents[1]
 
 
 class Source(NamedTuple):
-    """`texts` has the user's own modules by name. The digest covers installed ones too."""
+    """`texts` has the user's own modules by name, whole. The digest covers installed ones too."""
 
     digest: str
     texts: Mapping[str, bytes]
@@ -42,7 +44,25 @@ def of_object(thing: Any) -> Source | None:
             return found
     cells = dict.fromkeys(_cells(thing, set()))
     texts = {f"cell_{number}": cell.encode() for number, cell in enumerate(cells, 1)}
-    return Source(_digest(texts), texts) if texts else None
+    if not texts:
+        return None
+    # Cells share their names, as the statements of one module do.
+    joined = b"\n".join(text for text in texts.values() if _parses(text))
+    return Source(_digest(texts), {thing.__module__: joined})
+
+
+def excerpt(source: Source, wanted: Mapping[str, definitions.Wanted]) -> Source:
+    """Only the wanted definitions, under the digest that modules restored from them would have."""
+    texts = definitions.excerpts(source.texts, wanted)
+    return Source(_digest(texts), texts)
+
+
+def _parses(text: bytes) -> bool:
+    try:
+        ast.parse(text)
+    except SyntaxError:
+        return False
+    return True
 
 
 def _digest(texts: Mapping[str, bytes]) -> str:

@@ -117,13 +117,12 @@ class WithBase(TrainingExecutor):
     def _id(self, base: Run, checkpoints: Checkpoints) -> str:
         """The id under which an unfinished wave has the base, or else its key."""
         spec = self._spec(base.settings)
-        for wave in checkpoints.waves():
-            ids = [entry["run_id"] for entry in wave.runs if key(spec, entry) == base.id]
-            if not wave.runs and (name := migrations.unfinished_id(spec, base)) in wave.run_ids:
-                ids.append(name)
-            if ids:
-                return ids[0]
-        return base.id
+        waves = checkpoints.waves()
+        for wave in waves:
+            for entry in wave.runs:
+                if key(spec, entry) == base.id:
+                    return entry["run_id"]
+        return migrations.unfinished_id(spec, base, migrations.bare_ids(waves)) or base.id
 
     def _spec(self, base: Settings | None) -> FamilySpec:
         kind: Any = type(base)

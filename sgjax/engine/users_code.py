@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib.metadata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,12 +14,22 @@ from sgjax import precision
 from sgjax.arrays import PyTree
 from sgjax.config import user_code
 from sgjax.config.built_in import is_built_in
-from sgjax.config.inputs import CODE, FAMILY, Fingerprint, Input, Stored, digest, same_source
+from sgjax.config.inputs import (
+    CODE,
+    FAMILY,
+    UNEDITED_HINT,
+    Fingerprint,
+    Input,
+    Stored,
+    digest,
+    same_source,
+)
 from sgjax.config.settings import Settings, static_part
 from sgjax.engine import jaxprs, runtime, train_step
 from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced
 from sgjax.engine.flat_params import split_state
 from sgjax.engine.job import Experiment
+from sgjax.engine.optim import NetworkTask
 from sgjax.engine.pretraining import untrained
 from sgjax.engine.task import Task, data_key, named_key, with_extra
 from sgjax.engine.trainer import Trainer, TrainingExecutor
@@ -31,15 +41,18 @@ _TRACED_THROUGH = ("jax", "flax", "optax", "equinox")
 class _Digests(NamedTuple):
     training: str
     scoring: str
-    has_untrained_arrays: bool
+    untrained_arrays: list[str]  # Their paths.
+    parts: dict[str, str]
 
 
 class UsersCode(Input):
     """Fingerprints a user's code by its trace or, across library versions, by its source."""
 
-    def __init__(self, trainer: Trainer, settings: type[Settings]) -> None:
+    def __init__(self, trainer: Trainer, experiment: Experiment) -> None:
         self._trainer = trainer
-        self._own = next((kind for kind in (trainer.task, settings) if not is_built_in(kind)), None)
+        self._experiment = experiment
+        classes = (trainer.task, experiment.settings)
+        self._own = next((kind for kind in classes if not is_built_in(kind)), None)
         self.kind = FAMILY if self._own else CODE
         self._traced: dict[Any, _Digests] = {}
         # It may be a large model.
@@ -50,7 +63,7 @@ class UsersCode(Input):
             return None
         runtime.use_cores()  # A trace starts JAX.
         with FAMILY_CODE:
-            training, scoring, has_untrained_arrays = self._digests(settings)
+            training, scoring, untrained_arrays, parts = self._digests(settings)
             prepared = [self._prepared(settings, seed) for seed in (settings.seed, 0)]
         return Fingerprint(
             name=FAMILY if self._own else next(iter(names.values())),
@@ -59,25 +72,29 @@ class UsersCode(Input):
             condition=digest([training, scoring, prepared[1]]),
             sources=user_code.sources(names),
             libraries=libraries(),
-            # State is kept, fixed arrays do not decay, and an optimiser sees the model's names.
-            patch=int(has_untrained_arrays or {"model", "optimizer"} <= names.keys()),
+            patch=_patch(names, untrained_arrays),
+            parts=parts,
         )
+
+    def _traced_again(self, settings: Settings, asked: Sequence[Any]) -> Fingerprint | None:
+        """That of a stored run, unless it needs code that this command does not name."""
+        used = (text for text in vars(settings).values() if isinstance(text, str) and ":" in text)
+        if _texts_in(asked).issuperset(used):  # Any other may be a module or a download.
+            with contextlib.suppress(Exception):  # Its files may be gone, or the code unfit for it.
+                return self.fingerprint(settings)
+        return None
 
     def recheck(self, stored: Stored, asked: Sequence[Any]) -> tuple[Settings, Fingerprint] | None:
         settings = stored.settings
         was = stored.fingerprint
-        named = {text for run in asked for text in vars(run).values() if isinstance(text, str)}
-        used = (text for text in vars(settings).values() if isinstance(text, str) and ":" in text)
-        now = None
-        if named.issuperset(used):  # Any other may be a module or a download.
-            with contextlib.suppress(Exception):  # Its files may be gone, or the code unfit for it.
-                now = self.fingerprint(settings)
+        now = self._traced_again(settings, asked)
         if now and now["scoring"] == was["scoring"]:
             return settings, now
-        if now and now["libraries"] == was.get("libraries"):
+        if now and now["libraries"] == was["libraries"]:
             return None
-        if now and now["patch"] > was.get("patch", 0):
+        if now and now["patch"] > was["patch"]:
             return None
+        named = _texts_in(asked)
         names = {f: n for f, n in self._names(settings).items() if n in named or f == FAMILY}
         plain = all(map(user_code.follows_source, names.values()))
         same = plain and same_source(was, user_code.sources(names))
@@ -85,21 +102,37 @@ class UsersCode(Input):
 
     def describe_change(self, was: Fingerprint, now: Fingerprint) -> str:
         name = "The family" if self._own else now["name"]
-        if was.get("libraries") != now["libraries"]:
-            if now["patch"] > was.get("patch", 0):
-                return f"A fix in sgjax has changed how {name} trains."
+        if was["libraries"] != now["libraries"]:
             return f"{name} ran with other versions of sgjax or JAX, and may have changed since."
-        if was["sources"] == now["sources"]:
-            return (
-                f"{name} computes something else from the same source. If no value or file that "
-                "it reads has changed, it may iterate over a set of strings, whose order follows "
-                "PYTHONHASHSEED: sort that."
-            )
-        return f"{name} computes something else than it did."
+        return f"{name}, or code that it trained with, is no longer known to be the same."
+
+    def explain_change(self, stored: Stored, asked: Sequence[Any]) -> str | None:
+        was = stored.fingerprint
+        if (now := self._traced_again(stored.settings, asked)) is None:
+            return None
+        names = self._names(stored.settings)
+        labels = {flag: f"the {flag} {name}" for flag, name in names.items()}
+        if self._own:
+            labels[FAMILY] = "the family"
+        if now["patch"] > was["patch"]:
+            return f"A fix in sgjax has changed how {labels.get('model', 'this code')} trains."
+        if now["libraries"] != was["libraries"]:
+            return None
+        if not (suspects := _suspects(names, was, now)):
+            return f"The network or the data of the runs with {now['name']} have changed."
+        edited = [flag for flag in suspects if was["sources"].get(flag) != now["sources"].get(flag)]
+        subject = " or ".join(labels[flag] for flag in edited or suspects)
+        subject = subject[0].upper() + subject[1:]
+        if edited:
+            return f"{subject} computes something else than it did."
+        return f"{subject} computes something else from the same source. {UNEDITED_HINT}"
 
     def _names(self, settings: Settings) -> dict[str, str]:
-        own = {FAMILY: user_code.name_of(self._own)} if self._own else {}
-        return settings.users_code() | own
+        if not self._own:
+            return settings.users_code()
+        name = user_code.name_of(self._own)
+        user_code.save_beside(name, [self._experiment, self._experiment.settings])
+        return settings.users_code() | {FAMILY: name}
 
     def _digests(self, settings: Any) -> _Digests:
         static = static_part(settings)
@@ -123,17 +156,18 @@ class UsersCode(Input):
         function = functools.partial(_computed, cohort, bool(self._own))
         with precision.policy(cohort.settings.precision):
             jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        inputs = [
-            jax.tree_util.keystr(path)
-            + (jaxprs.of_array(leaf) if self._own and path[0].idx else "")
-            for path, leaf in jax.tree.leaves_with_path(arguments)
-        ]
+        inputs = []
+        for path, leaf in jax.tree.leaves_with_path(arguments):
+            is_traced_setting = path[0].idx == 0
+            content = jaxprs.of_array(leaf) if self._own and not is_traced_setting else ""
+            inputs.append(jax.tree_util.keystr(path) + content)
         hasher = jaxprs.Hasher()
         outputs = jax.tree.unflatten(jax.tree.structure(shapes), hasher.outputs(jaxpr, inputs))
-        training, scoring = (
-            [(jax.tree_util.keystr(path), leaf) for path, leaf in jax.tree.leaves_with_path(part)]
-            for part in outputs
-        )
+        of_training, of_scoring, rate = outputs
+        params, loss, _, untrained_arrays = of_training
+        training = _by_path(of_training)
+        scoring = _by_path(of_scoring)
+        parts = {"network": digest(_by_path([params, loss, of_scoring])), "rate": digest(rate)}
         rule = cohort.task(cohort.example, cohort.shared).early_stopping()
         extra: list[object] = [rule]
         if hasher.calls_python or self._overrides("summarize"):  # No trace shows that Python.
@@ -141,7 +175,8 @@ class UsersCode(Input):
         if rule or self._overrides("summarize"):
             # Then the weights alone do not give the scores.
             extra.append(scoring)
-        return _Digests(digest([training, extra]), digest(scoring), bool(outputs[0][-1]))
+        paths = [path for path, _ in _by_path(untrained_arrays)]
+        return _Digests(digest([training, extra]), digest(scoring), paths, parts)
 
     def _overrides(self, method: str) -> bool:
         return not is_built_in(self._trainer.task, method)
@@ -151,12 +186,42 @@ def all_inputs(experiment: Experiment) -> list[Input]:
     """Returns the experiment's inputs, then the user's code, which is traced on their data."""
     if not isinstance(executor := experiment.execute, TrainingExecutor):
         return list(experiment.inputs)
-    return [*experiment.inputs, UsersCode(executor.trainer_with(untrained), experiment.settings)]
+    return [*experiment.inputs, UsersCode(executor.trainer_with(untrained), experiment)]
+
+
+def _by_path(tree: PyTree) -> list[tuple[str, Any]]:
+    return [(jax.tree_util.keystr(path), leaf) for path, leaf in jax.tree.leaves_with_path(tree)]
+
+
+def _texts_in(runs: Sequence[Settings]) -> set[str]:
+    return {text for run in runs for text in vars(run).values() if isinstance(text, str)}
+
+
+def _patch(names: Mapping[str, str], untrained_arrays: Sequence[str]) -> int:
+    if any("['constructor_seed']" in path for path in untrained_arrays):
+        return 2  # Plain arrays that a constructor draws follow the run's seed.
+    if untrained_arrays or {"model", "optimizer"} <= names.keys():
+        return 1  # State is kept, fixed arrays do not decay, and an optimiser sees their names.
+    return 0
+
+
+def _suspects(names: Mapping[str, str], was: Fingerprint, now: Fingerprint) -> list[str]:
+    """The flags whose code can have made the difference between two traces of one run."""
+    before = was.get("parts", {})
+    if before.keys() != now["parts"].keys():
+        return list(names)
+    if before["network"] != now["parts"]["network"]:
+        possible = ["model", FAMILY]
+    elif before["rate"] != now["parts"]["rate"]:
+        possible = ["schedule"]
+    else:
+        possible = ["optimizer", FAMILY]
+    return [flag for flag in names if flag in possible]
 
 
 def _computed(
     cohort: Cohort, inspects: bool, traced: Traced, shared: PyTree, step: jax.Array
-) -> tuple[PyTree, PyTree]:
+) -> tuple[PyTree, PyTree, PyTree]:
     """Computes one step and one evaluation to hash. It leaves out the engine, which may change."""
     task: Task = cohort.task_for(traced, shared)
     key = named_key(task.settings.seed, "init")
@@ -173,7 +238,10 @@ def _computed(
     fixed = [jax.tree_util.keystr(path) for path, f in jax.tree.leaves_with_path(found.fixed) if f]
     untrained_arrays = found.model_state | dict.fromkeys(fixed, True)
     training = params, (found.loss, found.batch), jax.tree.leaves(moved), untrained_arrays
-    return training, (row, findings)
+    rate = None
+    if isinstance(task, NetworkTask) and "schedule" in task.settings.users_code():
+        rate = task.learning_rate(step)
+    return training, (row, findings), rate
 
 
 def _wrap_user_errors(settings: Settings) -> contextlib.AbstractContextManager:

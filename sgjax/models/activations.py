@@ -1,7 +1,11 @@
-"""What each layer of a module returns, by its path."""
+"""What each layer of a module returns, by its path, and users' interceptors of those layers."""
+
+import contextlib
+from collections.abc import Iterator
 
 import flax.linen as nn
 import jax
+from flax.linen.module import _global_interceptor_stack as _interceptors  # It has no public name.
 
 from sgjax.arrays import PyTree
 
@@ -21,6 +25,26 @@ def captured(
         if name and jax.numpy.issubdtype(array.dtype, jax.numpy.floating):
             found[name] = array
     return result, found
+
+
+def eager_if_intercepted() -> contextlib.AbstractContextManager:
+    """Turns `jit` off inside `nn.intercept_methods`.
+
+    An interceptor acts while a function is traced. It would miss a program that is already
+    compiled, and stay in one that is compiled now. Without `jit`, NumPy arguments stay NumPy.
+    """
+    return jax.disable_jit() if len(_interceptors) else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def without_interceptors() -> Iterator[None]:
+    """For a result that is kept beyond the call that first needs it."""
+    suspended = [_interceptors.pop() for _ in range(len(_interceptors))]
+    try:
+        yield
+    finally:
+        for interceptor in reversed(suspended):
+            _interceptors.push(interceptor)
 
 
 def by_token(activations: dict[str, jax.Array], rows: int, columns: int) -> dict[str, jax.Array]:

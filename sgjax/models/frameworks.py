@@ -16,11 +16,12 @@ from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
 from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.mixed import under_policy
-from sgjax.prng import reached_outputs
+from sgjax.prng import cheap_key, reached_outputs
 
 Inputs: TypeAlias = tuple[jax.Array | Tokens, ...]  # Source and target, or both as one.
 Name: TypeAlias = tuple[str, ...]
 
+CONSTRUCTOR_SEED = "constructor_seed"  # An entry of the state. See Rebuilt.
 _TRAINING_ARGUMENTS = {"train": True, "training": True, "deterministic": False, "inference": False}
 
 
@@ -82,15 +83,62 @@ class Linen(Adapter):
         return Applied(logits, state, updated.get(INTERMEDIATES))
 
 
-class Nnx(Adapter):
-    """It is built anew for each call. The compiler drops the initial weights, which go unused.
+class Rebuilt(Adapter):
+    """Its module is built anew for each call, and then given the run's arrays.
 
-    The stream "dropout" is seeded for each step. Any other is state, and counts on as in NNX.
+    The compiler drops the initial weights, which go unused. But the framework does not list an
+    array in a plain attribute or a closure. If the constructor draws one, the run keeps its seed.
     """
+
+    @abc.abstractmethod
+    def _initial(self, key: jax.Array, inputs: Inputs) -> Variables: ...
+
+    @abc.abstractmethod
+    def _apply(
+        self,
+        constructor_key: jax.Array,
+        variables: Variables,
+        inputs: Inputs,
+        key: jax.Array | None,
+        capture: bool,
+    ) -> Applied: ...
+
+    def init(self, key: jax.Array, inputs: Inputs) -> Variables:
+        variables = self._initial(key, inputs)
+        if not self._reads_constructor_key(variables, inputs):
+            return variables
+        seed = jax.random.bits(key, (2,), jnp.uint32)
+        params, state = self._initial(_key_from(seed), inputs)
+        return Variables(params, {**state, CONSTRUCTOR_SEED: seed})
+
+    def apply(
+        self, variables: Variables, inputs: Inputs, key: jax.Array | None, capture: bool
+    ) -> Applied:
+        state = dict(variables.state)
+        if (seed := state.pop(CONSTRUCTOR_SEED, None)) is None:
+            return self._apply(_fixed_key(), variables, inputs, key, capture)
+        listed = Variables(variables.params, state)
+        applied = self._apply(_key_from(seed), listed, inputs, key, capture)
+        return applied._replace(state={**applied.state, CONSTRUCTOR_SEED: seed})
+
+    def _reads_constructor_key(self, variables: Variables, inputs: Inputs) -> bool:
+        """Whether the logits, in or outside training, depend on more than the listed arrays."""
+
+        def logits(constructor_key: jax.Array) -> list[jax.Array]:
+            return [
+                self._apply(constructor_key, variables, _small_batch(inputs), key, False).logits
+                for key in (None, _fixed_key())
+            ]
+
+        return any(reached_outputs(jax.make_jaxpr(logits)(_fixed_key()), [True]))
+
+
+class Nnx(Rebuilt):
+    """The stream "dropout" is seeded for each step. Any other is state, and counts on as in NNX."""
 
     supplies = ("rngs",)
 
-    def init(self, key: jax.Array, inputs: Inputs) -> Variables:
+    def _initial(self, key: jax.Array, inputs: Inputs) -> Variables:
         from flax import nnx
 
         module = self._built(key, key)
@@ -102,12 +150,17 @@ class Nnx(Adapter):
         kept |= self._updated(key, inputs)
         return Variables(params, _by_name(buffers, kept & arrays.keys()))
 
-    def apply(
-        self, variables: Variables, inputs: Inputs, key: jax.Array | None, capture: bool
+    def _apply(
+        self,
+        constructor_key: jax.Array,
+        variables: Variables,
+        inputs: Inputs,
+        key: jax.Array | None,
+        capture: bool,
     ) -> Applied:
         from flax import nnx
 
-        module = self._built(_fixed_key(), _fixed_key() if key is None else key)
+        module = self._built(constructor_key, _fixed_key() if key is None else key)
         nnx.update(module, _filled(nnx.state(module, nnx.Param), variables.params))
         if kept := set(traverse_util.flatten_dict(variables.state)):
             nnx.update(module, _filled(self._buffers(module), variables.state, only=kept))
@@ -134,8 +187,7 @@ class Nnx(Adapter):
             after = _flat(self._buffers(module))
             updated.update(name for name in before if after.get(name) is not before[name])
 
-        # No batch is as small as the one that sets the shapes of the weights.
-        jax.eval_shape(step, key, jax.tree.map(lambda ids: jnp.resize(ids, (2, 2)), inputs))
+        jax.eval_shape(step, key, _small_batch(inputs))
         return updated
 
     def _buffers(self, module: Any) -> PyTree:
@@ -151,22 +203,27 @@ class Nnx(Adapter):
         return self.kind(**self.fields, **_accepted(self.kind.__init__, rngs=streams))
 
 
-class Equinox(Adapter):
+class Equinox(Rebuilt):
     """Its modules usually take one example, and are then mapped over the batch."""
 
     supplies = ("key",)
 
-    def init(self, key: jax.Array, inputs: Inputs) -> Variables:
+    def _initial(self, key: jax.Array, inputs: Inputs) -> Variables:
         weights, rest = self._parts(key)
         kept = _seeded(lambda key: self._parts(key)[1], key)
         return Variables(_by_name(weights), _by_name(rest, kept))
 
-    def apply(
-        self, variables: Variables, inputs: Inputs, key: jax.Array | None, capture: bool
+    def _apply(
+        self,
+        constructor_key: jax.Array,
+        variables: Variables,
+        inputs: Inputs,
+        key: jax.Array | None,
+        capture: bool,
     ) -> Applied:
         import equinox
 
-        weights, rest = self._parts(_fixed_key())
+        weights, rest = self._parts(constructor_key)
         rest = _filled(rest, variables.state, only=set(traverse_util.flatten_dict(variables.state)))
         module = equinox.combine(_filled(weights, variables.params), rest)
         module = equinox.nn.inference_mode(module, key is None)
@@ -223,6 +280,15 @@ def _accepted(method: Callable[..., Any], **offered: Any) -> dict[str, Any]:
 
 def _fixed_key() -> jax.Array:
     return jax.random.key(0, impl="threefry2x32")
+
+
+def _key_from(seed: jax.Array) -> jax.Array:
+    return cheap_key(jax.random.wrap_key_data(seed, impl="threefry2x32"))
+
+
+def _small_batch(inputs: Inputs) -> Inputs:
+    """For a trial step. No real batch is as small as the one that sets the weights' shapes."""
+    return jax.tree.map(lambda ids: jnp.resize(ids, (2, 2)), inputs)
 
 
 def _seeded(build: Callable[[jax.Array], PyTree], key: jax.Array) -> set[Name]:

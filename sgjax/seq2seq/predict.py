@@ -42,11 +42,13 @@ def translate(
     if wrong := [len(row) for row in rows if len(row) > most]:
         raise UsageError(f"An input has {wrong[0]} words. Give this model at most {most}.")
     limits = [_decode_length(about, len(row), most + 1) for row in rows]
+    params = jax.device_put(params)
     outputs = []
     for first in range(0, len(rows), _BATCH):
         part = slice(first, first + _BATCH)
-        with precision.policy(settings.precision):
-            decoded = _decode(model, params, padded_rows(rows[part]), max(limits[part])).tolist()
+        source = jnp.asarray(padded_rows(rows[part]))
+        with precision.policy(settings.precision), activations.eager_if_intercepted():
+            decoded = _decode(model, params, source, max(limits[part])).tolist()
         outputs += [row[:end] for row, end in zip(decoded, limits[part], strict=True)]
     return list(map(vocabulary.decode, outputs))
 
@@ -77,8 +79,10 @@ def teacher_forced(
         return jnp.asarray(side, jnp.int32)
 
     source = ids(source)
-    target = _decode(model, params, source, about["longest"]) if target is None else ids(target)
-    return _captured(model, params, source, target)
+    params = jax.device_put(params)
+    with activations.eager_if_intercepted():
+        target = _decode(model, params, source, about["longest"]) if target is None else ids(target)
+        return _captured(model, params, source, target)
 
 
 @functools.partial(jax.jit, static_argnums=0)

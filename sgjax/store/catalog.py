@@ -25,7 +25,8 @@ class _Index(TypedDict):
     """All that a host without the directory must know to name runs."""
 
     ids: dict[str, str]  # By key.
-    taken: dict[str, bool]  # Each id, and whether it is known only as that of an unfinished run.
+    taken: dict[str, None]  # Every id. A set would not be JSON.
+    bare: list[str]  # The ids that only the migrations can match to a run.
     versions: dict[str, dict[str, int]]  # The latest, by kind and name.
 
 
@@ -75,12 +76,12 @@ class Catalog:
         }
         identity = identity_of(self._family, run.settings, inputs)
         own = key(self._family, identity)
-        taken = index["taken"]
-        name = index["ids"].get(own)
-        if name is None and any(taken.values()):
-            name = migrations.unfinished_id(self._family, run)
-            name = name if taken.get(name or "") else None
-        return dataclasses.replace(run, id=name or free_id(own, taken), inputs=inputs)
+        name = (
+            index["ids"].get(own)
+            or migrations.unfinished_id(self._family, run, index["bare"])
+            or free_id(own, index["taken"])
+        )
+        return dataclasses.replace(run, id=name, inputs=inputs)
 
     def _recheck(self, runs: Sequence[Run]) -> _Index:
         self._store.check_holds(self._family)
@@ -99,10 +100,11 @@ class Catalog:
         changed = {run_id for run_id, _ in self._changed}
         usable = (entry for entry in self._entries.values() if entry["run_id"] not in changed)
         ordered = sorted(usable, key=lambda e: (e["run_id"] in self._finished, _versions(e)))
-        taken = {run_id: not wave.runs for wave in waves for run_id in wave.run_ids}
+        in_waves = [run_id for wave in waves for run_id in wave.run_ids]
         return _Index(
             ids={key(self._family, entry): entry["run_id"] for entry in ordered},
-            taken=taken | dict.fromkeys(self._entries, False),
+            taken=dict.fromkeys([*in_waves, *self._entries]),
+            bare=[name for name in migrations.bare_ids(waves) if name not in self._entries],
             versions=self._versions,
         )
 
@@ -136,11 +138,13 @@ class Catalog:
             lost = [e for e in groups.get((name, version), ()) if e["run_id"] not in today]
             if left := [entry for entry in lost if entry["run_id"] not in moved]:
                 version += 1
+                stored = self._stored(source, left[0])
+                change = source.explain_change(stored, settings[name]) or source.describe_change(
+                    stored.fingerprint, runs[0].inputs[source.kind]
+                )
                 _logger.warning(
                     "%s %d stored runs stay as an earlier %s_version.",
-                    source.describe_change(
-                        left[0]["inputs"][source.kind], runs[0].inputs[source.kind]
-                    ),
+                    change,
                     len(left),
                     source.kind,
                 )
@@ -157,14 +161,14 @@ class Catalog:
                 if run_id in self._finished:
                     self._store.amend(run_id, entry["settings"], entry["inputs"])
 
-    def _as_of_today(self, source: Input, entry: Entry, asked: Sequence[Settings]) -> Entry | None:
+    def _stored(self, source: Input, entry: Entry) -> Stored:
         run_id = entry["run_id"]
         settings = from_record(self._family.settings, entry["settings"])
         scored = self._finished.get(run_id, False)
-        stored = Stored(
-            run_id, settings, entry["inputs"][source.kind], scored, self._store.directory
-        )
-        if (found := source.recheck(stored, asked)) is None:
+        return Stored(run_id, settings, entry["inputs"][source.kind], scored, self._store.directory)
+
+    def _as_of_today(self, source: Input, entry: Entry, asked: Sequence[Settings]) -> Entry | None:
+        if (found := source.recheck(self._stored(source, entry), asked)) is None:
             return None
         values = identity_of(self._family, found[0])["settings"]
         inputs = {**entry["inputs"], source.kind: found[1].copy()}

@@ -17,7 +17,6 @@ from sgjax import files
 from sgjax.config.inputs import Fingerprint, digest
 from sgjax.config.provenance import Provenance
 from sgjax.config.runs import FamilySpec
-from sgjax.config.settings import specs
 from sgjax.errors import UsageError
 from sgjax.store import migrations, records
 from sgjax.store.records import Record
@@ -102,12 +101,7 @@ class Store:
                 )
         elif self._has_lost_its_manifest():
             stored = self.records()
-            declared = specs(family.settings).keys()
-            if stored and not any(
-                record["family"] == family.name
-                or (record["family"] is None and record["settings"].keys() <= declared)
-                for record in stored
-            ):
+            if stored and not any(migrations.is_of(record, family) for record in stored):
                 raise UsageError(
                     f"{self._manifest_path} is missing, and the records beside it are not of the "
                     f"{family.name} family. {remedy}"
@@ -300,7 +294,7 @@ def _amendments(stored: Any) -> dict[str, dict[str, Any]]:
         changes.keys() <= {"settings", "inputs"} for changes in map(dict, dict(stored).values())
     ):
         raise ValueError("it changes more than settings and inputs")
-    return stored
+    return {run_id: migrations.with_whole_inputs(changes) for run_id, changes in stored.items()}
 
 
 def _origins_by_run(stored: Any) -> dict[str, tuple[Provenance, ...]]:

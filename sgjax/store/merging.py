@@ -13,6 +13,7 @@ from sgjax.config.identity import key
 from sgjax.config.inputs import digest
 from sgjax.config.runs import FamilySpec
 from sgjax.config.settings import columns
+from sgjax.store import migrations
 from sgjax.store.catalog import free_id
 from sgjax.store.checkpoints import Checkpoints, weights_digest
 from sgjax.store.directory import Store
@@ -139,22 +140,17 @@ def _agree(
         for record in records:
             fingerprint = record["inputs"][kind]
             row = columns(family.settings, record["settings"])
-            if fingerprint["condition"] is not None:
-                found[digest([row, fingerprint.get("libraries")])].add(fingerprint["scoring"])
-                found[digest([row | {"seed": None}, fingerprint.get("libraries")])].add(
-                    fingerprint["condition"]
-                )
+            libraries = fingerprint.get("libraries")
+            found[digest([row, libraries])].add(fingerprint["scoring"])
+            found[digest([row | {"seed": None}, libraries])].add(fingerprint["condition"])
         return found
 
     ours = evidence(first)
     theirs = evidence(second)
     if shared := ours.keys() & theirs.keys():
         return all(ours[name] & theirs[name] for name in shared)
-    sources = (
-        {(repr(r["inputs"][kind]["sources"]), r["inputs"][kind]["scoring"] is None) for r in side}
-        for side in (first, second)
-    )
-    return bool(set.intersection(*sources))
+    sources = {migrations.source_of(record["inputs"][kind]) for record in first}
+    return any(migrations.source_of(record["inputs"][kind]) in sources for record in second)
 
 
 class _Weights:

@@ -2,6 +2,9 @@
 
 Format 1 was written by sgjax 0.1, at the commits 83aa06e and 8ab5ebb. The second added settings,
 and `origins` and `stamps` to a record. No other module knows that there was an older format.
+
+Format 1 knew code by its source alone. Each digest that it lacks becomes a placeholder, which
+follows from that source and equals no real digest.
 """
 
 import dataclasses
@@ -9,7 +12,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +20,11 @@ import pandas as pd
 from etils import epath
 
 from sgjax import files
-from sgjax.config.inputs import CODE, FAMILY, Fingerprint, digest
+from sgjax.config import user_code
+from sgjax.config.inputs import CODE, FAMILY, Fingerprint, digest, same_source
 from sgjax.config.provenance import Provenance
 from sgjax.config.runs import FamilySpec, Run
+from sgjax.config.settings import specs
 from sgjax.config.values import rounded
 
 FORMAT = 2
@@ -100,6 +105,7 @@ _RENAMED_ARRAYS = {
 }
 # fmt: on
 _CODE_FLAGS = ("model", "optimizer", "schedule")
+_LIBRARIES = "sgjax==0.1"
 
 
 def records(
@@ -121,7 +127,70 @@ def records(
     for record in upgraded.values():
         for kind, known in record["inputs"].items():
             known["version"] = 1 + (latest[repr(known["sources"])] if kind != "data" else 0)
-    return [upgraded.get(id(record), record) for record in stored]
+    return [with_whole_inputs(upgraded.get(id(record), record)) for record in stored]
+
+
+def with_whole_inputs(record: dict[str, Any]) -> dict[str, Any]:
+    """A record or an amendment. Those that sgjax 0.2 made of format 1 have gaps too."""
+    if "inputs" not in record:
+        return record
+    inputs = {}
+    for kind, known in record["inputs"].items():
+        whole = {"scoring": None, "training": None, "condition": None, **known}
+        whole |= {name: _placeholder(known) for name, value in whole.items() if value is None}
+        if kind in (CODE, FAMILY):
+            whole = {"libraries": _LIBRARIES, "patch": 0, "parts": {}, **whole}
+        elif kind in ("data", "generator"):
+            whole = {"splits": {}, **whole}
+        inputs[kind] = whole
+    return {**record, "inputs": inputs}
+
+
+def missing_keys(record: Mapping[str, Any], required: Collection[str]) -> set[str]:
+    """Those that a stored record lacks, and that no migration will add."""
+    return set(required) - record.keys() if "format" in record else set()
+
+
+def is_of(record: Mapping[str, Any], family: FamilySpec) -> bool:
+    """Only the manifest named a user's family, so without that the settings must tell."""
+    if record["family"]:
+        return record["family"] == family.name
+    return record["settings"].keys() <= specs(family.settings).keys()
+
+
+def source_of(known: Fingerprint) -> str:
+    """Equal for two inputs that may pool by their source. Placeholders never pool with digests."""
+    return repr((known["sources"], _is_by_source(known)))
+
+
+def passes_unchecked(kind: str, known: Fingerprint) -> bool:
+    """Whether a run's data may be drawn again, although today's code does not give its digests."""
+    if not _is_by_source(known):
+        return False
+    if kind == FAMILY or user_code.was_passed(known["name"]):
+        return True  # Nothing is recorded by which to tell.
+    return same_source(known, user_code.sources({kind: known["name"]}))
+
+
+def fails_on_losses(record: Mapping[str, Any], loss_on: Callable[[str], float]) -> bool:
+    """Checks examples that were drawn again by the recorded losses, where they have no digest."""
+    known = record["inputs"].get("generator")
+    if not known or not _is_by_source(known):
+        return False
+    tolerance = 1e-3 if record["settings"]["precision"] == "float32" else 2e-2
+    stored = {split: record["metrics"][f"{split}_loss"] or 0 for split in ("id", "ood")}
+    return not all(
+        math.isclose(loss_on(split), loss, rel_tol=tolerance, abs_tol=1e-5)
+        for split, loss in stored.items()
+    )
+
+
+def _placeholder(known: Mapping[str, Any]) -> str:
+    return digest(known["sources"], "source-")
+
+
+def _is_by_source(known: Fingerprint) -> bool:
+    return known["scoring"] == _placeholder(known)
 
 
 def provenance(record: Mapping[str, Any], later: Sequence[Provenance]) -> Sequence[Any]:
@@ -160,7 +229,10 @@ def state(arrays: dict[str, Any]) -> dict[str, Any]:
 
 def description(about: dict[str, Any]) -> dict[str, Any]:
     """What an encoder-decoder keeps beside its weights."""
-    return {"longest_source": about["longest"], **about} if "longest" in about else about
+    if "longest" not in about:
+        return about
+    network = {"digest": "", "libraries": _LIBRARIES}  # It is read only for a user's model.
+    return {"longest_source": about["longest"], "network": network, **about}
 
 
 def report(directory: epath.Path) -> dict[str, Any]:
@@ -170,12 +242,18 @@ def report(directory: epath.Path) -> dict[str, Any]:
     return {"tuning": pd.read_csv(io.BytesIO(path.read_bytes())).to_dict("records")}
 
 
-def unfinished_id(family: FamilySpec, run: Run) -> str | None:
-    """The id under which a wave may hold this run. None if it cannot be shown to be the same."""
+def bare_ids(waves: Iterable[Any]) -> list[str]:
+    """The ids in those saved waves that do not say what their runs are."""
+    return [run_id for saved in waves if not saved.runs for run_id in saved.run_ids]
+
+
+def unfinished_id(family: FamilySpec, run: Run, bare: Collection[str]) -> str | None:
+    """Which of the `bare_ids` is this run's. None if none can be shown to be."""
     is_patched = any(known.get("patch") for known in run.inputs.values())
-    if is_patched or {"generator", FAMILY} & run.inputs.keys():
+    if not bare or is_patched or {"generator", FAMILY} & run.inputs.keys():
         return None
-    return _id(family.name, family.revision, run)
+    name = _id(family.name, family.revision, run)
+    return name if name in bare else None
 
 
 def journal(family: FamilySpec, search: Callable[[Callable[[Run], str]], Any]) -> str:
@@ -263,20 +341,17 @@ def _round_given_values(records: Sequence[dict[str, Any]]) -> None:
             record["origins"] = [o | {"given": short(o["given"], given)} for o in record["origins"]]
 
 
-def _family_of(values: Mapping[str, Any]) -> str | None:
-    """Without a manifest. None stands for a user's."""
+def _family_of(values: Mapping[str, Any]) -> str:
+    """Without a manifest. A user's has lost its name."""
     fitting = (name for name, known in _DEFAULTS.items() if values.keys() <= known.keys())
-    return next((name for name in fitting if _TYPICAL[name] in values), None)
+    return next((name for name in fitting if _TYPICAL[name] in values), "")
 
 
-def _inputs(family: str | None, values: Mapping[str, Any]) -> dict[str, Fingerprint]:
+def _inputs(family: str, values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Code was known by its source alone, and a user's family not at all."""
 
-    def known_by(name: str, flags: Sequence[str], training: str | None = None) -> Fingerprint:
-        sources = {flag: values[f"{flag}_digest"] for flag in flags}
-        return Fingerprint(
-            name=name, scoring=None, training=training, condition=None, sources=sources
-        )
+    def known_by(name: str, flags: Sequence[str]) -> dict[str, Any]:
+        return {"name": name, "sources": {flag: values[f"{flag}_digest"] for flag in flags}}
 
     code = [f for f in _CODE_FLAGS if values.get(f"{f}_digest") and not _is_checkpoint(values, f)]
     if family not in _DEFAULTS:
@@ -288,7 +363,7 @@ def _inputs(family: str | None, values: Mapping[str, Any]) -> dict[str, Fingerpr
         inputs["data"] = known_by(values["train"].replace("{split}", values["split"] or ""), [])
         inputs["data"]["scoring"] = inputs["data"]["condition"] = values["data_digest"]
     if family == "pairs" and values["metric_digest"]:
-        inputs["metric"] = known_by(values["metric"], ["metric"], training="")
+        inputs["metric"] = known_by(values["metric"], ["metric"]) | {"training": ""}
     return inputs
 
 
@@ -329,7 +404,7 @@ def _builds_on(record: Mapping[str, Any], base: Mapping[str, Any]) -> bool:
     )
 
 
-def _origin(family: str | None, values: Mapping[str, Any], command: str | None) -> dict[str, Any]:
+def _origin(family: str, values: Mapping[str, Any], command: str | None) -> dict[str, Any]:
     """83aa06e recorded the command alone. Without that, every setting counts as chosen."""
     cells = {name: value for name, value in values.items() if name not in ("seed", "model_fields")}
     cells |= {f"model.{name}": str(value) for name, value in values.get("model_fields", ())}
@@ -341,7 +416,7 @@ def _origin(family: str | None, values: Mapping[str, Any], command: str | None) 
     preset = presets[-1] if presets else "quick"
     if (family, preset, values["model"]) == ("entropy", "paper", "rnn"):
         flags.add("teacher_forcing")  # Today's recipe, like the paper's, goes without.
-    swept = _SWEPT.get(family or "", cells.keys() - _SEQ2SEQ.keys() | {"model"})
+    swept = _SWEPT.get(family, cells.keys() - _SEQ2SEQ.keys() | {"model"})
     return {
         "preset": preset,
         "given": {name: cells[name] for name in sorted(cells.keys() & flags)},

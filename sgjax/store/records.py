@@ -8,7 +8,7 @@ from typing import Any
 from sgjax.config.identity import Identity, identity_of
 from sgjax.config.provenance import Provenance
 from sgjax.config.runs import FamilySpec, Result, Run
-from sgjax.store.migrations import FORMAT
+from sgjax.store import migrations
 
 
 class Entry(Identity):
@@ -19,7 +19,7 @@ class Entry(Identity):
 
 class Record(Entry):
     format: int
-    family: str | None  # None if it is a user's, and its name was lost with the manifest.
+    family: str
     command: int  # Its number in the manifest.
     origins: list[dict[str, Any]]  # Each a Provenance.
     status: str
@@ -39,7 +39,7 @@ def entry_of(family: FamilySpec, run: Run) -> Entry:
 
 def record_of(family: FamilySpec, result: Result, command: int) -> Record:
     record = {
-        "format": FORMAT,
+        "format": migrations.FORMAT,
         "family": family.name,
         **entry_of(family, result.run),
         "command": command,
@@ -61,7 +61,7 @@ def check(record: Any) -> dict[str, Any]:
         raise ValueError("it has no model or seed")
     if not all(isinstance(value, int | float | None) for value in record["metrics"].values()):
         raise ValueError("a metric is no number")
-    if "format" in record and (missing := Record.__required_keys__ - record.keys()):
+    if missing := migrations.missing_keys(record, Record.__required_keys__):
         raise ValueError(f"it has no {min(missing)}")
     provenance_in(record.get("origins", []))
     return record

@@ -77,6 +77,28 @@ class Shuffled(eqx.Module):
         return self.table[self.order[target]]
 
 
+class PlainArray(nnx.Module):
+    def __init__(self, vocabulary, rngs):
+        self.order = jax.random.permutation(rngs(), vocabulary)
+        self.table = nnx.Param(jnp.diag(self.order * 1.0))
+
+    def __call__(self, source, target):
+        return self.table[...][target] - self.order
+
+
+class InClosure(eqx.Module):
+    shift: object
+    table: jax.Array
+
+    def __init__(self, vocabulary, key):
+        order = jax.random.permutation(key, vocabulary)
+        self.shift = lambda logits: logits - order
+        self.table = jnp.diag(order * 1.0)
+
+    def __call__(self, source, target):
+        return self.shift(self.table[target])
+
+
 def flags_of(model, **flags):
     file = write_pairs("train.tsv", [(f"{a} {b}", f"{b} {a}") for a in "abcdef" for b in "abcdef"])
     fixed = {"seeds": 0, "steps": STEPS, "batch_size": 4, "warmup": 0, "evaluations": 1}
@@ -120,9 +142,26 @@ def test_an_array_that_is_drawn_but_not_trained_follows_the_seed(model, name):
     tokens = Tokens.one_per_row(jnp.arange(4, 10)[None])
     first, second = (task.init(jax.random.key(seed)) for seed in range(2))
     assert name not in first["module"] and "constant" not in first["model_state"]
+    assert "constructor_seed" not in first["model_state"]
     mixed = {**first, "model_state": second["model_state"]}
     logits = [task.model.apply({"params": params}, tokens, tokens) for params in (first, mixed)]
     assert not np.allclose(*logits)
+
+
+@pytest.mark.parametrize("model", [PlainArray, InClosure])
+def test_an_array_that_the_framework_does_not_list_is_the_one_that_the_seed_drew(model):
+    settings = settings_of(model)
+    task = PairsTask(settings)
+    tokens = Tokens.one_per_row(jnp.arange(4, 10)[None])
+    orders = []
+    for seed in range(2):
+        params = jax.jit(task.init)(jax.random.key(seed))
+        table = np.asarray(params["module"]["table"])
+        logits = task.model.apply({"params": params}, tokens, tokens)
+        np.testing.assert_array_equal(logits[0], table[4:10] - table.diagonal())
+        orders.append(table.diagonal().tolist())
+    assert orders[0] != orders[1]
+    assert all_inputs(pairs.FAMILY)[-1].fingerprint(settings)["patch"] == 2
 
 
 @pytest.mark.slow
@@ -199,6 +238,6 @@ def test_an_optimiser_with_two_sets_of_weights_is_refused(optimizer):
 def test_equal_source_does_not_vouch_for_runs_that_a_fix_has_changed(model, flags, reused):
     settings = settings_of(model, **flags)
     code = all_inputs(pairs.FAMILY)[-1]
-    known = {name: code.fingerprint(settings)[name] for name in ("name", "sources")}
-    stored = Stored("r", settings, {**known, "scoring": None, "training": None}, True, None)
+    earlier = {"scoring": "other", "libraries": "sgjax==0.1", "patch": 0}
+    stored = Stored("r", settings, code.fingerprint(settings) | earlier, True, None)
     assert (code.recheck(stored, [settings]) is not None) == reused

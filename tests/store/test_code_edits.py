@@ -101,6 +101,9 @@ def test_arrays_that_a_task_evaluates_are_saved():
     (halfway,) = sgjax.load("out", 20, family=family)
     assert halfway.arrays["step"].tolist() == [20, 40]
     np.testing.assert_allclose(halfway.arrays["weights"][0], halfway.params["weights"])
+    assert sgjax.load("out", "20", family=family)[0].metrics == halfway.metrics
+    with pytest.raises(sgjax.UsageError, match=r"takes one .* given \[20, 40\]"):
+        sgjax.load("out", [20, 40], family=family)
 
 
 def test_an_edited_default_names_the_run_that_it_gives():
@@ -179,6 +182,10 @@ def test_a_model_follows_what_it_computes_and_across_libraries_its_source(monkey
     def status():
         return sgjax.plan("pairs", model="mine:Lookup", **FILES).status[0]
 
+    def predicted_with_other_libraries():
+        monkeypatch.setattr("sgjax.commands.loading.libraries", lambda: "jax==99")
+        return sgjax.predict("out", "a b c").output[0]
+
     write_pairs("train.tsv", TRAIN)
     write_pairs("test.tsv", TRAIN[:3])
     source = MODEL.replace("return nn", "return float(open('scale.txt').read()) * nn")
@@ -199,8 +206,46 @@ def test_a_model_follows_what_it_computes_and_across_libraries_its_source(monkey
     monkeypatch.setattr(jaxprs.Hasher, "outputs", lambda *a: [f"{one}!" for one in outputs(*a)])
     Path("scale.txt").write_text("1")
     assert status() == "to do"
+    with pytest.raises(sgjax.UsageError, match="Restore it from the sweep's code/"):
+        predicted_with_other_libraries()
+    (kept,) = Path("out/code").rglob("mine.py.txt")
+    Path("mine.py").write_text(kept.read_text())
+    assert predicted_with_other_libraries() == answer
     Path("mine.py").write_text(source)
     assert status() == "done"
+
+
+PARTS = """
+import flax.linen as nn
+import optax
+
+class Net(nn.Module):
+    vocabulary: int
+
+    @nn.compact
+    def __call__(self, source, target):
+        return 1.0 * nn.Embed(self.vocabulary, self.vocabulary)(target)
+
+def schedule(learning_rate, steps):
+    return optax.linear_schedule(learning_rate, 0.0, steps)
+
+def optimizer(learning_rate):
+    return optax.sgd(learning_rate, 0.9)
+"""
+
+
+@pytest.mark.slow
+def test_the_warning_names_the_part_of_one_file_that_was_edited(caplog):
+    write_pairs("train.tsv", TRAIN)
+    write_pairs("test.tsv", TRAIN[:3])
+    named = {"model": "mine:Net", "schedule": "mine:schedule", "optimizer": "mine:optimizer"}
+    Path("mine.py").write_text(PARTS)
+    sgjax.sweep("pairs", steps=2, **named, **FILES)
+    for flag, number in {"model": "1.0", "schedule": "0.0", "optimizer": "0.9"}.items():
+        Path("mine.py").write_text(PARTS.replace(number, "0.5"))
+        caplog.clear()
+        sgjax.plan("pairs", steps=3, **named, **FILES)  # Not the stored run's settings.
+        assert f"The {flag} {named[flag]} computes something else than it did." in caplog.text
 
 
 def test_code_that_only_the_directory_names_is_never_imported():

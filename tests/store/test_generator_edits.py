@@ -1,5 +1,6 @@
 """A generator is known by what it draws, however it is written, edited or given."""
 
+import ast
 import importlib
 import json
 import os
@@ -219,6 +220,23 @@ def test_one_that_walks_a_set_of_strings_is_told_why_its_runs_differ():
     assert ["PYTHONHASHSEED" in one.stderr for one in said] == [False, True]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ('"ood":', '"long": pairs[:2], "ood":', "mine:generate has gained the split long. 1 "),
+        (' "extra": pairs[:3],', "", "mine:generate has lost the split extra. 1 "),
+        ("pairs[-size:]", "pairs[-2:]", "mine:generate draws other examples for ood. 1 "),
+    ],
+)
+def test_the_warning_names_the_splits_that_an_edit_changed(old, new, said, caplog):
+    source = SMALL.format(words="'abcdef'").replace('"id":', '"extra": pairs[:3], "id":')
+    Path("mine.py").write_text(source)
+    sweep()
+    Path("mine.py").write_text(source.replace(old, new))
+    sweep(seeds=5)  # Its splits all differ from those of the stored run.
+    assert said in caplog.text and "PYTHONHASHSEED" not in caplog.text
+
+
 def test_a_merge_pools_seeds_of_one_version_and_keeps_others_apart():
     family = checksums.family()
     for out, words, seeds in (("a", "'ab'", 2), ("b", "'ab'  # Same.", 3), ("c", "'cd'", "3,4")):
@@ -256,8 +274,11 @@ def test_the_directory_keeps_the_source_and_a_command_that_can_be_given_again(mo
     first = sgjax.sweep(
         "pairs", generator="mine:generate", points=points, seeds=range(2), out=Path("out")
     )
-    kept = {path.name: path.read_text() for path in Path("out/code").glob("*/*")}
-    assert kept == {"mine.py.txt": source, "helper.py.txt": "WORDS = 'ab'"}
+    kept = {
+        path.name: ast.dump(ast.parse(path.read_text())) for path in Path("out/code").rglob("*.txt")
+    }
+    wanted = {"mine.py.txt": source, "helper.py.txt": "WORDS = 'ab'"}
+    assert kept == {name: ast.dump(ast.parse(text)) for name, text in wanted.items()}
     (entry,) = json.loads(Path("out/manifest.json").read_text())["commands"]
     monkeypatch.setattr("sgjax.families.pairs.FAMILY", checksums.family(trained))
     assert eval(entry["command"]).equals(first) and not trained

@@ -18,12 +18,16 @@ import sgjax
 from sgjax import families
 from sgjax.analysis.crossing import Scale, best_guess
 from sgjax.analysis.smoothing import Curve
+from sgjax.config.settings import from_record, specs
+from sgjax.engine.users_code import all_inputs
 from sgjax.families.masking.episodes import running_values
 from sgjax.families.masking.world import world
+from sgjax.families.pairs.settings import PairsSettings
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
 from tests.helpers import ROOT, snapshot
 from tests.planted import planted
+from tests.store import checksums
 from tests.toy import TOY
 
 SHORT = {"preset": "smoke", "steps": 4, "evaluations": 2}
@@ -69,6 +73,75 @@ def test_every_family_opens_with_its_ids_and_scores_and_its_runs_count_as_finish
     stored = assert_reports_as_stored(name)
     plan = sgjax.plan(name, out=name, seeds=0, **SHORT, **MADE_WITH[release][name])
     assert set(plan.status) == {"done"} and set(plan.run_id) == set(stored.run_id)
+
+
+def form(fingerprint):
+    return {name: type(value) for name, value in fingerprint.items()}
+
+
+@pytest.fixture
+def fresh_record():
+    """One with every kind of input that a fixture has."""
+    copied("second_release")
+    flags = {"model": "old_mine:Lookup", "metric": lambda output, target: 1.0, "seeds": 0}
+    untrained = checksums.family()
+    sgjax.sweep(untrained, out="files", **flags, **SHORT, **FILES)
+    sgjax.sweep(untrained, out="drawn", generator="old_mine:generate", seeds=0, **SHORT)
+    (record,) = Store("files").records()
+    (drawn,) = Store("drawn").records()
+    model = from_record(PairsSettings, record["settings"])
+    record["inputs"] |= drawn["inputs"]
+    for family, settings in ((families.load("pairs"), model), (TOY, TOY.settings())):
+        code = all_inputs(family)[-1]
+        record["inputs"][code.kind] = code.fingerprint(settings) | {"version": 1}
+    return record
+
+
+def test_every_migrated_record_has_the_form_of_a_fresh_one(fresh_record):
+    """So no module but the migrations needs to ask which release wrote a record."""
+    folders = [path for path in (ROOT / "tests/fixtures").rglob("records") if path.is_dir()]
+    kinds = set()
+    for record in (record for folder in folders for record in Store(folder.parent).records()):
+        record.pop("inferred_origin", None)  # Only the migrations read it.
+        assert form(record) == form(fresh_record)
+        if record["family"] in families.BUILT_IN:
+            assert (
+                record["settings"].keys() == specs(families.load(record["family"]).settings).keys()
+            )
+        for origin in record["origins"]:
+            assert origin.keys() | {"search"} == fresh_record["origins"][0].keys()
+        for kind, fingerprint in record["inputs"].items():
+            assert form(fingerprint) == form(fresh_record["inputs"][kind]), kind
+            kinds.add(kind)
+    assert kinds >= {"data", "generator", "code", "family"}
+
+
+def test_unknown_digests_that_a_merge_or_an_amendment_stored_are_migrated_too():
+    copied("second_release")
+    (wanted,) = Store("generator").records()
+    known = {name: wanted["inputs"]["generator"][name] for name in ("name", "sources", "version")}
+    inputs = {"generator": known | dict.fromkeys(("scoring", "training", "condition"))}
+    (path,) = Path("generator/records").iterdir()
+    path.write_text(json.dumps(wanted | {"inputs": inputs}))
+    assert Store("generator").records() == [wanted]
+    Path("generator/amendments.json").write_text(json.dumps({path.stem: {"inputs": inputs}}))
+    assert Store("generator").records() == [wanted]
+
+
+def test_a_merge_pools_old_generated_runs_with_each_other_and_never_with_new_ones():
+    copied("second_release")
+    shutil.copytree("generator", "other")
+    (path,) = Path("other/records").iterdir()
+    stored = json.loads(path.read_text())
+    stored["settings"]["seed"] = 7
+    path.write_text(json.dumps(stored))
+    untrained = checksums.family()
+    sgjax.sweep(untrained, out="new", generator="old_mine:generate", width=16, seeds=1, **SHORT)
+    summary = sgjax.merge("generator", "other", "new", out="all", family=untrained)
+    assert dict(zip(summary.generator_version, summary["count"], strict=True)) == {
+        "v1": 2,
+        "latest": 1,
+    }
 
 
 @pytest.mark.slow

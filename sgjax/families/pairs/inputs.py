@@ -2,14 +2,14 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from etils import epath
 
 from sgjax import files
 from sgjax.config import user_code
-from sgjax.config.inputs import Fingerprint, Input, Stored, digest, same_source
+from sgjax.config.inputs import UNEDITED_HINT, Fingerprint, Input, Stored, digest, same_source
 from sgjax.config.settings import Settings
 from sgjax.data.examples import Examples
 from sgjax.data.readers.pairs import collect
@@ -79,31 +79,59 @@ class Generated(Input):
         )
 
     def recheck(self, stored: Stored, asked: Sequence[Any]) -> Today:
+        for settings, now in self._drawn_again(stored, asked):
+            if now["scoring"] == stored.fingerprint["scoring"]:
+                return settings, now
+        return None
+
+    def _drawn_again(
+        self, stored: Stored, asked: Sequence[Any]
+    ) -> Iterator[tuple[Settings, Fingerprint]]:
         """Regenerates a run with its own knobs or, in case of a renaming, the requested ones."""
         name = asked[0].generator
-        was = stored.fingerprint
-        if was["scoring"] is None:
-            return None
         knobs = stored.settings.generator_knobs
         own = tuple(knob for knob in knobs if knob[0] in knobs_of(name))
-        for values in dict.fromkeys([own, *(s.generator_knobs for s in asked if own != knobs)]):
+        candidates = [own]
+        if own != knobs:
+            candidates += [settings.generator_knobs for settings in asked]
+        for values in dict.fromkeys(candidates):
             with contextlib.suppress(UsageError):  # It may no longer take these values.
                 settings = dataclasses.replace(
                     stored.settings, generator=name, generator_knobs=values
                 )
                 settings = dataclasses.replace(settings, **settings.of_generator())
-                if (now := self.fingerprint(settings)) and now["scoring"] == was["scoring"]:
-                    return settings, now
-        return None
+                if now := self.fingerprint(settings):
+                    yield settings, now
 
     def describe_change(self, was: Fingerprint, now: Fingerprint) -> str:
-        if was["scoring"] is None:
-            return f"It is not recorded which examples {now['name']} drew before."
-        unedited = ", though its source is the same" * (was["sources"] == now["sources"])
-        return (
-            f"{now['name']} draws other examples than it did{unedited}. If you meant no change, "
-            "it may walk a set of strings, whose order follows PYTHONHASHSEED: sort that."
-        )
+        return f"{now['name']} cannot be shown to draw the examples that it drew before."
+
+    def explain_change(self, stored: Stored, asked: Sequence[Any]) -> str | None:
+        if (drawn := next(self._drawn_again(stored, asked), None)) is None:
+            return None
+        was = stored.fingerprint
+        _, now = drawn
+        before = was["splits"]
+        after = now["splits"]
+        if not (common := before.keys() & after.keys()):
+            return None
+        changed = {split for split in common if before[split] != after[split]}
+        splits_by_change = {
+            "has gained the split": after.keys() - before.keys(),
+            "has lost the split": before.keys() - after.keys(),
+            "draws other examples for": changed,
+        }
+        changes = [
+            f"{change} {', '.join(sorted(splits))}"
+            for change, splits in splits_by_change.items()
+            if splits
+        ]
+        if not changes:
+            return None
+        sentence = f"{now['name']} {' and '.join(changes)}"
+        if changed and was["sources"] == now["sources"]:
+            return f"{sentence}, though its source is the same. {UNEDITED_HINT}"
+        return f"{sentence}."
 
     def save(
         self,
