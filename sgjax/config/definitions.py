@@ -140,26 +140,24 @@ class _Cutter:
 
     def _compound(self, node: Any, in_kept_loop: bool) -> Any:
         """An if, loop, with, try or match, or one of its branches."""
-        blocks = {field: getattr(node, field) for field in _BLOCKS if getattr(node, field, None)}
         is_loop = isinstance(node, ast.For | ast.AsyncFor | ast.While)
-        in_kept_loop = in_kept_loop and not is_loop
-        header = copy.copy(node)
-        for field in blocks:
-            setattr(header, field, [])
-        holds_any = any(self.block(block, in_kept_loop) for block in blocks.values())
-        is_branch = isinstance(node, ast.ExceptHandler | ast.match_case)
-        if not holds_any and (is_branch or not _bound_names(header) & self._needed):
+        kept = copy.copy(node)
+        blocks = {}
+        for field in (field for field in _BLOCKS if getattr(node, field, None)):
+            blocks[field] = self.block(getattr(node, field), in_kept_loop and not is_loop)
+            setattr(kept, field, [])
+        if not any(blocks.values()) and not _bound_names(kept) & self._needed:
             return None
+        if is_loop:
+            blocks["body"] = self.block(node.body, in_kept_loop=True)
         for field, block in blocks.items():
-            kept = self.block(block, in_kept_loop or is_loop)
             if field in ("handlers", "cases"):  # An empty branch still catches or matches.
-                kept = [
-                    self._statement(branch, in_kept_loop) or _emptied(branch) for branch in block
-                ]
-            elif not kept and field != "orelse":
-                kept = [ast.Pass()]
-            setattr(header, field, kept)
-        return header
+                branches = getattr(node, field)
+                block = [self._statement(b, in_kept_loop) or _emptied(b) for b in branches]
+            elif not block and field != "orelse":
+                block = [ast.Pass()]
+            setattr(kept, field, block)
+        return kept
 
     def _assignment(self, node: Any) -> ast.stmt:
         """Of `SIZE, KEY = 3, "secret"`, keeps the needed parts."""
