@@ -56,6 +56,8 @@ def compile_cohorts(trainer: Trainer, job: Job, devices: Sequence[Any]) -> Itera
         layout = programs.layout(cohort, machine)
         program = programs.request(cohort, layout, mesh).result()
         compiled = {name: own.compiled.result() for name, own in program.functions.items()}
+        settings: Any = [run.settings for run in runs]
+        program.cohort.starting(settings)  # It may compile initial weights.
         seconds = _cpu_seconds() - started
         text = compiled["train"].as_text()
         step = kernels.Module(text).step()
@@ -125,9 +127,8 @@ def measure(name: str, preset: str, flags: dict[str, Any], cards: int) -> dict[s
             f'JAX cannot compile for CUDA here ({error}). Run: pip install ".[cuda13]"'
         ) from None
     nowhere = epath.Path(tempfile.gettempdir(), uuid.uuid4().hex)  # Nothing is written.
-    job = Job(
-        runs, runs, Options(), Checkpoints(nowhere), nowhere, Compiler(Options(kernels="xla"))
-    )
+    as_on_a_card = Options(layout="mesh", kernels="xla")
+    job = Job(runs, runs, as_on_a_card, Checkpoints(nowhere), nowhere, Compiler(as_on_a_card))
     assert isinstance(family.execute, TrainingExecutor)
     for trainer, part in family.execute.stages(job):
         for cohort in compile_cohorts(trainer, part, devices):

@@ -46,7 +46,7 @@ def find(
     within: float | str,
     max_runs: int = 200,
     metric: str = "ood_accuracy",
-    level: float = 0.5,
+    level: float | None = None,
     out: epath.PathLike | None = None,
     preset: str = "quick",
     **flags: Any,

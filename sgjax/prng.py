@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import define_prng_impl
 
+from sgjax.arrays import Array
+
 _SHUFFLE_ROUNDS = 16
 
 
@@ -41,12 +43,14 @@ def element_numbers(shape: tuple[int, ...]) -> jax.Array:
     return jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
 
 
-def shuffled_index(seed: jax.Array, index: jax.Array, size: jax.Array | int) -> jax.Array:
+def shuffled_index(seed: jax.Array, index: jax.Array, size: Array | int) -> jax.Array:
     """Element `index` of the permutation of range(size) that `seed` names, without building it.
 
     This is the swap-or-not shuffle (Hoang, Morris and Rogaway, 2012). Each round pairs the
     indices up and swaps some pairs, so the result is a permutation for any size.
     """
+
+    size = jnp.asarray(size, jnp.uint32)  # A signed size would make the seeds signed too.
 
     def swap_some(position: jax.Array, round_number: jax.Array) -> tuple[jax.Array, None]:
         round_seed = hash_bits(seed, round_number)

@@ -16,6 +16,10 @@ from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.store.tables import Tables
 
 _WIDEST_LINEAR = 30  # A knob whose values span a larger ratio gets a logarithmic axis.
+_MOST_LEVEL_LETTERS = 30
+_MOST_SLANTED_NAMES = 8
+_MOST_NAMES = 48
+_LONGEST_NAME = 24
 
 
 def lines_of(tables: Tables, x: str, y: str, by: Sequence[str] = ("model",)) -> list[Line]:
@@ -56,18 +60,52 @@ def draw(
             for label, runs in lines
         ]
         keys = plots.draw_lines(axes, places, x, y, reference, limits, joined=False)
-        slanted: Any = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 30 else {}
-        axes.set_xticks(range(len(names)), names, parse_math=False, **slanted)
-        axes.set_xlim(-0.5, len(names) - 0.5)
-        return [*keys]
+        _name_categories(axes, names)
+        return [*keys, *_mark_chance(axes, places, x, y, joined=False)]
     if x not in tables.conditions:
         bands = plots.draw_bands(axes, lines, x, y, reference, limits)
-        return [*bands, *_mark_training(axes, lines)]
+        return [*bands, *_mark_training(axes, lines), *_mark_chance(axes, lines, x, y)]
     if 0 < _WIDEST_LINEAR * values.min() < values.max():
         axes.set_xscale("log")
         axes.minorticks_off()
     searched = any(x in condition.searched for condition in conditions_of(tables))
-    return [*plots.draw_lines(axes, lines, x, y, reference, limits, pooled=searched)]
+    keys = plots.draw_lines(axes, lines, x, y, reference, limits, pooled=searched)
+    return [*keys, *_mark_chance(axes, lines, x, y)]
+
+
+def chance_column(metric: str) -> str:
+    """The column with the score of the best constant answer, where the results have one."""
+    split, is_accuracy, rest = metric.partition("_accuracy")
+    return f"{split}_chance{rest}" if is_accuracy else ""
+
+
+def _mark_chance(
+    axes: Axes, lines: Sequence[Line], x: str, y: str, joined: bool = True
+) -> list[Artist]:
+    column = chance_column(y)
+    marks: list[Artist] = []
+    for _, runs in lines:
+        if column in runs and (runs[column] > 0).any():
+            chance = runs.groupby(x)[column].mean().dropna()
+            form = "--" if joined and len(chance) > 1 else "x"
+            marks = [*axes.plot(chance, form, color="0.4", linewidth=0.8, label="chance")]
+    return marks
+
+
+def _name_categories(axes: Axes, names: Sequence[str]) -> None:
+    """Names the places 0, 1 and so on. Of very many, it names only some."""
+    places = range(0, len(names), math.ceil(len(names) / _MOST_NAMES))
+    labels = [
+        name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+        for name in names[:: places.step]
+    ]
+    style: dict[str, Any] = {}
+    if len(labels) > _MOST_SLANTED_NAMES:
+        style = {"rotation": 90, "fontsize": "small"}
+    elif sum(map(len, labels)) > _MOST_LEVEL_LETTERS:
+        style = {"rotation": 30, "ha": "right"}
+    axes.set_xticks(places, labels, parse_math=False, **style)
+    axes.set_xlim(-0.5, len(names) - 0.5)
 
 
 def mark_thresholds(

@@ -13,6 +13,8 @@ from sgjax.store.tables import Tables
 TABLE = "by_attribute"
 TESTS = "ood_accuracy"  # Here it stands for all test splits, since each length may have its own.
 VALUE = "(value)"  # The attribute's column, since its own name could be any other's.
+CHANCE = "ood_chance"
+_ROUNDING = 1e-6
 _NO_TESTS = ("train", "id", "ood_dev")
 _KEYS = ["run", "value"]
 
@@ -26,12 +28,14 @@ def names(tables: Tables) -> list[str]:
 
 
 def scored(tables: Tables, line: Line, attribute: str, metric: str = TESTS) -> Line:
-    """A row for each run and value, with `metric`, `id_accuracy` and the range of training."""
+    """A row for each run and value, with `metric`, its CHANCE, `id_accuracy` and training's range.
+
+    A test's score leaves out the examples that training has.
+    """
     runs = line.runs.assign(run=range(len(line.runs)))
     rows = tables.rows_of(TABLE, runs, "run").query("attribute == @attribute")
-    if not (is_text := rows.value.map(lambda value: isinstance(value, str)).any()):
-        rows = rows.astype({"value": float})
-    rows = rows.assign(value=rows.value.map(show_value)) if is_text else rows
+    is_text = rows.value.map(lambda value: isinstance(value, str)).any()
+    rows = rows.assign(value=rows.value.map(show_value) if is_text else rows.value.astype(float))
     split = metric.removesuffix("_accuracy")
     if split not in (splits := set(tables.details[TABLE].split) - {"train"}):
         known = sorted(f"{name}_accuracy" for name in splits)
@@ -39,22 +43,34 @@ def scored(tables: Tables, line: Line, attribute: str, metric: str = TESTS) -> L
             f"{shown(metric)} is not recorded by attribute.{did_you_mean(metric, known)} "
             f"Choose from: {', '.join(known)}."
         )
-    chosen = ~rows.split.isin(_NO_TESTS) if metric == TESTS else rows.split == split
-    scores = {"id_accuracy": _pooled(rows[rows.split == "id"]), metric: _pooled(rows[chosen])}
+    scores = {"id_accuracy": _pooled(rows[rows.split == "id"], "accuracy", "count")}
+    if metric == TESTS:
+        tests = rows[~rows.split.isin(_NO_TESTS)]
+        scores[metric] = _pooled(tests, "accuracy_unseen", "count_unseen")
+        scores[CHANCE] = _pooled(tests, "chance_unseen", "count_unseen")
+    else:
+        scores[metric] = _pooled(rows[rows.split == split], "accuracy", "count")
     table = pd.DataFrame(scores).reset_index()
-    trained = rows[rows.split == "train"].groupby("run").value.agg(["min", "max"])
-    table = table.join(trained.add_prefix("trained_")[: 0 if is_text else None], on="run")
+    if is_text:
+        table = table.assign(trained_min=np.nan, trained_max=np.nan)
+    else:
+        trained = rows[rows.split == "train"].groupby("run").value.agg(["min", "max"])
+        table = table.join(trained.add_prefix("trained_"), on="run")
     table = table.rename(columns={"value": VALUE}).assign(status="done")
     return Line(line.label, table.sort_values(["run", VALUE]))
 
 
-def _pooled(rows: pd.DataFrame) -> pd.Series:
-    sums = rows.assign(right=rows.accuracy * rows["count"]).groupby(_KEYS)[["right", "count"]].sum()
-    return sums.right / sums["count"]
+def _pooled(rows: pd.DataFrame, score: str, count: str) -> pd.Series:
+    """The mean over the splits' examples. It is NaN where one of those has no score."""
+    rows = rows.astype({score: float, count: float})
+    rows = rows[rows[count] > 0]
+    parts = rows.assign(total=rows[score] * rows[count], missing=rows[score].isna())
+    sums = parts.groupby(_KEYS)[["total", count, "missing"]].sum()
+    return (sums.total / sums[count]).where(sums.missing == 0)
 
 
 def extrapolation(lines: Sequence[Line], level: float) -> pd.DataFrame | None:
-    """For `scored` lines: up to which value each run's test accuracy stays at `level` or above.
+    """For `scored` lines: up to which value each run stays `level` of the way from chance to 1.
 
     It counts on from the largest value in training, and so is None if no test goes beyond that.
     """
@@ -63,11 +79,16 @@ def extrapolation(lines: Sequence[Line], level: float) -> pd.DataFrame | None:
         if table.trained_max.isna().all():
             continue
         beyond = table[(table[VALUE] > table.trained_max) & table[TESTS].notna()]
-        for _, run in beyond.groupby("run"):
-            values, trained = run[VALUE].to_numpy(), run.trained_max.iloc[0]
-            passed = int(np.cumprod(run[TESTS] >= level).sum())
-            reach = values[passed - 1] if passed else trained
-            rows.append((label, trained, values[-1], reach, passed == len(values)))
+        for _, run in beyond.dropna(subset=CHANCE).groupby("run"):
+            needed = run[CHANCE] + level * (1 - run[CHANCE])
+            holds = (run[TESTS] >= needed - _ROUNDING).cummin()
+            # Where one answer is always right, a run can fail but can show nothing.
+            telling = run[CHANCE] < 1 - _ROUNDING
+            if not telling.any():
+                continue
+            trained = run.trained_max.iloc[0]
+            reach = max([trained, *run[VALUE][holds & telling]])
+            rows.append((label, trained, run[VALUE][telling].iloc[-1], reach, holds.all()))
     if not rows:
         return None
     runs = pd.DataFrame(rows, columns=["model", "trained_to", "tested_to", "holds_to", "to_end"])

@@ -13,11 +13,14 @@ from matplotlib.lines import Line2D
 from sgjax.analysis import against, attributes, plots
 from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.section import Section
-from sgjax.analysis.stats import summarise
+from sgjax.analysis.stats import SHARE, declared_range, summarise
+from sgjax.config.inputs import digest
 from sgjax.store.tables import Tables
 
 MOST_ROWS, _MOST_SERIES, _MOST_SEEDS = 80, 14, 20
 _MOST_TICKS = 40
+_MOST_NAMES_IN_A_COLUMN = 14
+_LONGEST_FILE_NAME = 100
 _LONGEST_IN_A_COLUMN = 18  # Letters of a row's name.
 
 
@@ -33,6 +36,9 @@ def against_setting(tables: Tables, x: str, metric: str, reference: str) -> Sect
 
     labels = against.in_words(x), against.in_words(metric)
     figure = plots.accuracy_figure(split_lines(tables, x), *labels, draw)
+    if "accuracy" not in metric and declared_range(tables, metric) != SHARE:
+        for axes in figure.axes:  # A loss may pass 1.
+            axes.autoscale(axis="y")
     text = "Dots are seeds, the line is their mean and the bars are its 95% t interval."
     return Section("At the last step", text, figure_name=f"accuracy_vs_{x}", figure=figure)
 
@@ -44,30 +50,55 @@ def against_attribute(tables: Tables, x: str, level: float = 0.5) -> Section:
         return against.draw(axes, tables, lines, attributes.VALUE, attributes.TESTS, "id_accuracy")
 
     lines = [attributes.scored(tables, line, x) for line in split_lines(tables)]
-    lines = [line for line in lines if len(line.runs)]  # Older runs have no such rows.
+    lines = [line for line in lines if len(line.runs)]  # Not every run has such rows.
+    if not lines:
+        return Section("")
     figure = plots.accuracy_figure(lines, against.in_words(x), "Accuracy", draw)
-    text = "The score on all test splits together, by this attribute of the examples."
-    if (table := attributes.extrapolation(lines, level)) is not None:
+    names = len(figure.axes[0].get_xticks())
+    if names > _MOST_NAMES_IN_A_COLUMN:  # They stand upright, and need room across and below.
+        figure.set_size_inches(2 * figure.get_figwidth(), figure.get_figheight() + 1)
+    text = (
+        "The score on all test splits together, by this attribute of the examples. It leaves out "
+        "any that training has."
+    )
+    name = _file_name(x)
+    table = attributes.extrapolation(lines, level)
+    if table is not None:
         text += (
-            f" holds_to is the value up to which a run scores {level:g} or more on every test "
-            "beyond its training. It is trained_to for a run that fails at once."
+            f" holds_to is the value up to which a run gets {level:.0%} of the way from chance to "
+            "1 on every test beyond its training. It is trained_to for a run that fails at once."
         )
-    name = re.sub(r"\W", "_", x)
     return Section(
         f"Against {x}",
         text,
         figure_name=f"accuracy_by_{name}",
         figure=figure,
         table=table,
-        table_name=f"extrapolation_{name}" * (table is not None),
+        table_name="" if table is None else f"extrapolation_{name}",
     )
+
+
+def _file_name(attribute: str) -> str:
+    """Differs for any two attributes, also on a disk that ignores case."""
+    plain = re.sub(r"\W", "_", attribute)[:_LONGEST_FILE_NAME]
+    if plain == attribute.lower():
+        return plain
+    return f"{plain}_{digest(attribute)[:6]}"
 
 
 def side_by_side(tables: Tables, metrics: Sequence[str]) -> Section:
     """Plots several accuracies for each condition."""
     scores = [
-        line.runs.melt("status", metrics, "series", "accuracy").assign(row=line.label)
-        for line in split_lines(tables)
+        pd.DataFrame(
+            {
+                "row": label,
+                "series": metric,
+                "accuracy": runs[metric],
+                "chance": runs.get(against.chance_column(metric), np.nan),
+            }
+        )
+        for label, runs in split_lines(tables)
+        for metric in metrics
     ]
     text = (
         "Small dots are seeds, and bars are 95% t intervals of their mean. Where "
@@ -77,7 +108,8 @@ def side_by_side(tables: Tables, metrics: Sequence[str]) -> Section:
 
 
 def during_training(tables: Tables, metrics: Sequence[str], by: str = "seed") -> Section:
-    lines, text = split_lines(tables, *{by} - {"seed"}), "Means over seeds."
+    lines = split_lines(tables) if by == "seed" else split_lines(tables, by)
+    text = "Means over seeds."
     if by == "seed":
         text = f"Each seed at each evaluation, up to {_MOST_SEEDS} of them."
         lines = [Line(label, runs.nsmallest(_MOST_SEEDS, "seed")) for label, runs in lines]
@@ -86,7 +118,7 @@ def during_training(tables: Tables, metrics: Sequence[str], by: str = "seed") ->
 
 
 def dot_plot(scores: pd.DataFrame, label: str = "Accuracy") -> Figure | None:
-    """Draws the columns `row`, `series` and `accuracy`, which hold one line for each seed."""
+    """Draws the columns `row`, `series`, `accuracy` and perhaps `chance`, for each seed."""
     scores = scores.dropna(subset="accuracy")
     rows, series = scores.row.nunique(), scores.series.nunique()
     if rows > MOST_ROWS or series > _MOST_SERIES:
@@ -118,7 +150,8 @@ def draw_dots(axes: Axes, scores: pd.DataFrame) -> list[Line2D]:
     """Draws seeds, means and intervals from the columns of `dot_plot`. Returns legend keys."""
     scores = scores.assign(status="done")
     rows, series = list(scores.row.unique()), list(scores.series.unique())
-    keys = []
+    keys: list[Line2D] = []
+    chance_key: list[Line2D] = []
     for index, name in enumerate(series):
         dots, style = scores[scores.series == name], plots.line_style(index)
         shift = 0.7 * ((index + 0.5) / len(series) - 0.5)
@@ -128,9 +161,14 @@ def draw_dots(axes: Axes, scores: pd.DataFrame) -> list[Line2D]:
         axes.errorbar(mean, at, xerr=bars, fmt="none", color=style["color"], capsize=3, linewidth=1)
         axes.scatter(dots.accuracy, dots.row.map(rows.index) + shift, s=12, alpha=0.4, **style)
         keys += axes.plot(mean, at, linestyle="", label=name, **style)
+        if "chance" in dots:
+            chance = dots.groupby("row").chance.mean().dropna()
+            places = [rows.index(row) + shift for row in chance.index]
+            marks = axes.plot(chance, places, "|", color="black", markersize=9, label="chance")
+            chance_key = marks if len(chance) else chance_key
     axes.set_yticks(range(len(rows)), [plots.wrapped(str(r), 44) for r in rows], parse_math=False)
     axes.set(xlim=(-0.03, 1.03), ylim=(len(rows) - 0.5, -0.5))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="x", color="0.92")
     axes.set_axisbelow(True)
-    return keys
+    return keys + chance_key

@@ -51,6 +51,7 @@ class Design:
                 self.space = self.space._replace(given=self.tuning.others)
                 self.report_flags = self.report_flags.without(meant)
             self.choose_runs()
+        grid.check_effects(self.runs)
         if self.report_flags.options:
             self._on_leader(self._check_report_flags)
 

@@ -228,10 +228,7 @@ class TrainedTranslator(TrainedRun):
 
     @functools.cached_property
     def _about(self) -> Mapping[str, Any]:
-        about = self._sweep.checkpoints.load_description(self._record["notes"])
-        words = [row["word"] for row in self._record["tables"].get("words", ()) if "word" in row]
-        is_own = words and getattr(self.settings, "generator", None)
-        return {**about, "words": words + about["words"][len(words) :]} if is_own else about
+        return self._sweep.checkpoints.describe_run(self._record)
 
 
 def load(

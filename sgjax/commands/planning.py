@@ -12,9 +12,10 @@ from sgjax.commands.request import Request
 from sgjax.config import grid
 from sgjax.config.runs import Run
 from sgjax.config.settings import columns
-from sgjax.engine import runtime, timing
+from sgjax.engine import padding, runtime, timing
 from sgjax.engine.compile import Compiler
 from sgjax.engine.job import Job
+from sgjax.engine.pretraining import untrained
 from sgjax.engine.trainer import TrainingExecutor
 from sgjax.errors import UsageError
 from sgjax.store.catalog import work_for
@@ -51,7 +52,7 @@ def plan(request: Request) -> Plan:
             "status": status.get(run.id, "to do"),
             **columns(family.settings, dataclasses.asdict(run.settings)),
         }
-        for number, cohort in enumerate(grid.cohorts(runs).values(), 1)
+        for number, cohort in enumerate(_cohorts(request, runs), 1)
         for run in cohort
     )
     if not request.estimate:
@@ -68,6 +69,15 @@ def plan(request: Request) -> Plan:
             f"{guessed} cohorts were not timed, but taken to be like others of their network."
         )
     return Plan(table.assign(seconds=table.run_id.map(seconds).round(1)), notes)
+
+
+def _cohorts(request: Request, runs: Sequence[Run]) -> list[list[Run]]:
+    """As a sweep of all these runs would group them, in the layout that was asked for."""
+    executor = request.family.execute
+    if not isinstance(executor, TrainingExecutor):
+        return list(grid.cohorts(runs).values())
+    task = executor.trainer_with(untrained).task
+    return [members.runs for members in padding.cohorts(task, runs, request.options)]
 
 
 def _costs(

@@ -103,7 +103,10 @@ class ReportState:
         """Merges in a later state. A model keeps its trials until it is tuned again."""
         tuned = {row["model"] for row in later.tuning}
         trials = [*(row for row in self.tuning if row["model"] not in tuned), *later.tuning]
-        options = {**self.options, **later.options}
+        options = dict(self.options)
+        if later.options.get("metric", options.get("metric")) != options.get("metric"):
+            options.pop("level", None)  # It was a level of the other metric.
+        options |= later.options
         search = {**self.search, **later.search}
         return ReportState(options, trials or (), search)
 

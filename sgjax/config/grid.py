@@ -153,8 +153,13 @@ def _complete(
         for value in missing[axis]:
             yield from _complete(family, preset, given, {**swept, axis: value}, tuned)
         return
-    if replaced := (tuned or {}).get(missing.get("model", partial.model)):
+    if implied := kind.implied(fields):
+        fields |= implied
+        proposed = family.preset(preset, kind(**fields))
+    model = fields.get("model", proposed.get("model", partial.model))
+    if replaced := (tuned or {}).get(model):
         fields = _fields(kind, {**chosen, **replaced})
+        fields |= kind.implied(fields)
         proposed = family.preset(preset, kind(**fields))
     recipe = {**{name: spec.default for name, spec in specs(kind).items()}, **proposed}
     usual = sorted(name for name in given.keys() & recipe.keys() if given[name] == recipe[name])
@@ -193,8 +198,24 @@ def _check_size(count: int) -> None:
         )
 
 
+def check_effects(runs: Sequence[Run]) -> None:
+    """Refuses a given value that applies to none of the runs, such as a kernel size for an LSTM."""
+    for spec in specs(type(runs[0].settings)).values():
+        if not spec.conditional:
+            continue
+        kept = {getattr(run.settings, spec.name) for run in runs}
+        for run in runs:
+            for origin in run.provenance:
+                value = origin.given.get(spec.name)
+                if value is not None and value not in kept:
+                    raise UsageError(
+                        f"--{spec.flag}={value} would do nothing with --model={run.settings.model} "
+                        f"and the other flags. Leave it out. Its help says: {spec.help}"
+                    )
+
+
 def cohorts(runs: Iterable[Run]) -> dict[Settings, list[Run]]:
-    """Groups the runs that one compiled program can train, by their static settings."""
+    """Groups the runs by their static settings. `engine.padding` may cut a group by shape."""
     groups: dict[Settings, list[Run]] = {}
     for run in runs:
         groups.setdefault(static_part(run.settings), []).append(run)

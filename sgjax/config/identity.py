@@ -38,8 +38,13 @@ def key(family: FamilySpec, run: Identity, kind: type[Settings] | None = None) -
 def training_key(family: FamilySpec, run: Identity) -> str:
     """Equal for two runs that have the same weights."""
     parts = [known["training"] for known in run["inputs"].values()]
-    values = _keyed(family.settings, run["settings"], True)
+    values = training_settings(family.settings, run["settings"])
     return digest([run["revision"], run["patch"], values, sorted(filter(None, parts))])
+
+
+def training_settings(kind: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a run's stored settings that decide its weights."""
+    return _keyed(kind, values, True)
 
 
 def new_run(family: FamilySpec, settings: Settings) -> Run:

@@ -30,6 +30,7 @@ class Fingerprint(TypedDict):
         sources: By flag, that of the source files. It names a folder in `code/`.
         version: Counts the edits of that name in one directory. Runs of two never pool.
         splits: Of each evaluated split.
+        trains_on: As `condition`, but of the training examples alone.
         libraries: Their versions, where the other digests depend on them.
         patch: The version of the results that the same source gives. A fix of ours raises it.
         parts: Of the network and of the learning rate, which tell what an edit has changed.
@@ -42,6 +43,7 @@ class Fingerprint(TypedDict):
     sources: dict[str, str]
     version: NotRequired[int]
     splits: NotRequired[dict[str, str]]
+    trains_on: NotRequired[str]
     libraries: NotRequired[str]
     patch: NotRequired[int]
     parts: NotRequired[dict[str, str]]

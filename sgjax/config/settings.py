@@ -28,7 +28,10 @@ def setting(default: Any, help: str, **details: Any) -> Any:
             comparison may change it; `hashed_as`, the derived setting that tells runs
             apart in its place, as the digest of a file does for its path; `scoring=True` if its
             value leaves the weights alone; `incidental=True` for a derived setting that only
-            tells cohorts apart, and so is in no table.
+            serves the code, and so is in no table; `on_host=True` for text that no traced
+            method reads, so that runs which differ in it share a program; `conditional=True`
+            if `resolved` resets it where it does not apply, and a value that no run keeps is
+            to be refused.
 
     A setting of type `tuple[str, ...]` takes a list as one value. One with a `prefix` holds
     (name, value) pairs, each of which is swept by its own flag, `--<prefix><name>`.
@@ -52,6 +55,11 @@ class Settings:
         Reset here whatever does not apply, so that sweeping it does not repeat a run.
         """
         return self
+
+    @classmethod
+    def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The values that follow from the `given` fields, and take the place of the preset's."""
+        return {}
 
     @classmethod
     def knobs_of(cls, flag: str, name: str) -> Mapping[str, Knob]:
@@ -109,6 +117,7 @@ def _specs(settings: Any) -> dict[str, Spec]:
             continue
         if field.default is None and kind not in (int, float, bool):
             details["traced"] = False  # No stand-in could refuse an `is None`.
+        details["traced"] = details.get("traced", False) or details.get("on_host", False)
         is_nullable = types.NoneType in kinds and not details.get("traced")
         details["optional"] = field.default is None or is_nullable
         found[field.name] = spec = Spec(field.name, kind, field.default, **details)

@@ -29,6 +29,8 @@ class Spec:
     incidental: bool = False
     prefix: str | None = None
     scoring: bool = False
+    on_host: bool = False
+    conditional: bool = False
     optional: bool = False  # Whether it takes None.
 
     @property

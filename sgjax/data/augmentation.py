@@ -40,7 +40,7 @@ class Swaps(NamedTuple):
         """Permutes each class afresh for each example, alike in its input and its output."""
         seeds = hash_bits(jax.random.bits(key, dtype=jnp.uint32), np.arange(examples.size))[:, None]
 
-        def swapped(side: int, tokens: jax.Array) -> jax.Array:
+        def swapped(side: int, tokens: Array) -> jax.Array:
             entry = self.entry[side][tokens]
             first = self.first[entry]
             moved = first + shuffled_index(hash_bits(seeds, first), entry - first, self.size[entry])

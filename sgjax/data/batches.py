@@ -1,7 +1,5 @@
 """The order in which examples are shown: epochs, each a new shuffle."""
 
-from typing import TypeVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,16 +7,9 @@ import numpy as np
 from sgjax.arrays import Array
 from sgjax.prng import hash_bits, shuffled_index
 
-T = TypeVar("T")
-
-
-def take(tree: T, index: Array | slice) -> T:
-    """Indexes the first axis of every array in a pytree."""
-    return jax.tree.map(lambda array: array[index], tree)
-
 
 def epoch_order(
-    key: jax.Array, place: jax.Array, size: int, streams: int | None = None
+    key: jax.Array, place: jax.Array, size: Array | int, streams: int | None = None
 ) -> tuple[jax.Array, jax.Array]:
     """Returns the shuffle seed of each `place`'s epoch, and which of `size` rows comes there.
 

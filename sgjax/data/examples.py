@@ -6,20 +6,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array
 from sgjax.data.vocabulary import EOS, PAD, Vocabulary
 
 
 class Examples(NamedTuple):
     """One example a row: its tokens, then EOS, then PAD. A row of PAD alone is a blank."""
 
-    source: jax.Array  # [example, longest source]
-    target: jax.Array  # [example, longest target]
+    source: Array  # [example, longest source]
+    target: Array  # [example, longest target]
 
     @property
     def size(self) -> int:
         return self.source.shape[0]
 
-    def take(self, index: jax.Array) -> "Examples":
+    def take(self, index: Array | int) -> "Examples":
         return Examples(self.source[index], self.target[index])
 
     def as_lines(self, vocabulary: Vocabulary) -> str:
@@ -42,7 +43,7 @@ def padded_rows(ids: np.ndarray, counts: np.ndarray, width: int) -> np.ndarray:
     return rows
 
 
-def lengths(tokens: jax.Array) -> jax.Array:
+def lengths(tokens: Array) -> Array:
     return (tokens != PAD).sum(-1)
 
 

@@ -1,6 +1,5 @@
-"""Lays the slots of a batch out in rows, several to a row, at places fixed when compiling."""
+"""Lays the slots of a batch out in rows, several to a row, at places fixed before training."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.arrays import Array, resized
 from sgjax.data.examples import Examples, Tokens, lengths
 from sgjax.data.vocabulary import BOS, PAD
 
@@ -25,25 +25,43 @@ class Batch(NamedTuple):
     labels: jax.Array  # [row, target column]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Side:
+class _Side(NamedTuple):
     """Which token lies where. Both are [row, column]; a column that no slot owns has slot -1."""
 
-    slot: np.ndarray
-    position: np.ndarray
+    slot: Array
+    position: Array
 
-    def lay_out(self, tokens: jax.Array) -> Tokens:
+    def lay_out(self, tokens: Array) -> Tokens:
         owned = self.slot >= 0
-        ids = jnp.where(owned, tokens[np.maximum(self.slot, 0), self.position], PAD)
+        ids = jnp.where(owned, jnp.asarray(tokens)[self.slot.clip(0), self.position], PAD)
         segments = jnp.where(ids != PAD, self.slot + 1, 0)
         return Tokens(ids.astype(jnp.int32), jnp.asarray(self.position), segments)
 
+    def widened(self, rows: int, columns: int) -> "_Side":
+        shape = (rows, columns)
+        return _Side(resized(self.slot, shape, fill=-1), resized(self.position, shape))
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Packing:
-    slot_lengths: SlotLengths
+
+class Packing(NamedTuple):
+    """Its arrays are constants of a program or, where each run has its own, arguments."""
+
+    slot_lengths: Array  # [slot, side]
     source: _Side
     target: _Side
+
+    @property
+    def size(self) -> tuple[int, int, int]:
+        """Its rows, source columns and target columns."""
+        rows, source = self.source.slot.shape
+        return rows, source, self.target.slot.shape[1]
+
+    def widened(self, slots: int, rows: int, source: int, target: int) -> "Packing":
+        """Adds slots without room, and rows and columns that no slot owns."""
+        return Packing(
+            resized(self.slot_lengths, (slots, 2)),
+            self.source.widened(rows, source),
+            self.target.widened(rows, target),
+        )
 
     def pack(self, examples: Examples) -> Batch:
         """Lays out one example [slot, token] for each slot."""
@@ -59,7 +77,7 @@ class Packing:
 
     def overflow(self, strata: Examples) -> jax.Array:
         """Counts the examples [slot, member, token] that are too long for their slot."""
-        source_lengths, target_lengths = np.array(self.slot_lengths).T[:, :, None]
+        source_lengths, target_lengths = self.slot_lengths.T[:, :, None]
         return (
             (lengths(strata.source) > source_lengths) | (lengths(strata.target) > target_lengths)
         ).sum()
@@ -71,8 +89,14 @@ def packed(slot_lengths: SlotLengths) -> Packing:
     targets = [target for _, target in slot_lengths]
     most = max(1, -(-sum(targets) // max(targets)))
     counts = {min(len(slot_lengths), max(1, round(most * share / 16))) for share in range(6, 19)}
-    layouts = [in_rows(slot_lengths, _balance(slot_lengths, count)) for count in sorted(counts)]
-    return min([*layouts, padded(slot_lengths)], key=_cost)
+    layouts = [balanced(slot_lengths, count) for count in sorted(counts)]
+    return min([*layouts, padded(slot_lengths)], key=lambda layout: cost(*layout.size))
+
+
+@functools.lru_cache(1024)
+def balanced(slot_lengths: SlotLengths, rows: int) -> Packing:
+    """Returns a layout of so many rows, which are about equally full."""
+    return in_rows(slot_lengths, _balance(slot_lengths, rows))
 
 
 def padded(slot_lengths: SlotLengths) -> Packing:
@@ -80,10 +104,10 @@ def padded(slot_lengths: SlotLengths) -> Packing:
     return in_rows(slot_lengths, [[slot] for slot in range(len(slot_lengths))])
 
 
-def _cost(packing: Packing) -> int:
-    (rows, source), (_, target) = packing.source.slot.shape, packing.target.slot.shape
+def cost(rows: int, source: int, target: int) -> float:
+    """The work of a batch in tokens, with its attention scores counted as parts of one."""
     scores = source**2 + source * target + target**2
-    return rows * (_SCORES_PER_TOKEN * (source + target) + scores)
+    return rows * (_SCORES_PER_TOKEN * (source + target) + scores) / _SCORES_PER_TOKEN
 
 
 def _balance(slot_lengths: SlotLengths, count: int) -> list[list[int]]:
@@ -122,4 +146,4 @@ def in_rows(slot_lengths: SlotLengths, rows: Sequence[Sequence[int]]) -> Packing
         return _Side(slots, positions)
 
     sources, targets = zip(*slot_lengths, strict=True)
-    return Packing(slot_lengths, side(sources), side(targets))
+    return Packing(np.array(slot_lengths, np.int32), side(sources), side(targets))

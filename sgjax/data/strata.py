@@ -1,13 +1,14 @@
 """Batches whose size in tokens is bounded in advance, so that packing never loses an example.
 
-The examples are sorted by target length and cut into as many equal strata as a batch has slots.
+The examples are sorted by length and cut into as many equal strata as a batch has slots.
 A batch takes one example from each stratum, so slot i needs room only for stratum i's longest.
 """
 
 import dataclasses
 import functools
 import math
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,8 @@ from sgjax.prng import hash_bits, stream_id
 
 # The chance, for each length, that a random sample has more long examples than we allow for.
 _OVERFLOW_CHANCE = 1e-9
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -88,10 +91,21 @@ class LengthBound:
 
 
 class Strata(NamedTuple):
-    """Examples, longest first. Blanks fill up the last stratum, so none is left over."""
+    """Examples, longest first. Blanks fill up the last stratum, so none is left over.
 
-    examples: Examples  # [stratum, member, token]
-    origin: jax.Array  # [stratum, member]: the row before sorting; past the end for a blank.
+    Attributes:
+        examples: [stratum, member, token]
+        origin: [stratum, member], the row before sorting; past the end for a blank.
+        own_members: How many of each stratum's members are the run's, if the rest are padding.
+    """
+
+    examples: Examples
+    origin: Array
+    own_members: Array | None = None
+
+    @property
+    def members(self) -> Array | int:
+        return self.origin.shape[1] if self.own_members is None else self.own_members
 
     def training_batch(self, key: jax.Array, step: jax.Array) -> Examples:
         """Takes one member of each stratum. An epoch shows each once, shuffled by `key`."""
@@ -101,21 +115,20 @@ class Strata(NamedTuple):
         """Returns cumulative sums [stratum, member] of weights [example], for `weighted_batch`."""
         return jnp.asarray(weights).at[self.origin].get(mode="fill", fill_value=0).cumsum(1)
 
-    def weighted_batch(self, key: jax.Array, step: jax.Array, running: jax.Array) -> Examples:
+    def weighted_batch(self, key: jax.Array, step: jax.Array, running: Array) -> Examples:
         """Takes one member of each stratum, with probability proportional to its weight.
 
         Strata differ in total weight, so their losses must be weighted by `running[:, -1]`.
         """
         seeds, members = self._epoch_order(key, step)
         offsets = (hash_bits(seeds, stream_id("offset")) >> 8) / 2**24
-        marks = (members + offsets) / self.origin.shape[1] * running[:, -1]
+        marks = (members + offsets) / self.members * running[:, -1]
         chosen = jax.vmap(functools.partial(jnp.searchsorted, side="right"))(running, marks)
-        return self._members(jnp.minimum(chosen, self.origin.shape[1] - 1))
+        return self._members(jnp.minimum(chosen, self.members - 1))
 
     def _epoch_order(self, key: jax.Array, step: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Returns each stratum's shuffle seed in this epoch, and its member at this step."""
-        count, members = self.origin.shape
-        return epoch_order(key, step, members, streams=count)
+        return epoch_order(key, step, self.members, streams=len(self.origin))
 
     def _members(self, chosen: jax.Array) -> Examples:
         return jax.tree.map(lambda tokens: tokens[np.arange(len(chosen)), chosen], self.examples)
@@ -124,6 +137,23 @@ class Strata(NamedTuple):
         """Returns every example once, as [batch, slot, token]."""
         return jax.tree.map(lambda tokens: tokens.swapaxes(0, 1), self.examples)
 
+    def map_batches(self, function: Callable[[Examples], T]) -> T:
+        """Stacks the results for `all_batches`. Batches of padding are skipped, and get zeros."""
+        batches = self.all_batches()
+        if self.own_members is None:
+            return jax.lax.map(function, batches)
+        once = jax.jit(function)  # So that it is traced once.
+
+        def add(index: jax.Array, results: T) -> T:
+            new = once(batches.take(index))
+            return jax.tree.map(lambda every, one: every.at[index].set(one), results, new)
+
+        zeros = jax.tree.map(
+            lambda one: jnp.zeros((batches.size, *one.shape), one.dtype),
+            once.eval_shape(batches.take(0)),
+        )
+        return jax.lax.fori_loop(0, self.own_members, add, zeros)
+
     def in_original_order(self, values: jax.Array) -> jax.Array:
         """Turns values [batch, slot] of `all_batches` into values [example], blanks last."""
         restored = jnp.zeros(self.origin.size, values.dtype)
@@ -131,6 +161,7 @@ class Strata(NamedTuple):
 
 
 def stratify(examples: Examples, slots: int) -> Strata:
+    """Sorts examples by their targets' lengths, which is what a LengthBound bounds."""
     members = math.ceil(examples.size / slots)
     blanks = -examples.size % members
     filled = jax.tree.map(lambda tokens: jnp.pad(tokens, ((0, blanks), (0, 0))), examples)

@@ -9,7 +9,7 @@ _SPECIAL_WORDS = ("<pad>", "<bos>", "<eos>", "<unk>")
 
 class Vocabulary:
     def __init__(self, words: Iterable[str]) -> None:
-        ordinary = list(dict.fromkeys(words))
+        self.ordinary_words = ordinary = tuple(dict.fromkeys(words))
         self.words = (*_SPECIAL_WORDS, *ordinary)
         self._ids = {word: token for token, word in enumerate(ordinary, len(_SPECIAL_WORDS))}
 
@@ -18,6 +18,11 @@ class Vocabulary:
 
     def encode(self, words: Iterable[str]) -> list[int]:
         return list(map(self._ids.get, words, itertools.repeat(UNKNOWN)))
+
+    def rows_of(self, other: "Vocabulary") -> list[int]:
+        """For each token of `other`, the token of the same word here, or -1."""
+        ordinary = [self._ids.get(word, -1) for word in other.ordinary_words]
+        return [*range(len(_SPECIAL_WORDS)), *ordinary]
 
     def decode(self, tokens: Iterable[int]) -> str:
         """The words before the first end or padding token."""

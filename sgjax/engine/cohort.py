@@ -4,14 +4,15 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from sgjax import precision
-from sgjax.arrays import PyTree
+from sgjax.arrays import PyTree, take
 from sgjax.config.built_in import is_built_in
+from sgjax.config.inputs import digest
 from sgjax.config.settings import Settings, specs, static_part, traced_values
 from sgjax.engine import train_step
 from sgjax.engine.flat_params import unflatten
@@ -36,6 +37,27 @@ def program_key(settings: Settings) -> Hashable:
     return tuple(getattr(static, name) for name in specs(type(static)) if name not in LENGTHS)
 
 
+def own_shape(task: type[Task], settings: TrainingSettings) -> Hashable:
+    sizes = task.sizes_to_pad(settings)
+    return None if sizes is None else sizes.shape
+
+
+class ProgramKey(NamedTuple):
+    """Equal for the cohorts that can share a program."""
+
+    task: type[Task]
+    settings: Hashable  # Their `program_key`.
+    shape: Hashable
+
+
+class StoredWeights(NamedTuple):
+    """Parameters [row, ...] of the runs in these `rows` of a wave, and what `describe` gave."""
+
+    rows: list[int]
+    params: PyTree
+    about: Any
+
+
 class Cohort:
     """Each function takes a run's own arguments, and then those that a wave shares."""
 
@@ -46,10 +68,16 @@ class Cohort:
         shared: Callable[[Any], PyTree] | None = None,
         related: Sequence[TrainingSettings] = (),
         chunk: int | None = None,
+        shape: Hashable = None,
     ) -> None:
-        """`example` is any of its runs, and `related` are all that may share its program."""
+        """`example` is any of its runs, and `related` are all that may share its program.
+
+        `shape` is what they are padded to, by default the example's own.
+        """
         self.task = task
         self.settings: Any = static_part(example)
+        self.shape = own_shape(task, example) if shape is None else shape
+        self.key = ProgramKey(task, program_key(example), self.shape)
         self.stops = train_step.evaluation_steps(example.steps, example.evaluations)
         lengths = {(run.steps, run.evaluations) for run in (example, *related)}
         schedules = [train_step.evaluation_steps(*length) for length in lengths]
@@ -65,7 +93,7 @@ class Cohort:
         self.unreadable = {name: varied[name] for name in sorted(varied.keys() - numbers.keys())}
         self.shared = (shared or task.load_shared)(dataclasses.replace(self.settings, **varied))
         self.example = example
-        self._prepared = task(example, self.shared).prepare()
+        self._prepared = self.task_on_host(example).prepare()
 
     @functools.cached_property
     def shared_on_host(self) -> PyTree:
@@ -79,7 +107,7 @@ class Cohort:
         """Returns the arguments of `start` and `draw`: `traced`, and each run's `Task.prepare`."""
         with FAMILY_CODE:
             known = {self.example: self._prepared}
-            known |= {run: self.task(run, self.shared).prepare() for run in {*runs} - known.keys()}
+            known |= {run: self.task_on_host(run).prepare() for run in {*runs} - known.keys()}
         prepared = jax.tree.map(lambda *leaves: np.stack(leaves), *(known[run] for run in runs))
         return {**self.traced(runs), _PREPARED: prepared}
 
@@ -145,7 +173,35 @@ class Cohort:
     def task_for(self, traced: Traced, shared: PyTree) -> Task:
         values = {**traced, **self.unreadable}
         prepared, steps = values.pop(_PREPARED, None), values.pop(_STEPS)
-        return self.task(dataclasses.replace(self.settings, **values), shared, prepared, steps)
+        task = self.task(dataclasses.replace(self.settings, **values), shared, prepared, steps)
+        task.padded_shape = self.shape
+        return task
+
+    def task_on_host(self, run: TrainingSettings) -> Task:
+        task = self.task(run, self.shared)
+        task.padded_shape = self.shape
+        return task
+
+    def describe(self, run: TrainingSettings) -> Any:
+        """Without padding, one description serves all the runs."""
+        return self.task.describe(self.settings if self.shape is None else run)
+
+    def to_store(self, runs: Sequence[TrainingSettings], params: PyTree) -> list[StoredWeights]:
+        """Takes the padding off parameters [run, ...], and groups the runs by description."""
+        with FAMILY_CODE:
+            if self.shape is None:
+                rows = list(range(len(runs)))
+                return [StoredWeights(rows, params, self.describe(runs[0]))]
+            described = [self.describe(run) for run in runs]
+            groups: dict[str, list[int]] = {}
+            for row, about in enumerate(described):
+                groups.setdefault(digest(about), []).append(row)
+            found = []
+            for rows in groups.values():
+                own = [self.task_on_host(runs[r]).without_padding(take(params, r)) for r in rows]
+                stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *own)
+                found.append(StoredWeights(rows, stacked, described[rows[0]]))
+            return found
 
 
 def traced_arrays(runs: Sequence[TrainingSettings]) -> Traced:

@@ -4,6 +4,7 @@ That is what `jax.pmap` is built on. Runs never communicate, so a program has no
 """
 
 import atexit
+import collections
 import concurrent.futures
 import contextlib
 import dataclasses
@@ -28,10 +29,11 @@ from sgjax.arrays import PyTree
 from sgjax.config.built_in import is_built_in
 from sgjax.config.options import Options
 from sgjax.engine import jaxprs, rng_checks, runtime
-from sgjax.engine.cohort import FAMILY_CODE, Cohort, program_key
+from sgjax.engine.cohort import FAMILY_CODE, Cohort, ProgramKey
 from sgjax.engine.flat_params import unflatten
 from sgjax.engine.plan import Layout
-from sgjax.kernels import twins
+from sgjax.engine.task import Sizes
+from sgjax.kernels import gather, twins
 
 # Each function's arguments that have a value for each run. The shared ones follow.
 _MAPPED = {"start": 2, "draw": 1, "train": 3, "evaluate": 3, "inspect": 4}
@@ -148,7 +150,12 @@ class Compiler:
     """
 
     def __init__(self, options: Options, keep: bool = False) -> None:
-        self._options, self._keep, self._closed = options, keep, False
+        self._options = options
+        self._keep = keep
+        self._closed = False
+        # What earlier rounds of a search were compiled for. The sizes are by `program_key`.
+        self.kept_sizes: dict[Hashable, list[Sizes]] = collections.defaultdict(list)
+        self.kept_layouts: dict[ProgramKey, Layout] = {}
         self._threads = concurrent.futures.ThreadPoolExecutor(runtime.core_count(), "sgjax-compile")
         self._traces: dict[Hashable, dict[Hashable, dict[Hashable, _Trace]]] = {}
         self._gpu = threading.Lock()
@@ -158,17 +165,22 @@ class Compiler:
         """Whether programs call the native kernels. The first use on a machine builds them."""
         return runtime.load_kernels(self._options.kernels)
 
+    @property
+    def _avoids_scatters(self) -> bool:
+        return self._options.deterministic and jax.default_backend() == "gpu"
+
     @contextlib.contextmanager
     def tracing(self, cohort: Cohort, name: str, threaded: bool) -> Iterator[None]:
         """Sets the precision and the kernels under which one of a cohort's functions is traced."""
         policy = cohort.settings.precision
         # Data and initial weights are the same in every precision.
         matmuls = precision.policy("float32" if name in _STARTING else policy)
-        with FAMILY_CODE, matmuls, twins.native(policy != "bfloat16" and self.native, threaded):
+        kernels = twins.native(policy != "bfloat16" and self.native, threaded)
+        with FAMILY_CODE, matmuls, kernels, gather.avoiding_scatters(self._avoids_scatters):
             yield
 
     def program(self, cohort: Cohort, layout: Layout, mesh: Mesh) -> Program:
-        key = cohort.task, program_key(cohort.settings)
+        key = cohort.key
         if key in self._traces or (is_built_in(cohort.task) and not cohort.settings.users_code()):
             return self._program(cohort, layout, mesh)
         try:
@@ -182,9 +194,14 @@ class Compiler:
         """Returns the lock for compiling or training. XLA's autotuner mistimes a busy GPU."""
         return self._gpu if platform == "gpu" else contextlib.nullcontext()
 
-    def forget(self, task: type, key: Hashable) -> None:
+    def release(self, key: ProgramKey, sizes: Sizes | None, layout: Layout) -> None:
+        """Frees a program that no unfinished run needs or, in a search, offers it to later ones."""
         if not self._keep:
-            self._traces.pop((task, key), None)
+            self._traces.pop(key, None)
+            return
+        self.kept_layouts[key] = layout
+        if sizes is not None and sizes not in self.kept_sizes[key.settings]:
+            self.kept_sizes[key.settings].append(sizes)
 
     def close(self) -> None:
         self._closed = True
@@ -218,7 +235,7 @@ class Compiler:
         arguments = *_shapes(example[:mapped], by_run, rows), *_shapes(example[mapped:], shared)
         leaves, structure = jax.tree.flatten(_shapes(arguments))
         signature = (name, layout, cohort.chunk, *cohort.unreadable, structure, *leaves)
-        known = self._traces.setdefault((cohort.task, program_key(cohort.settings)), {})
+        known = self._traces.setdefault(cohort.key, {})
         traces = known.setdefault(signature, {})
         if cohort.settings not in traces:
             tracing = functools.partial(self.tracing, cohort, name, layout.threaded)

@@ -24,12 +24,13 @@ class Feeder:
     def of(cls, cohort: Cohort, rows: Sequence[Any]) -> Self | None:
         """`rows` has the settings of each. None if the task has no `host_batches`."""
         with FAMILY_CODE:
-            draws: Any = {run: cohort.task(run, cohort.shared).host_batches() for run in {*rows}}
+            draws: Any = {run: cohort.task_on_host(run).host_batches() for run in {*rows}}
         return cls(draws, rows) if all(draws.values()) else None
 
     def batches(self, steps: range) -> PyTree:
         """Returns arrays [row, STREAM_STEPS, ...]."""
-        self._began, before = self._began or time.monotonic(), time.thread_time()
+        self._began = self._began or time.monotonic()
+        before = time.thread_time()
         with FAMILY_CODE:
             drawn = {run: draw(steps) for run, draw in self._draws.items()}
         order = ((np.arange(STREAM_STEPS) - steps.start) % STREAM_STEPS).clip(max=len(steps) - 1)

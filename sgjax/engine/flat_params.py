@@ -113,7 +113,8 @@ def flatten_like(flat: PyTree, tree: PyTree) -> PyTree:
     """Undoes `unflatten`, given any tree of the flat layout."""
     return jax.tree.map(
         lambda node, part: node.holding(part) if _is_flat(node) else part,
-        *(flat, tree),
+        flat,
+        tree,
         is_leaf=_is_flat,
     )
 

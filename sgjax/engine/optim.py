@@ -24,12 +24,16 @@ tunable = functools.partial(setting, hyperparameter=True)
 @built_in
 @dataclasses.dataclass(frozen=True)
 class NetworkSettings(TrainingSettings):
-    width: int = tunable(128, "Width of the hidden states.", minimum=1, maximum=8192)
-    layers: int = tunable(3, "Layers of each stack.", minimum=1, maximum=64)
-    heads: int | None = tunable(
-        None, "Attention heads. auto is one for every 64 of width.", minimum=1
+    width: int = tunable(
+        128, "Width of the hidden states.", minimum=1, maximum=8192, conditional=True
     )
-    dropout: float = tunable(0.1, "Dropout rate.", traced=True, minimum=0, below=1)
+    layers: int = tunable(3, "Layers of each stack.", minimum=1, maximum=64, conditional=True)
+    heads: int | None = tunable(
+        None, "Attention heads. auto is one for every 64 of width.", minimum=1, conditional=True
+    )
+    dropout: float = tunable(
+        0.1, "Dropout rate.", traced=True, minimum=0, below=1, conditional=True
+    )
     warmup: float = tunable(
         0.06, "Share of the steps in which the rate rises.", traced=True, minimum=0, maximum=1
     )

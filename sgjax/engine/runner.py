@@ -10,16 +10,15 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 from jax.sharding import Mesh
 
-from sgjax.arrays import PyTree
 from sgjax.config.options import Options
 from sgjax.config.runs import Result, Row
 from sgjax.engine import distributed, runtime
-from sgjax.engine.cohort import FAMILY_CODE
+from sgjax.engine.cohort import StoredWeights
 from sgjax.engine.compile import Program, mesh_of
 from sgjax.engine.job import Job
 from sgjax.engine.plan import Layout, Machine, PlannedWave, cut_into_waves
@@ -154,7 +153,9 @@ class Runner:
             self._widest[cohort] = layout.halved().width
             _logger.warning(
                 "%d runs on a device do not fit in memory (%s). Going on with %d.",
-                *(layout.width, error, self._widest[cohort]),
+                layout.width,
+                error,
+                self._widest[cohort],
             )
 
     def _train(self, worker: int, planned: PlannedWave) -> bool:
@@ -163,20 +164,16 @@ class Runner:
             program = self._compiled(worker, planned)
         with self._job.compiler.exclusive(planned.layout.platform):
             self._compile_next(worker, planned)
-            runs, keep_steps = (
-                [self._runs[i] for i in planned.run_ids],
-                self._job.options.keep_steps,
-            )
-            wave = Wave(program, runs, keep_steps)
+            runs = [self._runs[run_id] for run_id in planned.run_ids]
+            wave = Wave(program, runs, self._job.options.keep_steps)
             if not self._resume(wave):
                 return False
             self._training[worker] = wave
             self._take_steps(wave)
             results, weights = wave.summarize()
-        with FAMILY_CODE:
-            about = program.cohort.task.describe(program.cohort.settings)
-        self._write(self._save_results, results, weights, about)
-        self._programs.finish(planned.cohort, len(runs))
+        for stored in weights:
+            self._write(self._save_results, [results[row] for row in stored.rows], stored)
+        self._programs.finish(planned.cohort, planned.layout, len(runs))
         return True
 
     def _compiled(self, worker: int, planned: PlannedWave) -> Program:
@@ -250,12 +247,12 @@ class Runner:
 
     def _keep_weights(self, wave: Wave) -> None:
         if wave.step in self._job.options.keep_steps:
-            run_ids, params = wave.weights()
-            if run_ids:
+            for run_ids, params in wave.weights():
                 self._write(self._job.checkpoints.keep, run_ids, wave.step, params)
 
-    def _save_results(self, results: list[Result], weights: PyTree, about: Any) -> list[Result]:
-        name = self._job.checkpoints.save_weights([r.run.id for r in results], weights, about)
+    def _save_results(self, results: list[Result], stored: StoredWeights) -> list[Result]:
+        run_ids = [result.run.id for result in results]
+        name = self._job.checkpoints.save_weights(run_ids, stored.params, stored.about)
         return [
             dataclasses.replace(result, notes={"weights": name, "row": row, **result.notes})
             for row, result in enumerate(results)

@@ -9,10 +9,9 @@ from typing import Any
 import jax
 
 from sgjax.arrays import PyTree
-from sgjax.config.grid import cohorts
 from sgjax.config.inputs import CODE
 from sgjax.config.runs import Result, Row, Run
-from sgjax.engine import distributed, train_step
+from sgjax.engine import distributed, padding, train_step
 from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced
 from sgjax.engine.compile import compiler_options
 from sgjax.engine.job import Job
@@ -25,9 +24,9 @@ def results(
     task: type[Task], shared: Callable[[Any], PyTree] | None, job: Job, runs: Sequence[Run]
 ) -> Iterator[Result]:
     """Scores the runs on process 0, which has the weights, and yields results on every host."""
-    for members in cohorts(runs).values():
+    for members in padding.cohorts(task, runs, job.options):
         scorer = _Scorer(task, shared, job, members)
-        for run in members:
+        for run in members.runs:
             yield Result(run, **distributed.broadcast(functools.partial(scorer.fields, run)))
 
 
@@ -37,12 +36,12 @@ class _Scorer:
         task: type[Task],
         shared: Callable[[Any], PyTree] | None,
         job: Job,
-        runs: Sequence[Run],
+        members: padding.Members,
     ) -> None:
-        settings: list[Any] = [run.settings for run in runs]
-        self._job, self._cohort = job, Cohort(task, settings[0], shared, related=settings)
-        platform, deterministic = jax.default_backend(), job.options.deterministic
-        options = compiler_options(platform, True, deterministic, "once")
+        settings: list[Any] = [run.settings for run in members.runs]
+        self._job = job
+        self._cohort = Cohort(task, settings[0], shared, related=settings, shape=members.shape)
+        options = compiler_options(jax.default_backend(), True, job.options.deterministic, "once")
         self._draw = jax.jit(self._cohort.draw, compiler_options=options)
         self._score = jax.jit(self._scores, compiler_options=options)
 
@@ -62,11 +61,13 @@ class _Scorer:
         params = self._job.checkpoints.load_run(notes, remedy)
         traced = cohort.arguments_of(run.settings)
         with FAMILY_CODE:
+            own: Any = run.settings
+            params = cohort.task_on_host(own).with_padding(params)
             with self._job.compiler.tracing(cohort, "draw", threaded=True):
                 data = self._draw(traced, cohort.shared)
             with self._job.compiler.tracing(cohort, "evaluate", threaded=True):
                 row, findings = jax.device_get(self._score(traced, params, data, cohort.shared))
-            if (about := cohort.task.describe(cohort.settings)) is not None:
+            if (about := cohort.describe(own)) is not None:
                 notes["description"] = self._job.checkpoints.save_description(about)
         last = {name: plain(value) for name, value in row.items()}
         numbers = [name for name, value in last.items() if not isinstance(value, list)]

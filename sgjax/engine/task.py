@@ -2,8 +2,8 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import jax
 import optax
@@ -89,6 +89,28 @@ class EarlyStop(NamedTuple):
     after: int = 0  # Evaluations up to this step do not count.
 
 
+class Sizes(Protocol):
+    """The room that some runs need, of a task whose results do not depend on the room they get."""
+
+    @property
+    def kind(self) -> Hashable:
+        """Equal for the sizes that can be merged."""
+
+    @property
+    def shape(self) -> Hashable:
+        """What a program for them is compiled for. The task gets it as `padded_shape`."""
+
+    @property
+    def fits(self) -> bool:
+        """Whether one run's padded data stay within the task's limit."""
+
+    def merged(self, other: Self) -> Self:
+        """The smallest sizes that hold both."""
+
+    def seconds(self, steps: int, evaluations: int) -> float:
+        """Estimates an accelerator's time for so many of them."""
+
+
 @built_in
 class Task(abc.ABC, Generic[S]):
     """One run. The trainer builds it inside `vmap`, so traced settings are JAX scalars here.
@@ -98,10 +120,12 @@ class Task(abc.ABC, Generic[S]):
         prepared: In `data` and `init`, what `prepare` returned.
         steps_of_run: `settings.steps` as a JAX scalar. A task that reads only this compiles once
             for all values of --steps.
+        padded_shape: The shape that the planner has chosen, if the task has `sizes_to_pad`.
     """
 
     # The host's CPU draws the data, which spares an accelerator a slow compilation.
     draws_on_host = True
+    padded_shape: Any = None
 
     def __init__(
         self,
@@ -165,6 +189,22 @@ class Task(abc.ABC, Generic[S]):
         return []
 
     @classmethod
+    def sizes_to_pad(cls, settings: S) -> Sizes | None:
+        """Returns the room that a run needs, or None if its static settings fix every shape.
+
+        Parameters are padded with zeros at the end of an axis, and must stay zero in training.
+        """
+        return None
+
+    def without_padding(self, params: PyTree) -> PyTree:
+        """Cuts a run's parameters to its own sizes, in which they are stored."""
+        return params
+
+    def with_padding(self, params: PyTree) -> PyTree:
+        """Undoes `without_padding`."""
+        return params
+
+    @classmethod
     def load_shared(cls, settings: S) -> PyTree:
         """Loads arrays that a whole cohort reads, such as a frozen model."""
         return None
@@ -208,6 +248,6 @@ def with_extra(returned: Any) -> tuple[Any, PyTree]:
 
 def batch_size_warnings(asked: int, real: int) -> list[str]:
     """Returns a warning if the data gives another batch size than was asked for."""
-    return [f"--batch_size={asked} gives steps of {real} examples with these data."] * (
-        asked != real
-    )
+    if asked == real:
+        return []
+    return [f"--batch_size={asked} gives steps of {real} examples with these data."]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sgjax.config.settings import Settings, specs
 from sgjax.engine import runtime
-from sgjax.engine.cohort import LENGTHS, program_key
+from sgjax.engine.cohort import LENGTHS
 from sgjax.engine.job import Job
 from sgjax.engine.programs import Programs
 from sgjax.engine.runner import worker_meshes
@@ -35,19 +35,19 @@ def costs(trainer: Trainer, job: Job) -> list[Cost]:
     """Estimates each cohort's cost by timing a few steps. Writes nothing."""
     programs = trainer.programs(job)
     examples: list[Any] = [runs[0].settings for runs in programs.cohorts]
-    few = len(set(map(program_key, examples))) <= _MOST_TIMED
+    few = len(set(programs.keys)) <= _MOST_TIMED
     timed: dict[Hashable, tuple[float, float, float]] = {}
     found = []
     for cohort, settings in enumerate(examples):
         trainer.task.check(settings)
-        key = program_key(settings) if few else _network_of(settings)
+        key = programs.keys[cohort] if few else _network_of(settings)
         if is_new := key not in timed:
             timed[key] = _time(programs, cohort, job)
-            job.compiler.forget(trainer.task, program_key(settings))
         start, step, evaluation = timed[key]
         seconds = settings.steps * step + settings.evaluations * evaluation
         run_ids = [run.id for run in programs.cohorts[cohort]]
-        found.append(Cost(run_ids, seconds, start * (is_new or not few), few or is_new))
+        compiling = start if is_new or not few else 0
+        found.append(Cost(run_ids, seconds, compiling, few or is_new))
     return found
 
 
@@ -67,17 +67,24 @@ def _time(programs: Programs, cohort: int, job: Job) -> tuple[float, float, floa
     wave = Wave(program, runs)
     start = time.perf_counter() - began
     chunk, evaluation = (_repeated(c) * layout.devices / len(runs) for c in wave.timed_calls())
+    programs.release(cohort, layout)
     return start, chunk / _CHUNK, evaluation
 
 
 def _repeated(work: Callable[[], object]) -> float:
     """Returns the mean seconds of `work`. The first call is a warm-up, unless it is very long."""
-    seconds: list[float] = []
-    while sum(seconds[1:]) < _SECONDS and sum(seconds[:1]) < _LONG_CALL:
+
+    def timed() -> float:
         began = time.perf_counter()
         work()
-        seconds.append(time.perf_counter() - began)
-    return sum(seconds[1:]) / len(seconds[1:]) if seconds[1:] else seconds[0]
+        return time.perf_counter() - began
+
+    if (first := timed()) >= _LONG_CALL:
+        return first
+    seconds = [timed()]
+    while sum(seconds) < _SECONDS:
+        seconds.append(timed())
+    return sum(seconds) / len(seconds)
 
 
 def total_seconds(found: Sequence[Cost]) -> float:

@@ -176,7 +176,8 @@ def _zeroed(updates: PyTree, step: Differentiated) -> PyTree:
         return updates
     named = jax.tree.map(
         lambda update, fixed: jnp.zeros_like(update) if fixed else update,
-        *(unflatten(updates), step.fixed),
+        unflatten(updates),
+        step.fixed,
     )
     return flatten_like(updates, named)
 

@@ -3,12 +3,13 @@
 import abc
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from sgjax.arrays import PyTree
-from sgjax.config.grid import cohorts
 from sgjax.config.runs import Result, Run
+from sgjax.config.settings import Settings, static_part, traced_values
 from sgjax.engine import scoring
 from sgjax.engine.job import Executor, Job
 from sgjax.engine.programs import Programs
@@ -16,6 +17,8 @@ from sgjax.engine.runner import Runner
 from sgjax.engine.task import Task
 
 BaseWeights = Callable[[type[Task], Any], PyTree]  # From the task and settings that pretrain them.
+
+_logger = logging.getLogger(__name__)
 
 
 class TrainingExecutor(abc.ABC):
@@ -48,7 +51,9 @@ class Trainer(TrainingExecutor):
     shared: Callable[[Any], PyTree] | None = None
 
     def __call__(self, job: Job) -> Iterator[Result]:
-        examples: list[Any] = list(cohorts(job.pending))
+        examples: list[Any] = list(
+            {_condition(r.settings): r.settings for r in job.pending}.values()
+        )
         for settings in examples:
             for warning in self.task.check(settings):
                 job.warn(warning)
@@ -59,6 +64,8 @@ class Trainer(TrainingExecutor):
         yield from scoring.results(self.task, self.shared, job, to_score)
         if (to_train := job.only(lambda run: run.id not in job.trained)).pending:
             with contextlib.closing(self.programs(to_train)) as programs:
+                if count := programs.to_compile:
+                    _logger.info("Programs to compile: %d.", count)
                 yield from Runner(programs, to_train).results()
 
     def programs(self, job: Job) -> Programs:
@@ -69,6 +76,12 @@ class Trainer(TrainingExecutor):
 
     def stages(self, job: Job) -> Sequence[tuple["Trainer", Job]]:
         return [(self, job)]
+
+
+def _condition(settings: Settings) -> Hashable:
+    """Equal for runs that differ only in traced numbers, and so need only one check."""
+    texts = [value for value in traced_values(settings).values() if isinstance(value, str | tuple)]
+    return static_part(settings), *texts
 
 
 @dataclasses.dataclass(frozen=True)

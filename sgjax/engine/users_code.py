@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from sgjax import precision
-from sgjax.arrays import PyTree
+from sgjax.arrays import CONSTRUCTOR_SEED, PyTree
 from sgjax.config import user_code
 from sgjax.config.built_in import is_built_in
 from sgjax.config.inputs import (
@@ -26,7 +26,7 @@ from sgjax.config.inputs import (
 )
 from sgjax.config.settings import Settings, static_part
 from sgjax.engine import jaxprs, runtime, train_step
-from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced
+from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced, own_shape
 from sgjax.engine.flat_params import split_state
 from sgjax.engine.job import Experiment
 from sgjax.engine.optim import NetworkTask
@@ -135,13 +135,13 @@ class UsersCode(Input):
         return settings.users_code() | {FAMILY: name}
 
     def _digests(self, settings: Any) -> _Digests:
-        static = static_part(settings)
-        if static not in self._traced:
+        task = self._trainer.task
+        # A run's own shape, so that it is the same run in every layout.
+        key = static_part(settings), own_shape(task, settings)
+        if key not in self._traced:
             with _wrap_user_errors(settings):
-                self._traced[static] = self._trace(
-                    Cohort(self._trainer.task, settings, self._trainer.shared)
-                )
-        return self._traced[static]
+                self._traced[key] = self._trace(Cohort(task, settings, self._trainer.shared))
+        return self._traced[key]
 
     def _prepared(self, settings: Any, seed: int) -> str:
         """Hashes the output of a user's `prepare`. A built-in one follows from the other inputs."""
@@ -198,7 +198,7 @@ def _texts_in(runs: Sequence[Settings]) -> set[str]:
 
 
 def _patch(names: Mapping[str, str], untrained_arrays: Sequence[str]) -> int:
-    if any("['constructor_seed']" in path for path in untrained_arrays):
+    if any(f"['{CONSTRUCTOR_SEED}']" in path for path in untrained_arrays):
         return 2  # Plain arrays that a constructor draws follow the run's seed.
     if untrained_arrays or {"model", "optimizer"} <= names.keys():
         return 1  # State is kept, fixed arrays do not decay, and an optimiser sees their names.

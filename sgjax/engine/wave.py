@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sgjax.arrays import PyTree
+from sgjax.arrays import PyTree, resized, take
 from sgjax.config.runs import Result, Run
 from sgjax.engine import distributed
+from sgjax.engine.cohort import StoredWeights
 from sgjax.engine.compile import Function, Program, put
 from sgjax.engine.feeding import Feeder
 from sgjax.engine.flat_params import flatten_like, split_state, unflatten
@@ -93,10 +94,12 @@ class Wave:
             chunk = self._unfinished.popleft()
             self._active, metrics = self._fetch((chunk.active, chunk.metrics))
             self.step_done = chunk.step
-            for index in np.flatnonzero(self._active) if metrics else ():
+            if not metrics:
+                continue
+            for index in np.flatnonzero(self._active):
                 row = {name: plain(values[index]) for name, values in metrics.items()}
                 self._curves[index].append({"step": chunk.step, **row})
-            self.evaluations += bool(metrics)
+            self.evaluations += 1
 
     def curves(self) -> dict[str, list[dict[str, Any]]]:
         """Returns each run's curve so far, by run id."""
@@ -104,15 +107,19 @@ class Wave:
             run.id: list(map(scalars, c)) for run, c in zip(self.runs, self._curves, strict=True)
         }
 
-    def weights(self) -> tuple[list[str], PyTree]:
-        """The runs that have neither diverged nor stopped before this step, and their weights."""
+    def weights(self) -> list[tuple[list[str], PyTree]]:
+        """Groups of the runs that have neither diverged nor stopped, and their weights to store."""
         params, taken = self._fetch((self._state.params, self._state.steps_taken))
         rows = np.flatnonzero(taken == self.step)
-        params = jax.tree.map(lambda leaf: leaf[rows], unflatten(params))
-        return [self.runs[row].id for row in rows.tolist()], params
+        runs: list[Any] = [self.runs[row] for row in rows.tolist()]
+        if not runs:
+            return []
+        settings = [run.settings for run in runs]
+        groups = self.program.cohort.to_store(settings, take(unflatten(params), rows))
+        return [([runs[row].id for row in group.rows], group.params) for group in groups]
 
     def snapshot(self) -> tuple[SavedWave, dict[str, np.ndarray]]:
-        """Returns a checkpoint. Its arrays [run, ...] are named and unpadded, to fit any layout."""
+        """Returns a checkpoint. Its arrays [run, ...] are named, to fit any layout."""
         self.wait()
         ids, curves = [run.id for run in self.runs], list(map(list, self._curves))
         saved = SavedWave(ids, self.step, dataclasses.asdict(self.program.layout), curves)
@@ -122,6 +129,10 @@ class Wave:
         """Takes over a checkpoint of its runs, unless the arrays have other names or shapes."""
         blank = jax.eval_shape(unflatten, self.program.start.results)
         shapes = {name: leaf.shape[1:] for name, leaf in _by_name(blank).items()}
+        if self.program.cohort.shape is not None and shapes.keys() == arrays.keys():
+            # The runs may have been padded otherwise. Any padding is zeros at an axis's end.
+            count = len(self.runs)
+            arrays = {name: resized(arrays[name], (count, *shapes[name])) for name in shapes}
         if shapes != {name: array.shape[1:] for name, array in arrays.items()}:
             return False
         named = jax.tree.unflatten(jax.tree.structure(blank), [arrays[name] for name in shapes])
@@ -131,8 +142,8 @@ class Wave:
         self.step = self.step_done = saved.step
         return True
 
-    def summarize(self) -> tuple[list[Result], PyTree]:
-        """Each run's result, and the weights [run, ...]."""
+    def summarize(self) -> tuple[list[Result], list[StoredWeights]]:
+        """Each run's result, and the weights."""
         program = self.program
         if self._details[0] != self.step:  # It diverged early, or was restored at its last step.
             self._evaluate()
@@ -141,9 +152,10 @@ class Wave:
         weights = unflatten(state.params)
         named = put(jax.tree.map(lambda leaf: leaf[self._run_of_row], weights), program.mesh)
         arguments = self._traced, named, self._data, self._details[1], program.shared
-        findings, results = self._fetch(program.inspect(*arguments)), []
+        findings = self._fetch(program.inspect(*arguments))
+        results = []
         for index, run in enumerate(self.runs):
-            own, found = jax.tree.map(lambda leaf, index=index: leaf[index], (state, findings))
+            own, found = take((state, findings), index)
             curve, notes = self._curves[index], {"steps_taken": int(own.steps_taken)}
             # The last update can overflow with no later loss to show it.
             trained = jax.tree.leaves(split_state(own.params)[0])
@@ -152,7 +164,8 @@ class Wave:
                 results.append(result_of(task, run, curve, found, notes, own.training_metrics()))
             else:
                 results.append(diverged(run, curve, notes))
-        return results, weights
+        settings: list[Any] = [run.settings for run in self.runs]
+        return results, program.cohort.to_store(settings, weights)
 
     def timed_calls(self) -> tuple[Callable[[], object], Callable[[], object]]:
         """Returns blocking calls of a chunk and an evaluation, for timing. They spoil the wave."""

@@ -62,7 +62,8 @@ def attention(
     if twins.use_native_kernel(query, key, value):
         inputs = [query, key, value, None if bias is None else jnp.broadcast_to(bias, shape)]
         noise, stream = for_twin(mask)
-        constants = [*_mask_arguments(scope, rows, queries, keys), *noise]
+        key_places = twins.cast(mask.key_places if mask else None, jnp.int32)
+        constants = [*_mask_arguments(scope, rows, queries, keys), *noise, key_places]
         # Room for one example that fills the row. Only as much as the true lengths need is touched.
         saved = [(rows, heads, keys, queries + _MOST_LANES - 1)]
         options = [stream, scale]
@@ -75,7 +76,7 @@ def attention(
         key.swapaxes(1, 2),
         value.swapaxes(1, 2),
         to_float32(jnp.broadcast_to(bias, shape)).reshape(grouped),
-        mask and mask.kept(grouped),
+        mask and mask.kept_weights(shape).reshape(grouped),
     )
     read = read.reshape(*shape[:3], channels).swapaxes(1, 2)
     return read * mask.gain if mask else read

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 from sgjax.data.examples import Tokens
 from sgjax.errors import UsageError
 from sgjax.kernels.attention import HIDDEN_SCORE, AttentionMask, attention
+from sgjax.kernels.gather import avoids_scatters
 from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.base import ColumnCache
-from sgjax.models.dropout import Dropout, DropoutRng
+from sgjax.models.dropout import Dropout, DropoutRng, for_tokens
 from sgjax.models.layers import Dense, contract, side_by_side, sinusoids
 from sgjax.models.positions import relative_rows, rotate
 from sgjax.models.style import Style
@@ -115,7 +116,7 @@ class Attention(nn.Module):
         scale, bias = self.style.score_scale(channels), view.bias
         if view.tables is not None:
             offset_query, offset_key = (
-                project(Dropout()(table, noise)).reshape(-1, *head_shape)
+                project(Dropout()(table, for_tokens(noise, None))).reshape(-1, *head_shape)
                 for project, table in zip((to_query, to_key), view.tables, strict=True)
             )
             from_keys = _by_offset(key, offset_query, view.offsets.swapaxes(1, 2)).swapaxes(2, 3)
@@ -134,7 +135,10 @@ class Attention(nn.Module):
             key, value = (part.swapaxes(1, 2) for part in view.update_cache(key, value))
         if self.is_mutable_collection(INTERMEDIATES):
             self.put_variable(INTERMEDIATES, "weights", _weights(query, key, view, scale, bias))
-        read = attention(query, key, value, view.scope, scale, bias, drop_weights.mask(noise))
+        mask = drop_weights.mask(noise)
+        if mask and mask.token_seeds is not None:
+            mask = mask._replace(key_places=view.keys.positions)
+        read = attention(query, key, value, view.scope, scale, bias, mask)
         return to_output(read.reshape(x.shape))
 
 
@@ -178,6 +182,8 @@ def _by_offset(content: jax.Array, table: jax.Array, offsets: jax.Array) -> jax.
 
     scores = to_float32(contract("rahd,nhd->rhan", content, table))
     rows = relative_rows(offsets, len(table))
+    if avoids_scatters():
+        return selected(scores, rows)
     return jax.lax.platform_dependent(scores, rows, tpu=selected, default=gathered)
 
 

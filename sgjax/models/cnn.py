@@ -15,7 +15,7 @@ from sgjax.data.examples import Tokens
 from sgjax.kernels.attention import AttentionMask, attention
 from sgjax.kernels.dense import gated_convolution
 from sgjax.models.base import CACHE, EncoderDecoder
-from sgjax.models.dropout import Dropout, DropoutRng
+from sgjax.models.dropout import Dropout, DropoutRng, for_tokens
 from sgjax.models.layers import Dense, Embedding, sinusoids
 from sgjax.precision import to_compute_dtype, to_float32
 
@@ -76,6 +76,7 @@ class Side(nn.Module):
         cached: bool = False,
     ) -> tuple[jax.Array, jax.Array]:
         width, decoding = self.width, across is not None
+        noise = for_tokens(noise, tokens)
         embed = Embedding(self.vocabulary, width, nn.initializers.normal(0.1), name="embedding")
         embedded = embed(tokens.ids.ravel()) + sinusoids(tokens.positions.ravel(), width)
         embedded = Dropout()(to_compute_dtype(embedded), noise)
@@ -125,5 +126,6 @@ class ConvSeq2Seq(EncoderDecoder):
     ) -> jax.Array:
         across = memory, AttentionMask(target.segments, source.segments)
         x, _ = self.decoder(target, noise, across, horizon > 0)
-        logits = _dense("logits", self.vocabulary, noise=noise)(Dropout()(x, noise))
+        x = Dropout()(x, for_tokens(noise, target))
+        logits = _dense("logits", self.vocabulary, noise=noise)(x)
         return to_float32(logits).reshape(*target.ids.shape, -1)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import BOS, EOS, PAD
 from sgjax.models.base import CACHE, EncoderDecoder
+from sgjax.models.losses import barring
 
-_SHORTEST_HORIZON, _ROWS_AT_ONCE = 64, 64
+_ROWS_AT_ONCE = 64
 
 # Maps logits [R, V], the rows so far [R, T] and the column to fill to a token for each row.
 Choose = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
@@ -77,7 +79,10 @@ def decode(
         ones = jnp.ones_like(newest)
         logits, cache = model.apply(
             {"params": params, **cache},
-            *(memory, source, Tokens(newest, column * ones, ones), None, horizon),
+            memory,
+            source,
+            Tokens(newest, column * ones, ones),
+            horizon=horizon,
             method="decode",
             mutable=[CACHE],
         )
@@ -91,31 +96,45 @@ def decode(
     return decode_loop(read, cache, logits, start, horizon, choose, (EOS, PAD))
 
 
+def among(allowed: jax.Array | None, sources: jax.Array) -> Choose:
+    """Chooses greedily among the `allowed` tokens [V], and ends at once for a blank source."""
+
+    def choose(logits: jax.Array, rows: jax.Array, column: jax.Array) -> jax.Array:
+        return jnp.where(sources[:, 0] == PAD, EOS, barring(logits, allowed).argmax(-1))
+
+    return choose
+
+
 def decode_strata(
     model: EncoderDecoder,
     params: PyTree,
     sources: jax.Array,
-    slot_lengths: Sequence[tuple[int, int]],
-    longest: int,
+    sizes: Sequence[tuple[int, int]],
+    allowed: jax.Array | None = None,
 ) -> jax.Array:
-    """Decodes sources [stratum, member, S], longest first, into [stratum, member, longest].
+    """Decodes sources [stratum, member, S] greedily, into [stratum, member, longest horizon].
 
-    A step costs in proportion to the horizon, so short strata get a short one. It is still twice
-    their targets' length, unless that passes `longest`.
+    A step costs in proportion to the horizon, so `sizes` gives each stratum its source columns
+    and a horizon of its own.
     """
+    longest = max(horizon for _, horizon in sizes)
 
-    def horizon(stratum: int) -> int:
-        wanted = max(_SHORTEST_HORIZON, 2 * slot_lengths[stratum][1])
-        return min(longest, 1 << (wanted - 1).bit_length())
+    def decode_batch(horizon: int, rows: jax.Array) -> jax.Array:
+        return decode(model, params, rows, horizon, among(allowed, rows))
 
     parts = []
-    for length, group in itertools.groupby(range(len(slot_lengths)), horizon):
+    for horizon, group in itertools.groupby(range(len(sizes)), lambda stratum: sizes[stratum][1]):
         strata = list(group)
-        width = max(slot_lengths[stratum][0] for stratum in strata)
-        rows = sources[strata[0] : strata[-1] + 1, :, :width].reshape(-1, width).astype(jnp.int32)
-        count = -(-len(rows) // _ROWS_AT_ONCE)
-        batches = jnp.resize(rows, (count, -(-len(rows) // count), width))
-        outputs = jax.lax.map(functools.partial(decode, model, params, horizon=length), batches)
-        outputs = outputs.reshape(-1, length)[: len(rows)].reshape(len(strata), -1, length)
-        parts.append(jnp.pad(outputs.astype(jnp.uint16), ((0, 0), (0, 0), (0, longest - length))))
+        width = max(sizes[stratum][0] for stratum in strata)
+        # Member by member, so that padding fills whole batches, which end at their first step.
+        own = sources[strata[0] : strata[-1] + 1, :, :width].swapaxes(0, 1)
+        rows = own.reshape(-1, width).astype(jnp.int32)
+        count = math.ceil(len(rows) / _ROWS_AT_ONCE)
+        batch_size = math.ceil(len(rows) / count)
+        filled = jnp.pad(rows, ((0, count * batch_size - len(rows)), (0, 0)))
+        batches = filled.reshape(count, batch_size, width)
+        outputs = jax.lax.map(functools.partial(decode_batch, horizon), batches)
+        outputs = outputs.reshape(-1, horizon)[: len(rows)].reshape(-1, len(strata), horizon)
+        outputs = outputs.swapaxes(0, 1).astype(jnp.uint16)
+        parts.append(jnp.pad(outputs, ((0, 0), (0, 0), (0, longest - horizon))))
     return jnp.concatenate(parts)

@@ -1,24 +1,42 @@
 """Dropout as a layer."""
 
-from typing import NamedTuple
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import struct
 
+from sgjax.data.examples import Tokens
 from sgjax.kernels.dropout import Mask, dropout
-from sgjax.prng import stream_id
+from sgjax.prng import hash_bits, stream_id
 
 
-class DropoutRng(NamedTuple):
-    """The dropout of one training step. Models take None instead when they are evaluated."""
+class DropoutRng(struct.PyTreeNode):
+    """The dropout of one training step. Models take None instead when they are evaluated.
+
+    Attributes:
+        by_token: Whether a mask follows each token's slot and its place in its example, and so
+            ignores padding. Otherwise it follows the index in the array.
+        token_seeds: [R, C], for the tokens that the present layers work on.
+    """
 
     rate: jax.Array
     seed: jax.Array  # uint32
+    by_token: bool = struct.field(pytree_node=False, default=False)
+    token_seeds: jax.Array | None = None
 
     @classmethod
-    def draw(cls, rate: jax.Array | float, key: jax.Array) -> "DropoutRng":
-        return cls(jnp.asarray(rate, jnp.float32), jax.random.bits(key, dtype=jnp.uint32))
+    def draw(cls, rate: jax.Array | float, key: jax.Array, by_token: bool = False) -> "DropoutRng":
+        return cls(jnp.asarray(rate, jnp.float32), jax.random.bits(key, dtype=jnp.uint32), by_token)
+
+
+def for_tokens(noise: DropoutRng | None, tokens: Tokens | None) -> DropoutRng | None:
+    """The dropout of arrays that have a vector for each of these tokens or, given None, do not."""
+    if noise is None or not noise.by_token:
+        return noise
+    if tokens is None:
+        return noise.replace(token_seeds=None)
+    of_slot = hash_bits(noise.seed, tokens.segments)
+    return noise.replace(token_seeds=hash_bits(of_slot, tokens.positions))
 
 
 class Dropout(nn.Module):
@@ -31,4 +49,6 @@ class Dropout(nn.Module):
         return dropout(x, self.mask(noise), residual) if noise else residual + self(x, None)
 
     def mask(self, noise: DropoutRng | None) -> Mask | None:
-        return noise and Mask(noise.seed, noise.rate, stream_id("/".join(self.path)))
+        if noise is None:
+            return None
+        return Mask(noise.seed, noise.rate, stream_id("/".join(self.path)), noise.token_seeds)

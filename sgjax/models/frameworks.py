@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from flax import traverse_util
 
-from sgjax.arrays import PyTree
+from sgjax.arrays import CONSTRUCTOR_SEED, PyTree
 from sgjax.data.examples import Tokens
 from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.mixed import under_policy
@@ -21,7 +21,6 @@ from sgjax.prng import cheap_key, reached_outputs
 Inputs: TypeAlias = tuple[jax.Array | Tokens, ...]  # Source and target, or both as one.
 Name: TypeAlias = tuple[str, ...]
 
-CONSTRUCTOR_SEED = "constructor_seed"  # An entry of the state. See Rebuilt.
 _TRAINING_ARGUMENTS = {"train": True, "training": True, "deterministic": False, "inference": False}
 
 

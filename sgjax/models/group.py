@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.nn.initializers import Initializer
 
+from sgjax.kernels.gather import rows_at
 from sgjax.models.layers import contract, uniform
 
 # Entry [g][word] is the word that element g sends to `word`. Element 0 is the identity.
@@ -60,4 +61,4 @@ class GroupTable(nn.Module):
     def __call__(self) -> jax.Array:
         sources = np.array(self.symmetry).T  # [V, G]
         table = self.param("table", self.table_init, (len(sources), self.channels))
-        return table[sources].swapaxes(1, 2).reshape(len(sources), -1)
+        return rows_at(table, sources).swapaxes(1, 2).reshape(len(sources), -1)

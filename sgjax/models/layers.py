@@ -9,6 +9,7 @@ import numpy as np
 from jax.nn.initializers import Initializer
 
 from sgjax.kernels.dense import Weights, linear, linears
+from sgjax.kernels.gather import rows_at
 from sgjax.kernels.norms import layer_norm, rms_norm
 from sgjax.models.activations import INTERMEDIATES
 from sgjax.precision import to_compute_dtype, to_float32
@@ -32,8 +33,8 @@ def contract(subscripts: str, a: jax.Array, b: jax.Array | np.ndarray) -> jax.Ar
 
 def look_up(table: jax.Array, ids: jax.Array) -> jax.Array:
     if len(table) > _MOST_ONE_HOT_ROWS:
-        return to_compute_dtype(table[ids])
-    # Indexing has a scatter-add for a gradient, which is slow on a GPU in deterministic mode.
+        return to_compute_dtype(rows_at(table, ids))
+    # Indexing has a scatter-add for a gradient, which costs more than a small matmul.
     return linear(jax.nn.one_hot(ids, len(table)), table)
 
 

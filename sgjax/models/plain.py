@@ -87,7 +87,7 @@ class Plain(EncoderDecoder):
         wanted = (*jax.tree.leaves(inputs[-1])[0].shape, self.vocabulary)
         if getattr(logits, "shape", None) != wanted:
             got = getattr(logits, "shape", type(logits).__name__)
-            axes = f"[batch, {'target' if inputs[1:] else 'tokens'}, vocabulary]"
+            axes = f"[batch, {'target' if len(inputs) > 1 else 'tokens'}, vocabulary]"
             raise ValueError(f"it returns {got}, not logits {axes} = {wanted}")
         return logits.astype(jnp.float32)
 

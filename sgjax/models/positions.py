@@ -12,6 +12,7 @@ from sgjax.precision import to_compute_dtype
 from sgjax.prng import hash_bits, stream_id
 
 _RANDOM_RANGE = 2048  # As in Ruoss et al. (2023).
+_GAP_UNITS = 2**16
 _FARTHEST_OFFSET = 1023  # Where DeBERTa's logarithmic buckets end.
 
 
@@ -36,20 +37,39 @@ def rotate(
 
 
 def alibi(offsets: jax.Array, heads: int) -> jax.Array:
-    """ALiBi's bias [R, H, Q, K] for offsets [R, Q, K] (Press et al., 2022)."""
-    slopes = 2.0 ** (-8 * np.arange(1, heads + 1, dtype=np.float32) / heads)
+    """ALiBi's bias [R, H, Q, K] for offsets [R, Q, K] (Press et al., 2022).
+
+    As in their code, the heads beyond a power of two take slopes between those of the others.
+    """
+    whole = 2 ** (heads.bit_length() - 1)
+    ranks = np.hstack([np.arange(whole) + 1, np.arange(heads - whole) + 0.5], dtype=np.float32)
+    slopes = 2.0 ** (-8 * ranks / whole)
     return abs(offsets)[:, None] * -slopes[:, None, None]
 
 
 def randomized(positions: jax.Array, counts: jax.Array, most: int, seed: jax.Array) -> jax.Array:
-    """Spreads examples of `counts` [R, C] tokens over one long range (Ruoss et al., 2023).
+    """Gives each example distinct, ordered positions below 2,048 (Ruoss et al., 2023).
 
-    They sort uniform draws. We add up exponential gaps of the same mean, so that a position
-    does not depend on the padding, and decoding may go on past the count. `most` bounds positions.
+    They sort a sample. We draw its members in order, each as the lowest of those still to come,
+    so that a token's position does not depend on the padding.
+
+    Args:
+        positions: [R, C], each token's place in its example.
+        counts: [R, C], the size of the example's sample. Later tokens crowd at the top.
+        most: A bound on `positions`.
+        seed: One for all, or [R, C].
     """
-    bits = hash_bits(hash_bits(seed, stream_id("positions")), np.arange(most))
-    gaps = -jnp.log(((bits >> 8) + 1) / 2**24)
-    return jnp.floor(jnp.cumsum(gaps)[positions] * _RANDOM_RANGE / (counts + 1))
+    places = jnp.arange(most)
+    counts = jnp.minimum(counts, _RANDOM_RANGE)
+    bits = hash_bits(hash_bits(seed, stream_id("positions"))[..., None], places)  # [..., most]
+    to_come = jnp.maximum(counts[..., None] - places, 1)
+    gaps = -jnp.log(((bits >> 8) + 1) / 2**24) / to_come
+    # Integers, so that the order of the sum changes no position.
+    gaps = jnp.round(gaps * _GAP_UNITS).astype(jnp.int32)
+    total = jnp.where(places <= positions[..., None], gaps, 0).sum(-1)
+    share = -jnp.expm1(-total / _GAP_UNITS)  # Distributed as sorted uniform draws.
+    skipped = jnp.floor(share * (_RANDOM_RANGE - counts + 1))
+    return jnp.minimum(positions + skipped, _RANDOM_RANGE - 1)
 
 
 class RelativeTable(nn.Module):

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 
 from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens, lengths
+from sgjax.kernels.gather import columns_at
 from sgjax.models.base import CACHE, EncoderDecoder
-from sgjax.models.dropout import DropoutRng
+from sgjax.models.dropout import DropoutRng, for_tokens
 from sgjax.models.language.base import LanguageModel
 
 
@@ -22,7 +23,7 @@ def parted(logits: jax.Array, source: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Cuts the logits of `joined` rows into the source's [R, S, V] and the target's [R, T, V]."""
     columns = source.shape[1]
     places = lengths(source)[:, None] + jnp.arange(logits.shape[1] - columns)
-    return logits[:, :columns], jnp.take_along_axis(logits, places[..., None], 1)
+    return logits[:, :columns], columns_at(logits, places)
 
 
 class Prompted(EncoderDecoder):
@@ -42,12 +43,13 @@ class Prompted(EncoderDecoder):
         return None
 
     def tag(self, source: Tokens, noise: DropoutRng | None = None) -> jax.Array:
-        return self.decoder(source, noise)
+        return self.decoder(source, for_tokens(noise, source))
 
     def both_sides(
         self, source: Tokens, target: Tokens, noise: DropoutRng | None = None
     ) -> tuple[jax.Array, jax.Array]:
         tokens = Tokens.one_per_row(joined(source.ids, target.ids))
+        noise = for_tokens(noise, tokens._replace(segments=source.segments[:, :1]))
         return parted(self.decoder(tokens, noise), source.ids)
 
     def decode(

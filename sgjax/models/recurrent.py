@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax.data.examples import Tokens
+from sgjax.kernels.gather import rows_at
 from sgjax.kernels.scans import State, lstm_cell
 from sgjax.models.attention import masked_softmax, visibility
 from sgjax.models.base import CACHE, EncoderDecoder
-from sgjax.models.dropout import Dropout, DropoutRng
+from sgjax.models.dropout import Dropout, DropoutRng, for_tokens
 from sgjax.models.group import GroupAffine, GroupTable, Symmetry, affine
 from sgjax.models.layers import contract, look_up, uniform
 
@@ -115,7 +116,9 @@ class RecurrentSeq2Seq(EncoderDecoder):
         activation = nn.relu if order == 1 else jnp.tanh
         # Both halves of dense([embedding, context]) are linear, so they leave the loop.
         for_word, for_context = jnp.split(combine, 2)
-        words = Dropout()(self._embed("target_embedding", target.ids.T, channels), noise)
+        by_column = jax.tree.map(jnp.transpose, target)
+        words = self._embed("target_embedding", by_column.ids, channels)
+        words = Dropout()(words, for_tokens(noise, by_column))
         values = contract("rsi,io->rso", memory.outputs, for_context)
         visible = visibility(target, source)
         initial = tuple(jnp.einsum("rts,rsd->trd", 1.0 * visible, part) for part in memory.finals)
@@ -141,7 +144,7 @@ class RecurrentSeq2Seq(EncoderDecoder):
 
     @nn.compact
     def tag(self, source: Tokens, noise: DropoutRng | None = None) -> jax.Array:
-        return self._logits(Dropout()(self.encode(source).outputs, noise))
+        return self._logits(Dropout()(self.encode(source).outputs, for_tokens(noise, source)))
 
     def _embed(self, name: str, ids: jax.Array, channels: int) -> jax.Array:
         table = GroupTable(self.symmetry, channels, nn.initializers.normal(1.0), name=name)()
@@ -151,5 +154,6 @@ class RecurrentSeq2Seq(EncoderDecoder):
         init = uniform(outputs.shape[-1] ** -0.5)
         table = GroupTable(self.symmetry, 2 * self.width, init, name="logits")()
         # Words that the group exchanges share a bias. Without that, equivariance is not exact.
-        bias = self.param("logit_bias", init, (self.vocabulary,))[np.min(self.symmetry, axis=0)]
+        bias = self.param("logit_bias", init, (self.vocabulary,))
+        bias = rows_at(bias, np.min(self.symmetry, axis=0))
         return contract("...d,vd->...v", outputs, table) + bias

@@ -34,12 +34,15 @@ class Style:
         shared_layers: Whether all layers of a stack have the weights of its first.
         copies: Whether the decoder may also point at a token of the source.
         translations: Source tokens, and what pointing at each writes in its place.
+        output_ratio: The most target tokens for each of the source's. Randomized positions leave
+            room for so many, since a decoder must not learn its target's length.
     """
 
     positions: Positions = "sinusoid"
     shared_layers: bool = dataclasses.field(default=False, kw_only=True)
     copies: bool = dataclasses.field(default=False, kw_only=True)
     translations: tuple[tuple[int, int], ...] = dataclasses.field(default=(), kw_only=True)
+    output_ratio: int = dataclasses.field(default=1, kw_only=True)
 
     activation = "gelu"  # Of the feed-forward layers. All but "relu" are gates.
     post_norm = False  # Norms follow the residual sums, and none ends the stack.

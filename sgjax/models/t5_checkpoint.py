@@ -75,7 +75,8 @@ def _converted(tensors: dict[str, np.ndarray], layers: int) -> dict[str, PyTree]
     params: dict[str, PyTree] = {"embedding": {"table": weight("shared")}}
     for stack in ("encoder", "decoder"):
         parts = [("attention", "SelfAttention", _ATTENTION)]
-        parts += [("cross_attention", "EncDecAttention", _ATTENTION)] * (stack == "decoder")
+        if stack == "decoder":
+            parts.append(("cross_attention", "EncDecAttention", _ATTENTION))
         parts += [("feed_forward", "DenseReluDense", _FEED_FORWARD)]
         bias = weight(f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias")
         params[stack] = {"positions": {"table": bias}}

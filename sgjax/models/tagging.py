@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import EOS
+from sgjax.kernels.gather import columns_at
 from sgjax.models.attention import visibility
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.dropout import DropoutRng
-
-_BARRED = -1e9
+from sgjax.models.losses import BARRED
 
 
 class Tagger(EncoderDecoder):
@@ -42,8 +42,8 @@ class Tagger(EncoderDecoder):
         words = own.sum(-1) - 1
         read, count = (words, 1) if self.one_label else (target.positions, words)
         column = (own & (source.positions[:, None] == read[..., None])).argmax(-1)
-        logits = jnp.take_along_axis(memory, column[..., None], 1)
+        logits = columns_at(memory, column)
         is_end = jnp.arange(self.vocabulary) == EOS
         # The output's length is given, so the end token is never predicted, and always written.
         ended = (target.positions >= count)[..., None]
-        return jnp.where(ended == is_end, jnp.where(ended, 0, logits), _BARRED)
+        return jnp.where(ended == is_end, jnp.where(ended, 0, logits), BARRED)

@@ -15,7 +15,7 @@ from sgjax.kernels.dense import feed_forward
 from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.attention import Attention, View, visibility
 from sgjax.models.base import CACHE, ColumnCache, EncoderDecoder
-from sgjax.models.dropout import Dropout, DropoutRng
+from sgjax.models.dropout import Dropout, DropoutRng, for_tokens
 from sgjax.models.layers import Dense, Embedding, contract, sinusoids
 from sgjax.models.positions import BucketBias, RelativeTable, alibi, randomized
 from sgjax.models.style import Style
@@ -44,10 +44,13 @@ class FeedForward(nn.Module):
         """Transforms x [N, D]. Rows whose `segments` [N] are 0 are padding."""
         style, width = self.style, x.shape[-1]
         inner, gated = style.feed_forward_width(width), style.activation != "relu"
-        layers = [style.dense(name, inner, width) for name in ("value", "gate")[: 1 + gated]]
-        for layer in layers if self.is_mutable_collection(INTERMEDIATES) else ():
-            layer(x)
-        value, gate, *_ = *(layer.weights(width) for layer in layers), None
+        names = ("value", "gate") if gated else ("value",)
+        layers = [style.dense(name, inner, width) for name in names]
+        if self.is_mutable_collection(INTERMEDIATES):  # The fused operation would not show them.
+            for layer in layers:
+                layer(x)
+        value = layers[0].weights(width)
+        gate = layers[1].weights(width) if gated else None
         mask = Dropout().mask(noise) if style.drops_hidden_units else None
         output = style.dense("output", width, width)
         weights = value, gate, output.weights(inner)
@@ -104,10 +107,11 @@ class Stack(nn.Module):
         horizon: int = 0,
         embedding: Callable[[jax.Array], jax.Array] | None = None,
         visible: jax.Array | None = None,
-        counts: jax.Array | None = None,
+        prompt: Tokens | None = None,
     ) -> Memory:
-        """`counts` [R, C] are each example's expected tokens, by default those of its source."""
+        """`prompt` is the source, if this stack reads that and then the target."""
         style = self.style
+        noise = for_tokens(noise, tokens)
         if embedding is None:
             embedding = Embedding(
                 self.vocabulary, self.width, style.embedding_init(), name="embedding"
@@ -136,10 +140,7 @@ class Stack(nn.Module):
         elif style.positions == "alibi":
             view = view._replace(bias=alibi(view.offsets, self.heads))
         elif style.positions == "randomized":
-            if counts is None:
-                counts = visibility(tokens, memory.tokens if memory else tokens).sum(-1)
-            seed = noise.seed if noise else jnp.uint32(0)
-            spread = randomized(tokens.positions, counts, keys.ids.shape[1], seed)
+            spread = self._random_positions(tokens, memory, prompt, noise, keys.ids.shape[1])
             x += sinusoids(spread.ravel(), self.width)
         across = None
         if memory is not None:
@@ -155,6 +156,31 @@ class Stack(nn.Module):
         return Memory(Dropout()(x, noise if style.drops_output else None), tokens, table)
 
     @nn.nowrap
+    def _random_positions(
+        self,
+        tokens: Tokens,
+        memory: Memory | None,
+        prompt: Tokens | None,
+        noise: DropoutRng | None,
+        most: int,
+    ) -> jax.Array:
+        """Draws [R, C] anew at each step of training, and in evaluation for each input."""
+        if prompt is not None:
+            source, room = prompt, 1 + self.style.output_ratio
+        elif memory is not None:
+            source, room = memory.tokens, self.style.output_ratio
+        else:
+            source, room = tokens, 1
+        own = visibility(tokens, source)  # [R, C, S]
+        if noise is None:
+            words = hash_bits(hash_bits(jnp.uint32(0), source.ids), source.positions)
+            seed = jnp.where(own, words[:, None], 0).sum(-1)
+        else:
+            seed = noise.seed
+        seed = hash_bits(seed, stream_id(str(self.name)))
+        return randomized(tokens.positions, room * own.sum(-1), most, seed)
+
+    @nn.nowrap
     def _shared_layer(
         self,
         layer: int,
@@ -168,9 +194,8 @@ class Stack(nn.Module):
         variables: dict[str, PyTree] = {"params": self.get_variable("params", "layer_0")}
         if self.has_variable(CACHE, name):
             variables[CACHE] = self.get_variable(CACHE, name)
-        noise = noise and noise._replace(
-            seed=hash_bits(noise.seed, stream_id(f"{self.name}/{name}"))
-        )
+        if noise is not None:
+            noise = noise.replace(seed=hash_bits(noise.seed, stream_id(f"{self.name}/{name}")))
         block = Block(self.heads, self.style, parent=None)
         x, changed = block.apply(variables, x, view, across, noise, mutable=[CACHE])
         if view.cached:
@@ -286,8 +311,7 @@ class DecoderOnly(Transformer):
         tokens = target.after(source)
         if not self.has_variable(CACHE, "decoder"):
             tokens = source.followed_by(tokens)
-        counts = 2 * visibility(tokens, source).sum(-1)  # The target's own length is a secret.
         horizon = horizon and horizon + source.ids.shape[1]
-        x = self.decoder(tokens, None, noise, horizon, counts=counts).states
+        x = self.decoder(tokens, None, noise, horizon, prompt=source).states
         start = tokens.ids.shape[1] - target.ids.shape[1]
         return jnp.split(x.reshape(*tokens.ids.shape, -1), [start], 1)

@@ -1,11 +1,12 @@
 """The values of `--model`, what varies them, and the module that each one builds."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting
+from sgjax.data.vocabulary import Vocabulary
 from sgjax.engine.optim import NetworkSettings, tunable
 from sgjax.errors import UsageError
 from sgjax.models import hub
@@ -53,17 +54,29 @@ class StyleSettings(NetworkSettings):
     """What varies a Transformer beyond its size."""
 
     positions: str | None = setting(
-        None, f"Of {', '.join(_CHOOSE_POSITIONS)}. auto is sinusoid.", choices=POSITIONS
+        None,
+        f"Of {', '.join(_CHOOSE_POSITIONS)}. auto is sinusoid.",
+        choices=POSITIONS,
+        conditional=True,
     )
-    shared_layers: bool = setting(False, "One layer's weights for all of a Transformer's stack.")
-    copy_source: bool = setting(False, "Lets a Transformer's decoder copy words of the input.")
+    shared_layers: bool = setting(
+        False, "One layer's weights for all of a Transformer's stack.", conditional=True
+    )
+    copy_source: bool = setting(
+        False, "Lets a Transformer's decoder copy words of the input.", conditional=True
+    )
     embedding_scale: str | None = setting(
         None,
         "Of csordas_absolute: sinusoids scaled down, neither, or words scaled up. auto is down.",
         choices=EMBEDDING_SCALES,
+        conditional=True,
     )
     feed_forward: int | None = tunable(
-        None, "Hidden units of the csordas models. auto is 2 × width.", minimum=1, maximum=65536
+        None,
+        "Hidden units of the csordas models. auto is 2 × width.",
+        minimum=1,
+        maximum=65536,
+        conditional=True,
     )
 
     def style_changes(self) -> dict[str, Any]:
@@ -85,10 +98,11 @@ class StyleSettings(NetworkSettings):
         }
 
 
-def _style(style: Style, settings: Any, translations: Sequence[Sequence[int]]) -> Style:
+def _style(style: Style, settings: Any, facts: "DataFacts") -> Style:
     changes = {"shared_layers": settings.shared_layers, "copies": settings.copy_source}
     changes["positions"] = settings.positions or style.positions
-    changes["translations"] = tuple(map(tuple, translations))
+    changes["translations"] = tuple(map(tuple, facts.translations))
+    changes["output_ratio"] = facts.output_ratio
     if isinstance(style, CsordasStyle):
         changes |= {"feed_forward": settings.feed_forward, "scale": settings.embedding_scale}
     return dataclasses.replace(style, **changes)
@@ -101,6 +115,11 @@ def positions_of(settings: StyleSettings) -> str | None:
 
 def learns_positions(settings: StyleSettings) -> bool:
     return positions_of(settings) == "learned"
+
+
+def draws_output_positions(settings: Any) -> bool:
+    """Whether the model reads `DataFacts.output_ratio`."""
+    return settings.positions == "randomized" and settings.output == "sequence"
 
 
 def is_decoder_only(model: str) -> bool:
@@ -116,35 +135,42 @@ def has_fixed_length(settings: StyleSettings) -> bool:
     return learns_positions(settings)
 
 
-def build_model(
-    settings: Any,
-    vocabulary: int,
-    longest: int,
-    cycles: list[list[int]],
-    translations: Sequence[Sequence[int]] = (),
-) -> EncoderDecoder:
-    """Builds the model of resolved settings.
+class DataFacts(NamedTuple):
+    """What a model is told of its task's data.
 
-    Args:
+    Attributes:
+        vocabulary: The number of tokens.
         longest: The most tokens in a source or a target.
         cycles: Tokens that the task treats alike. Only `equivariant` is told of them.
         translations: Source tokens, and what a decoder that copies writes for each.
+        output_ratio: The most target tokens for each of the source's.
     """
+
+    vocabulary: int
+    longest: int
+    cycles: Sequence[list[int]] = ()
+    translations: Sequence[Sequence[int]] = ()
+    output_ratio: int = 1
+
+    @classmethod
+    def described(cls, about: Mapping[str, Any]) -> "DataFacts":
+        """Reads what `Task.describe` gave."""
+        optional = {name: about[name] for name in cls._field_defaults if name in about}
+        return cls(len(Vocabulary(about["words"])), about["longest"], **optional)
+
+
+def build_model(settings: Any, facts: DataFacts) -> EncoderDecoder:
+    """Builds the model of resolved settings."""
     if settings.output == "sequence" and is_decoder_only(settings.model):
-        longest *= 2  # A row holds both sides.
-    model = _network(settings, vocabulary, longest, cycles, translations)
+        facts = facts._replace(longest=2 * facts.longest)  # A row holds both sides.
+    model = _network(settings, facts)
     if settings.output == "sequence":
         return model
-    return Tagger(vocabulary, model.width, model.layers, model, settings.output == "label")
+    return Tagger(facts.vocabulary, model.width, model.layers, model, settings.output == "label")
 
 
-def _network(
-    settings: Any,
-    vocabulary: int,
-    longest: int,
-    cycles: list[list[int]],
-    translations: Sequence[Sequence[int]],
-) -> EncoderDecoder:
+def _network(settings: Any, facts: DataFacts) -> EncoderDecoder:
+    vocabulary, longest = facts.vocabulary, facts.longest
     name, shape = settings.model, (vocabulary, settings.width, settings.layers)
     if user_models.is_named(name):
         fields = settings.model_fields
@@ -152,9 +178,7 @@ def _network(
     name = "t5" if hub.is_named(name) else name
     if name in TRANSFORMERS:
         kind = DecoderOnly if name == "decoder_only" else Transformer
-        return kind(
-            *shape, settings.heads, longest, _style(TRANSFORMERS[name], settings, translations)
-        )
+        return kind(*shape, settings.heads, longest, _style(TRANSFORMERS[name], settings, facts))
     if name == "decoder_only_lstm":
         return Prompted(*shape, LSTM(*shape, embedding_width=settings.width))
     if name == "mamba":
@@ -164,5 +188,5 @@ def _network(
     if name == "cnn":
         return ConvSeq2Seq(*shape, settings.kernel_size)
     if name == "equivariant":
-        return RecurrentSeq2Seq(*shape, CELLS["lstm"], rotation(vocabulary, cycles))
+        return RecurrentSeq2Seq(*shape, CELLS["lstm"], rotation(vocabulary, list(facts.cycles)))
     return RecurrentSeq2Seq(*shape, CELLS[name], rotation(vocabulary, []))

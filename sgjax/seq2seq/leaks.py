@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax.arrays import MODEL_STATE, PyTree
-from sgjax.data.examples import Examples
+from sgjax.data.examples import Examples, padded_rows
 from sgjax.data.packing import Batch, Packing, in_rows
-from sgjax.data.vocabulary import EOS, PAD, UNKNOWN
+from sgjax.data.vocabulary import PAD, UNKNOWN
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.dropout import DropoutRng
 from sgjax.prng import cheap_key
@@ -15,72 +15,123 @@ from sgjax.prng import cheap_key
 _TOLERANCE = 1e-4  # Relative. Rounding stays far below it.
 _MASKED = 1e3  # A larger logit is taken for a mask, and must not set the scale of the others.
 _EXAMPLES = 4
-_LONGEST = 12
+_LESS_PADDING = 2  # Columns.
+_MOST_CUTS = 128  # Of a target, each of which takes a pass.
 
 LEAKS = {
     "future": "reads future target tokens. Make the decoder causal.",
     "padding": "reads padding: its logits change with the padded length. Mask the id 0.",
     "neighbour": "reads other examples of the batch, as batch norm does. Keep each to itself.",
-    "nan": "gives logits that are not finite. Mask with a large number, not with infinity.",
+    "nan": "gives logits that are not finite. Give any table of positions a row for each token, "
+    "and mask with a large number, not with infinity.",
     "random": "draws from Python's or NumPy's random numbers, which follow no seed and differ from "
     "one trace to the next. Draw with jax.random, from the key or the rngs that it is given.",
 }
 
 
-def find_leaks(model: EncoderDecoder, longest: int) -> list[str]:
-    """The keys of LEAKS that apply to the model, on sequences of up to `longest` tokens."""
-    room = min(longest, _LONGEST)
-    length = max(1, room - 2)
-    rng = np.random.default_rng(0)
-
-    def draw(sizes: np.ndarray) -> np.ndarray:  # [side, example, token]
-        tokens = rng.integers(UNKNOWN + 1, model.vocabulary, (2, _EXAMPLES, room))
-        ends = np.maximum(sizes - 1, 0)[:, None]
-        return np.where(np.arange(room) < ends, tokens, np.where(np.arange(room) == ends, EOS, PAD))
-
-    def layout(size: int) -> Packing:
-        rows = np.arange(_EXAMPLES).reshape(-1, 2 if model.packs else 1).tolist()
-        return in_rows(((size, size),) * _EXAMPLES, rows)
-
+def find_leaks(model: EncoderDecoder, source: int, target: int) -> list[str]:
+    """The keys of LEAKS that apply, on examples of up to so many tokens with their EOS."""
     key = jax.random.key(0, impl="threefry2x32")
-    tight, loose = layout(length), layout(room)
-    # The other examples are longer, since where a target ends is a secret too.
-    tokens, other = draw(length - 1 - np.arange(_EXAMPLES)), draw(np.full(_EXAMPLES, length))
-    forward, found = jax.jit(model.apply), set()
-
-    def batch(packing: Packing, tokens: np.ndarray) -> Batch:
-        return packing.pack(Examples(*tokens))
-
-    def logits(
-        packing: Packing, tokens: np.ndarray, noise: DropoutRng | None, slot: int
-    ) -> np.ndarray:
-        """[token, V] of the example in `slot`."""
-        source, target, labels = batch(packing, tokens)
-        every = np.asarray(forward({"params": params}, source, target, noise))
-        if not np.isfinite(every).all():
-            found.add("nan")
-        return every[(packing.target.slot == slot) & np.asarray(labels != PAD)]
-
     with jax.default_matmul_precision("highest"):
-        params = _stirred(jax.jit(model.init)(cheap_key(key), *batch(tight, tokens)[:2])["params"])
-        for noise, slot in [(n, s) for n in (None, DropoutRng.draw(0.1, key)) for s in range(2)]:
-            before = logits(tight, tokens, noise, slot)
-            for kept in range(len(before)):  # Logits up to `kept` must not see label `kept`.
-                changed = tokens.copy()
-                changed[1, slot, kept:] = other[1, slot, kept:]
-                if _differ(before[: kept + 1], logits(tight, changed, noise, slot)[: kept + 1]):
-                    found.add("future")
-            alone = np.where(np.arange(_EXAMPLES)[:, None] == slot, tokens, other)
-            if _differ(before, logits(tight, alone, noise, slot)):
-                found.add("neighbour")
-            if noise is None and _differ(before, logits(loose, tokens, None, slot)):
-                found.add("padding")
-        if "padding" in found:  # Another length is another trace, which may differ by itself.
-            given = {"params": params}, *batch(tight, tokens)[:2]
-            again = jax.jit(lambda *given: model.apply(*given))(*given)
-            if _differ(np.asarray(forward(*given, None)), np.asarray(again)):
-                return ["random"]
-    return [name for name in LEAKS if name in found]
+        probe = _Probe(model, np.array([source, target]), key)
+        noises = (None, DropoutRng.draw(0.1, key))
+        found = {
+            "future": any(map(probe.reads_the_future, noises)),
+            "padding": probe.reads_padding(),
+            "neighbour": any(map(probe.reads_neighbours, noises)),
+            "nan": not probe.was_finite,
+        }
+        # Another length is another trace, which may differ by itself.
+        if found["padding"] and probe.traces_differ():
+            return ["random"]
+    return [name for name, leaks in found.items() if leaks]
+
+
+class _Probe:
+    """Gives random examples to a model with random weights.
+
+    Attributes:
+        was_finite: Whether every logit so far was.
+    """
+
+    def __init__(self, model: EncoderDecoder, room: np.ndarray, key: jax.Array) -> None:
+        """`room` [2] has the tokens of the longest source and of the longest target."""
+        self._model, self._room = model, room
+        self._rng = np.random.default_rng(0)
+        self._packing = self._layout(room)
+        # The first fills its room, and the others end ever earlier.
+        shares = np.array([1, 0.75, 0.5, 0])[:, None]
+        self._lengths = np.ceil(shares * (room - 1)).astype(int)  # [example, side], without EOS.
+        self._examples = self._draw(self._lengths)
+        # These fill their rooms, since where a target ends is a secret too.
+        self._others = self._draw(np.broadcast_to(room - 1, self._lengths.shape))
+        batch = self._packing.pack(self._examples)
+        variables = jax.jit(model.init)(cheap_key(key), batch.source, batch.target)
+        self._variables = {"params": _stirred(variables["params"])}
+        self._pack = jax.jit(self._packing.pack)
+        self._forward = jax.jit(model.apply)
+        self.was_finite = True
+
+    def reads_the_future(self, noise: DropoutRng | None) -> bool:
+        """Whether the logits up to some place change with the labels from that place on."""
+        for slot in range(_EXAMPLES):
+            before = self._logits(self._examples, noise, slot)
+            # The last examples only add short lengths, so a few places will do.
+            cuts = np.linspace(0, len(before) - 1, _MOST_CUTS >> slot).round().astype(int)
+            for cut in np.unique(cuts):
+                target = self._examples.target.copy()
+                target[slot, cut:] = self._others.target[slot, cut:]
+                after = self._logits(self._examples._replace(target=target), noise, slot)
+                if _differ(before[: cut + 1], after[: cut + 1]):
+                    return True
+        return False
+
+    def reads_neighbours(self, noise: DropoutRng | None) -> bool:
+        for slot in range(_EXAMPLES):
+            is_own = np.arange(_EXAMPLES)[:, None] == slot
+            sides = zip(self._examples, self._others, strict=True)
+            among_others = Examples(*(np.where(is_own, own, other) for own, other in sides))
+            before = self._logits(self._examples, noise, slot)
+            if _differ(before, self._logits(among_others, noise, slot)):
+                return True
+        return False
+
+    def reads_padding(self) -> bool:
+        # A source and a target of one word each need two tokens.
+        room = np.maximum(self._room - _LESS_PADDING, np.minimum(self._room, 2))
+        examples = self._draw(np.minimum(self._lengths, room - 1))
+        tight = self._layout(room).pack(examples)
+        return any(
+            _differ(self._logits(examples, None, slot), self._of_slot(tight, None, slot))
+            for slot in range(_EXAMPLES)
+        )
+
+    def traces_differ(self) -> bool:
+        source, target, _ = self._pack(self._examples)
+        traced_again = jax.jit(lambda *given: self._model.apply(*given))
+        first = self._forward(self._variables, source, target, None)
+        return _differ(np.asarray(first), np.asarray(traced_again(self._variables, source, target)))
+
+    def _layout(self, room: np.ndarray) -> Packing:
+        rows = np.arange(_EXAMPLES).reshape(-1, 2 if self._model.packs else 1)
+        return in_rows((tuple(room.tolist()),) * _EXAMPLES, rows.tolist())
+
+    def _draw(self, lengths: np.ndarray) -> Examples:
+        def side(counts: np.ndarray, width: int) -> np.ndarray:
+            ids = self._rng.integers(UNKNOWN + 1, self._model.vocabulary, counts.sum())
+            return padded_rows(ids, counts, width)
+
+        return Examples(side(lengths[:, 0], self._room[0]), side(lengths[:, 1], self._room[1]))
+
+    def _logits(self, examples: Examples, noise: DropoutRng | None, slot: int) -> np.ndarray:
+        return self._of_slot(self._pack(examples), noise, slot)
+
+    def _of_slot(self, batch: Batch, noise: DropoutRng | None, slot: int) -> np.ndarray:
+        """Returns the logits [token, V] of the example in `slot`."""
+        every = np.asarray(self._forward(self._variables, batch.source, batch.target, noise))
+        self.was_finite &= bool(np.isfinite(every).all())
+        is_own = np.asarray(batch.target.segments) == slot + 1
+        return every[is_own & (np.asarray(batch.labels) != PAD)]
 
 
 def _stirred(params: PyTree) -> PyTree:
@@ -91,11 +142,12 @@ def _stirred(params: PyTree) -> PyTree:
         if not jnp.issubdtype(leaf.dtype, jnp.floating):
             return leaf
         values = np.asarray(leaf, np.float32)
-        noise = 0.1 * rng.normal(size=leaf.shape) * (len(np.unique(values)) == 1)
-        # State may be a variance.
-        return jnp.asarray(
-            values + (abs(noise) if path[0].key == MODEL_STATE else noise), leaf.dtype
-        )
+        noise = 0.1 * rng.normal(size=leaf.shape)
+        if len(np.unique(values)) > 1:
+            return leaf
+        if path[0].key == MODEL_STATE:  # It may be a variance.
+            noise = abs(noise)
+        return jnp.asarray(values + noise, leaf.dtype)
 
     return jax.tree.map_with_path(stir, params)
 

@@ -22,7 +22,7 @@ from sgjax.models.base import EncoderDecoder
 from sgjax.models.decoding import decode
 from sgjax.models.tagging import Tagger
 from sgjax.models.transformer import DecoderOnly
-from sgjax.seq2seq.architectures import build_model, has_fixed_length
+from sgjax.seq2seq.architectures import DataFacts, build_model, has_fixed_length
 from sgjax.seq2seq.settings import Seq2SeqSettings
 
 _BATCH = 256
@@ -138,5 +138,4 @@ def network_of(settings: Seq2SeqSettings, about: Mapping[str, Any]) -> dict[str,
 
 
 def _described_model(settings: Seq2SeqSettings, about: Mapping[str, Any]) -> EncoderDecoder:
-    sizes = (len(Vocabulary(about["words"])), about["longest"])
-    return build_model(settings, *sizes, about["cycles"], about.get("translations", ()))
+    return build_model(settings, DataFacts.described(about))

@@ -6,9 +6,12 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from sgjax.arrays import Array
 from sgjax.data.packing import Packing
 from sgjax.data.vocabulary import PAD, UNKNOWN
 from sgjax.models.losses import cross_entropy
+
+NOT_RECREATED = "ood_accuracy_not_recreated"
 
 
 class Scores(NamedTuple):
@@ -19,10 +22,12 @@ class Scores(NamedTuple):
     tokens: jax.Array
 
 
-def token_losses(logits: jax.Array, labels: jax.Array, smoothing: float = 0) -> jax.Array:
+def token_losses(
+    logits: jax.Array, labels: jax.Array, smoothing: float = 0, allowed: jax.Array | None = None
+) -> jax.Array:
     """Returns the cross-entropy [R, T] of each label, and 0 at padding."""
     chex.assert_shape(logits, (*labels.shape, None))
-    return jnp.where(labels != PAD, cross_entropy(logits, labels, smoothing), 0)
+    return jnp.where(labels != PAD, cross_entropy(logits, labels, smoothing, allowed), 0)
 
 
 def mean_token_loss(
@@ -31,9 +36,11 @@ def mean_token_loss(
     smoothing: float = 0,
     weights: jax.Array | None = None,
     counted: jax.Array | None = None,
+    allowed: jax.Array | None = None,
 ) -> jax.Array:
     """Averages the loss. A label that is not `counted` has none, but counts in the denominator."""
-    losses, real = token_losses(logits, labels, smoothing), labels != PAD
+    losses = token_losses(logits, labels, smoothing, allowed)
+    real = labels != PAD
     losses = losses if counted is None else jnp.where(counted, losses, 0)
     if weights is None:
         return losses.sum() / jnp.maximum(real.sum(), 1)
@@ -49,3 +56,21 @@ def score(logits: jax.Array, labels: jax.Array, packing: Packing) -> Scores:
         loss=packing.sum_by_slot(token_losses(logits, labels)),
         tokens=packing.sum_by_slot(real),
     )
+
+
+def split_metrics(
+    name: str, scores: Scores, counted: jax.Array, recreated: Array | None = None
+) -> dict[str, jax.Array]:
+    """One split's columns of a curve. Its accuracy is over the examples that are `counted`.
+
+    Logits that are not finite choose no token, so a split that has any gets no accuracy.
+    """
+    loss = scores.loss.sum() / scores.tokens.sum()
+
+    def accuracy(among: jax.Array) -> jax.Array:
+        return jnp.where(jnp.isfinite(loss), (scores.correct & among).sum() / among.sum(), jnp.nan)
+
+    metrics = {f"{name}_accuracy": accuracy(counted), f"{name}_loss": loss}
+    if name == "ood" and recreated is not None:
+        metrics[NOT_RECREATED] = accuracy(counted & ~recreated)
+    return metrics

@@ -44,7 +44,7 @@ class Seq2SeqSettings(StyleSettings):
         None, "Names a checkpoint's weights.", derived=True, derived_from=["model"]
     )
     pretrained: bool | None = setting(
-        None, "Whether an hf: model starts from its checkpoint. By default true."
+        None, "Whether an hf: model starts from its checkpoint. By default true.", conditional=True
     )
     output: str = setting(
         "sequence",
@@ -53,20 +53,27 @@ class Seq2SeqSettings(StyleSettings):
     )
     loss_on: str = setting(
         "target",
-        "A decoder-only model may learn to predict the input too.",
+        "A decoder-only model that writes sequences may learn to predict the input too.",
         choices=("target", "all"),
+        conditional=True,
     )
     augment: str = setting(
         "none", "An augmentation that is learned from the training pairs alone.", choices=AUGMENTS
     )
     kernel_size: int | None = tunable(
-        None, "Tokens that the CNN's convolutions span. By default 5.", minimum=1, maximum=64
+        None,
+        "Tokens that the CNN's convolutions span. By default 5.",
+        minimum=1,
+        maximum=64,
+        conditional=True,
     )
     label_smoothing: float = tunable(
         0.0, "Share of each label spread over the vocabulary.", traced=True, minimum=0, below=1
     )
     teacher_forcing: bool = tunable(
-        True, "false trains on the model's own greedy outputs, up to its first end token."
+        True,
+        "false trains on the model's own greedy outputs, up to its first end token.",
+        conditional=True,
     )
 
     def resolved(self) -> Self:
@@ -78,6 +85,15 @@ class Seq2SeqSettings(StyleSettings):
             changes = {**self._of_our_model(), "pretrained": None}
         changes |= self.style_changes() | self._of_output()
         return dataclasses.replace(super().resolved(), **changes)
+
+    def patch(self) -> int:
+        heads = self.heads or 1
+        fixed = (
+            self.positions == "randomized",  # They are distinct, and stay below 2,048.
+            self.positions == "alibi" and heads.bit_count() > 1,  # It has the authors' slopes.
+            self.output != "sequence" and self.label_smoothing > 0,  # None goes to the end token.
+        )
+        return super().patch() + sum(fixed)
 
     def users_code(self) -> dict[str, str]:
         own = {"model": self.model} if user_models.is_named(self.model) else {}

@@ -114,7 +114,10 @@ class Catalog:
         groups: dict[tuple[str, int], list[Entry]] = collections.defaultdict(list)
         for entry in entries.values():
             if was := entry["inputs"].get(source.kind):
-                groups[was["name"], was["version"]].append(entry)
+                # No command finds a run from before a fix, so only its version's number matters.
+                members = groups[was["name"], was["version"]]
+                if not self._predates_a_fix(entry):
+                    members.append(entry)
         settings = {name: [run.settings for run in runs] for name, runs in asked.items()}
         same: dict[str, list[Entry]] = collections.defaultdict(list)  # By today's name.
         for (name, _), members in sorted(groups.items(), reverse=True):
@@ -160,6 +163,9 @@ class Catalog:
                 entries[run_id] = entry
                 if run_id in self._finished:
                     self._store.amend(run_id, entry["settings"], entry["inputs"])
+
+    def _predates_a_fix(self, entry: Entry) -> bool:
+        return entry["patch"] < from_record(self._family.settings, entry["settings"]).patch()
 
     def _stored(self, source: Input, entry: Entry) -> Stored:
         run_id = entry["run_id"]

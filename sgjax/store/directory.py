@@ -294,7 +294,7 @@ def _amendments(stored: Any) -> dict[str, dict[str, Any]]:
         changes.keys() <= {"settings", "inputs"} for changes in map(dict, dict(stored).values())
     ):
         raise ValueError("it changes more than settings and inputs")
-    return {run_id: migrations.with_whole_inputs(changes) for run_id, changes in stored.items()}
+    return {run_id: migrations.amendment(changes) for run_id, changes in stored.items()}
 
 
 def _origins_by_run(stored: Any) -> dict[str, tuple[Provenance, ...]]:

@@ -33,6 +33,7 @@ _NOT_COPIED = (
     "checkpoints/pretraining",
 )
 _NAME = re.compile(r"(?<![^/])[rw][0-9a-f]{15}(?![^/.])")  # Of a run or of weights, in a path.
+_NAMED_BY_PATH = ("data", "init")  # Inputs whose versions count the edits of one copy alone.
 
 Version = tuple[str, str, int]  # An input's kind, its name and the number.
 
@@ -86,7 +87,9 @@ def _versioned_key(family: FamilySpec, record: Record) -> tuple:
     versions = sorted(
         (kind, fingerprint["version"]) for kind, fingerprint in record["inputs"].items()
     )
-    return key(family, record), *(version for version in versions if version[0] != "data")
+    return key(family, record), *(
+        version for version in versions if version[0] not in _NAMED_BY_PATH
+    )
 
 
 def _renumbered(family: FamilySpec, records: Sequence[Record], target: Store) -> list[Record]:

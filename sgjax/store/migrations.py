@@ -5,6 +5,8 @@ and `origins` and `stamps` to a record. No other module knows that there was an 
 
 Format 1 knew code by its source alone. Each digest that it lacks becomes a placeholder, which
 follows from that source and equals no real digest.
+
+Format 2 was written by sgjax 0.2, at a5bcea5. There a padded shape was a setting of a run on pairs.
 """
 
 import dataclasses
@@ -27,7 +29,7 @@ from sgjax.config.runs import FamilySpec, Run
 from sgjax.config.settings import specs
 from sgjax.config.values import rounded
 
-FORMAT = 2
+FORMAT = 3
 
 # The defaults of format 1. An id left them out, and a record lacks those that came after it.
 # fmt: off
@@ -127,11 +129,60 @@ def records(
     for record in upgraded.values():
         for kind, known in record["inputs"].items():
             known["version"] = 1 + (latest[repr(known["sources"])] if kind != "data" else 0)
-    return [with_whole_inputs(upgraded.get(id(record), record)) for record in stored]
+    return [_from_format_2(upgraded.get(id(record), record)) for record in stored]
 
 
-def with_whole_inputs(record: dict[str, Any]) -> dict[str, Any]:
-    """A record or an amendment. Those that sgjax 0.2 made of format 1 have gaps too."""
+def amendment(changes: dict[str, Any]) -> dict[str, Any]:
+    """The settings or inputs that a later command found a run to have."""
+    if "shape" in changes.get("settings", ()) and "indices_have_dev" in changes["settings"]:
+        changes = {**changes, "settings": _pairs_settings(changes["settings"])}
+    return _with_whole_inputs(changes)
+
+
+def _from_format_2(record: dict[str, Any]) -> dict[str, Any]:
+    if record["format"] >= FORMAT:
+        return record
+    record = {**_with_whole_inputs(record), "format": FORMAT}
+    if record["family"] != "pairs":
+        return record
+    tables = dict(record["tables"])
+    if "by_attribute" in tables:
+        tables["by_attribute"] = [_attribute_row(row, record) for row in tables["by_attribute"]]
+    return {**record, "settings": _pairs_settings(record["settings"]), "tables": tables}
+
+
+def _pairs_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    kept = dict(values)
+    shape = kept.pop("shape")
+    generated = [split[0] for split in shape[1]] if shape else []
+    has_ood_dev = kept.pop("indices_have_dev") or bool(kept["ood_dev"]) or "ood_dev" in generated
+    return kept | {"init_digest": None, "inherited_words": [], "has_ood_dev": has_ood_dev}
+
+
+def _attribute_row(row: dict[str, Any], record: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 2 kept neither chance, nor the scores on the examples that training lacks.
+
+    Those are known only where a split has none of training's examples, or no others.
+    """
+    in_training = record["metrics"].get(f"{row['split']}_in_train")
+    unseen = {0: row["count"], 1: 0}.get(in_training)
+    return row | {
+        "count_unseen": unseen,
+        "accuracy_unseen": row["accuracy"] if unseen else None,
+        "chance_unseen": 0.0 if unseen and record["settings"]["output"] == "sequence" else None,
+    }
+
+
+def with_own_words(about: dict[str, Any], record: Mapping[str, Any]) -> dict[str, Any]:
+    """A generated run's description once had only fillers for words, and its record the words."""
+    if record["family"] != "pairs":
+        return about
+    words = [row["word"] for row in record["tables"].get("words", ())]
+    return {**about, "words": [*words, *about["words"][len(words) :]]}
+
+
+def _with_whole_inputs(record: dict[str, Any]) -> dict[str, Any]:
+    """Those that sgjax 0.2 made of format 1 have gaps too."""
     if "inputs" not in record:
         return record
     inputs = {}
@@ -141,7 +192,7 @@ def with_whole_inputs(record: dict[str, Any]) -> dict[str, Any]:
         if kind in (CODE, FAMILY):
             whole = {"libraries": _LIBRARIES, "patch": 0, "parts": {}, **whole}
         elif kind in ("data", "generator"):
-            whole = {"splits": {}, **whole}
+            whole = {"splits": {}, "trains_on": whole["condition"], **whole}
         inputs[kind] = whole
     return {**record, "inputs": inputs}
 
@@ -315,7 +366,7 @@ def _record(
         for frozen in (frozen for frozen in bases if _builds_on(record, frozen)):
             place = {name: frozen[name] for name in ("run_id", "weights", "row")}
             notes["base"] = {**place, "shared": family == "masking"}
-    upgraded = {"format": FORMAT, "family": family, "patch": patch, "inputs": inputs}
+    upgraded = {"format": 2, "family": family, "patch": patch, "inputs": inputs}
     upgraded |= {"settings": values, "notes": notes}
     if "origins" not in record:
         number = record["command"] - manifest.get("lost_commands", 0)

@@ -27,6 +27,9 @@ def execute(job):
         rows += [("ood", 4, 30, 0.6)]
         names = ("split", "value", "count", "accuracy")
         table = [{"attribute": "length", **dict(zip(names, row, strict=True))} for row in rows]
+        for row in table:
+            row |= {"count_unseen": row["count"], "accuracy_unseen": row["accuracy"]}
+            row["chance_unseen"] = 0.0
         table += [row | {"attribute": name} for name in ("status", "layers") for row in table]
         score = run.settings.entropy / 4 + run.settings.seed / 10
         curves = [{"step": step, "ood_accuracy": score * step / 20} for step in (10, 20)]

@@ -75,7 +75,7 @@ def test_the_count_survives_a_crash(monkeypatch):
 def test_an_estimate_adds_up_the_trial_and_writes_nothing(monkeypatch, capsys):
     seconds = iter([0.04, 2.0] * 2)  # Of a chunk of four steps, and of an evaluation.
     monkeypatch.setattr(timing, "_repeated", lambda work: (work(), next(seconds))[1])
-    flags = {"steps": [10**5, 3 * 10**5], "evaluations": 10, "seeds": "0-5"}
+    flags = {"steps": [10**5, 3 * 10**5], "evaluations": 10, "seeds": "0-5", "parallel": 1}
     assert sgjax.plan(TOY, estimate=True, **flags).seconds.tolist() == [1020] * 6 + [3020] * 6
     cli.launch(TOY, "", ["--dry_run", "--estimate", "--steps=1e6", "--seeds=0-5"])
     assert "about 8.3 hours" in capsys.readouterr().out  # On two devices.

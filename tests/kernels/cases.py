@@ -32,9 +32,17 @@ class Draw:
             outputs
         ) if bias else None
 
-    def mask(self):
+    def mask(self, tokens, keys=None):
+        """With an odd seed it follows the tokens, of which there are [R, C] or [N]."""
         seed, stream = self.rng.integers(2**32, size=2, dtype="u4")
-        return Mask(jnp.asarray(seed), jnp.float32(0.3), stream) if self.seed % 3 != 1 else None
+        if self.seed % 3 == 1:
+            return None
+        mask = Mask(jnp.asarray(seed), jnp.float32(0.3), stream)
+        if self.seed % 2 == 0:
+            return mask
+        token_seeds = jnp.asarray(self.rng.integers(2**32, size=tokens, dtype="u4"))
+        places = keys and jnp.asarray(self.rng.integers(50, size=(tokens[0], keys)))
+        return mask._replace(token_seeds=token_seeds, key_places=places)
 
     def packed(self, rows, columns, examples=4):
         """Segments and positions. Some examples are empty or in two parts, and 0 is padding."""
@@ -55,7 +63,9 @@ def linears(draw):
 
 def feed_forward(draw):
     rows, width, inner = draw.size(ROWS), draw.size(WIDTHS), draw.size(WIDTHS, 290)
-    activation, mask, biased = ("gelu", "silu", "relu")[draw.seed % 3], draw.mask(), draw.seed != 3
+    activation = ("gelu", "silu", "relu")[draw.seed % 3]
+    mask = draw.mask(rows)
+    biased = draw.seed != 3
     segments = draw.packed(1, rows)[0][0] if draw.seed % 4 != 1 else None
     real = 1 if segments is None else segments[:, None] > 0
     value, gate = (draw.layer(width, inner, biased) for _ in range(2))
@@ -81,9 +91,10 @@ def gated_convolution(draw):
 def attend(draw):
     """Seed 0 is one causal example of 1,001 tokens, the longest that a file may have."""
     rows, groups, sharing = (draw.size((1, 2, 3), 1) for _ in range(3))
-    queries, channels, mask = draw.size((1, 6, 40, 75), 1001), draw.size(WIDTHS, 16), draw.mask()
+    queries, channels = draw.size((1, 6, 40, 75), 1001), draw.size(WIDTHS, 16)
     kind = ("causal", "across", "visible")[draw.seed % 3]
     keys = queries if kind == "causal" else draw.size((1, 6, 40, 75))
+    mask = draw.mask((rows, queries), keys)
     segments, positions = draw.packed(rows, queries, 4 if draw.seed else 1)
     if kind == "causal":
         scope = AttentionMask(segments, segments, positions, positions)
@@ -110,7 +121,8 @@ def norm(draw):
 
 
 def drop(draw):
-    shape, mask = (draw.size(ROWS), draw.size(WIDTHS)), Draw(3 * draw.seed).mask()
+    shape = (draw.size(ROWS), draw.size(WIDTHS))
+    mask = Draw(3 * (draw.seed // 2)).mask(shape[0])
     residual = draw.array(*shape) if draw.seed % 2 else None
     return lambda x, residual: dropout(x, mask, residual), draw.array(*shape), residual
 

@@ -90,21 +90,23 @@ def test_outside_our_own_tasks_second_derivatives_work():
 
 
 X, SEED, RATE = np.ones((2, 3), "f"), np.uint32(1), np.float32(0.5)
+MASK = [SEED, RATE, None]
 
 
 @pytest.mark.parametrize(
     ("arguments", "results", "options", "complaint"),
     [
-        ([X.astype("f2"), None, SEED, RATE], [X.shape], [0], "0 must be float32, and is another"),
-        ([X, None, np.int32(1), RATE], [X.shape], [0], "2 must be uint32 [], and is int32 []"),
-        ([X, X[0], SEED, RATE], [X.shape], [0], "1 must be float32 [2, 3], and is float32 [3]"),
-        ([X, None, SEED, RATE], [(2, 2)], [0], "result 0 must be float32 [2, 3]"),
-        ([X, None, None, RATE], [X.shape], [0], "a dropout rate needs a seed"),
+        ([X.astype("f2"), None, *MASK], [X.shape], [0], "[any, any], and is another type"),
+        ([X, None, np.int32(1), RATE, None], [X.shape], [0], "2 must be uint32 [], and is int32"),
+        ([X, X[0], *MASK], [X.shape], [0], "1 must be float32 [2, 3], and is float32 [3]"),
+        ([X, None, SEED, RATE, SEED[None]], [X.shape], [0], "4 must be uint32 [2]"),
+        ([X, None, *MASK], [(2, 2)], [0], "result 0 must be float32 [2, 3]"),
+        ([X, None, None, RATE, None], [X.shape], [0], "a dropout rate needs a seed"),
         ([X, None, SEED], [X.shape], [0], "too few arguments (3)"),
-        ([X, None, SEED, RATE, X], [X.shape], [0], "too many arguments (5)"),
-        ([X, None, SEED, RATE], [X.shape, X.shape], [0], "too many results (2)"),
-        ([X, None, SEED, RATE], [X.shape], [], "too few options (0)"),
-        ([X, None, SEED, RATE], [X.shape], [0, 0], "too many options (2)"),
+        ([X, None, *MASK, X], [X.shape], [0], "too many arguments (6)"),
+        ([X, None, *MASK], [X.shape, X.shape], [0], "too many results (2)"),
+        ([X, None, *MASK], [X.shape], [], "too few options (0)"),
+        ([X, None, *MASK], [X.shape], [0, 0], "too many options (2)"),
     ],
 )
 def test_xla_raises_what_is_wrong_with_a_call(arguments, results, options, complaint):

@@ -31,7 +31,7 @@ def test_a_sweep_leaves_the_promised_files_and_ends_with_the_reports_path(smoke)
     for kind, magic in {"png": b"\x89PNG", "pdf": b"%PDF"}.items():
         assert (out / f"figures/accuracy_vs_entropy.{kind}").read_bytes().startswith(magic)
     manifest = json.loads((out / "manifest.json").read_text())
-    assert (manifest["format_version"], manifest["precision"]) == (2, "float32")
+    assert (manifest["format_version"], manifest["precision"]) == (3, "float32")
     assert manifest["commands"][0]["command"].startswith("python -m launch.entropy_sweep --preset")
 
 

@@ -1,5 +1,7 @@
 """Labels, tags, the loss on all tokens, position schemes and attention weights."""
 
+import random
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -14,7 +16,9 @@ from sgjax.models import activations
 from sgjax.models.decoding import decode
 from sgjax.models.positions import alibi, randomized
 from sgjax.models.prompted import joined
+from sgjax.prng import cheap_key
 from sgjax.seq2seq import outputs
+from sgjax.seq2seq.base import Seq2SeqData
 from sgjax.seq2seq.leaks import find_leaks
 from tests.models.test_architectures import PACKING, built, random_examples, task_of
 
@@ -43,10 +47,10 @@ def test_a_target_follows_its_source_without_a_gap():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("peeks", "found"), [(False, []), (True, ["future"])])
+@pytest.mark.parametrize(("peeks", "found"), [(False, []), (True, ["future", "padding"])])
 def test_a_users_decoder_is_checked_for_leaks(peeks, found):
     task = task_of(OWN, **{"model.peeks": peeks})
-    assert find_leaks(task.model, task.longest) == found
+    assert find_leaks(task.model, *task.longest_sides) == found
 
 
 @pytest.mark.slow
@@ -84,8 +88,9 @@ def test_the_loss_on_all_tokens_is_that_of_a_language_model(name, monkeypatch):
     task = task_of(name, loss_on="all", width=8, layers=2, heads=2, dropout=0)
     examples = Examples(SOURCES, np.array([[9, EOS, PAD], [4, 4, EOS]]))
     monkeypatch.setattr(task, "training_batch", lambda *_: (examples, None))
-    task.training_packing, params = padded(((4, 3),) * 2), built(name).params
-    found = jax.jit(task.loss)(params, None, 0, jax.random.key(0))
+    task.training_packing = padded(((4, 3),) * 2)
+    params = built(name).params
+    found = jax.jit(task.loss)(params, Seq2SeqData(None, None, {}), 0, jax.random.key(0))
 
     rows = np.array([[5, 6, 7, EOS, 1, 9], [8, EOS, 1, 4, 4, 0]])
     following = [[6, 7, EOS, None, 9, EOS], [EOS, None, 4, 4, EOS, None]]
@@ -112,18 +117,68 @@ def test_a_model_that_names_its_positions_takes_no_others():
         task_of("transformer_rope", positions="alibi")
 
 
-def test_alibi_has_the_papers_slopes():
-    bias = alibi(np.array([[[0, 3]]]), 8)
-    assert bias[0, :, 0, 1].tolist() == [-3 / 2**n for n in range(1, 9)] and not bias[..., 0].any()
+@pytest.mark.parametrize(
+    ("heads", "exponents"),
+    [
+        (8, [1, 2, 3, 4, 5, 6, 7, 8]),
+        (3, [4, 8, 2]),
+        (6, [2, 4, 6, 8, 1, 3]),
+        (12, [1, 2, 3, 4, 5, 6, 7, 8, 0.5, 1.5, 2.5, 3.5]),
+    ],
+)
+def test_alibi_has_the_slopes_of_the_authors_code(heads, exponents):
+    bias = alibi(np.array([[[0, 3]]]), heads)
+    assert bias[0, :, 0, 1].tolist() == pytest.approx([-3 / 2**n for n in exponents])
+    assert not bias[..., 0].any()
 
 
-def test_randomized_positions_are_ordered_and_cover_one_range_at_any_length():
-    for count in (10, 100):
-        draw = jax.vmap(lambda seed, n=count: randomized(jnp.arange(n), n, n, seed))
-        found = np.asarray(draw(jnp.arange(400, dtype=jnp.uint32)))
-        assert (np.diff(found) >= 0).all()
-        ranks = np.arange(1, count + 1) / (count + 1)  # The means of sorted uniform draws.
-        np.testing.assert_allclose(found.mean(0) / 2048, ranks, atol=0.05)
+@pytest.mark.parametrize("count", [10, 100, 1001])
+def test_randomized_positions_are_distributed_as_a_sorted_sample_without_replacement(count):
+    def draw(seed):
+        return randomized(jnp.arange(count), jnp.full(count, count), count, seed)
+
+    seeds = 400 if count < 1000 else 20
+    found = np.asarray(jax.jit(jax.vmap(draw))(jnp.arange(seeds, dtype=jnp.uint32)))
+    assert (np.diff(found) > 0).all() and found.min() >= 0 and found.max() < 2048
+    theirs = np.array([sorted(random.Random(n).sample(range(2048), count)) for n in range(400)])
+    np.testing.assert_allclose(found.mean(0), theirs.mean(0), atol=60)
+    if count < 1000:  # A sample of half the range is spread a little more evenly than theirs.
+        assert found.std(0).mean() == pytest.approx(theirs.std(0).mean(), rel=0.15)
+
+
+@pytest.mark.parametrize("name", ["transformer", "decoder_only"])
+def test_a_decoder_leaves_room_for_its_longest_output_and_each_input_has_its_own_draw(
+    name, monkeypatch
+):
+    drawn = []
+
+    def watched(*given):
+        drawn.append(np.asarray(randomized(*given)))
+        return drawn[-1]
+
+    monkeypatch.setattr("sgjax.models.transformer.randomized", watched)
+    model = task_of(name, positions="randomized", width=8).model
+    source = Tokens.one_per_row(jnp.array([[4] * 9 + [EOS], [5] * 9 + [EOS]]))
+    target = Tokens.one_per_row(jnp.full((2, 49), 6))  # SCAN's longest.
+    model.init(cheap_key(jax.random.key(0)), source, target)
+    assert (np.diff(drawn[-1]) > 0).all() and drawn[-1].max() < 2048
+    assert (drawn[-1][0] != drawn[-1][1]).any()
+
+
+def test_only_runs_that_a_fix_has_changed_train_again():
+    changed = [
+        {"positions": "randomized"},
+        {"positions": "alibi", "heads": 3, "width": 12},
+        {"output": "label", "label_smoothing": 0.1},
+    ]
+    unchanged = [
+        {},
+        {"positions": "alibi", "heads": 4},
+        {"output": "label"},
+        {"label_smoothing": 0.1},
+    ]
+    patches = [task_of("transformer", **flags).settings.patch() for flags in changed + unchanged]
+    assert patches == [1, 1, 1, 0, 0, 0, 0]
 
 
 @pytest.mark.slow

@@ -40,3 +40,18 @@ class Packed(nn.Module):
         if self.leak == "neighbour":
             visible |= source.segments[:, None, :] > 0
         return nn.Dense(self.vocabulary)(embed(target.ids) + visible @ embed(source.ids))
+
+
+class Chunked(nn.Module):
+    """A decoder whose mask is off by one from column `faulty_from` on."""
+
+    vocabulary: int
+    faulty_from: int = 32
+    positions: int = 1000
+
+    @nn.compact
+    def __call__(self, tokens):
+        places = jnp.arange(tokens.shape[1])
+        x = nn.Embed(self.vocabulary, 8)(tokens) + nn.Embed(self.positions, 8)(places)
+        read = places[:, None] + (places[:, None] >= self.faulty_from) == places
+        return nn.Dense(self.vocabulary)(jnp.einsum("qk,bkd->bqd", read.astype(x.dtype), x))

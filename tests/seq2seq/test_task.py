@@ -16,7 +16,6 @@ from sgjax.engine.task import data_key
 from sgjax.families.entropy import FAMILY
 from sgjax.families.entropy.task import EntropyTask
 from sgjax.seq2seq import scoring
-from sgjax.seq2seq.task import Seq2SeqTask
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
 
@@ -104,13 +103,15 @@ def test_only_the_selected_metric_looks_at_the_test_loss():
         for step, loss, accuracy in [(1, 0.5, 0.9), (2, 0.2, 0.6), (3, 0.3, 0.4)]
     ]
     settings = task_of("smoke").settings
-    metrics, _ = Seq2SeqTask.summarize(settings, curve, {"overflow": 0, "facts": {}})
+    summarize = super(EntropyTask, EntropyTask).summarize
+    metrics, _ = summarize(settings, curve, {"overflow": 0, "facts": {}})
     assert (metrics["ood_accuracy"], metrics["ood_accuracy_test_selected"]) == (0.4, 0.6)
     with pytest.raises(RuntimeError, match="not recorded"):
-        Seq2SeqTask.summarize(settings, curve, {"overflow": 1, "facts": {}})
+        summarize(settings, curve, {"overflow": 1, "facts": {}})
 
 
 @pytest.mark.slow
+@jax.default_matmul_precision("highest")  # On a GPU, rounding would decide between two tokens.
 def test_without_teacher_forcing_the_loss_is_that_of_a_plain_free_running_loop():
     flags = {"model": "rnn", "dropout": 0, "batch_size": 3, "num_verbs": 4, "entropy": 2}
     task, key = task_of("smoke", teacher_forcing=False, **flags), jax.random.key(1)

@@ -52,14 +52,14 @@ def task(model, **flags):
 )
 def test_the_checker_finds_the_planted_leak_and_no_other(name, leak, found):
     own = task(f"tests.seq2seq.planted:{name}", **{"model.leak": leak})
-    assert find_leaks(own.model, own.longest) == found
+    assert find_leaks(own.model, *own.longest_sides) == found
     assert (len(own.training_packing.target.slot) < 32) == (name == "Packed")
 
 
 @pytest.mark.slow
 def test_the_example_model_passes():
     own = task("examples.my_model:Translator", layers=1)
-    assert find_leaks(own.model, own.longest) == []
+    assert find_leaks(own.model, *own.longest_sides) == []
 
 
 @pytest.mark.parametrize(
@@ -71,6 +71,27 @@ def test_a_faulty_model_stops_the_sweep_before_any_run(leak, message):
     with pytest.raises(sgjax.UsageError, match=message):
         sgjax.sweep("entropy", preset="smoke", out="out", **flags)
     assert not Path("out/records").exists()
+
+
+def long_examples(rng):
+    def pair(words):
+        return " ".join(rng.choices("abcd", k=words)), " ".join(rng.choices("wxyz", k=4))
+
+    return {"train": [pair(40) for _ in range(40)], "ood": [pair(70)]}
+
+
+@pytest.mark.parametrize(
+    ("field", "message"),
+    [
+        ({"model.faulty_from": 44}, "on inputs of 40 words and outputs of 4, reads future"),
+        ({"model.faulty_from": 73}, "on inputs of 70 words and outputs of 4, reads future"),
+        ({"model.faulty_from": 99, "model.positions": 64}, "of 70 words .* not finite"),
+    ],
+)
+def test_a_model_is_checked_at_the_lengths_of_its_training_and_of_its_tests(field, message):
+    flags = {"model": "tests.seq2seq.planted:Chunked", "generator": long_examples, **field}
+    with pytest.raises(sgjax.UsageError, match=message):
+        sgjax.sweep("pairs", preset="smoke", seeds=0, out="out", **flags)
 
 
 @pytest.fixture
@@ -97,7 +118,9 @@ def test_fields_are_typed_swept_and_follow_the_flags_of_their_name(package):
     assert set(runs["model.scale"]) == {0.1} and runs.width.equals(runs["model.width"])
     assert plan(package)[["width", "model.gain"]].to_numpy().tolist() == [[24, 0.5]]
     assert "model.layers" not in runs
-    same = plan(package, layers="1,2", **{"model.hidden": 8, "model.scale": "none"})
+    with pytest.raises(sgjax.UsageError, match="--layers=1 would do nothing"):
+        plan(package, layers="1,2")
+    same = plan(package, **{"model.hidden": 8, "model.scale": "none"})
     assert same.run_id.equals(plan(package).run_id)
 
 

@@ -23,6 +23,7 @@ from sgjax.engine.users_code import all_inputs
 from sgjax.families.masking.episodes import running_values
 from sgjax.families.masking.world import world
 from sgjax.families.pairs.settings import PairsSettings
+from sgjax.seq2seq.settings import Seq2SeqSettings
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
 from tests.helpers import ROOT, snapshot
@@ -67,8 +68,16 @@ def assert_reports_as_stored(directory, **family):
     return stored
 
 
+@pytest.fixture
+def without_the_padding_fix(monkeypatch):
+    """That fix makes every stored run on pairs train again, which would hide any other mismatch."""
+    monkeypatch.setattr(PairsSettings, "patch", Seq2SeqSettings.patch)
+
+
 @pytest.mark.parametrize(("release", "name"), EVERY)
-def test_every_family_opens_with_its_ids_and_scores_and_its_runs_count_as_finished(release, name):
+def test_every_family_opens_with_its_ids_and_scores_and_its_runs_count_as_finished(
+    release, name, without_the_padding_fix
+):
     copied(release)
     stored = assert_reports_as_stored(name)
     plan = sgjax.plan(name, out=name, seeds=0, **SHORT, **MADE_WITH[release][name])
@@ -122,7 +131,9 @@ def test_unknown_digests_that_a_merge_or_an_amendment_stored_are_migrated_too():
     known = {name: wanted["inputs"]["generator"][name] for name in ("name", "sources", "version")}
     inputs = {"generator": known | dict.fromkeys(("scoring", "training", "condition"))}
     (path,) = Path("generator/records").iterdir()
-    path.write_text(json.dumps(wanted | {"inputs": inputs}))
+    padded = {"shape": [], "indices_have_dev": False}
+    old = {"format": 2, "inputs": inputs, "settings": wanted["settings"] | padded}
+    path.write_text(json.dumps(wanted | old))
     assert Store("generator").records() == [wanted]
     Path("generator/amendments.json").write_text(json.dumps({path.stem: {"inputs": inputs}}))
     assert Store("generator").records() == [wanted]
@@ -263,7 +274,7 @@ def test_a_tuning_stays_in_the_report_and_its_trials_count_as_finished():
     assert sgjax.sweep(family, out="tuned", **flags).learning_rate[0] == 0.01 and not trained
 
 
-def test_a_value_from_a_grid_of_floats_is_found_under_its_short_form():
+def test_a_value_from_a_grid_of_floats_is_found_under_its_short_form(without_the_padding_fix):
     copied("second_release")
     (path,) = Path("own_model/records").glob("*.json")
     record = json.loads(path.read_text())
@@ -273,7 +284,7 @@ def test_a_value_from_a_grid_of_floats_is_found_under_its_short_form():
     assert sgjax.plan("pairs", warmup=0.3, **flags).status[0] == "done"
 
 
-def test_a_users_model_counts_as_finished_while_its_source_is_the_same():
+def test_a_users_model_counts_as_finished_while_its_source_is_the_same(without_the_padding_fix):
     copied("second_release")
     flags = {"out": "own_model", "model": "old_mine:Lookup", "seeds": 0, **SHORT, **FILES}
     assert_reports_as_stored("own_model")

@@ -22,7 +22,7 @@ def lists_answers(path: Path, table: Table, source: int, target: int) -> bool:
             return True
         phrases = [len((text_of(item) or "").split()) > 1 for item in items]
         all_phrases |= bool(items) and all(phrases)
-        if items[1:]:
+        if len(items) > 1:
             if example is None or (any(phrases) and not with_phrase):
                 example = number, items
             lists, with_phrase = lists + 1, with_phrase + any(phrases)

@@ -117,7 +117,8 @@ def _usual_width(sample: Sequence[Record]) -> int:
 def _header_row(path: Path, sample: Sequence[Record], columns: Columns) -> int | None:
     if columns.header is False:
         return None
-    top = [(at, cells) for at, (_, cells) in enumerate(sample[: _MOST_TITLE_ROWS + 1]) if cells[1:]]
+    first_rows = enumerate(sample[: _MOST_TITLE_ROWS + 1])
+    top = [(at, cells) for at, (_, cells) in first_rows if len(cells) > 1]
     found = next((at for at, cells in top if columns.is_header(cells)), None)
     named = columns.source or columns.target
     if found and columns.header is None and not named and _follows_an_example(sample, found):

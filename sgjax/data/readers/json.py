@@ -169,7 +169,7 @@ def _by_role(turns: list[Any]) -> dict[str, Any]:
     if not all(isinstance(turn, dict) and "role" in turn for turn in turns):
         return {}
     spoken = {str(turn["role"]): [t for t in turns if t["role"] == turn["role"]] for turn in turns}
-    return {role: own if own[1:] else own[0].get("content") for role, own in spoken.items()}
+    return {role: own if len(own) > 1 else own[0].get("content") for role, own in spoken.items()}
 
 
 def text_of(value: Any) -> str | None:

@@ -28,6 +28,8 @@ MOST_WORDS = 1000  # In one input or output.
 MOST_VOCABULARY = 50_000
 MOST_CATEGORIES = 1000
 BETWEEN_COLUMNS, SPACE = "<sep>", "▁"  # Tokens of an input of several columns, and of characters.
+# How R, pandas, spreadsheets and people write a missing number, in lower case.
+_MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", ".", "?")
 
 Fault = Callable[[int, str], UsageError]  # From an example's number and what is wrong with it.
 
@@ -95,13 +97,14 @@ class Pairs:
         return dataclasses.replace(self, examples=np.arange(len(sizes)).repeat(sizes))
 
     def with_attributes(self, rows: Sequence[Mapping[str, Any]], origin: str) -> "Pairs":
-        """Sets each row's. An attribute is numeric if all its values are, and otherwise text."""
+        """Sets each row's. An attribute is numeric if all its values are numbers, or else text."""
         attributes = {}
         for name in sorted({name for row in rows for name in row}):
             values = pd.Series([row.get(name) for row in rows], dtype=object).replace("", None)
-            numbers = pd.to_numeric(values, errors="coerce")
-            is_text = numbers.count() < values.count() or values.map(type).eq(bool).any()
-            values = values.map(str, na_action="ignore") if is_text else numbers
+            if {str, bool}.intersection(map(type, values)):
+                values = values.map(str, na_action="ignore")
+            else:
+                values = pd.to_numeric(values)
             if values.nunique() > MOST_CATEGORIES:
                 things = f"values of the attribute {name!r}"
                 raise UsageError(f"{origin}: {_over_limit(MOST_CATEGORIES, things, 'Bin them')}")
@@ -119,6 +122,11 @@ class Pairs:
             return np.arange(len(self))
         _, firsts, place = np.unique(self.examples, return_index=True, return_inverse=True)
         return firsts[place]
+
+    @property
+    def pair_hashes(self) -> np.ndarray:
+        """[row]: 64 bits that equal pairs share, in any file."""
+        return pair_hashes(self.source.hashes, self.target.hashes)
 
     @property
     def is_first(self) -> np.ndarray:
@@ -139,6 +147,15 @@ class Pairs:
     def texts(self, side: Side) -> list[str]:
         words = map(self.words.__getitem__, side.tokens.data)
         return [" ".join(itertools.islice(words, length)) for length in side.lengths.tolist()]
+
+
+def text_hash(text: str) -> bytes:
+    """Of words with single spaces between them."""
+    return hashlib.blake2b(text.encode(), digest_size=8).digest()
+
+
+def pair_hashes(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return 3 * sources + targets
 
 
 def tokenized(text: str, characters: bool) -> str:
@@ -197,14 +214,18 @@ def read_pairs(path: Path, columns: Columns) -> Pairs:
                 values.extend([own] * len(targets))
             yield from ((number, [source, target, *category]) for target in targets)
 
-    pairs = collect(examples(), fault).with_attributes(values, str(path))
+    pairs = collect(examples(), fault)
+    pairs = pairs.with_attributes(_typed(values), str(path))
     if not (len(pairs.source.tokens) and len(pairs.target.tokens)):
         raise fault(table.start, "one side is empty throughout. Fill it in, or choose its column.")
     if empty_rows:
         _logger.warning(
             "%s, %s %d: an empty side is read as the empty string (%d in the file). Delete an "
             "example whose text is missing.",
-            *(path, table.unit, empty_rows[0], len(empty_rows)),
+            path,
+            table.unit,
+            empty_rows[0],
+            len(empty_rows),
         )
     if len(answers_per_row) < len(pairs):
         return pairs.grouped(answers_per_row)
@@ -215,15 +236,32 @@ def read_pairs(path: Path, columns: Columns) -> Pairs:
     return pairs
 
 
+def _typed(rows: Sequence[Mapping[str, str]]) -> list[dict[Any, Any]]:
+    """Reads a column of attributes as numbers, if every cell is one or says that it is missing.
+
+    A number with leading zeros is a code, so its column stays text.
+    """
+    table = pd.DataFrame(rows, dtype=object)
+    for name, cells in table.items():
+        numbers = pd.to_numeric(cells, errors="coerce")
+        is_number = np.isfinite(numbers) & ~cells.str.match(r"0\d")
+        if is_number.any() and cells[~is_number].str.lower().isin(_MISSING).all():
+            table[name] = numbers.astype(object).where(is_number, None)
+    return table.to_dict("records")
+
+
 def _warn_of_clashes(path: Path, pairs: Pairs, target: int, unused: list[int]) -> None:
     """It proposes no columns, since an unused one may be the answer."""
     inputs = len(np.unique(pairs.source.hashes))
-    if inputs < len(np.unique(pairs.source.hashes * 3 + pairs.target.hashes)):
+    if inputs < len(np.unique(pairs.pair_hashes)):
         _logger.warning(
             "%s: equal inputs have different outputs in column %d, such as %s, and column %s is "
             "unused. Name the answer's column in --target_column, and join the input's with + in "
             "--source_column.",
-            *(path, target, quoted(pairs.text(pairs.target, 0)), " and ".join(map(str, unused))),
+            path,
+            target,
+            quoted(pairs.text(pairs.target, 0)),
+            " and ".join(map(str, unused)),
         )
 
 
@@ -242,7 +280,7 @@ def collect(examples: Iterable[tuple[int, Sequence[str]]], fault: Fault) -> Pair
             tokens.extend(map(index.__getitem__, words))
             lengths.append(len(words))
             try:
-                hashes += hashlib.blake2b(" ".join(words).encode(), digest_size=8).digest()
+                hashes += text_hash(" ".join(words))
             except UnicodeEncodeError:
                 raise fault(number, f"its {name} has half of a surrogate pair. Fix it.") from None
         if len(cells) > len(sides):

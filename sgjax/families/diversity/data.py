@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 
-from sgjax.data.batches import take
+from sgjax.arrays import take
 from sgjax.families.diversity import encodings, regions, splits
 from sgjax.families.diversity.questions import Questions
 from sgjax.families.diversity.scenes import Scene

@@ -12,9 +12,8 @@ from etils import epath
 from tqdm import tqdm
 
 from sgjax import files
-from sgjax.arrays import Array
+from sgjax.arrays import Array, take
 from sgjax.config import grid
-from sgjax.data.batches import take
 from sgjax.engine.task import data_key, seed_of_data
 from sgjax.families import load
 from sgjax.families.diversity import records, rendering

@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sgjax.arrays import Array
-from sgjax.data.batches import take
+from sgjax.arrays import Array, take
 from sgjax.families.diversity import programs
 from sgjax.families.diversity.attributes import ANSWERS, KINDS, RELATIONS
 from sgjax.families.diversity.forms import CONSTANT, FIRST_RELATION, SUBSETS, Form, Slot, squeezed

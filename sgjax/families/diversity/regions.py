@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sgjax.arrays import Array, PyTree
+from sgjax.arrays import Array, PyTree, take
 from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting
-from sgjax.data.batches import batch_rows, take
+from sgjax.data.batches import batch_rows
 from sgjax.engine.optim import NetworkSettings, NetworkTask
 from sgjax.engine.task import named_key, seed_of_data
 from sgjax.families.diversity import rendering, splits

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sgjax.arrays import PyTree
+from sgjax.arrays import PyTree, take
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
-from sgjax.data.batches import batch_rows, take
+from sgjax.data.batches import batch_rows
 from sgjax.data.vocabulary import UNKNOWN
 from sgjax.engine.flat_params import ElementwiseInParts
 from sgjax.engine.optim import NetworkTask

@@ -89,7 +89,7 @@ class Language:
         )
 
     def actions_in(self, clauses: jax.Array) -> jax.Array:
-        return lengths(jnp.asarray(self.clauses[1])[clauses])
+        return jnp.asarray(lengths(self.clauses[1]))[clauses]
 
 
 def _join(head: jax.Array, tail: jax.Array) -> jax.Array:

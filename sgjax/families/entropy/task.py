@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 import jax
 import numpy as np
 
-from sgjax.arrays import PyTree
+from sgjax.arrays import PyTree, take
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
-from sgjax.data.batches import take
 from sgjax.data.examples import Examples
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import Vocabulary
@@ -45,7 +44,7 @@ class EntropyTask(Seq2SeqTask[EntropySettings]):
         rows = mistakes.sample(design.test_size)
         sample = take(design.test_commands(), rows)
         source, target = design.language.render(sample)
-        output = decode(self.model, params, source, target.shape[1])
+        output = decode(self.model, params, jax.numpy.asarray(source), target.shape[1])
         first = np.arange(target.shape[1]) < design.language.actions_in(sample.first)[:, None]
         barred = first if design.barred_slot == "first" else ~first
         decoded = {"source": source, "target": target, "output": output, "barred": barred}

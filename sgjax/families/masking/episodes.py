@@ -9,9 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sgjax.arrays import Array
+from sgjax.arrays import Array, take
 from sgjax.config.inputs import digest
-from sgjax.data.batches import take
 from sgjax.families.masking import gates
 from sgjax.families.masking.sentences import PHRASINGS, TEMPLATES
 from sgjax.families.masking.world import MODULUS, OPERATIONS, Program, World, world

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgjax.data.batches import take
+from sgjax.arrays import take
 from sgjax.families.masking import episodes
 from sgjax.families.masking.episodes import Episodes
 from sgjax.families.masking.gates import DEPTHS

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sgjax.arrays import PyTree
+from sgjax.arrays import PyTree, take
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
-from sgjax.data.batches import take
 from sgjax.engine.flat_params import ElementwiseInParts
 from sgjax.engine.optim import NetworkTask
 from sgjax.engine.task import named_key

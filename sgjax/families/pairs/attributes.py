@@ -8,25 +8,58 @@ import pandas as pd
 from sgjax.config.runs import Row
 from sgjax.data.readers.pairs import Pairs
 from sgjax.families.pairs.corpus import Corpus
+from sgjax.families.pairs.marks import Marks
+
+_SCORES = ("accuracy", "count_unseen", "accuracy_unseen", "chance_unseen")
 
 
-def by_attribute(corpus: Corpus, marks: Mapping[str, np.ndarray]) -> list[Row]:
-    """The rows of by_attribute.csv, from each split's scores [row]. Training has only counts."""
-    rows: list[Row] = []
+def by_attribute(
+    corpus: Corpus, marks: Mapping[str, Marks], seen: np.ndarray, seen_before: Sequence[Row]
+) -> list[Row]:
+    """The rows of by_attribute.csv. Training has only counts.
+
+    Args:
+        seen: [training row], whether the run got as far as that example.
+        seen_before: The rows for training of the run whose weights it started from.
+    """
+    rows = _training_rows(corpus, seen, seen_before)
     for split, parts in corpus.parts.items():
-        table, scores = _attributes(parts), np.full(sum(map(len, parts)), np.nan)
-        if split != "train":
-            counted = corpus.checked[split].counted
-            table, scores = table[counted], marks[split][counted].astype(float)
-        for name, values in table.items():
-            groups = pd.Series(scores).groupby(values.to_numpy()).agg(["size", "mean"])
-            if split == "train" and corpus.stream:  # Its sample has every value, but no counts.
-                groups["size"] = np.nan
-            rows += [
-                {"split": split, "attribute": name, "value": value, "count": n, "accuracy": mean}
-                for value, n, mean in groups.round(6).itertuples()
-            ]
+        if split == "train":
+            continue
+        own = marks[split]
+        unseen = ~corpus.checked[split].in_training
+        for name, values in _attributes(parts).items():
+            for value, places in values.groupby(values).indices.items():
+                has_value = np.zeros(len(values), bool)
+                has_value[places] = True
+                if not own.count(has_value):
+                    continue
+                scores = (
+                    round(own.accuracy(has_value), 6),
+                    own.count(has_value & unseen),
+                    round(own.accuracy(has_value & unseen), 6),
+                    round(own.chance(has_value & unseen), 6),
+                )
+                row = _row(split, name, value, own.count(has_value))
+                rows.append(row | dict(zip(_SCORES, scores, strict=True)))
     return rows
+
+
+def _training_rows(corpus: Corpus, seen: np.ndarray, seen_before: Sequence[Row]) -> list[Row]:
+    counts = {(row["attribute"], row["value"]): 0.0 for row in seen_before}
+    for name, values in _attributes(corpus.parts["train"])[seen].items():
+        for value, count in values.value_counts().sort_index().items():
+            # A stream's sample has every value, but no counts.
+            counts[name, value] = np.nan if corpus.stream else count
+    if corpus.stream:
+        counts = dict.fromkeys(counts, np.nan)
+    blanks = dict.fromkeys(_SCORES, np.nan)
+    return [_row("train", name, value, count) | blanks for (name, value), count in counts.items()]
+
+
+def _row(split: str, attribute: object, value: object, count: float) -> dict[str, object]:
+    value = value.item() if isinstance(value, np.generic) else value
+    return {"split": split, "attribute": attribute, "value": value, "count": count}
 
 
 def _attributes(parts: Sequence[Pairs]) -> pd.DataFrame:
@@ -34,4 +67,8 @@ def _attributes(parts: Sequence[Pairs]) -> pd.DataFrame:
         lengths = {"source_length": pairs.source.lengths, "target_length": pairs.target.lengths}
         return pd.DataFrame(lengths | dict(pairs.attributes))
 
-    return pd.concat(map(of, parts), ignore_index=True)
+    table = pd.concat(map(of, parts), ignore_index=True)
+    for name, values in table.items():  # It may be text in one test file, and a number in another.
+        if values.dtype == object:
+            table[name] = values.map(str, na_action="ignore")
+    return table

@@ -1,12 +1,13 @@
 """What the data alone say about a test score: leaks from training, and ceilings."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from sgjax.data.examples import Examples
+from sgjax.data.readers.pairs import Pairs
 from sgjax.data.vocabulary import UNKNOWN
 
 _MOST = 0.5
@@ -21,6 +22,7 @@ class Split(NamedTuple):
         source: Equal for the inputs that a model cannot tell apart.
         writable: Whether every word of the target is in a training output.
         in_training: Whether training has its input with one of its example's answers.
+        in_id: Whether the split "id" has it, and training does not.
         contradicted: Whether training has its input, but only with other outputs.
         unknown: Whether its input has a word that training lacks.
     """
@@ -30,6 +32,7 @@ class Split(NamedTuple):
     target: np.ndarray
     writable: np.ndarray
     in_training: np.ndarray
+    in_id: np.ndarray
     contradicted: np.ndarray
     unknown: np.ndarray
 
@@ -57,6 +60,8 @@ class Split(NamedTuple):
             "unwritable": 1 - self.best(self.writable)[counted].mean(),
             "ceiling": votes.groupby("source").max().sum() / counted.sum(),
         }
+        if name != "id":
+            found["in_id"] = self.in_id[counted].mean()
         return {f"{name}_{fact}{suffix}": float(share) for fact, share in found.items()}
 
 
@@ -66,20 +71,30 @@ def best_of_example(marks: np.ndarray, example: np.ndarray) -> np.ndarray:
     return best[example]
 
 
-def compare(
-    encoded: Examples, hashes: np.ndarray, example: np.ndarray, trained: np.ndarray
-) -> Split:
-    """Compares a split with training. `hashes` and `trained` are their [input and output, row]."""
+class Known(NamedTuple):
+    """The hashes of what a run sees, or is steered by, before it is tested."""
+
+    trained_inputs: np.ndarray
+    trained_pairs: np.ndarray
+    id_pairs: np.ndarray
+
+
+def compare(encoded: Examples, files: Sequence[Pairs], known: Known) -> Split:
+    """Compares the files of a split with training."""
     source, target = map(np.asarray, encoded)
-    same_pair = np.isin(3 * hashes[0] + hashes[1], 3 * trained[0] + trained[1])
-    in_training = best_of_example(same_pair, example)
+    starts = np.cumsum([0, *map(len, files)])
+    example = np.hstack([pairs.first_rows + at for pairs, at in zip(files, starts, strict=False)])
+    same_input = np.isin(np.hstack([pairs.source.hashes for pairs in files]), known.trained_inputs)
+    hashes = np.hstack([pairs.pair_hashes for pairs in files])
+    in_training = best_of_example(np.isin(hashes, known.trained_pairs), example)
     return Split(
         example,
         source=pd.util.hash_array(np.array([row.tobytes() for row in source], object)),
-        target=hashes[1],
+        target=np.hstack([pairs.target.hashes for pairs in files]),
         writable=(target != UNKNOWN).all(1),
         in_training=in_training,
-        contradicted=np.isin(hashes[0], trained[0]) & ~in_training,
+        in_id=best_of_example(np.isin(hashes, known.id_pairs), example) & ~in_training,
+        contradicted=same_input & ~in_training,
         unknown=(source == UNKNOWN).any(1),
     )
 
@@ -96,6 +111,7 @@ def warnings(runs: pd.DataFrame, whole_words: bool) -> Iterator[str]:
             fact: runs[f"{split}_{fact}{file}"].dropna()
             for fact in ("in_train", "contradicted", "unknown_input", "unwritable", "ceiling")
         }
+        facts["in_id"] = runs.get(f"{split}_in_id{file}", pd.Series(dtype=float)).dropna()
         if len(facts["in_train"]):
             yield from _warnings_of_split(split, file, facts, whole_words)
 
@@ -116,6 +132,8 @@ def _warnings_of_split(
     if leaked.max() > least and not is_deliberate:
         rest = f"{split}_accuracy_unseen{file} is the accuracy on the rest."
         rest = "Its accuracy shows no generalization." if leaked.min() == 1 else rest
+        if facts["in_id"].max() > 0:  # The holdout may have taken some from the training file.
+            rest += f" With those in id, the share is {(leaked + facts['in_id']).max():.0%}."
         yield f"{share(leaked)} are also in training. {rest}"
     if (contradicted := facts["contradicted"]).max() > least:
         yield (

@@ -4,9 +4,9 @@ import dataclasses
 import functools
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,13 +16,14 @@ from sgjax.data.packing import SlotLengths
 from sgjax.data.readers.columns import Columns
 from sgjax.data.readers.formats import files_behind
 from sgjax.data.readers.pairs import Pairs, read_pairs
-from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import UNKNOWN, Vocabulary
 from sgjax.errors import UsageError
 from sgjax.families.pairs import checks
 from sgjax.families.pairs.holdout import held_out
 from sgjax.families.pairs.indices import split_by
-from sgjax.families.pairs.streams import SAMPLE_SIZE, Stream, Survey
+from sgjax.families.pairs.lengths import Lengths
+from sgjax.families.pairs.streams import Stream, Survey
+from sgjax.seq2seq import outputs
 
 MOST_PADDED_TOKENS = 2**28
 _KEPT_IN_MEMORY = 4
@@ -47,17 +48,17 @@ class Corpus:
     """The splits "train", "id", "ood" (all test files in turn) and perhaps "ood_dev" or others.
 
     Attributes:
-        splits: With the SAMPLE of training too, as are the `bounds`.
+        splits: With the SAMPLE of training too.
         parts: The pairs of each split.
         test_names: A short name for each test file.
         test_file: [test example]: its index into `test_names`.
         shared_with_test: The development splits that hold test examples, and so may not choose.
         stream: If there is one, it trains the run, and "train" only stands for it.
+        trained_before: The `pair_hashes` of what the run's initial weights were trained on.
     """
 
     vocabulary: Vocabulary
     splits: Mapping[str, Examples]
-    bounds: Mapping[str, LengthBound]
     parts: Mapping[str, Sequence[Pairs]]
     test_names: Sequence[str]
     test_file: np.ndarray
@@ -65,22 +66,20 @@ class Corpus:
     digest: str
     shared_with_test: tuple[str, ...]
     stream: Stream | None = None
-    stream_digest: str = ""
-    stream_slots: SlotLengths = ()
+    survey: Survey | None = None
+    trained_before: np.ndarray | None = None
 
     @classmethod
     def of(cls, parts: Mapping[str, Sequence[Pairs]], names: Sequence[str]) -> "Corpus":
         # In training, each answer is an example of its own.
-        train, tests = dataclasses.replace(*parts["train"], examples=None), parts["ood"]
+        train = dataclasses.replace(*parts["train"], examples=None)
+        tests = parts["ood"]
         parts = {**parts, "train": [train]}
-        outputs = train.used(train.target)
-        vocabulary = Vocabulary(sorted(train.used(train.source) | outputs))
         sample = _sample_of(train)
-        every = {**parts, SAMPLE: [sample]}
+        vocabulary, splits = _encode({**parts, SAMPLE: [sample]}, inherited=())
         return cls(
             vocabulary=vocabulary,
-            splits=_encode(every, vocabulary, outputs),
-            bounds={name: _bound(group) for name, group in every.items()},
+            splits=splits,
             parts=parts,
             test_names=names,
             test_file=np.repeat(np.arange(len(tests)), list(map(len, tests))),
@@ -92,34 +91,56 @@ class Corpus:
         )
 
     def streamed(self, stream: Stream, survey: Survey) -> "Corpus":
-        bound = LengthBound.at_most(SAMPLE_SIZE, *self.bounds["train"].slot_lengths(1)[0])
-        return dataclasses.replace(
-            self,
-            bounds={**self.bounds, "train": bound},
-            digest=self.digest + survey.digest,
-            stream=stream,
-            stream_digest=survey.digest,
-            stream_slots=survey.slots,
+        digest = self.digest + survey.digest
+        return dataclasses.replace(self, digest=digest, stream=stream, survey=survey)
+
+    @property
+    def evaluated(self) -> list[str]:
+        return [name for name in self.splits if name != "train"]
+
+    @property
+    def named_splits(self) -> dict[str, Examples]:
+        return {name: split for name, split in self.splits.items() if name != SAMPLE}
+
+    @functools.cached_property
+    def held_out(self) -> Examples:
+        """The rows of all evaluated splits, in turn."""
+        sides = zip(*(self.splits[name] for name in self.evaluated), strict=True)
+        return Examples(*map(np.concatenate, sides))
+
+    def by_split(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Cuts an array with a value for each row of `held_out`, and perhaps padding after them."""
+        ends = np.cumsum([self.splits[name].size for name in self.evaluated])
+        return dict(zip(self.evaluated, np.split(values, ends), strict=False))
+
+    @property
+    def trained(self) -> np.ndarray:
+        """The `pair_hashes` of all that the weights learn from, but for a long stream's end."""
+        own = self.survey.pair_hashes if self.survey else self.parts["train"][0].pair_hashes
+        return (
+            np.unique(own) if self.trained_before is None else np.union1d(own, self.trained_before)
         )
 
     def texts(self, split: str, side: str) -> list[str]:
         """The "source" or "target" of each row, as it was given."""
         return [text for part in self._files(split) for text in part.texts(getattr(part, side))]
 
+    def target_lengths(self, split: str) -> np.ndarray:
+        """[row], in words."""
+        return np.hstack([part.target.lengths for part in self._files(split)])
+
     @functools.cached_property
     def checked(self) -> dict[str, checks.Split]:
         """Each evaluated split, compared with training."""
-
-        def hashes(name: str) -> np.ndarray:
-            return np.hstack([[p.source.hashes, p.target.hashes] for p in self._files(name)])
-
-        found = {}
-        for name in (name for name in self.splits if name != "train"):
-            files = self._files(name)
-            starts = np.cumsum([0, *map(len, files)])
-            example = np.hstack([p.first_rows + at for p, at in zip(files, starts, strict=False)])
-            found[name] = checks.compare(self.splits[name], hashes(name), example, hashes("train"))
-        return found
+        (train,) = self.parts["train"]
+        trained = train.pair_hashes
+        if self.trained_before is not None:
+            trained = np.hstack([trained, self.trained_before])
+        known = checks.Known(train.source.hashes, trained, self.parts["id"][0].pair_hashes)
+        return {
+            name: checks.compare(self.splits[name], self._files(name), known)
+            for name in self.evaluated
+        }
 
     @functools.cached_property
     def facts(self) -> dict[str, float]:
@@ -134,37 +155,90 @@ class Corpus:
     @property
     def test_parts(self) -> dict[str, np.ndarray]:
         """Masks of each test file's rows, by its columns' suffix. Empty for a single file."""
-        named = enumerate(self.test_names if self.test_names[1:] else ())
-        return {f"[{name}]": self.test_file == index for index, name in named}
+        if len(self.test_names) == 1:
+            return {}
+        return {f"[{name}]": self.test_file == at for at, name in enumerate(self.test_names)}
 
     def _files(self, split: str) -> Sequence[Pairs]:
         return [self.sample] if split == SAMPLE else self.parts[split]
 
     @functools.cached_property
     def summary(self) -> "Summary":
-        splits = {name: _digest({"": group}, []) for name, group in self.parts.items()}
-        splits["train"] = self.stream_digest or splits["train"]
+        digests = {name: _digest({"": group}, []) for name, group in self.parts.items()}
+        if self.survey:
+            digests["train"] = self.survey.digest
         tests = self.parts["ood"][0]
         first = tests.at(np.arange(min(len(tests), _FIRST_TARGETS)))
-        about = len(self.vocabulary), first.texts(first.target), self.shared_with_test
-        return Summary(self.digest, splits, self.bounds, *about, self.stream_slots)
+        return Summary(
+            digest=self.digest,
+            splits=digests,
+            evaluated=tuple(self.evaluated),
+            words=self.vocabulary.ordinary_words,
+            train=Lengths.of(self.splits["train"]),
+            held_out=Lengths.of(self.held_out),
+            first_targets=first.texts(first.target),
+            shared_with_test=self.shared_with_test,
+            stream_slots=self.survey.slots if self.survey else (),
+            misfits={output: self._misfit(output) for output in ("label", "tags")},
+        )
+
+    def _misfit(self, output: str) -> str | None:
+        """Says which example, if any, has a target that is no label, or no tags."""
+        for name, files in self.parts.items():
+            for pairs in files:
+                row = outputs.first_misfit(output, pairs.source.lengths, pairs.target.lengths)
+                if row is not None:
+                    source = pairs.text(pairs.source, row)
+                    return outputs.refusal(output, name, source, pairs.target.lengths[row])
+        return None
 
 
-class Summary(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Summary:
     """What planning needs of a Corpus. It is small enough to keep for every run.
 
     Attributes:
         splits: The digest of each.
         first_targets: Of the test.
+        misfits: For labels and for tags, why the examples cannot be taken as such.
     """
 
     digest: str
     splits: dict[str, str]
-    bounds: Mapping[str, LengthBound]
-    words: int
+    evaluated: tuple[str, ...]
+    words: tuple[str, ...]
+    train: Lengths
+    held_out: Lengths
     first_targets: list[str]
     shared_with_test: tuple[str, ...]
     stream_slots: SlotLengths
+    misfits: Mapping[str, str | None]
+
+    @property
+    def longest(self) -> int:
+        """The most tokens in any source or target."""
+        return max(*self.train.longest, *self.held_out.longest)
+
+    @property
+    def output_ratio(self) -> int:
+        """The most target tokens for each of the source's, rounded up."""
+        source, target = np.vstack([self.train.pairs, self.held_out.pairs]).T
+        return int(np.ceil(target / source).max())
+
+
+@functools.lru_cache(32)
+def inheriting(corpus: Corpus, words: tuple[str, ...]) -> Corpus:
+    """The corpus of a run that knows these words too, from its initial weights."""
+    if not words:
+        return corpus
+    vocabulary, splits = _encode({**corpus.parts, SAMPLE: [corpus.sample]}, words)
+    return dataclasses.replace(corpus, vocabulary=vocabulary, splits=splits)
+
+
+@functools.lru_cache(32)
+def trained_after(corpus: Corpus, source: Any) -> Corpus:
+    """The corpus of a run whose checks count what its `source` was trained on."""
+    return dataclasses.replace(corpus, trained_before=source.trained)
 
 
 @functools.lru_cache(4096)
@@ -242,10 +316,8 @@ def _behind(name: str, columns: Columns) -> dict[str, Path]:
 
 def _overlap(first: Sequence[Pairs], second: Sequence[Pairs]) -> bool:
     """Whether more than the odd duplicate of either side is in the other."""
-    ours, theirs = (
-        np.concatenate([pairs.source.hashes * 3 + pairs.target.hashes for pairs in side])
-        for side in (first, second)
-    )
+    ours = np.concatenate([pairs.pair_hashes for pairs in first])
+    theirs = np.concatenate([pairs.pair_hashes for pairs in second])
     return max(np.isin(ours, theirs).mean(), np.isin(theirs, ours).mean()) > _ODD_DUPLICATES
 
 
@@ -260,9 +332,12 @@ def hold_out(pairs: Pairs, name: str, remedy: str) -> tuple[Pairs, Pairs]:
 
 
 def _encode(
-    parts: Mapping[str, Sequence[Pairs]], vocabulary: Vocabulary, outputs: set[str]
-) -> dict[str, Examples]:
+    parts: Mapping[str, Sequence[Pairs]], inherited: Collection[str]
+) -> tuple[Vocabulary, dict[str, Examples]]:
     """Encodes the splits as padded tokens. The evaluated ones run as one, so share their widths."""
+    (train,) = parts["train"]
+    writable = train.used(train.target).union(inherited)
+    vocabulary = Vocabulary(sorted(train.used(train.source) | writable))
     dtype = np.min_scalar_type(len(vocabulary))
     evaluated = [pairs for name, group in parts.items() if name != "train" for pairs in group]
     splits = {}
@@ -281,17 +356,10 @@ def _encode(
         for pairs in group:
             ids = np.array(vocabulary.encode(pairs.words), dtype)
             sources.append(pairs.source.padded(ids, source_width))
-            ids[[word not in outputs for word in pairs.words]] = UNKNOWN
+            ids[[word not in writable for word in pairs.words]] = UNKNOWN
             targets.append(pairs.target.padded(ids, target_width))
-        splits[name] = Examples(np.concatenate(sources), np.concatenate(targets))  # type: ignore[arg-type]
-    return splits
-
-
-def _bound(group: Sequence[Pairs]) -> LengthBound:
-    return LengthBound.of(
-        1 + np.concatenate([pairs.source.lengths for pairs in group]),
-        1 + np.concatenate([pairs.target.lengths for pairs in group]),
-    )
+        splits[name] = Examples(np.concatenate(sources), np.concatenate(targets))
+    return vocabulary, splits
 
 
 def _short_names(paths: Sequence[str]) -> list[str]:
@@ -306,7 +374,7 @@ def _digest(
     parts: Mapping[str, Sequence[Pairs]], test_names: Sequence[str], with_attributes: bool = False
 ) -> str:
     """Hashes the examples, so that reformatting or moving a file changes no run's id."""
-    digest = hashlib.sha256(json.dumps(test_names if test_names[1:] else []).encode())
+    digest = hashlib.sha256(json.dumps(test_names if len(test_names) > 1 else []).encode())
     for name, group in parts.items():
         for pairs in group:
             categories = [] if pairs.categories is None else pairs.categories.tolist()
@@ -314,6 +382,7 @@ def _digest(
             digest.update(pairs.source.hashes.tobytes() + pairs.target.hashes.tobytes())
             if not pairs.is_first.all():
                 digest.update(pairs.first_rows.astype("<i8").tobytes())
-            for attribute, values in pairs.attributes.items() if with_attributes else ():
-                digest.update(json.dumps([attribute, values.tolist()]).encode())
+            if with_attributes:
+                for attribute, values in pairs.attributes.items():
+                    digest.update(json.dumps([attribute, values.tolist()]).encode())
     return "d" + digest.hexdigest()[:15]

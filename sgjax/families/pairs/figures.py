@@ -12,7 +12,7 @@ from sgjax.analysis.section import Section
 from sgjax.analysis.stats import estimates, summarise
 from sgjax.families.pairs import checks
 from sgjax.families.pairs.metrics import EXACT
-from sgjax.families.pairs.task import ONSET_LEVEL
+from sgjax.families.pairs.results import ONSET_LEVEL
 from sgjax.store.tables import Tables
 
 _LEARNED, _MOST_NAMED = 0.9, 4
@@ -27,14 +27,15 @@ def present(tables: Tables) -> list[Section]:
     accuracies = [name for name in accuracies if name in leaking or not _EXTRA.search(name)]
     if not accuracies:
         return []
+    of_tests = [name for name in leaking if not name.startswith("id_")]
+    in_summary = ("train_chance", "id_chance", "ood_dev_chance", "ood_chance")
+    chances = [name for name in tables.metrics if name.partition("[")[0] in in_summary]
     sections = [
         *_against_knobs(tables),
         *(overview.against_attribute(tables, name) for name in _attributes(tables)),
         overview.side_by_side(tables, accuracies),
         *_onsets(tables),
-        Section(
-            "", warnings=_warnings(tables, lines), metrics=[n for n in leaking if n[:3] != "id_"]
-        ),
+        Section("", warnings=_warnings(tables, lines), metrics=[*of_tests, *chances]),
         *lexicons.sections(tables, lines),
     ]
     if "categories" in tables.details:
@@ -122,21 +123,28 @@ def _leaking(tables: Tables) -> list[str]:
 
 
 def _warnings(tables: Tables, lines: list[Line]) -> list[str]:
-    wanted = dict.fromkeys(["train_accuracy", "id_accuracy_unseen", "id_ceiling", *tables.metrics])
+    optional = ["train_accuracy", "train_chance", "id_accuracy_unseen", "id_ceiling", "ood_chance"]
+    wanted = dict.fromkeys([*optional, *tables.metrics])
     means = pd.DataFrame(
         [runs.reindex(columns=list(wanted)).mean() for _, runs in lines],
         [label for label, _ in lines],
     )
-    found = list(checks.warnings(means, not tables.results.characters.all()))
-    fitted, fresh = means.train_accuracy, means.id_accuracy_unseen.fillna(means.id_accuracy)
+    found = [*_not_scored(tables), *checks.warnings(means, not tables.results.characters.all())]
+    fitted = means.train_accuracy
+    fresh = means.id_accuracy_unseen.fillna(means.id_accuracy)
     low = fresh < _LEARNED * means.id_ceiling.fillna(1)
-    if len(unfitted := fitted[fitted < _LEARNED]):
+    chance = means.train_chance.fillna(0)
+    needed = chance + _LEARNED * (1 - chance)  # One common label can give any lower score.
+    if len(unfitted := fitted[fitted < needed]):
+        beside = ""
+        if (guessed := chance[unfitted.index].max()) > 0:
+            beside = f", where a constant answer scores up to {guessed:.2f}"
         found.append(
             "Some models never fitted their training examples, so their test scores say little. "
-            f"train_accuracy is {_listed(unfitted)}. Raise --steps or --width, or try "
+            f"train_accuracy is {_listed(unfitted)}{beside}. Raise --steps or --width, or try "
             "--tune=learning_rate."
         )
-    if len(memorised := fresh[low & (fitted >= _LEARNED)]):
+    if len(memorised := fresh[low & (fitted >= needed)]):
         found.append(
             "Some models fitted their training examples, but memorised them. On new examples of "
             f"the same kind the accuracy is {_listed(memorised)}. Give more examples, or raise "
@@ -147,20 +155,39 @@ def _warnings(tables: Tables, lines: list[Line]) -> list[str]:
     return found
 
 
+def _not_scored(tables: Tables) -> list[str]:
+    """Names the splits on which a finished run's logits were not finite."""
+    done = tables.results[tables.results.status == "done"]
+    found = []
+    for column in (name for name in tables.metrics if name.endswith("_ceiling")):
+        split = column.removesuffix("_ceiling")
+        failed = done[column].notna() & done[f"{split}_loss"].isna()
+        if failed.any():
+            models = ", ".join(done.model[failed].unique())
+            found.append(
+                f"{failed.sum()} runs of {models} give logits that are not finite on {split}, so "
+                "that is not scored. Check that the model takes such lengths."
+            )
+    return found
+
+
 def _listed(scores: pd.Series) -> str:
     some = [f"{score:.2f} for {label}" for label, score in scores.nsmallest(_MOST_NAMED).items()]
     more = len(scores) - len(some)
-    return "; ".join(some) + f"; and low for {more} more" * bool(more)
+    if more:
+        some.append(f"and low for {more} more")
+    return "; ".join(some)
 
 
 def _categories(scores: pd.DataFrame) -> Section:
     scores = scores.rename(columns={"line": "model"}).assign(status="done")
     by = ["category", "examples", "model"]
+    shown = [name for name in ("accuracy", "chance") if name in scores]
     return Section(
         "By category",
         "The score on the test examples of each category. categories.csv has every run.",
         figure_name="accuracy_by_category",
         figure=overview.dot_plot(scores.rename(columns={"category": "row", "model": "series"})),
-        table=estimates(summarise(scores, by, ["accuracy"]), by, ["accuracy"]),
+        table=estimates(summarise(scores, by, shown), by, shown),
         table_name="categories",
     )

@@ -58,27 +58,31 @@ def _drawn(generator: Generator, seed: int) -> Corpus:
     """Calls the generator. If it gives no split "id", one is held out of "train"."""
     function = user_code.load(_FLAG, generator.name)
     given = ", ".join(f"{name}={value!r}" for name, value in (("seed", seed), *generator.values))
+    rng = random.Random(seed)
     with user_code.wrap_user_errors(_FLAG, generator.name, f"fails with {given}"):
-        splits = function(random.Random(seed), **dict(generator.values))
+        splits = function(rng, **dict(generator.values))
         _check_names(generator.name, splits)
         streams = callable(splits["train"])
         listed = sorted(splits.keys() - {"train"} if streams else splits)
         parts = {n: _pairs(generator, n, _examples(generator, n, splits[n])) for n in listed}
     if streams:
-        return _streamed(generator, seed, splits["train"], parts)
+        return _streamed(generator, seed, splits["train"], parts, rng)
     if "id" not in parts:
         remedy = 'Return a split "id" too.'
         parts["train"], parts["id"] = hold_out(parts["train"], f"{generator.name}'s train", remedy)
     return _corpus(parts)
 
 
-def _streamed(generator: Generator, seed: int, function: Any, parts: dict[str, Pairs]) -> Corpus:
-    name, _, characters, _, *budget = generator
-    stream = Stream(name, function, seed, characters, *budget)
+def _streamed(
+    generator: Generator, seed: int, function: Any, parts: dict[str, Pairs], rng: random.Random
+) -> Corpus:
+    budget = generator.steps, generator.batch_size
+    stream = Stream(generator.name, function, seed, generator.characters, *budget)
     if "id" not in parts:
         parts["id"] = _pairs(generator, "id", stream.fresh(_FRESH_EXAMPLES))
-    survey = stream.survey({text for part in parts.values() for text in part.texts(part.source)})
-    parts["train"] = _pairs(generator, "train", survey.examples, False)
+    tested = {text for part in parts.values() for text in part.texts(part.source)}
+    survey = stream.survey(tested, rng)
+    parts["train"] = _pairs(generator, "train", survey.examples, sort=False)
     return _corpus(parts).streamed(stream, survey)
 
 

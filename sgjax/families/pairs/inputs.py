@@ -13,29 +13,26 @@ from sgjax.config.inputs import UNEDITED_HINT, Fingerprint, Input, Stored, diges
 from sgjax.config.settings import Settings
 from sgjax.data.examples import Examples
 from sgjax.data.readers.pairs import collect
-from sgjax.data.strata import LengthBound
-from sgjax.engine.task import seed_of_data
 from sgjax.errors import UsageError
-from sgjax.families.pairs import corpus, metrics
-from sgjax.families.pairs.corpus import Corpus
+from sgjax.families.pairs import corpus, metrics, warm_start
+from sgjax.families.pairs.corpus import Corpus, Summary
 from sgjax.families.pairs.generator import knobs_of, summary_of
 from sgjax.families.pairs.settings import PairsSettings
-from sgjax.families.pairs.shapes import FIXED_SEEDS, Shape
-from sgjax.seq2seq.architectures import learns_positions
+from sgjax.seq2seq.architectures import draws_output_positions, learns_positions
 
 Today = tuple[Settings, Fingerprint] | None
 
 
-def _training(
-    settings: PairsSettings, splits: Mapping[str, str], bounds: Mapping[str, LengthBound]
-) -> list[str | int | None]:
-    """Lists the data that decides the weights. A user's model shows in its trace what it reads."""
-    longest = max(max(bound.slot_lengths(1)[0]) for bound in bounds.values())
-    return [
-        splits["train"],
-        splits["id"] if settings.patience else None,
-        longest if learns_positions(settings) else None,
-    ]
+def _training(settings: PairsSettings, data: Summary) -> str:
+    """A digest of the data that decide the weights. A user's model shows more in its trace."""
+    return digest(
+        [
+            data.splits["train"],
+            data.splits["id"] if settings.patience else None,
+            data.longest if learns_positions(settings) else None,
+            data.output_ratio if draws_output_positions(settings) else None,
+        ]
+    )
 
 
 class Files(Input):
@@ -44,15 +41,26 @@ class Files(Input):
     def fingerprint(self, settings: PairsSettings) -> Fingerprint | None:
         if settings.generator:
             return None
-        read = corpus.summary(settings.files, user_code.command())
+        read = settings.summary
         return Fingerprint(
             name=settings.files.train,
             scoring=read.digest,
-            training=digest(_training(settings, read.splits, read.bounds)),
+            training=_training(settings, read),
             condition=read.digest,
             sources={},
             splits=read.splits,
+            trains_on=read.splits["train"],
         )
+
+    def save(
+        self,
+        settings: Any,
+        fingerprint: Fingerprint,
+        directory: epath.Path,
+        run_id: str,
+        tables: dict[str, Any],
+    ) -> None:
+        warm_start.save_trained(directory, fingerprint, settings)
 
     def describe_change(self, was: Fingerprint, now: Fingerprint) -> str:
         return f"{now['name']} or a file that goes with it holds other examples than it did."
@@ -65,17 +73,16 @@ class Generated(Input):
     def fingerprint(self, settings: PairsSettings) -> Fingerprint | None:
         if not settings.generator:
             return None
-        generator = settings.generator_with_knobs
-        shape = Shape(*settings.shape)
-        own = summary_of(generator, seed_of_data(settings))
-        padded = [shape.words, next(split for split in shape.splits if split[0] == "train")]
+        own = settings.summary
+        first = summary_of(settings.generator_with_knobs, 0)  # It is drawn for every command.
         return Fingerprint(
             name=settings.generator,
-            scoring=digest([own.digest, shape]),
-            training=digest([_training(settings, own.splits, shape.bounds), padded]),
-            condition=digest([summary_of(generator, seed).digest for seed in FIXED_SEEDS]),
+            scoring=own.digest,
+            training=_training(settings, own),
+            condition=first.digest,
             sources=user_code.sources({"generator": settings.generator}),
             splits=own.splits,
+            trains_on=first.splits["train"],
         )
 
     def recheck(self, stored: Stored, asked: Sequence[Any]) -> Today:
@@ -145,6 +152,7 @@ class Generated(Input):
             drawn = settings.examples
             sides = {s: [drawn.texts(s, "source"), drawn.texts(s, "target")] for s in drawn.parts}
             files.write_packed(path, sides)
+        warm_start.save_trained(directory, fingerprint, settings)
 
 
 def _examples_path(directory: epath.Path, fingerprint: Fingerprint) -> epath.Path:
@@ -154,9 +162,9 @@ def _examples_path(directory: epath.Path, fingerprint: Fingerprint) -> epath.Pat
 def saved_examples(
     settings: PairsSettings, inputs: Mapping[str, Fingerprint], directory: epath.Path
 ) -> dict[str, Examples] | None:
-    """Loads a generated run's saved data, without calling its generator."""
+    """Reads a run's files or its saved examples. It needs no generator, and no initial weights."""
     if "generator" not in inputs:
-        return None
+        return settings.examples.named_splits
     if (sides := files.read_packed(_examples_path(directory, inputs["generator"]))) is None:
         return None
 
@@ -164,9 +172,7 @@ def saved_examples(
         return UsageError(f"An example in {directory / 'data'} is damaged: {complaint}")
 
     parts = {s: [collect(enumerate(zip(*texts, strict=True)), fault)] for s, texts in sides.items()}
-    padded = Shape(*settings.shape).padded(Corpus.of(parts, ["ood"]).splits)
-    rows: dict[str, Any] = {name: slice(len(parts[name][0])) for name in parts}
-    return {name: split.take(rows[name]) for name, split in padded.items() if name in rows}
+    return corpus.inheriting(Corpus.of(parts, ["ood"]), settings.inherited_words).named_splits
 
 
 class Metric(Input):

@@ -10,6 +10,7 @@ from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.families.pairs.logical_forms import same_logical_form
 
 EXACT = "exact_match"
+TOKENS = "token_accuracy"
 OUTPUTS = "outputs"  # The table of all that a user's metric has scored. It stays out of the record.
 
 
@@ -21,7 +22,7 @@ def token_accuracy(output: str, target: str) -> float:
 
 BUILT_IN: dict[str, Callable[[str, str], float]] = {
     EXACT: operator.eq,
-    "token_accuracy": token_accuracy,
+    TOKENS: token_accuracy,
     "logical_form": same_logical_form,
 }
 

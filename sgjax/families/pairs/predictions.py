@@ -1,27 +1,22 @@
 """`--save_predictions`: every test output, from the stored weights of finished runs."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from etils import epath
 
 from sgjax import precision
 from sgjax.config.runs import Run
-from sgjax.data.strata import stratify
-from sgjax.families.pairs import metrics
+from sgjax.families.pairs import metrics, results
 from sgjax.families.pairs.settings import PairsOptions
 from sgjax.families.pairs.task import PairsTask
-from sgjax.models.decoding import decode_strata
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
 from sgjax.store.tables import write_csv
-
-_STRATA = 64
-_decode = jax.jit(decode_strata, static_argnums=(0, 3, 4))
 
 
 def save(runs: Sequence[Run], options: PairsOptions, directory: epath.Path) -> None:
@@ -39,20 +34,18 @@ def save(runs: Sequence[Run], options: PairsOptions, directory: epath.Path) -> N
 
 
 def _table(settings: Any, params: Any) -> pd.DataFrame:
-    task, corpus = PairsTask(settings), settings.examples
-    strata, slot_lengths = (
-        stratify(corpus.splits["ood"], _STRATA),
-        corpus.bounds["ood"].slot_lengths(_STRATA),
-    )
+    # As if for a metric, which has every output decoded.
+    task = PairsTask(dataclasses.replace(settings, metric=metrics.TOKENS))
+    corpus = settings.examples
     with precision.policy(settings.precision):
-        decoded = _decode(task.model, params, strata.examples.source, slot_lengths, task.longest)
-    rows = np.argsort(strata.origin.ravel())[: len(corpus.test_file)]
-    decode = task.vocabulary_of_run(settings).decode
-    outputs = [decode(row.tolist()) for row in np.asarray(decoded).reshape(-1, task.longest)[rows]]
+        decoded = task.every_output(task.with_padding(params), task.laid_out())
+    outputs = results.written(
+        corpus, "ood", dict(enumerate(corpus.by_split(np.asarray(decoded))["ood"]))
+    )
     targets, tests = corpus.texts("ood", "target"), corpus.parts["ood"]
     table = {"input": corpus.texts("ood", "source"), "expected": targets, "output": outputs}
     table["score"] = metrics.scores(settings.metric, outputs, targets)
-    if tests[1:]:
+    if len(tests) > 1:
         table["test"] = np.array(corpus.test_names)[corpus.test_file]
     if settings.category_column:
         table["category"] = np.concatenate([test.categories for test in tests])

@@ -1,6 +1,7 @@
 """The settings of a sweep over users' files, or over their generator."""
 
 import dataclasses
+import functools
 import logging
 import re
 import unicodedata
@@ -11,14 +12,13 @@ from sgjax.config import knobs, user_code
 from sgjax.config.built_in import built_in
 from sgjax.config.options import Options
 from sgjax.config.settings import setting
-from sgjax.data.packing import SlotLengths
 from sgjax.data.readers.columns import Columns
 from sgjax.data.readers.pairs import BETWEEN_COLUMNS, as_characters
+from sgjax.data.vocabulary import Vocabulary
 from sgjax.engine.task import seed_of_data
 from sgjax.errors import UsageError
-from sgjax.families.pairs import corpus, metrics
+from sgjax.families.pairs import corpus, metrics, warm_start
 from sgjax.families.pairs.generator import Generator, check_repeats, generated, knobs_of, summary_of
-from sgjax.families.pairs.shapes import Shape, shape_of
 from sgjax.models import hub
 from sgjax.seq2seq.architectures import MODELS
 from sgjax.seq2seq.settings import Seq2SeqSettings, model_help
@@ -41,7 +41,7 @@ class PairsOptions(Options):
 
 def _locating(default: Any, help: str) -> Any:
     """Declares a setting that only locates examples. Their digest tells runs apart."""
-    return setting(default, help, hashed_as="data_digest")
+    return setting(default, help, hashed_as="data_digest", on_host=True)
 
 
 @built_in
@@ -72,25 +72,34 @@ class PairsSettings(Seq2SeqSettings):
     attribute_columns: tuple[str, ...] = _locating(
         (), "Columns, such as depth, to draw accuracy against."
     )
-    header: bool | None = _locating(None, "Whether tables have a header: true, false or auto.")
-    any_answer: bool | None = _locating(
-        None, "Take the rows of a test file that share an input as one example's accepted answers."
+    header: bool | None = setting(
+        None, "Whether tables have a header: true, false or auto.", hashed_as="data_digest"
+    )
+    any_answer: bool | None = setting(
+        None,
+        "Take the rows of a test file that share an input as one example's accepted answers.",
+        hashed_as="data_digest",
     )
     characters: bool = setting(False, "Take characters for tokens, and not words.")
     copy_lexicon: bool = setting(
-        False, "As --copy_source, through a lexicon that is learned from the training file."
+        False,
+        "As --copy_source, through a lexicon that is learned from the training file.",
+        conditional=True,
     )
     init_from: str | None = setting(
-        None, "A sweep's directory. Each run starts from the weights of its seed and model there."
+        None,
+        "A sweep's directory. Each run starts from the weights of its seed and network there.",
+        hashed_as="init_digest",
+        on_host=True,
     )
     generator: str | None = setting(
-        None, "In place of files: module:function, which makes each run's examples.", scoring=True
+        None,
+        "In place of files: module:function, which makes each run's examples.",
+        scoring=True,
+        on_host=True,
     )
     generator_knobs: tuple[tuple[str, Any], ...] = setting(
         (), "Sets an argument of your generator.", prefix="generator.", traced=True, scoring=True
-    )
-    shape: tuple[Any, ...] = setting(
-        (), "The padded sizes of the generated examples.", derived=True, incidental=True
     )
     metric: str = setting(
         metrics.EXACT,
@@ -98,21 +107,32 @@ class PairsSettings(Seq2SeqSettings):
         scoring=True,
     )
     data_digest: str | None = setting(
-        None, "Names the examples that were read.", derived=True, scoring=True
+        None, "Names the examples that were read.", derived=True, scoring=True, on_host=True
     )
-    indices_have_dev: bool = setting(
-        False, "Whether they list a development split.", derived=True, incidental=True
+    init_digest: str | None = setting(
+        None,
+        "Names how the initial weights were trained.",
+        derived=True,
+        scoring=True,
+        on_host=True,
+    )
+    inherited_words: tuple[str, ...] = setting(
+        (), "Those that the initial weights know.", derived=True, incidental=True, on_host=True
+    )
+    has_ood_dev: bool = setting(
+        False, "Whether there is such a split.", derived=True, incidental=True
     )
     shared_with_test: tuple[str, ...] = setting(
         (),
         "The development splits that hold test examples.",
         derived=True,
         incidental=True,
+        on_host=True,
     )
 
     @property
     def files(self) -> corpus.Files:
-        for flag in ("train", *["test"] * (self.indices is None)):
+        for flag in ("train", "test") if self.indices is None else ("train",):
             if not getattr(self, flag):
                 raise UsageError(
                     f"--{flag} is missing. Give --train=FILE and --test=FILE, or --generator."
@@ -130,21 +150,32 @@ class PairsSettings(Seq2SeqSettings):
         return corpus.Files(train, test, dev, ood_dev, columns, indices, bool(self.any_answer))
 
     @property
-    def has_ood_dev(self) -> bool:
-        generated_splits = [split[0] for split in self.shape[1]] if self.shape else []
-        return bool(self.ood_dev or self.indices_have_dev or "ood_dev" in generated_splits)
-
-    @property
-    def stream_slots(self) -> SlotLengths:
-        """Empty unless the generator draws at each step."""
-        return Shape(*self.shape).stream_slots if self.shape else ()
-
-    @property
     def examples(self) -> corpus.Corpus:
         """The run's corpus. The settings must be resolved, and not traced."""
         if self.generator is None:
-            return corpus.pinned(self.files, self.data_digest)
-        return generated(self.generator_with_knobs, seed_of_data(self))
+            own = corpus.pinned(self.files, self.data_digest)
+        else:
+            own = generated(self.generator_with_knobs, seed_of_data(self))
+        return corpus.inheriting(own, self.inherited_words)
+
+    @property
+    def checked_examples(self) -> corpus.Corpus:
+        """As `examples`, but what the initial weights were trained on counts as training."""
+        if not self.init_from:
+            return self.examples
+        return corpus.trained_after(self.examples, warm_start.source_of(self))
+
+    @property
+    def summary(self) -> corpus.Summary:
+        """That of the run's own examples, as they were when this command first saw them."""
+        if self.generator is None:
+            return corpus.summary(self.files, user_code.command())
+        return summary_of(self.generator_with_knobs, seed_of_data(self))
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """That of `examples`, without reading or drawing them again."""
+        return _vocabulary(self.summary, self.inherited_words)
 
     @property
     def generator_with_knobs(self) -> Generator:
@@ -168,7 +199,26 @@ class PairsSettings(Seq2SeqSettings):
         metrics.check(self.metric)
         usual = super().resolved()
         found["copy_lexicon"] = self.copy_lexicon and usual.copy_source  # Not every model copies.
-        return dataclasses.replace(usual, **found)
+        settings = dataclasses.replace(usual, **found)
+        if misfit := settings.summary.misfits.get(self.output):
+            raise UsageError(misfit)
+        if not self.init_from:
+            return settings
+        source = warm_start.source_of(settings)
+        inherited: Any = {"init_digest": source.condition, "inherited_words": source.words}
+        return dataclasses.replace(settings, **inherited)
+
+    @classmethod
+    def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        return warm_start.inherited_settings(cls, given) if given.get("init_from") else {}
+
+    def patch(self) -> int:
+        # Batches and dropout masks follow a run's own examples, whatever their padding.
+        return super().patch() + 1
+
+    @classmethod
+    def metric_range(cls, name: str) -> tuple[float, float] | None:
+        return (0, 1) if "_chance" in name else super().metric_range(name)
 
     def curve_row(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
         """Labels a curve's accuracies as exact match: other metrics score only the last step."""
@@ -209,8 +259,7 @@ class PairsSettings(Seq2SeqSettings):
             raise UsageError("--data_seed does nothing here: every seed reads the same examples.")
         read = corpus.summary(self.files, user_code.command())
         found = {"data_digest": read.digest, "shared_with_test": read.shared_with_test}
-        listed = bool(self.indices) and "ood_dev" in read.splits
-        return {**found, "generator_knobs": (), "indices_have_dev": listed}
+        return {**found, "generator_knobs": (), "has_ood_dev": "ood_dev" in read.splits}
 
     def of_generator(self) -> dict[str, Any]:
         """Returns the settings that follow from what the generator draws."""
@@ -235,11 +284,16 @@ class PairsSettings(Seq2SeqSettings):
             raise UsageError(f'--augment={self.augment} needs a list for "train". Leave it out.')
         return {
             "generator_knobs": values,
-            "shape": tuple(shape_of(generator, seed_of_data(self))),
+            "has_ood_dev": "ood_dev" in summary_of(generator, seed_of_data(self)).splits,
             "shared_with_test": summary_of(generator, 0).shared_with_test,
         }
 
     def development_metrics(self) -> Sequence[str]:
-        offered = ("id", "ood_dev")[: 1 + self.has_ood_dev]
+        offered = ("id", "ood_dev") if self.has_ood_dev else ("id",)
         splits = [name for name in offered if name not in self.shared_with_test]
         return [*(f"{s}_{kind}" for s in splits for kind in ("accuracy", "loss")), "train_loss"]
+
+
+@functools.lru_cache(256)
+def _vocabulary(summary: corpus.Summary, inherited: tuple[str, ...]) -> Vocabulary:
+    return Vocabulary(sorted({*summary.words, *inherited}))

@@ -1,113 +1,269 @@
-"""The padded sizes of a generated run's data. Runs of one shape share a compiled program.
+"""The room that a run's examples take, and the shape that a program for it is compiled for.
 
-A shape is that of a few fixed draws with the run's knobs, with room for chance, so nearly all seeds
-have the same one. It never follows from the other runs of a sweep.
+A run's results do not depend on that shape, so the planner may give it a larger one.
 """
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgjax.data.examples import Examples
-from sgjax.data.packing import SlotLengths
-from sgjax.data.strata import LengthBound
-from sgjax.families.pairs.generator import Generator, summary_of
+from sgjax.data import packing
+from sgjax.data.packing import Packing, SlotLengths
+from sgjax.families.pairs.corpus import MOST_PADDED_TOKENS, Summary
+from sgjax.families.pairs.lengths import Lengths, strata_size
 
-FIXED_SEEDS = (0, 1)
-_STRATA, _WORDS = 32, 8  # Sizes and vocabularies are multiples of these.
-_DEVIATIONS = 4  # Of room for chance.
-_RARE = 16  # With fewer examples of the longest length, another seed may have longer ones.
+# One of these many examples share a row. More pad less, but attention costs the row's square.
+_PER_ROW = (1, 2, 4, 8)
+_SHORTEST_HORIZON = 64
+_LEVELS_TO_AN_OCTAVE = 8
+_UNEVEN = 1.03  # The fullest row over the mean one, at most, for nearly every draw.
+# An accelerator's seconds for a training step, by token, layer and channel. Measured on an H200.
+_SECONDS = 0.35e-9
+_WORDS_TO_A_CHANNEL = 16
+_USERS_CHANNELS = 256  # Stands in for layers × width, where a user's model does not tell.
+
+
+class Block(NamedTuple):
+    """The arrays [slot, member, token] that hold stratified examples."""
+
+    slots: int
+    members: int
+    source: int
+    target: int
+
+
+class Room(NamedTuple):
+    """The rows and columns of a batch, with `per_row` slots in each row."""
+
+    per_row: int
+    rows: int
+    source: int
+    target: int
+
+    @property
+    def cost(self) -> float:
+        return packing.cost(self.rows, self.source, self.target)
+
+    def holding(self, slot_lengths: SlotLengths, slots: int) -> Packing:
+        own = _packing(slot_lengths, self.per_row)
+        return own.widened(slots, self.rows, self.source, self.target)
+
+
+class Kind(NamedTuple):
+    """What padding cannot make equal.
+
+    Attributes:
+        splits: The names of the evaluated ones.
+        starts_from_weights: Whether a user's model is given some, which are then an argument.
+        exact: The sizes that a user's code sees in the shapes of the parameters.
+    """
+
+    splits: tuple[str, ...]
+    streamed: bool
+    starts_from_weights: bool
+    translations: tuple[tuple[int, int], ...]
+    output_ratio: int
+    exact: tuple[int, ...]
 
 
 class Shape(NamedTuple):
-    """Plain numbers, so that it can be a setting.
+    """All that a program knows of its runs' data.
 
     Attributes:
-        splits: The name of each, and the size, `longer` and `source` of its LengthBound.
-        stream_slots: The room for each example of a stream's batch, longest first.
+        words: The number of tokens.
+        longest: The most tokens in a source or a target.
+        decoded: For each slot of `held_out`, the source columns and the horizon in which to
+            decode it. It is empty unless the metric needs every output.
     """
 
+    kind: Kind
     words: int
-    splits: tuple[tuple[str, int, tuple[int, ...], tuple[int, ...]], ...]
-    stream_slots: SlotLengths = ()
+    longest: int
+    train: Block
+    held_out: Block
+    decoded: tuple[tuple[int, int], ...]
+    training: Room
+    evaluation: Room
+
+
+@dataclasses.dataclass(frozen=True)
+class Sizes:
+    """As a Shape, but with a Room for each of `_PER_ROW`, since the best depends on the cohort.
+
+    Attributes:
+        channels: The model's layers times its width.
+    """
+
+    kind: Kind
+    words: int
+    longest: int
+    train: Block
+    held_out: Block
+    decoded: tuple[tuple[int, int], ...]
+    training: tuple[Room, ...]
+    evaluation: tuple[Room, ...]
+    channels: int
+
+    @functools.cached_property
+    def shape(self) -> Shape:
+        training = min(self.training, key=lambda room: room.cost)
+        evaluation = min(self.evaluation, key=lambda room: room.cost)
+        blocks = self.train, self.held_out, self.decoded
+        return Shape(self.kind, self.words, self.longest, *blocks, training, evaluation)
 
     @property
-    def bounds(self) -> dict[str, LengthBound]:
-        return {name: LengthBound(size, *map(np.array, rest)) for name, size, *rest in self.splits}
+    def fits(self) -> bool:
+        blocks = (self.train, self.held_out)
+        return all(
+            b.slots * b.members * (b.source + b.target) <= MOST_PADDED_TOKENS for b in blocks
+        )
 
-    def padded(self, splits: Mapping[str, Examples]) -> dict[str, Examples]:
-        """Pads the splits with blanks. The evaluated ones run as one, so share their widths."""
-        bounds, found = self.bounds, {}
-        for name, examples in ((name, splits[name]) for name in bounds):
-            alike = [b for other, b in bounds.items() if (other == "train") == (name == "train")]
-            widths = np.max([bound.slot_lengths(1)[0] for bound in alike], 0)
-            size = bounds[name].size  # Only the examples that stand for a stream can be more.
-            cut = (side[:size, :width] for side, width in zip(examples, widths, strict=True))
-            sides = (  # Only padding is cut, which another split's width had added.
-                np.pad(side, ((0, size - len(side)), (0, width - side.shape[1])))
-                for side, width in zip(cut, widths, strict=True)
-            )
-            found[name] = Examples(*(side.astype(np.uint16) for side in sides))  # type: ignore[arg-type]
-        return found
+    def merged(self, other: "Sizes") -> "Sizes":
+        return dataclasses.replace(
+            self,
+            words=max(self.words, other.words),
+            longest=max(self.longest, other.longest),
+            train=Block(*map(max, self.train, other.train)),
+            held_out=Block(*map(max, self.held_out, other.held_out)),
+            decoded=tuple(map(_larger, self.decoded, other.decoded)),
+            training=tuple(Room(*room) for room in map(_larger, self.training, other.training)),
+            evaluation=tuple(
+                Room(*room) for room in map(_larger, self.evaluation, other.evaluation)
+            ),
+        )
 
-
-def shape_of(generator: Generator, seed: int) -> Shape:
-    """Chooses padded sizes, each from its own split, so that another test changes no training."""
-    fixed, own = [summary_of(generator, s) for s in FIXED_SEEDS], summary_of(generator, seed)
-    counts = [draw.words for draw in fixed]
-    if _roomy_words(counts) < own.words:
-        counts.append(own.words)
-    splits = []
-    for name, bound in own.bounds.items():
-        usual = [draw.bounds[name] for draw in fixed if name in draw.bounds] or [bound]
-        size, *lengths = room = _roomy_bound(usual)
-        fits = _within(bound, LengthBound(size, *map(np.array, lengths)))
-        splits.append((name, *(room if fits else _roomy_bound([*usual, bound]))))
-    usual_slots = [draw.stream_slots for draw in fixed if draw.stream_slots] or [own.stream_slots]
-    slots = own.stream_slots and _roomy_slots(usual_slots, own.stream_slots)
-    return Shape(_roomy_words(counts), tuple(splits), slots)
+    def seconds(self, steps: int, evaluations: int) -> float:
+        shape = self.shape
+        # A pass without its gradient is a third of a step.
+        passes = evaluations * self.held_out.members / 3
+        tokens = steps * shape.training.cost + passes * shape.evaluation.cost
+        return _SECONDS * tokens * (self.channels + self.words / _WORDS_TO_A_CHANNEL)
 
 
-def _roomy_slots(usual: Sequence[SlotLengths], own: SlotLengths) -> Any:
-    """Leaves room for a batch with a few more long examples than any of the usual ones has."""
-    places = np.arange(len(own)) - round(len(own) ** 0.5 / 3)
-    return tuple(map(tuple, np.maximum(np.max(usual, 0)[places.clip(0)], own).tolist()))
+class Needs(NamedTuple):
+    """What a run's settings say of its shape.
+
+    Attributes:
+        packs: Whether a row may hold several examples.
+        decodes: Whether every output is decoded.
+        varies: Whether other seeds have other examples. Sizes are then rounded up, so that most
+            seeds get one shape.
+        users_model: Whether the model may have limits of its own, which rounding could pass.
+        exact_words, exact_longest: Whether a user's code sees that size among the parameters.
+    """
+
+    batch_size: int
+    evaluation_slots: int
+    layers: int | None
+    width: int | None
+    packs: bool
+    decodes: bool
+    varies: bool
+    starts_from_weights: bool
+    users_model: bool
+    exact_words: bool
+    exact_longest: bool
+    output_ratio: int
+    translations: tuple[tuple[int, int], ...]
 
 
-def _roomy_words(counts: Sequence[int]) -> int:
-    return _rounded(2 * max(counts) - min(counts), _WORDS)
+@functools.lru_cache(2**15)
+def sizes_of(data: Summary, words: int, needs: Needs) -> Sizes:
+    """The room of one run, which follows from its own examples alone."""
+    rounds_lengths = needs.varies and not needs.users_model
 
+    def block(lengths: Lengths, most_slots: int) -> Block:
+        slots, members = strata_size(lengths.size, most_slots)
+        if needs.varies:  # Spare members take memory but no time, so they are rounded coarsely.
+            slots, members = min(most_slots, _rounded(slots)), _power_of_two(members)
+        widths = map(_power_of_two, lengths.longest) if rounds_lengths else lengths.longest
+        return Block(slots, members, *widths)
 
-def _roomy_bound(bounds: Sequence[LengthBound]) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
-    sizes = [bound.size for bound in bounds]
-    varying = min(sizes) < max(sizes)
-    size = _rounded(max(sizes) + varying * _DEVIATIONS * int(max(sizes) ** 0.5), _STRATA)
-    width = max(len(bound.longer) for bound in bounds)
-    longer, source = (
-        np.max([np.pad(row, (0, width - len(row)), "edge") for row in rows], 0)
-        for rows in zip(*((bound.longer, bound.source) for bound in bounds), strict=True)
+    def rooms(slot_lengths: SlotLengths, slots: int) -> tuple[Room, ...]:
+        rounds = rounds_lengths or (needs.varies and needs.packs)
+        choices = _PER_ROW if needs.packs else _PER_ROW[:1]
+        return tuple(_room(slot_lengths, slots, per_row, rounds) for per_row in choices)
+
+    train = block(data.train, needs.batch_size)
+    if data.stream_slots:
+        train = train._replace(slots=needs.batch_size, members=1)
+    held_out = block(data.held_out, needs.evaluation_slots)
+    evaluated = data.held_out.by_slot(needs.evaluation_slots)
+    longest = data.longest
+    if needs.varies and not needs.exact_words:
+        words = _rounded(8 * math.ceil(words / 8))
+    if rounds_lengths and not needs.exact_longest:
+        longest = _power_of_two(longest)
+    decoded: list[tuple[int, int]] = []
+    if needs.decodes:
+        decoded = [
+            (min(held_out.source, _power_of_two(source)), min(longest, _horizon(target)))
+            for source, target in evaluated
+        ]
+        # As many for every run, so that two can be merged slot by slot.
+        decoded += [decoded[-1]] * (needs.evaluation_slots - len(decoded))
+    exact = (words if needs.exact_words else 0, longest if needs.exact_longest else 0)
+    return Sizes(
+        Kind(
+            data.evaluated,
+            bool(data.stream_slots),
+            needs.starts_from_weights,
+            needs.translations,
+            needs.output_ratio,
+            exact,
+        ),
+        words,
+        longest,
+        train,
+        held_out,
+        tuple(decoded),
+        rooms(training_slots(data, needs.batch_size), train.slots),
+        rooms(evaluated, held_out.slots),
+        needs.layers * needs.width if needs.layers and needs.width else _USERS_CHANNELS,
     )
-    if longer[-2] < min(_RARE, max(sizes) / 4):
-        more = width // 4 + 1
-        longer = np.hstack([longer[:-1], [1] * more, 0])
-        source = np.hstack([source, [source[-1] + source[-1] // 4 + 1] * more])
-    spread = np.sqrt(longer * (1 - longer / size))
-    longer = np.minimum(_rounded(np.ceil(longer + _DEVIATIONS * spread), size // _STRATA), size)
-    longer[:2] = size  # No slot is without room, though it may hold only blanks.
-    source = np.maximum(_rounded(source, 2), 2)
-    return size, tuple(longer.astype(int).tolist()), tuple(source.tolist())
 
 
-def _rounded(value: Any, unit: int) -> Any:
-    return -(-value // unit) * unit
+def training_slots(data: Summary, batch_size: int) -> SlotLengths:
+    return data.stream_slots or data.train.by_slot(batch_size)
 
 
-def _within(inner: LengthBound, outer: LengthBound) -> bool:
-    count = len(inner.longer)
-    return (
-        inner.size <= outer.size
-        and count <= len(outer.longer)
-        and bool((inner.longer <= outer.longer[:count]).all())
-        and bool((inner.source <= outer.source[:count]).all())
-    )
+def output_limit(longest: int, target: Any) -> Any:
+    """The tokens after which an output is cut, for a target of so many. No padding changes it."""
+    return np.minimum(longest, np.maximum(_SHORTEST_HORIZON, 2 * target))
+
+
+def _horizon(target: int) -> int:
+    return _power_of_two(max(_SHORTEST_HORIZON, 2 * target))
+
+
+def _packing(slot_lengths: SlotLengths, per_row: int) -> Packing:
+    if per_row == 1:
+        return packing.padded(slot_lengths)
+    return packing.balanced(slot_lengths, math.ceil(len(slot_lengths) / per_row))
+
+
+def _room(slot_lengths: SlotLengths, slots: int, per_row: int, rounds: bool) -> Room:
+    own_rows, *columns = _packing(slot_lengths, per_row).size
+    for side, lengths in enumerate(np.array(slot_lengths).T):
+        if rounds and lengths.min() < lengths.max():  # Equal lengths are no matter of chance.
+            # The mean row varies less from seed to seed than the fullest does.
+            usual = math.ceil(_UNEVEN * lengths.sum() / own_rows)
+            columns[side] = _rounded(max(columns[side], usual))
+    return Room(per_row, math.ceil(slots / per_row), *columns)
+
+
+def _rounded(size: int) -> int:
+    """Rounds up by at most an eighth: to 16, 18, 20 and so on to 32, then 36, 40 and so on."""
+    unit = max(1, _power_of_two(size) // (2 * _LEVELS_TO_AN_OCTAVE))
+    return unit * math.ceil(size / unit)
+
+
+def _power_of_two(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def _larger(first: tuple, second: tuple) -> Any:
+    return tuple(map(max, first, second))

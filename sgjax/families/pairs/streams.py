@@ -2,6 +2,8 @@
 
 import dataclasses
 import hashlib
+import math
+import pickle
 import random
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
@@ -11,11 +13,16 @@ import numpy as np
 from sgjax.config import user_code
 from sgjax.data.examples import Examples, padded_rows
 from sgjax.data.packing import SlotLengths
+from sgjax.data.readers.pairs import pair_hashes, text_hash
 from sgjax.data.vocabulary import UNKNOWN, Vocabulary
 from sgjax.errors import UsageError
 from sgjax.families.pairs.examples import Example, parsed
 
 SAMPLE_SIZE = 1024
+MOST_REMEMBERED = 2**18  # Examples, which take 8 bytes each in the sweep's directory.
+_STEPS_DRAWN_TWICE = 32
+_SOURCE, _TARGET, _SURPLUS, _TESTED = range(4)  # Numbers, since any text may name an attribute.
+_NOT_REPEATED = "it gives other examples each time. Draw only from its own arguments, rng and step."
 
 
 class Survey(NamedTuple):
@@ -24,12 +31,16 @@ class Survey(NamedTuple):
     Attributes:
         examples: Stand for it in planning: an even sample, and then the first with each word, each
             length, each value of an attribute and each tested input. Steps do not add to them.
+        steps: [example], at which each of those was drawn.
         slots: Room for the longest example of any batch, for the second longest, and so on.
+        pair_hashes: Of its first MOST_REMEMBERED examples.
     """
 
     digest: str
     examples: list[Example]
+    steps: np.ndarray
     slots: SlotLengths
+    pair_hashes: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,49 +70,78 @@ class Stream:
             examples = [parsed(example, self.characters) for example in drawn]
         except ValueError as error:
             raise self._fault(step, str(error)) from None
-        if any(example.answers[1:] for example in examples):
+        if any(len(example.answers) > 1 for example in examples):
             raise self._fault(step, "it has several answers. Return one of them.")
         return examples
 
     def _fault(self, step: int, complaint: str) -> UsageError:
         return UsageError(f"--generator={self.name}, train at step {step}: {complaint}")
 
-    def survey(self, tested: Container[str]) -> Survey:
-        digest, first = hashlib.sha256(), self.batch(0)
-        stride = -(-self.steps * self.batch_size // SAMPLE_SIZE)
-        sample, rare = list[Example](), list[Example]()
+    def survey(self, tested: Container[str], outer: random.Random) -> Survey:
+        """Draws every step. `outer` is the generator's own rng, which the stream must not use."""
+        other_generators = _states(outer)
+        stride = math.ceil(self.steps * self.batch_size / SAMPLE_SIZE)
+        repeated = set(np.linspace(0, self.steps - 1, _STEPS_DRAWN_TWICE, dtype=int).tolist())
+        digest = hashlib.sha256()
+        sample: list[tuple[int, Example]] = []  # Each with its step.
+        firsts: list[tuple[int, Example]] = []
         inputs, outputs, facts = set[str](), set[str](), set[tuple]()
         slots = np.zeros((self.batch_size, 2), int)
+        hashes = bytearray()
         for step in range(self.steps):
-            batch = self.batch(step) if step else first
-            sample += batch[-step * self.batch_size % stride :: stride]
+            batch = self.batch(step)
+            if step in repeated and self.batch(step) != batch:
+                raise self._fault(step, _NOT_REPEATED)
+            sample += ((step, one) for one in batch[-step * self.batch_size % stride :: stride])
             texts, sizes = [], []
             for example in batch:
                 source, target = example.source.split(), example.answers[0].split()
-                texts += [text := " ".join(source), answer := " ".join(target)]
+                text, answer = " ".join(source), " ".join(target)
+                texts += [text, answer]
                 sizes.append((len(source), len(target)))
-                own: list[tuple] = [(0, len(source)), (1, len(target)), *example.attributes.items()]
-                own += [(2, text, answer)] if text in tested else []
+                own: list[tuple] = [
+                    (_SOURCE, len(source)),
+                    (_TARGET, len(target)),
+                    (_SURPLUS, len(target) - len(source)),  # Shows a wrong number of tags.
+                    *example.attributes.items(),
+                ]
+                if text in tested:
+                    own.append((_TESTED, text, answer))
                 known = inputs.issuperset(source) and outputs.issuperset(target)
                 if not (known and facts.issuperset(own)):
                     inputs.update(source)
                     outputs.update(target)
                     facts.update(own)
-                    rare.append(example)
+                    firsts.append((step, example))
             lengths = np.array(sizes)
             slots = np.maximum(slots, lengths[_longest_first(lengths)] + 1)
-            digest.update("\n".join([*texts, "\t"]).encode(errors="surrogatepass"))
-            if len(rare) > 100 * SAMPLE_SIZE:
+            try:
+                digest.update("\n".join([*texts, "\t"]).encode())
+            except UnicodeEncodeError:
+                raise self._fault(step, "it has half of a surrogate pair. Fix it.") from None
+            if step * self.batch_size < MOST_REMEMBERED:
+                hashes += b"".join(map(text_hash, texts))
+            if len(firsts) > 100 * SAMPLE_SIZE:
                 raise self._fault(step, "it has too many words or attribute values. Round those.")
-        if self.batch(0) != first:
-            raise self._fault(
-                0, "it gives other examples each time. Draw only from its arguments, rng and step."
-            )
-        room: Any = tuple(map(tuple, slots.tolist()))
-        return Survey("d" + digest.hexdigest()[:15], sample + rare, room)
+        if _states(outer) != other_generators:
+            raise UsageError(f"--generator={self.name}, train: {_NOT_REPEATED}")
+        steps, examples = zip(*sample, *firsts, strict=True)
+        return Survey(
+            digest="d" + digest.hexdigest()[:15],
+            examples=list(examples),
+            steps=np.array(steps),
+            slots=tuple(map(tuple, slots.tolist())),
+            pair_hashes=pair_hashes(*np.frombuffer(hashes, "<u8").reshape(-1, 2).T),
+        )
 
-    def encoded(self, vocabulary: Vocabulary, slots: SlotLengths, steps: Sequence[int]) -> Examples:
-        """Returns tokens [step, slot, column]."""
+    def encoded(
+        self,
+        vocabulary: Vocabulary,
+        slots: SlotLengths,
+        widths: Sequence[int],
+        steps: Sequence[int],
+    ) -> Examples:
+        """Returns tokens [step, slot, column], with so many columns on each side."""
         sources, targets, sizes = list[str](), list[str](), list[int]()
         for step in steps:  # Flat lists, since many small ones would wake the garbage collector.
             for example in self.batch(step):
@@ -117,11 +157,15 @@ class Stream:
                 "an example is longer, or has other words, than when the sweep began. Draw "
                 "only from rng and step, and run the command again.",
             )
-        widths = np.max(slots, 0)
         rows = (padded_rows(ids[n], lengths[..., n].ravel(), widths[n]) for n in range(2))
         batches = (side.reshape(len(steps), len(slots), -1) for side in rows)
         by_length: Any = (np.take_along_axis(side, order, 1) for side in batches)
         return Examples(*by_length)
+
+
+def _states(outer: random.Random) -> bytes:
+    """Those of the random generators that a stream could use by mistake."""
+    return pickle.dumps((outer.getstate(), random.getstate(), np.random.get_state()))
 
 
 def _longest_first(lengths: np.ndarray) -> np.ndarray:

@@ -2,279 +2,284 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from sgjax.arrays import PyTree
+from sgjax.arrays import PyTree, resized
+from sgjax.config import user_code
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
+from sgjax.config.settings import static_part
 from sgjax.data import lexicon
-from sgjax.data.examples import Examples, Tokens
-from sgjax.data.packing import Packing
-from sgjax.data.strata import LengthBound
-from sgjax.data.vocabulary import EOS, UNKNOWN, Vocabulary
-from sgjax.engine.task import STREAM_STEPS, Metrics
-from sgjax.families.pairs import checks, metrics, warm_start
-from sgjax.families.pairs.attributes import by_attribute
+from sgjax.data.examples import Examples
+from sgjax.data.vocabulary import EOS, Vocabulary
+from sgjax.engine.task import STREAM_STEPS, Metrics, batch_size_warnings
+from sgjax.families.pairs import checks, metrics, results, warm_start, weights
 from sgjax.families.pairs.corpus import SAMPLE, Corpus
+from sgjax.families.pairs.lengths import origins, padded_strata
 from sgjax.families.pairs.settings import PairsSettings
-from sgjax.families.pairs.shapes import Shape
-from sgjax.models.decoding import decode
-from sgjax.seq2seq import augmentation, outputs
-from sgjax.seq2seq.architectures import build_model
-from sgjax.seq2seq.task import NOT_RECREATED, Seq2SeqData, Seq2SeqTask, split_metrics
+from sgjax.families.pairs.shapes import Needs, Shape, Sizes, sizes_of, training_slots
+from sgjax.models.base import EncoderDecoder
+from sgjax.models.decoding import among, decode, decode_strata
+from sgjax.seq2seq import augmentation, base, scoring, user_models
+from sgjax.seq2seq.architectures import (
+    DataFacts,
+    build_model,
+    draws_output_positions,
+    has_fixed_length,
+)
+from sgjax.seq2seq.base import Packings, Seq2SeqData, SequenceTask
 
-_ERRORS_KEPT = 5
-ONSET_LEVEL = 0.9
-_COGS_CATEGORIES, _COGS_STRUCTURAL = 21, ("cp_recursion", "obj_pp_to_subj_pp", "pp_recursion")
-
-
-@functools.lru_cache(1)  # With files, every seed would learn the same.
-def _augmentation(augment: str, corpus: Corpus, words: int) -> augmentation.Augmentation | None:
-    if augment == "none":
-        return None
-    return augmentation.prepare(augment, corpus.splits["train"], corpus.splits["ood"], words)
-
-
-@functools.lru_cache(4)
-def _translations(corpus: Corpus) -> Sequence[tuple[int, int]]:
-    return lexicon.translations(corpus.splits["train"], len(corpus.vocabulary))
+_decode_strata = jax.jit(decode_strata, static_argnums=(0, 3))
 
 
 class _Prepared(NamedTuple):
-    splits: Mapping[str, Examples] | None  # Of a generator.
-    augmented: augmentation.Augmentation | None
-    first_rows: Mapping[str, np.ndarray]
-    weights: PyTree  # Of --init_from.
+    """In `data.facts`, each array has a value for each held-out row, and then padding.
+
+    Attributes:
+        weights: The initial ones. For a user's model, only those of --init_from, with NaN for the
+            values that it lacks.
+    """
+
+    data: Seq2SeqData
+    weights: PyTree
 
 
 @built_in
-class PairsTask(Seq2SeqTask[PairsSettings]):
-    """The examples of files are shared by a cohort. Generated ones are prepared for each run."""
+class PairsTask(SequenceTask[PairsSettings]):
+    """A run's examples are laid out on the host, and padded to the shape of its cohort."""
+
+    dropout_by_token = True
 
     @classmethod
-    def load_shared(cls, settings: PairsSettings) -> Any:
-        read = {} if settings.generator else {"splits": dict(settings.examples.splits)}
-        return {**super().load_shared(settings), **read}
+    def sizes_to_pad(cls, settings: PairsSettings) -> Sizes:
+        facts = _own_facts(settings)
+        users_model = user_models.is_named(settings.model)
+        sees_shapes = users_model or "optimizer" in settings.users_code()
+        needs = Needs(
+            batch_size=settings.batch_size,
+            evaluation_slots=base.evaluation_slots(settings),
+            layers=settings.layers,
+            width=settings.width,
+            packs=build_model(settings, facts).packs,
+            decodes=settings.metric != metrics.EXACT,
+            varies=settings.generator is not None,
+            starts_from_weights=users_model and bool(settings.init_from),
+            users_model=users_model,
+            exact_words=sees_shapes,
+            exact_longest=sees_shapes and has_fixed_length(settings),
+            output_ratio=facts.output_ratio,
+            translations=tuple(map(tuple, facts.translations)),  # type: ignore[arg-type]
+        )
+        return sizes_of(settings.summary, facts.vocabulary, needs)
 
     @functools.cached_property
-    def vocabulary(self) -> Vocabulary:
-        if not self.settings.generator:
-            return self.settings.examples.vocabulary
-        return _filled([], Shape(*self.settings.shape).words)
+    def shape(self) -> Shape:
+        return self.padded_shape or self.sizes_to_pad(self.settings).shape
 
-    @classmethod
-    def vocabulary_of_run(cls, settings: PairsSettings) -> Vocabulary:
-        words = settings.examples.vocabulary.words[UNKNOWN + 1 :]
-        return _filled(words, len(cls(settings).vocabulary))
+    @property
+    def model(self) -> EncoderDecoder:
+        words, longest, kind = self.shape.words, self.shape.longest, self.shape.kind
+        facts = DataFacts(words, longest, (), kind.translations, kind.output_ratio)
+        return build_model(self.settings, facts)
 
-    def copied_translations(self) -> Sequence[tuple[int, int]]:
-        return _translations(self.settings.examples) if self.settings.copy_lexicon else []
-
-    def length_bounds(self) -> Mapping[str, LengthBound]:
-        settings = self.settings
-        return Shape(*settings.shape).bounds if settings.generator else settings.examples.bounds
+    def packings(self, data: Seq2SeqData) -> Packings:
+        assert data.packings is not None
+        return data.packings
 
     @classmethod
     def check(cls, settings: PairsSettings) -> list[str]:
-        facts = pd.DataFrame([settings.examples.facts])
-        return [*super().check(settings), *checks.warnings(facts, not settings.characters)]
+        summary = settings.summary
+        model = build_model(settings, _own_facts(settings))
+        base.check_users_model(settings, model, [summary.train.longest, summary.held_out.longest])
+        slots = len(training_slots(summary, settings.batch_size))
+        facts = pd.DataFrame([settings.checked_examples.facts])
+        return [
+            *batch_size_warnings(settings.batch_size, slots),
+            *checks.warnings(facts, not settings.characters),
+            *(warm_start.source_of(settings).warnings if settings.init_from else ()),
+        ]
 
-    def check_outputs(self) -> None:
-        corpus = self.settings.examples
-        outputs.check(self.settings.output, corpus.splits, corpus.vocabulary)
+    @classmethod
+    def describe(cls, settings: PairsSettings) -> Mapping[str, object]:
+        summary = settings.summary
+        longest_source = max(summary.train.longest[0], summary.held_out.longest[0])
+        own = settings.vocabulary.ordinary_words, _own_facts(settings), longest_source
+        return _description(static_part(settings), *own, user_code.command())
 
     def prepare(self) -> _Prepared:
-        self.check_outputs()  # Each seed may have other examples.
-        settings, corpus, bounds = self.settings, self.settings.examples, self.length_bounds()
-        augmented = _augmentation(settings.augment, corpus, len(self.vocabulary))
-        first_rows = {}
-        for name in bounds.keys() - {"train"}:
-            own = corpus.checked[name].example
-            first_rows[name] = np.hstack([own, np.arange(len(own), bounds[name].size)], dtype="i4")
-        weights = None
-        if settings.init_from:
-            words = self.vocabulary_of_run(settings)
-            weights = warm_start.initial_weights(settings, words, self._parameter_shapes)
-        if not settings.generator:
-            return _Prepared(None, augmented, first_rows, weights)
-        splits = Shape(*settings.shape).padded(corpus.splits)
-        for field, split in {"weights": "train", "recreated": "ood"}.items():
-            if augmented and (values := getattr(augmented, field)) is not None:
-                padded: Any = np.pad(values, (0, splits[split].size - len(values)))
-                augmented = augmented._replace(**{field: padded})
-        return _Prepared(splits, augmented, first_rows, weights)
+        initial = weights.initial(self.settings, _own_facts(self.settings), self.model)
+        return _Prepared(self.laid_out(), initial)
 
-    def _parameter_shapes(self, more_words: int, more_positions: int) -> PyTree:
-        sizes = len(self.vocabulary) + more_words, self.longest + more_positions
-        model, token = build_model(self.settings, *sizes, []), Tokens(*np.ones((3, 1, 1), "i4"))
-        return jax.eval_shape(lambda *t: model.init(jax.random.key(0), *t), token, token)["params"]
+    def laid_out(self) -> Seq2SeqData:
+        """The run's examples, in NumPy arrays of its shape."""
+        settings, shape = self.settings, self.shape
+        corpus, summary = settings.examples, settings.summary
+        train = corpus.splits["train"]
+        if corpus.stream:  # Only `stream` is read.
+            train = train.take(np.arange(1))
+        slots = base.evaluation_slots(settings)
+        origin = origins(corpus.held_out, slots)
+        packings = Packings(
+            shape.training.holding(training_slots(summary, settings.batch_size), shape.train.slots),
+            shape.evaluation.holding(summary.held_out.by_slot(slots), shape.held_out.slots),
+        )
+        data = Seq2SeqData(
+            train=padded_strata(train, origins(train, settings.batch_size), shape.train),
+            held_out=padded_strata(corpus.held_out, origin, shape.held_out),
+            facts=self._row_facts(corpus, origin),
+            packings=packings,
+            words=np.array(len(corpus.vocabulary), np.int32),
+        )
+        return self._augmented(data, corpus)
 
-    def init(self, key: jax.Array) -> PyTree:
-        fresh = super().init(key)
-        if not self.settings.init_from:
-            return fresh
-        given = self.prepared.weights
-        return jax.tree.map(lambda old, new: jnp.where(jnp.isnan(old), new, old), given, fresh)
+    def _row_facts(self, corpus: Corpus, origin: np.ndarray) -> dict[str, np.ndarray]:
+        """Arrays [row]: its split or -1, its example's first row, and its place in the strata."""
+        slots, members, *_ = self.shape.held_out
+        splits = [corpus.checked[name] for name in corpus.evaluated]
+        sizes = [len(split.example) for split in splits]
+        starts = np.cumsum(sizes) - sizes
+        first_rows = np.hstack([s.example + at for s, at in zip(splits, starts, strict=True)])
+        slot, member = np.divmod(origin.ravel().argsort(), origin.shape[1])
+        rows = (slots * members,)
+        facts = {
+            "split": resized(np.repeat(np.arange(len(splits)), sizes), rows, fill=-1),
+            "first_row": np.hstack([first_rows, np.arange(len(first_rows), rows[0])]),
+            "slot": resized(slot, rows),
+            "member": resized(member, rows),
+        }
+        return {name: values.astype(np.int32) for name, values in facts.items()}
+
+    def _augmented(self, data: Seq2SeqData, corpus: Corpus) -> Seq2SeqData:
+        if self.settings.augment == "none":
+            return data
+        learned = _augmentation(self.settings.augment, corpus, self.shape.words)
+        if learned.weights is not None:
+            by_row = resized(learned.weights, (data.train.origin.size + 1,))
+            running = by_row[data.train.origin].cumsum(1)
+            data = data._replace(running_weights=running)
+        recreated = None
+        if learned.recreated is not None:
+            recreated = np.zeros(len(data.facts["split"]), bool)
+            recreated[data.facts["split"] == corpus.evaluated.index("ood")] = learned.recreated
+        return data._replace(augmentation=learned._replace(weights=None, recreated=recreated))
 
     def host_batches(self) -> Callable[[Sequence[int]], PyTree] | None:
-        slots = self.settings.stream_slots
-        if not slots or not (stream := self.settings.examples.stream):
+        if not self.shape.kind.streamed:
             return None
-        return functools.partial(stream.encoded, self.settings.examples.vocabulary, slots)
-
-    @functools.cached_property
-    def training_packing(self) -> Packing:
-        bound, size = self.length_bounds()["train"], self.settings.batch_size
-        return self._packing(self.settings.stream_slots or bound.slot_lengths(size))
-
-    def draw(self, key: jax.Array) -> tuple[Mapping[str, Examples], Mapping[str, jax.Array]]:
-        return self.prepared.splits or self.shared["splits"], {}
+        corpus = self.settings.examples
+        assert corpus.stream is not None
+        widths = self.shape.train.source, self.shape.train.target
+        slots = corpus.summary.stream_slots
+        return functools.partial(corpus.stream.encoded, corpus.vocabulary, slots, widths)
 
     def data(self, key: jax.Array) -> Seq2SeqData:
-        data = self._arranged(*self.draw(key), self.prepared.augmented)
-        if slots := self.settings.stream_slots:  # Until its first batches come, as for timing.
-            shapes = ((STREAM_STEPS, len(slots), width) for width in np.max(slots, 0))
-            stream = Examples(*(jnp.full(shape, EOS, jnp.uint16) for shape in shapes))
-            data = data._replace(stream=stream)
-        return data._replace(first_rows=self.prepared.first_rows)
+        if not self.shape.kind.streamed:
+            return self.prepared.data
+        # It stands in until the first batches come, as for timing.
+        slots, _, *widths = self.shape.train
+        sides = (jnp.full((STREAM_STEPS, slots, width), EOS, jnp.uint16) for width in widths)
+        return self.prepared.data._replace(stream=Examples(*sides))
+
+    def init(self, key: jax.Array) -> PyTree:
+        if not user_models.is_named(self.settings.model):
+            return self.prepared.weights
+        # Drawn in the program, whose trace is how an edit to the model's initialisers shows.
+        fresh = super().init(key)
+        if not self.shape.kind.starts_from_weights:
+            return fresh
+        return weights.completed(self.prepared.weights, fresh, jnp)
+
+    def without_padding(self, params: PyTree) -> PyTree:
+        own = build_model(self.settings, _own_facts(self.settings))
+        return weights.in_shapes_of(own, params)
+
+    def with_padding(self, params: PyTree) -> PyTree:
+        return weights.in_shapes_of(self.model, params)
 
     def dataset(self, data: Seq2SeqData) -> dict[str, Examples]:
-        return {name: split for name, split in super().dataset(data).items() if name != SAMPLE}
+        return self.settings.examples.named_splits
 
-    def evaluate(self, params: PyTree, data: Seq2SeqData) -> tuple[Metrics, Metrics]:
-        scores = self.scores(params, data)
-        row = split_metrics(scores, data)
-        if row.pop(f"{SAMPLE}_loss", None) is not None:
-            row["train_accuracy"] = row.pop(f"{SAMPLE}_accuracy")
-        return row, {name: split.correct for name, split in scores.items()}
+    def evaluate(self, params: PyTree, data: Seq2SeqData) -> tuple[Metrics, jax.Array]:
+        """Also returns whether each held-out row's example is right."""
+        facts = data.facts
+        by_batch = self.held_out_scores(params, data)
+        scores = jax.tree.map(lambda values: values[facts["member"], facts["slot"]], by_batch)
+        # An example counts once, and any of its answers is right.
+        is_first = facts["first_row"] == jnp.arange(len(facts["first_row"]))
+        correct = jnp.zeros_like(is_first).at[facts["first_row"]].max(scores.correct)
+        recreated = data.augmentation.recreated if data.augmentation else None
+        row: dict[str, jax.Array] = {}
+        for number, name in enumerate(self.shape.kind.splits):
+            is_own = facts["split"] == number
+            loss = jnp.where(is_own, scores.loss, 0)
+            own = scoring.Scores(correct, loss, jnp.where(is_own, scores.tokens, 0))
+            row |= scoring.split_metrics(name, own, is_own & is_first, recreated)
+        del row[f"{SAMPLE}_loss"]
+        row["train_accuracy"] = row.pop(f"{SAMPLE}_accuracy")
+        return row, correct
 
-    def inspect(self, params: PyTree, data: Seq2SeqData, details: Metrics) -> dict[str, PyTree]:
-        found = super().inspect(params, data, details)
-        if self.settings.metric != metrics.EXACT:
-            return {**found, "decoded": self.greedy_outputs(params, data)}
-        first = (data.first_rows or {})["ood"]
-        right = jnp.zeros(len(first), bool).at[first].max(details["ood"])
-        rows, strata = _evenly_among(~right & (first == jnp.arange(len(first))), jnp), data.held_out
-        places = self._by_split(jnp.argsort(strata.origin.ravel()))["ood"][rows]
-        source, target = (jax.lax.collapse(side, 0, 2)[places] for side in strata.examples)
-        written = decode(self.model, params, source, target.shape[1])
-        return {**found, "correct": details, "rows": rows, "outputs": written}
+    def inspect(self, params: PyTree, data: Seq2SeqData, details: jax.Array) -> dict[str, PyTree]:
+        if self.shape.decoded:
+            return {"outputs": self.every_output(params, data)}
+        facts, sources = data.facts, data.held_out.examples.source
+        allowed = self.own_tokens(data)
+        is_first = facts["first_row"] == jnp.arange(len(details))
+        is_test = facts["split"] == self.shape.kind.splits.index("ood")
+        rows = results.evenly_among(is_test & is_first & ~details, jnp)
+        wrong = sources[facts["slot"][rows], facts["member"][rows]]
+        written = decode(self.model, params, wrong, self.shape.longest, among(allowed, wrong))
+        return {"correct": details, "rows": rows, "outputs": written}
+
+    def every_output(self, params: PyTree, data: Seq2SeqData) -> jax.Array:
+        """Decodes every held-out row, into [row, token]."""
+        sources = data.held_out.examples.source
+        sizes = self.shape.decoded[: len(sources)]
+        written = _decode_strata(self.model, params, sources, sizes, self.own_tokens(data))
+        return written[data.facts["slot"], data.facts["member"]]
 
     @classmethod
     def summarize(
         cls, settings: PairsSettings, curve: Sequence[Row], findings: PyTree
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
-        usual, usual_tables = super().summarize(settings, curve, findings)
-        row, tables, corpus = dict(usual), dict(usual_tables), settings.examples
-        del row["ood_accuracy_test_selected"]  # No published figure is to be compared with it.
-        vocabulary, test = cls.vocabulary_of_run(settings), corpus.checked["ood"]
-        if settings.metric == metrics.EXACT:
-            marks = {
-                name: split.best(findings["correct"][name][: len(split.example)])
-                for name, split in corpus.checked.items()
-            }
-            shown = dict(zip(findings["rows"].tolist(), findings["outputs"], strict=True))
-        else:
-            marks, scored = _rescore(settings, vocabulary, findings, row)
-            if metrics.is_users(settings.metric):
-                tables[metrics.OUTPUTS] = scored
-            places = _evenly_among((marks["ood"] < 1) & test.counted, np)
-            shown = {int(at): findings["decoded"]["ood"][at] for at in places}
-        for name, split in corpus.checked.items():
-            if name != SAMPLE:
-                row[f"{name}_accuracy_unseen"] = _mean(marks[name], split, ~split.in_training)
-        for suffix, part in corpus.test_parts.items():
-            row[f"ood_accuracy{suffix}"] = _mean(marks["ood"], test, part)
-            row[f"ood_accuracy_unseen{suffix}"] = _mean(
-                marks["ood"], test, part & ~test.in_training
-            )
-        if settings.category_column:
-            tables["categories"], by_kind = _by_category(corpus, marks["ood"])
-            row |= by_kind
-        tables["by_attribute"] = by_attribute(corpus, marks)
-        if settings.init_from:
-            tables["init_from"] = [{"source": warm_start.source_of(settings)["run_id"]}]
-        unwritable = int((test.counted & ~test.best(test.writable)).sum())
-        row |= {"ood_examples": int(test.counted.sum()), "ood_unseen_word_examples": unwritable}
-        for name in ("id", "ood"):
-            reached = (at["step"] for at in curve if at[f"{name}_accuracy"] >= ONSET_LEVEL)
-            known = not np.isnan(curve[0][f"{name}_accuracy"])  # Training may have had another.
-            row[f"{name}_onset"] = next(reached, np.nan) if known else np.nan
-        wrong = (at for at in shown if at < len(test.example) and marks["ood"][at] < 1)
-        tables["errors"] = _errors(corpus, {at: vocabulary.decode(shown[at]) for at in wrong})
-        if settings.generator:
-            tables["words"] = [{"word": word} for word in corpus.vocabulary.words[UNKNOWN + 1 :]]
-        return row | corpus.facts, tables
+        corpus = settings.examples
+        learned = None
+        if settings.augment != "none":
+            learned = _augmentation(settings.augment, corpus, len(corpus.vocabulary))
+        return results.summarize(settings, curve, findings, learned)
 
 
-def _mean(marks: np.ndarray, split: checks.Split, part: np.ndarray | bool = True) -> float:
-    """Averages the marks over the examples among the rows of `part`."""
-    counted = marks[split.counted & part]
-    return float(counted.mean()) if len(counted) else np.nan
+def _own_facts(settings: PairsSettings) -> DataFacts:
+    """What the run's model is told without any padding."""
+    summary = settings.summary
+    return DataFacts(
+        vocabulary=len(settings.vocabulary),
+        longest=summary.longest,
+        translations=_translations(settings.examples) if settings.copy_lexicon else (),
+        output_ratio=summary.output_ratio if draws_output_positions(settings) else 1,
+    )
 
 
-def _filled(words: Sequence[str], size: int) -> Vocabulary:
-    """Pads the vocabulary to `size` with words that hold a space, so that none is a real word."""
-    unused = range(UNKNOWN + 1 + len(words), size)
-    return Vocabulary([*words, *(f"<unused {token}>" for token in unused)])
+@functools.lru_cache(64)  # A user's model is traced for it.
+def _description(
+    static: PairsSettings,
+    words: tuple[str, ...],
+    facts: DataFacts,
+    longest_source: int,
+    command: user_code.Command,
+) -> Mapping[str, object]:
+    return base.description(static, Vocabulary(words), facts, longest_source)
 
 
-def _evenly_among(marked: Any, library: Any) -> Any:
-    """The places of a few of the marked examples, evenly spaced through the test files."""
-    so_far = library.cumsum(marked)
-    ranks = (2 * np.arange(_ERRORS_KEPT) + 1) * so_far[-1] // (2 * _ERRORS_KEPT)
-    return library.minimum(library.searchsorted(so_far, ranks + 1), len(marked) - 1)
+@functools.lru_cache(8)  # With files, every seed would learn the same.
+def _augmentation(augment: str, corpus: Corpus, words: int) -> augmentation.Augmentation:
+    return augmentation.prepare(augment, corpus.splits["train"], corpus.splits["ood"], words)
 
 
-def _rescore(
-    settings: PairsSettings, vocabulary: Vocabulary, findings: Any, row: dict[str, Any]
-) -> tuple[dict[str, np.ndarray], list[Row]]:
-    """Puts the metric in the place of exact match in `row`.
-
-    Returns each split's scores, and a row for each distinct output and target of any split.
-    """
-    found, scored, checked = {}, dict[tuple[str, str], float](), settings.examples.checked
-    for split, decoded in findings["decoded"].items():
-        targets = settings.examples.texts(split, "target")
-        written = [vocabulary.decode(tokens.tolist()) for tokens in decoded[: len(targets)]]
-        marks = metrics.scores(settings.metric, written, targets)
-        scored |= zip(zip(written, targets, strict=True), marks.tolist(), strict=True)
-        found[split], name = checked[split].best(marks), "train" if split == SAMPLE else split
-        row[f"{name}_exact_match"] = row[f"{name}_accuracy"]
-        row[f"{name}_accuracy"] = _mean(found[split], checked[split])
-    if NOT_RECREATED in row:
-        new = ~findings["augmentation"].recreated[: len(found["ood"])]
-        row[NOT_RECREATED] = _mean(found["ood"], checked["ood"], new)
-    return found, [{"output": o, "target": t, "score": s} for (o, t), s in scored.items()]
-
-
-def _by_category(corpus: Corpus, marks: np.ndarray) -> tuple[list[Row], dict[str, float]]:
-    """Returns accuracy by category and, for COGS, its lexical and structural accuracies."""
-    counted = corpus.checked["ood"].counted
-    categories = np.concatenate([test.categories for test in corpus.parts["ood"]])[counted]
-    marks = marks[counted]
-    groups = pd.Series(marks).groupby(categories)
-    table: list[Row] = [
-        {"category": name, "examples": len(part), "accuracy": float(part.mean())}
-        for name, part in groups
-    ]
-    if len(table) != _COGS_CATEGORIES or not groups.groups.keys() >= {*_COGS_STRUCTURAL}:
-        return table, {}
-    structural = np.isin(categories, _COGS_STRUCTURAL)
-    kinds = {"lexical": marks[~structural], "structural": marks[structural]}
-    return table, {f"ood_accuracy[{kind}]": float(part.mean()) for kind, part in kinds.items()}
-
-
-def _errors(corpus: Corpus, written: Mapping[int, str]) -> list[Row]:
-    errors: list[Row] = []
-    for row, output in written.items():
-        file = corpus.test_file[row]
-        test, example = corpus.parts["ood"][file], row - np.searchsorted(corpus.test_file, file)
-        texts = (test.text(side, example) for side in (test.source, test.target))
-        errors.append(dict(zip(("input", "expected", "output"), (*texts, output), strict=True)))
-    return errors
+@functools.lru_cache(4)
+def _translations(corpus: Corpus) -> tuple[tuple[int, int], ...]:
+    return tuple(lexicon.translations(corpus.splits["train"], len(corpus.vocabulary)))

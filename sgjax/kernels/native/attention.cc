@@ -25,12 +25,14 @@ struct Attention {
         query_positions(call.optional_argument<int32_t>({rows, queries}).data),
         key_positions(call.optional_argument<int32_t>({rows, keys}).data),
         visible(call.optional_argument<bool>({rows, queries, keys}).data),
-        dropout(call),
+        dropout(call, rows * queries),
+        key_places(call.optional_argument<int32_t>({rows, keys}).data),
         scale(call.option()) {
     require(query.data && key.data, "the queries and keys cannot be empty");
     require(heads % key.shape[2] == 0, "the query's heads must be a multiple of the key's");
     require(visible || (query_segments && key_segments), "it needs both segments, or `visible`");
     require(!query_positions || key_positions, "the queries' positions need those of the keys");
+    require(!dropout.token_seeds == !key_places, "token seeds go with the keys' places");
     sharing = heads / key.shape[2];
   }
 
@@ -42,6 +44,7 @@ struct Attention {
   const int32_t *query_segments, *key_segments, *query_positions, *key_positions;
   const bool* visible;  // [row, query, key], in place of segments and positions.
   Dropout dropout;
+  const int32_t* key_places;  // [row, key]: with the dropout's token seeds.
   float scale;
   Size sharing;  // The query's heads for each of the key's.
 
@@ -159,7 +162,12 @@ static void softmax(const Attention& a, Size head, Size first, Size reach, Matri
   for (int lane = 0; lane < LANES; lane++)
     columns[lane] = a.query_columns[min(first + lane, a.query_count - 1)];
   const Size keys = a.keys, origin = (a.row * a.heads + head) * a.queries * keys;
-  const Bits counters = load<Bits>(columns) * uint32_t(keys) + uint32_t(origin);
+  Bits counters = load<Bits>(columns) * uint32_t(keys) + uint32_t(origin);
+  const int32_t* places = a.key_places ? a.key_places + a.row * keys : nullptr;
+  if (places)
+    counters = by_lane<Bits>([&](int lane) {
+      return a.dropout.token_seeds[a.row * a.queries + columns[lane]] + uint32_t(head << 16);
+    });
   const int32_t *key_columns = a.key_columns, *own = a.query_positions;
   Ints positions = {};
   if (own)
@@ -195,7 +203,8 @@ static void softmax(const Attention& a, Size head, Size first, Size reach, Matri
   Vec share = 1.f / total;
   for (Size k = 0; k < reach; k++) {
     Vec weight = load(scores[k]) * share;
-    Ints kept = dropout.threshold ? dropout.kept(counters + uint32_t(key_columns[k])) : ~Ints{};
+    const uint32_t place = places ? places[key_columns[k]] : key_columns[k];
+    Ints kept = dropout.threshold ? dropout.kept(counters + place) : ~Ints{};
     if (saved.data) store(saved[k], kept ? weight : -weight);
     store(scores[k], kept ? weight * dropout.gain : Vec{});
   }

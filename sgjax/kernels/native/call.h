@@ -129,12 +129,13 @@ class Scratch {
   T* data_;
 };
 
-// The twin of kernels.dropout.Mask. It takes the arguments `seed` and `rate`, and the option
-// `stream`.
+// The twin of kernels.dropout.Mask. It takes the arguments `seed`, `rate` and `token_seeds`, which
+// has one value for each of so many `tokens`, and the option `stream`.
 struct Dropout {
-  explicit Dropout(Call& call) {
+  Dropout(Call& call, Size tokens) {
     const uint32_t* step_seed = call.optional_argument<uint32_t>({}).data;
     const float* rate = call.optional_argument({}).data;
+    token_seeds = call.optional_argument<uint32_t>({tokens}).data;
     uint32_t stream = call.option();
     if (!rate) return;
     require(step_seed, "a dropout rate needs a seed");
@@ -145,11 +146,16 @@ struct Dropout {
   INLINE Ints kept(Bits elements) const {
     return (Ints)(hash_bits(seed, elements) >> 8) >= threshold;
   }
-  // `first` is the place of x's first lane in the whole array.
+  // The counter of a token's first value, in an array that has `width` values for each token.
+  uint32_t first_counter(Size token, Size width) const {
+    return token_seeds ? token_seeds[token] : token * width;
+  }
+  // `first` is the counter of x's first lane.
   INLINE Vec operator()(Vec x, Size first) const {
     return kept(lane_numbers() + uint32_t(first)) ? x * gain : Vec{};
   }
 
+  const uint32_t* token_seeds;
   uint32_t seed = 0;
   int32_t threshold = 0;  // At 0 everything is kept.
   float gain = 1;

@@ -107,15 +107,20 @@ KERNEL(norm_backward) {
 
 // residual + dropout(x). It is its own backward pass, without the residual.
 KERNEL(dropout) {
-  const Array inputs = call.argument(kAnyShape);
+  const Array inputs = call.argument({kAny, kAny});
+  const Size tokens = inputs.shape[0], width = inputs.shape[1];
   const float* x = inputs.data;
   const float* residual = call.optional_argument(inputs.shape).data;
-  const Dropout drop(call);
+  const Dropout drop(call, tokens);
   float* y = call.result(inputs.shape).data;
-  each_vector(inputs.size(), [&](Size at, Size count) ALWAYS_INLINE {
-    Vec dropped = drop(load(x + at, count), at);
-    store(y + at, residual ? load(residual + at, count) + dropped : dropped, count);
-  });
+  for (Size token = 0; token < tokens; token++) {
+    const Size start = token * width, counter = drop.first_counter(token, width);
+    each_vector(width, [&](Size channel, Size count) ALWAYS_INLINE {
+      const Size at = start + channel;
+      Vec dropped = drop(load(x + at, count), counter + channel);
+      store(y + at, residual ? load(residual + at, count) + dropped : dropped, count);
+    });
+  }
 }
 
 KERNEL(global_norm) {

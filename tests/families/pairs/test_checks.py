@@ -88,7 +88,7 @@ def test_a_test_file_may_have_any_name():
 )
 def test_a_model_that_never_fitted_is_told_from_one_that_memorised(train, fresh, advice):
     scores = {"train_accuracy": train, "id_accuracy": fresh, "ood_accuracy": 0.1}
-    runs = pd.DataFrame([scores]).assign(characters=False)
+    runs = pd.DataFrame([scores]).assign(characters=False, status="done")
     tables = sgjax.extend.Tables(runs, [], list(scores), {}, [])
     said = " ".join(figures._warnings(tables, [("lstm", runs)]))
     assert re.search(advice, said)

@@ -164,6 +164,6 @@ def test_a_lexicon_implies_copying_and_is_nothing_to_a_model_that_cannot_copy():
     write_pairs("test.tsv", [("b1 a1", "B1 A1")])
     both = ids(copy_lexicon=True, copy_source=True)
     assert ids(copy_lexicon=True) == both != ids(copy_source=True)
-    assert ids(model="lstm", copy_lexicon=True) == ids(model="lstm")
+    assert set(ids(model="lstm,transformer", copy_lexicon=True)) == {*ids(model="lstm"), *both}
     with pytest.raises(sgjax.UsageError, match="Save the examples as files"):
         sgjax.plan("pairs", generator="examples.modular:generate", copy_lexicon=True)

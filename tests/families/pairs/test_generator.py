@@ -1,6 +1,5 @@
 import importlib
 import itertools
-import json
 import random
 import shutil
 import time
@@ -13,7 +12,9 @@ import pytest
 
 import sgjax
 from sgjax.config import grid
+from sgjax.config.options import Options
 from sgjax.data.examples import lengths
+from sgjax.engine import padding
 from sgjax.engine.wave import Wave
 from sgjax.families import pairs
 from sgjax.families.pairs.task import PairsTask
@@ -111,9 +112,8 @@ def test_each_seed_learns_its_own_data_and_opens_again(mine, monkeypatch, no_pic
 def test_seeds_and_knobs_share_a_program_and_no_run_follows_its_neighbours(mine):
     flags = {"generator": f"{mine()}:generate", "generator.count": 2000}
     swept = {"generator.longest": "2,8", "generator.noise": "0,0.5", "seeds": "0-5"}
-    many = sgjax.plan("pairs", **flags, **swept)
-    assert len(many) == 24 and "shape" not in many
-    assert many.groupby("generator.longest").cohort.nunique().tolist() == [1, 1]
+    many = sgjax.plan("pairs", layout="mesh", **flags, **swept)
+    assert len(many) == 24 and many.cohort.nunique() == 1
     every = {run.id: run.settings for run in grid.expand(pairs.FAMILY, "quick", flags | swept)}
     (alone,) = grid.expand(pairs.FAMILY, "quick", {**flags, "generator.longest": 8, "seeds": 5})
     assert alone.settings == every[alone.id]
@@ -132,15 +132,22 @@ def generate(rng, skew=1.0):
 @pytest.mark.parametrize(("skew", "slots"), [(0.2, 32), (1, 1), (30, 5)])
 def test_a_shape_has_room_for_every_example_of_any_seed(mine, skew, slots):
     flags = {"generator": f"{mine(RAGGED)}:generate", "generator.skew": skew, "seeds": "0-39"}
-    for run in grid.expand(pairs.FAMILY, "smoke", flags):
+    runs = grid.expand(pairs.FAMILY, "smoke", flags | {"batch_size": slots})
+    (cohort,) = padding.cohorts(PairsTask, runs, Options(layout="mesh"))
+    for run, shape in itertools.product(runs, (None, cohort.shape)):
         task = PairsTask(run.settings)
-        for name, examples in task.prepare()[0].items():
-            sizes = np.column_stack(list(map(lengths, examples)))  # [example, side]
-            assert sizes.all(1).sum() == run.settings.examples.splits[name].size
-            slot_lengths = np.repeat(
-                task.length_bounds()[name].slot_lengths(slots), -(-len(sizes) // slots), 0
-            )
-            assert (sizes[np.argsort(-sizes[:, 1])] <= slot_lengths[: len(sizes)]).all()
+        task.padded_shape = shape
+        data = task.laid_out()
+        corpus = run.settings.examples
+        for strata, packing, given in (
+            (data.train, data.packings.training, corpus.splits["train"]),
+            (data.held_out, data.packings.evaluation, corpus.held_out),
+        ):
+            own = strata.examples.take(np.s_[:, : strata.own_members])
+            for tokens, side, wanted in zip(own, packing[1:], given, strict=True):
+                room = np.bincount(side.slot[side.slot >= 0], minlength=len(tokens))
+                assert (lengths(tokens) <= room[:, None]).all()
+                assert lengths(tokens).sum() == lengths(wanted).sum()
 
 
 def test_a_knob_can_be_searched(mine, no_pictures):
@@ -150,8 +157,6 @@ def test_a_knob_can_be_searched(mine, no_pictures):
     flags = {"generator": f"{mine()}:generate", "between": (0.1, 0.9), "within": 0.1}
     found = sgjax.find(planted(score, pairs.FAMILY), "generator.noise", out="out", **flags)
     assert found.value.item() == pytest.approx(0.51, abs=0.05)
-    record = json.loads(next(Path("out/records").iterdir()).read_text())
-    assert record["settings"]["shape"]
 
 
 @pytest.mark.parametrize(

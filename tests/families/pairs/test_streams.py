@@ -1,4 +1,4 @@
-"""Streams, attributes and --init_from, from the generator to the tables."""
+"""Streams and attributes, from the generator to the tables."""
 
 import collections
 import itertools
@@ -14,8 +14,8 @@ import pytest
 import sgjax
 from launch import dataset_sweep
 from sgjax import UsageError
+from sgjax.arrays import take
 from sgjax.config import grid, user_code
-from sgjax.data.batches import take
 from sgjax.data.vocabulary import EOS
 from sgjax.engine.feeding import Feeder
 from sgjax.families.pairs import FAMILY
@@ -47,7 +47,7 @@ def test_one_example_among_many_decides_the_shapes_the_words_and_the_identity():
         settings_of(curriculum, steps=60, batch_size=200, **{"generator.odd_step": step})
         for step in (-1, 37)
     )
-    lengths = [PairsTask(s).training_packing.slot_lengths for s in (usual, rare)]
+    lengths = [settings.summary.stream_slots for settings in (usual, rare)]
     assert [set(slots) for slots in lengths] == [{(4, 2)}, {(8, 2)}] and len(lengths[0]) == 200
     assert "z" in rare.examples.vocabulary.words and "z" not in usual.examples.vocabulary.words
     assert usual.examples.summary.splits["train"] != rare.examples.summary.splits["train"]
@@ -73,7 +73,7 @@ def test_a_packed_batch_of_a_stream_holds_every_token_in_less_room():
 
     for seed in (0, 7):
         task = PairsTask(settings_of(generate, steps=30, batch_size=16, seeds=seed))
-        fed, packing = task.host_batches()(range(30)), task.training_packing
+        fed, packing = task.host_batches()(range(30)), task.laid_out().packings.training
         batches = jax.device_get(jax.jit(jax.vmap(packing.pack))(fed))
         decode = task.settings.examples.vocabulary.decode
         for step, (source, target, labels) in ((n, take(batches, n)) for n in range(30)):
@@ -160,25 +160,24 @@ def test_a_stream_resumes_bitwise_and_is_scored_by_attribute(no_pictures):
     assert run.apply(*run.data["ood"]).shape[:2] == run.data["ood"].target.shape
 
 
-@pytest.mark.slow
-def test_a_run_starts_from_its_seeds_weights_word_by_word(no_pictures):
-    def letters(rng, alphabet="bc", longest=3):
-        draw = [example(rng, rng.randint(1, longest), alphabet) for _ in range(64)]
-        return {"train": draw, "id": draw, "ood": draw[:8]}
+def test_a_stream_that_draws_from_another_generator_is_refused_however_late():
+    def generate(outer):
+        def train(rng, step):
+            return ("a " * (outer if step == 33 else rng).randint(1, 3), "b")
 
-    flags = {**TINY, "model": "decoder_only", "positions": "learned", "heads": 2, "steps": 2}
-    flags |= {"generator": letters, "evaluations": 1}
-    first = sgjax.sweep("pairs", out="first", **{**flags, "seeds": "0-1"})
-    wider = {"generator.alphabet": "abcdefgh", "generator.longest": 9, "learning_rate": 1e-12}
-    sgjax.sweep("pairs", out="second", init_from="first", **{**flags, **wider, "seeds": 1})
-    assert pd.read_csv("second/init_from.csv").source.tolist() == [first.run_id[1]]
-    (old,), (new,) = sgjax.load("first", seed=1), sgjax.load("second")
-    tables = [run.params["decoder"]["embedding"]["table"] for run in (old, new)]
-    places = [run.vocabulary.encode("bc") for run in (old, new)]
-    assert places[0] != places[1] and np.isfinite(tables[1]).all()
-    np.testing.assert_allclose(tables[0][places[0]], tables[1][places[1]], atol=1e-8)
-    short, long = (run.params["decoder"]["positions"]["table"] for run in (old, new))
-    assert len(long) > len(short)
-    np.testing.assert_allclose(long[: len(short)], short, atol=1e-8)
-    with pytest.raises(UsageError, match="no finished run with seed=5"):
-        sgjax.plan("pairs", init_from="first", **{**flags, "seeds": 5})
+        return {"train": train, "ood": [("a", "b")]}
+
+    with pytest.raises(UsageError, match="own arguments, rng and step"):
+        settings_of(generate, steps=500, batch_size=1)
+
+
+def test_one_example_of_a_stream_with_the_wrong_number_of_tags_is_refused_when_planning():
+    def train(rng, step):
+        words = rng.randint(3, 5) if step != 301 else 3
+        return "a " * words, "b " * (words + (step == 301))
+
+    def generate(rng):
+        return {"train": train, "ood": [("a", "b")]}
+
+    with pytest.raises(UsageError, match="In train, 'a a a' has 4"):
+        settings_of(generate, steps=2048, batch_size=1, output="tags")
