@@ -1,10 +1,10 @@
-"""Checks an accelerator within a time limit: the engine's tests, the benchmark, the paper's study.
+"""Checks an accelerator within a time limit: the engine's tests, two sweeps, and PyTorch's speed.
 
   python -m benchmarks.accelerator --out=runs/h100
 
-The folder gets each part's log, speed.json, the sweep in study/, and overview.json with each
-part's outcome and time. A part that runs out of time is stopped. To finish a stopped study, run
-its command, which overview.json gives.
+The folder gets each part's log, speed.json, addition.json, the paper's sweep in study/, and
+overview.json with each part's outcome and time. A part that runs out of time is stopped. To finish
+a stopped study, run its command, which overview.json gives.
 """
 
 import argparse
@@ -55,17 +55,28 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/accelerator"))
     parser.add_argument("--seconds", type=float, default=570, help="limit for all parts together")
     parser.add_argument("--preset", default="paper", choices=["smoke", "quick", "paper"])
+    parser.add_argument("--precision", default="float32", help="of the study, and of its peers")
+    parser.add_argument("--peers", nargs="+", default=["eager", "compile", "vmap", "processes"])
     options = parser.parse_args(arguments)
     out = options.out.resolve()
-    preset = f"--preset={options.preset}"
+    recipe = [f"--preset={options.preset}", f"--precision={options.precision}"]
     if (out / "study").exists():  # It would resume, and its time would be no study's.
         parser.error(f"{out} holds an earlier check. Choose another --out.")
     out.mkdir(parents=True, exist_ok=True)
     # The tests that start processes simulate CPU devices, so they say nothing of an accelerator.
-    tests = ["pytest", "-n4", "tests/engine", "tests/seq2seq", "-k", "not test_processes"]
-    study = ["launch.entropy_sweep", preset, f"--out={out / 'study'}", "--compilation_cache=off"]
-    speed = ["benchmarks.speed", preset, "--rounds=3", "--seconds=2", f"--json={out}/speed.json"]
-    parts = {"tests": (tests, 0.25), "study": (study, 0.45), "speed": (speed, 1.0)}
+    tests = ["pytest", "-nauto", "--maxprocesses=12", "tests/engine", "tests/seq2seq"]
+    tests += ["-k", "not test_processes and not test_cluster"]
+    study = ["launch.entropy_sweep", *recipe, f"--out={out / 'study'}", "--compilation_cache=off"]
+    small = "smoke" if options.preset == "smoke" else "quick"
+    addition = ["benchmarks.addition", f"--preset={small}", f"--json={out}/addition.json"]
+    speed = ["benchmarks.speed", *recipe, "--rounds=3", "--seconds=2", f"--json={out}/speed.json"]
+    speed += ["--peers", *options.peers]
+    parts = {
+        "tests": (tests, 0.35),
+        "study": (study, 0.35),
+        "addition": (addition, 0.5),
+        "speed": (speed, 1.0),
+    }
     deadline = time.monotonic() + options.seconds
     overview = {}
     for name, (command, share) in parts.items():  # Each may use that share of the time left.

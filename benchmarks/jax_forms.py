@@ -33,15 +33,28 @@ def describe(preset: str, flags: dict[str, Any]) -> dict[str, Any]:
     task = EntropyTask(settings)
     train = jax.jit(task.draw)(data_key(settings))[0]["train"]
     return {
-        "machine": {
-            **runtime.describe(runtime.load_kernels("auto")),
-            "cores": runtime.core_count(),
-        },
+        "machine": _machine(),
         "settings": dataclasses.asdict(settings),
         "vocabulary": len(task.vocabulary),
         "source": np.asarray(train.source),
         "target": np.asarray(train.target),
     }
+
+
+def describe_pairs(preset: str, flags: dict[str, Any]) -> dict[str, Any]:
+    """Returns the machine, and each condition's settings, vocabulary size, sources and targets."""
+    runtime.prepare(Options(compilation_cache="off"))
+    conditions = []
+    for run in grid.expand(families.load("pairs"), preset, flags | {"seeds": 0}):
+        settings: Any = run.settings
+        corpus = settings.examples
+        source, target = (np.asarray(side, np.int32) for side in corpus.splits["train"])
+        conditions.append((dataclasses.asdict(settings), len(corpus.vocabulary), source, target))
+    return {"machine": _machine(), "conditions": conditions}
+
+
+def _machine() -> dict[str, Any]:
+    return {**runtime.describe(runtime.load_kernels("auto")), "cores": runtime.core_count()}
 
 
 def wave(

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,6 +105,13 @@ def ensemble(work: Workload, threads: int, size: int) -> Callable[[], int]:
         return size
 
     return take_steps
+
+
+def in_turn(works: Sequence[Workload], form: str, *arguments: Any) -> Callable[[], int]:
+    """Takes as many steps on each workload, as a sweep over them does."""
+    forms: dict[str, Callable] = {"single": single, "ensemble": ensemble}
+    each = [forms[form](work, *arguments) for work in works]
+    return lambda: sum(take_steps() for take_steps in each)
 
 
 def matmul(work: Workload, threads: int, size: int) -> Callable[[], int]:

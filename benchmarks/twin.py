@@ -97,6 +97,21 @@ class Transformer(nn.Module):
         return self.logits(self.decoder(target, future, self.encoder(source, padding), padding))
 
 
+class DecoderOnly(nn.Module):
+    def __init__(self, settings: Any, vocabulary: int) -> None:
+        super().__init__()
+        self.decoder = Stack(settings, vocabulary, decoder=False)
+        self.logits = nn.Linear(settings.width, vocabulary)
+
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        steps = torch.arange(target.shape[1], device=target.device)
+        places = (source != PAD).sum(1, keepdim=True) + steps  # Each target follows its source.
+        joined = functional.pad(source, (0, target.shape[1])).scatter(1, places, target)
+        columns = torch.arange(joined.shape[1], device=target.device)
+        states = self.decoder(joined, columns[:, None] < columns)
+        return self.logits(states.take_along_dim(places[..., None], 1))
+
+
 class ConvSide(nn.Module):
     def __init__(self, settings: Any, vocabulary: int, decoder: bool) -> None:
         super().__init__()
@@ -182,6 +197,7 @@ class Recurrent(nn.Module):
 
 TWINS = {
     "transformer": Transformer,
+    "decoder_only": DecoderOnly,
     "cnn": CNN,
     "rnn": Recurrent,
     "gru": Recurrent,

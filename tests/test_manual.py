@@ -143,7 +143,7 @@ def test_a_command_runs(command, a_users_files, monkeypatch, request, capsys):
 
 def check_benchmark(module, flags, monkeypatch):
     """It gets as far as measuring, and the flags that it passes on make a sweep."""
-    if module in ("benchmarks.speed", "benchmarks.accelerator", "benchmarks.generation"):
+    if module.removeprefix("benchmarks.") in ("speed", "accelerator", "addition", "generation"):
         pytest.importorskip("torch")
     parse = argparse.ArgumentParser.parse_known_args
 

@@ -12,7 +12,6 @@ import functools
 import math
 import os
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Literal
@@ -152,13 +151,11 @@ class Compiler:
     def __init__(self, options: Options, keep: bool = False) -> None:
         self._options = options
         self._keep = keep
-        self._closed = False
         # What earlier rounds of a search were compiled for. The sizes are by `program_key`.
         self.kept_sizes: dict[Hashable, list[Sizes]] = collections.defaultdict(list)
         self.kept_layouts: dict[ProgramKey, Layout] = {}
         self._threads = concurrent.futures.ThreadPoolExecutor(runtime.core_count(), "sgjax-compile")
         self._traces: dict[Hashable, dict[Hashable, dict[Hashable, _Trace]]] = {}
-        self._gpu = threading.Lock()
 
     @functools.cached_property
     def native(self) -> bool:
@@ -190,10 +187,6 @@ class Compiler:
             self._traces.pop(key, None)  # Or else the next worker would skip the check.
             raise
 
-    def exclusive(self, platform: str) -> contextlib.AbstractContextManager:
-        """Returns the lock for compiling or training. XLA's autotuner mistimes a busy GPU."""
-        return self._gpu if platform == "gpu" else contextlib.nullcontext()
-
     def release(self, key: ProgramKey, sizes: Sizes | None, layout: Layout) -> None:
         """Frees a program that no unfinished run needs or, in a search, offers it to later ones."""
         if not self._keep:
@@ -204,7 +197,6 @@ class Compiler:
             self.kept_sizes[key.settings].append(sizes)
 
     def close(self) -> None:
-        self._closed = True
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _program(self, cohort: Cohort, layout: Layout, mesh: Mesh) -> Program:
@@ -247,17 +239,9 @@ class Compiler:
             lowered, platform = trace.lower(arguments), mesh.devices.flat[0].platform
             use = _use(name, lowered.out_info)
             options = compiler_options(platform, layout.threaded, self._options.deterministic, use)
-            _compilations.add(
-                done := self._threads.submit(self._compile, lowered, platform, options)
-            )
+            _compilations.add(done := self._threads.submit(lowered.compile, options))
             trace.functions[mesh] = Function(name, done, mesh, lowered.out_info)
         return trace.functions[mesh]
-
-    def _compile(
-        self, lowered: jax.stages.Lowered, platform: str, options: dict[str, Any]
-    ) -> jax.stages.Compiled | None:
-        with self.exclusive(platform):
-            return None if self._closed else lowered.compile(options)
 
 
 class _Trace:
@@ -316,6 +300,11 @@ def compiler_options(
     if platform == "gpu":
         # That pass searches tilings for every norm and softmax: two thirds of the compile time.
         options["xla_disable_hlo_passes"] = "triton-softmax-rewriter"
+        if "xla_gpu_autotune_level" not in os.environ.get("XLA_FLAGS", ""):
+            # Timing Triton's matmuls on the card takes longer than most sweeps train, and cuBLAS
+            # needs no timing. The card is then free to train while other programs compile.
+            options["xla_gpu_autotune_level"] = 0
+            options["xla_gpu_enable_triton_gemm"] = False
         # Hosts compile in the background, in any order, so none may wait for another's timings.
         options["xla_gpu_shard_autotuning"] = False
         if deterministic:

@@ -12,7 +12,7 @@ from sgjax.engine import runtime
 from sgjax.engine.cohort import program_key
 from sgjax.engine.task import Sizes, Task
 
-COMPILE_SECONDS = 15.0  # To trace and compile a small model's program for an accelerator.
+COMPILE_SECONDS = 10.0  # To trace and compile a small model's program. Measured for an H200.
 
 
 class Members(NamedTuple):

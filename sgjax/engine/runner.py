@@ -162,15 +162,14 @@ class Runner:
         """Returns False, having trained nothing, if the runs' checkpoint cannot be used."""
         with distributed.together():  # No host may start the program unless all do.
             program = self._compiled(worker, planned)
-        with self._job.compiler.exclusive(planned.layout.platform):
-            self._compile_next(worker, planned)
-            runs = [self._runs[run_id] for run_id in planned.run_ids]
-            wave = Wave(program, runs, self._job.options.keep_steps)
-            if not self._resume(wave):
-                return False
-            self._training[worker] = wave
-            self._take_steps(wave)
-            results, weights = wave.summarize()
+        self._compile_next(worker, planned)
+        runs = [self._runs[run_id] for run_id in planned.run_ids]
+        wave = Wave(program, runs, self._job.options.keep_steps)
+        if not self._resume(wave):
+            return False
+        self._training[worker] = wave
+        self._take_steps(wave)
+        results, weights = wave.summarize()
         for stored in weights:
             self._write(self._save_results, [results[row] for row in stored.rows], stored)
         self._programs.finish(planned.cohort, planned.layout, len(runs))
@@ -190,9 +189,9 @@ class Runner:
 
     def _compile_next(self, worker: int, planned: PlannedWave) -> None:
         """Starts compiling the next wave's program, if it needs another, while this one trains."""
-        for cohort, layout, _ in list(self._waiting)[:1]:
-            if cohort != planned.cohort:
-                self._programs.request(cohort, layout, self._meshes[worker])
+        waiting = list(self._waiting)  # A copy, since other workers take from it.
+        if waiting and waiting[0].cohort != planned.cohort:
+            self._programs.request(waiting[0].cohort, waiting[0].layout, self._meshes[worker])
 
     def _wait_for(self, future: Future[T]) -> T:
         while not self._stop.is_set():

@@ -1,6 +1,5 @@
 """What a worker waits for, and what it does when a wave fails."""
 
-import dataclasses
 import signal
 import threading
 
@@ -11,7 +10,7 @@ from etils import epath
 
 import sgjax
 from sgjax.engine import progress, runtime
-from sgjax.engine.compile import Compiler, Program
+from sgjax.engine.compile import Program
 from sgjax.engine.plan import Machine
 from sgjax.engine.wave import Wave
 from sgjax.store.checkpoints import Checkpoints
@@ -98,32 +97,6 @@ def test_when_one_worker_fails_the_others_save_and_its_error_is_raised(monkeypat
     with pytest.raises(LookupError, match="the fault"):
         sgjax.sweep(TOY, out="out", seeds="0-1", steps=10**9)
     assert list(epath.Path("out").glob("checkpoints/state/*/wave.json"))
-
-
-def test_nothing_compiles_for_a_gpu_while_it_trains(monkeypatch):
-    events, compile, advance = [], jax.stages.Lowered.compile, Wave.advance
-    exclusive, traced = Compiler.exclusive, threading.Event()
-    monkeypatch.setattr(Compiler, "exclusive", lambda compiler, _: exclusive(compiler, "gpu"))
-    machine = dataclasses.replace(runtime.machine(), platform="gpu")
-    monkeypatch.setattr(runtime, "machine", lambda: machine)
-    monkeypatch.setattr(
-        jax.stages.Lowered, "compile", lambda *given: (events.append("c"), compile(*given))[1]
-    )
-
-    class Watched(ToyTask):
-        def inspect(self, *arguments):
-            if self.settings.features == 3 and events:
-                traced.set()
-            return {}
-
-    def held_up(wave):
-        events.append("t")
-        assert traced.wait(60)
-        advance(wave)
-
-    monkeypatch.setattr(Wave, "advance", held_up)
-    sgjax.sweep(toy_family(Watched), features=[2, 3])
-    assert "".join(events) == "cccccttccccctt"
 
 
 def limit_width(monkeypatch, widest, text="RESOURCE_EXHAUSTED: Out of memory allocating 1 byte"):

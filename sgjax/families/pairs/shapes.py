@@ -18,10 +18,12 @@ from sgjax.families.pairs.lengths import Lengths, strata_size
 # One of these many examples share a row. More pad less, but attention costs the row's square.
 _PER_ROW = (1, 2, 4, 8)
 _SHORTEST_HORIZON = 64
-_LEVELS_TO_AN_OCTAVE = 8
+# How many sizes lie between one power of two and the next. Evaluation is little of a run's time,
+# so padding there is cheaper than another program.
+_FINE, _COARSE = 8, 2
 _UNEVEN = 1.03  # The fullest row over the mean one, at most, for nearly every draw.
 # An accelerator's seconds for a training step, by token, layer and channel. Measured on an H200.
-_SECONDS = 0.35e-9
+_SECONDS = 0.6e-9
 _WORDS_TO_A_CHANNEL = 16
 _USERS_CHANNELS = 256  # Stands in for layers × width, where a user's model does not tell.
 
@@ -182,10 +184,12 @@ def sizes_of(data: Summary, words: int, needs: Needs) -> Sizes:
         widths = map(_power_of_two, lengths.longest) if rounds_lengths else lengths.longest
         return Block(slots, members, *widths)
 
-    def rooms(slot_lengths: SlotLengths, slots: int) -> tuple[Room, ...]:
+    def rooms(slot_lengths: SlotLengths, slots: int, levels: int) -> tuple[Room, ...]:
         rounds = rounds_lengths or (needs.varies and needs.packs)
         choices = _PER_ROW if needs.packs else _PER_ROW[:1]
-        return tuple(_room(slot_lengths, slots, per_row, rounds) for per_row in choices)
+        return tuple(
+            _room(slot_lengths, slots, per_row, levels if rounds else None) for per_row in choices
+        )
 
     train = block(data.train, needs.batch_size)
     if data.stream_slots:
@@ -220,8 +224,8 @@ def sizes_of(data: Summary, words: int, needs: Needs) -> Sizes:
         train,
         held_out,
         tuple(decoded),
-        rooms(training_slots(data, needs.batch_size), train.slots),
-        rooms(evaluated, held_out.slots),
+        rooms(training_slots(data, needs.batch_size), train.slots, _FINE),
+        rooms(evaluated, held_out.slots, _COARSE),
         needs.layers * needs.width if needs.layers and needs.width else _USERS_CHANNELS,
     )
 
@@ -245,19 +249,19 @@ def _packing(slot_lengths: SlotLengths, per_row: int) -> Packing:
     return packing.balanced(slot_lengths, math.ceil(len(slot_lengths) / per_row))
 
 
-def _room(slot_lengths: SlotLengths, slots: int, per_row: int, rounds: bool) -> Room:
+def _room(slot_lengths: SlotLengths, slots: int, per_row: int, levels: int | None) -> Room:
     own_rows, *columns = _packing(slot_lengths, per_row).size
     for side, lengths in enumerate(np.array(slot_lengths).T):
-        if rounds and lengths.min() < lengths.max():  # Equal lengths are no matter of chance.
+        if levels and lengths.min() < lengths.max():  # Equal lengths are no matter of chance.
             # The mean row varies less from seed to seed than the fullest does.
             usual = math.ceil(_UNEVEN * lengths.sum() / own_rows)
-            columns[side] = _rounded(max(columns[side], usual))
+            columns[side] = _rounded(max(columns[side], usual), levels)
     return Room(per_row, math.ceil(slots / per_row), *columns)
 
 
-def _rounded(size: int) -> int:
-    """Rounds up by at most an eighth: to 16, 18, 20 and so on to 32, then 36, 40 and so on."""
-    unit = max(1, _power_of_two(size) // (2 * _LEVELS_TO_AN_OCTAVE))
+def _rounded(size: int, levels: int = _FINE) -> int:
+    """Rounds up. With eight levels that is to 16, 18, 20 and so on to 32, then 36, 40 and so on."""
+    unit = max(1, _power_of_two(size) // (2 * levels))
     return unit * math.ceil(size / unit)
 
 

@@ -227,9 +227,17 @@ def test_a_users_model_shares_a_program_wherever_its_parameters_agree():
     assert runs.groupby("cohort")["generator.letters"].agg(list).tolist() == [[3, 3], [6, 6]]
 
 
+def of_every_length(rng, longest=5):
+    def pairs(each):
+        texts = [" ".join(rng.choices("abcdef", k=n)) for n in each * [*range(1, longest + 1)]]
+        return [(text, text.upper()) for text in texts]
+
+    return {"train": pairs(12), "ood": pairs(3)}
+
+
 @pytest.mark.slow
 def test_a_search_keeps_its_program_from_round_to_round(compiled):
-    flags = {"generator": generate, "model": "decoder_only", "layout": "mesh", **TINY}
+    flags = {"generator": of_every_length, "model": "decoder_only", "layout": "mesh", **TINY}
     flags |= {"between": (2, 9), "within": 1, "max_runs": 40, "metric": "id_loss", "level": 2.75}
     sgjax.find("pairs", "generator.longest", out="out", **flags)
     (journal,) = Path("out/searches").iterdir()
