@@ -326,9 +326,22 @@ def hold_out(pairs: Pairs, name: str, remedy: str) -> tuple[Pairs, Pairs]:
     if not chosen.any():
         raise UsageError(
             f"No example of {name} can be held out without losing a word or much of the data. "
-            f"{remedy}"
+            f"{_likely_cause(pairs)}{remedy}"
         )
     return pairs.take(~chosen), pairs.take(chosen)
+
+
+def _likely_cause(pairs: Pairs) -> str:
+    """Why nothing can be held out, if each input is one word."""
+    if pairs.source.lengths.max() > 1:
+        return ""
+    distinct = len(np.unique(pairs.source.hashes))
+    if 2 * distinct > len(pairs):
+        return "Each input is one word: if its symbols have no spaces, give --characters. "
+    return (
+        f"Its inputs are only {distinct} single words: if those are the labels, swap the sides, "
+        "as --source_column=1 --target_column=0 does. "
+    )
 
 
 def _encode(

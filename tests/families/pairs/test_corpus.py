@@ -167,3 +167,12 @@ def test_a_lexicon_implies_copying_and_is_nothing_to_a_model_that_cannot_copy():
     assert set(ids(model="lstm,transformer", copy_lexicon=True)) == {*ids(model="lstm"), *both}
     with pytest.raises(sgjax.UsageError, match="Save the examples as files"):
         sgjax.plan("pairs", generator="examples.modular:generate", copy_lexicon=True)
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"), [("{0:b}\t{1}\n", "--characters"), ("{1}\tis {0} odd\n", "--source_column")]
+)
+def test_a_failed_holdout_names_its_cause(line, remedy):
+    Path("odd.tsv").write_text("".join(line.format(n, n % 2) for n in range(100)))
+    with pytest.raises(sgjax.UsageError, match=f"can be held out .* {remedy}"):
+        sgjax.plan("pairs", train="odd.tsv", test="odd.tsv")
