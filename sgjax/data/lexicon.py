@@ -69,7 +69,7 @@ def _evidence(train: Examples) -> list[Pair]:
     uses: collections.Counter[int] = collections.Counter()
     kept: dict[Pair, None] = {}
     for row, source in enumerate(_sentences(sources)):
-        if min(uses[token] for token in source) < _ENOUGH_USES:
+        if min((uses[token] for token in source), default=0) < _ENOUGH_USES:
             pair = (source, next(_sentences(targets[row : row + 1])))
             if pair not in kept:
                 kept[pair] = None

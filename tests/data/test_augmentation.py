@@ -117,3 +117,9 @@ def test_weighted_batches_show_each_example_by_its_weight():
     shown = np.asarray(jax.jit(batches)(np.arange(4000)).source[..., 0])
     mass = np.bincount(shown.ravel(), np.tile(running[:, -1], 4000)) / 4000
     np.testing.assert_allclose(mass, [0, 0, 0, 0, *weights], rtol=0.1)
+
+
+def test_an_empty_input_changes_no_class():
+    rows = [(f"{a} {b}", f"{a.upper()} {b.upper()}") for a in "abc" for b in "abc"]
+    letters = frozenset((letter, letter.upper()) for letter in "abc")
+    assert classes([("", ""), *rows]) == classes(rows) == {letters}
