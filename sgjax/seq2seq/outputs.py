@@ -27,7 +27,7 @@ def check(output: str, splits: Mapping[str, Examples], vocabulary: Vocabulary) -
 
 def first_misfit(output: str, read: Array, written: Array) -> int | None:
     """Finds an example that has other than one label, or a tag for each word, by its lengths."""
-    wanted = np.maximum(read, 1) if output == "tags" else 1
+    wanted = read if output == "tags" else 1
     rows = np.flatnonzero(written != wanted)
     return int(rows[0]) if len(rows) else None
 

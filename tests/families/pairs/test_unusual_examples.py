@@ -35,6 +35,19 @@ def test_a_model_learns_the_empty_string_on_both_sides(no_pictures):
     assert sgjax.predict("out", ["", "a"]).output.tolist() == ["yes", ""]
 
 
+def test_an_empty_input_has_no_tags():
+    def plan(tags):
+        def generate(rng):
+            examples = [("", tags), ("a b", "A B")]
+            return {"train": examples, "id": examples, "ood": examples}
+
+        return sgjax.plan("pairs", preset="smoke", seeds=0, generator=generate, output="tags")
+
+    assert len(plan("")) == 1
+    with pytest.raises(sgjax.UsageError, match="'' has 1"):  # No model could write that tag.
+        plan("A")
+
+
 def test_indices_count_rows_though_one_lists_several_answers():
     rows = [["a", ["A A", "B B"]], ["b", ["B A"]], ["c", ["C C", "D D"]]]
     Path("a.jsonl").write_text("\n".join(map(json.dumps, rows)))
