@@ -17,7 +17,9 @@ OUTPUTS = "outputs"  # The table of all that a user's metric has scored. It stay
 def token_accuracy(output: str, target: str) -> float:
     """The share of the longer one's places at which both have the same token."""
     written, wanted = output.split(), target.split()
-    return sum(map(operator.eq, written, wanted)) / max(len(written), len(wanted), 1)
+    if not written and not wanted:
+        return 1.0
+    return sum(map(operator.eq, written, wanted)) / max(len(written), len(wanted))
 
 
 BUILT_IN: dict[str, Callable[[str, str], float]] = {

@@ -6,6 +6,7 @@ import pytest
 import sgjax
 from sgjax.data.readers.columns import Columns
 from sgjax.data.readers.pairs import collect, read_pairs
+from sgjax.families.pairs import metrics
 from sgjax.families.pairs.contexts import word_table
 from sgjax.families.pairs.indices import split_by
 from sgjax.families.pairs.settings import PairsSettings
@@ -61,3 +62,8 @@ def test_indices_count_rows_though_one_lists_several_answers():
 def test_an_input_gets_its_accents_as_the_vocabulary_has_them(typed, known):
     assert PairsSettings().tokens_of_input(typed, {known}) == [known]
     assert PairsSettings(characters=True).tokens_of_input(typed, {*known}) == [*known]
+
+
+def test_an_empty_output_has_every_token_of_an_empty_target():
+    outputs, targets = ["", "", "a", "a b"], ["", "a", "", "a"]
+    assert metrics.scores("token_accuracy", outputs, targets).tolist() == [1, 0, 0, 0.5]
