@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from sgjax.arrays import Array
 from sgjax.data.packing import Packing
-from sgjax.data.vocabulary import PAD, UNKNOWN
+from sgjax.data.vocabulary import EOS, PAD, UNKNOWN
 from sgjax.models.losses import cross_entropy
 
 NOT_RECREATED = "ood_accuracy_not_recreated"
@@ -50,7 +50,9 @@ def mean_token_loss(
 def score(logits: jax.Array, labels: jax.Array, packing: Packing) -> Scores:
     """Scores exact match: greedy decoding is right iff every teacher-forced argmax is."""
     real = labels != PAD
-    wrong = (logits.argmax(-1) != labels) | (labels == UNKNOWN)
+    chosen = logits.argmax(-1)
+    chosen = jnp.where(chosen == PAD, EOS, chosen)  # Decoding ends at either.
+    wrong = (chosen != labels) | (labels == UNKNOWN)
     return Scores(
         correct=packing.sum_by_slot(real & wrong) == 0,
         loss=packing.sum_by_slot(token_losses(logits, labels)),

@@ -135,3 +135,11 @@ def test_without_teacher_forcing_the_loss_is_that_of_a_plain_free_running_loop()
     assert len(lengths) < scored < lengths.sum(), "No output both goes on and ends early."
     loss, _ = jax.jit(jax.value_and_grad(task.loss))(params, data, jnp.int32(0), key)
     assert float(loss) == pytest.approx(float(total / lengths.sum()), rel=1e-4)
+
+
+def test_an_output_that_ends_in_padding_is_scored_as_it_is_decoded():
+    word = 5
+    chosen = jnp.array([[word, EOS], [word, PAD], [PAD, EOS], [word, word]])
+    labels = jnp.array([[word, EOS]] * 4)
+    scores = scoring.score(jax.nn.one_hot(chosen, 6), labels, padded(((1, 2),) * 4))
+    assert scores.correct.tolist() == [True, True, False, False]
