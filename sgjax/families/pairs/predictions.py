@@ -47,8 +47,9 @@ def _table(settings: Any, params: Any) -> pd.DataFrame:
     table["score"] = metrics.scores(settings.metric, outputs, targets)
     if len(tests) > 1:
         table["test"] = np.array(corpus.test_names)[corpus.test_file]
-    if settings.category_column:
-        table["category"] = np.concatenate([test.categories for test in tests])
+    example = corpus.checked["ood"].example
+    if settings.category_column:  # That of the example's first row, as in categories.csv.
+        table["category"] = np.concatenate([test.categories for test in tests])[example]
     # Of an example's answers, the one that its output comes closest to.
-    best = pd.Series(table["score"]).groupby(corpus.checked["ood"].example).idxmax()
+    best = pd.Series(table["score"]).groupby(example).idxmax()
     return pd.DataFrame(table).loc[best]

@@ -221,3 +221,16 @@ def test_a_generators_strings_stay_strings_and_each_attribute_has_a_readable_fig
     figure.draw_without_rendering()
     boxes = [label.get_window_extent() for label in figure.axes[0].get_xticklabels()]
     assert len(boxes) == 25 and not any(map(type(boxes[0]).overlaps, boxes, boxes[1:]))
+
+
+@pytest.mark.slow
+def test_an_example_with_several_rows_has_one_category_in_every_table():
+    Path("train.tsv").write_text("a\tA\nb\tB\n" * 8)
+    Path("test.tsv").write_text("a\tB\tfirst\na\tA\tsecond\n")
+    files = {"train": "train.tsv", "dev": "train.tsv", "test": "test.tsv", "category_column": 2}
+    flags = {"output": "label", "any_answer": True, "save_predictions": True, **TINY}
+    row = sgjax.sweep("pairs", out="out", **files, **flags).iloc[0]
+    predictions = pd.read_csv(f"out/predictions/{row.run_id}.csv")
+    assert predictions.expected.tolist() == ["A"]
+    assert predictions.category.tolist() == ["first"]
+    assert pd.read_csv("out/categories.csv").category.tolist() == ["first"]
