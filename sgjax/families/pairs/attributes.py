@@ -70,5 +70,10 @@ def _attributes(parts: Sequence[Pairs]) -> pd.DataFrame:
     table = pd.concat(map(of, parts), ignore_index=True)
     for name, values in table.items():  # It may be text in one test file, and a number in another.
         if values.dtype == object:
-            table[name] = values.map(str, na_action="ignore")
+            table[name] = values.map(_as_text, na_action="ignore")
     return table
+
+
+def _as_text(value: object) -> str:
+    """A column with a missing value holds its whole numbers as floats."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

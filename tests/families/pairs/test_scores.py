@@ -234,3 +234,15 @@ def test_an_example_with_several_rows_has_one_category_in_every_table():
     assert predictions.expected.tolist() == ["A"]
     assert predictions.category.tolist() == ["first"]
     assert pd.read_csv("out/categories.csv").category.tolist() == ["first"]
+
+
+@pytest.mark.slow
+def test_a_value_that_is_a_number_in_one_test_file_and_text_in_another_is_one_value():
+    header = "source\ttarget\tdepth\n"
+    Path("train.tsv").write_text(header + "a\tA\t1\nb\tB\t1\n" * 8)
+    Path("numbers.tsv").write_text(header + "a a\tA\t2\nb b\tB\tNA\n")
+    Path("texts.tsv").write_text(header + "a b\tA\t2\nb a\tB\tmany\n")
+    files = {"train": "train.tsv", "dev": "train.tsv", "test": ["numbers.tsv", "texts.tsv"]}
+    sgjax.sweep("pairs", out="out", attribute_columns="depth", output="label", **files, **TINY)
+    rows = pd.read_csv("out/by_attribute.csv").query("split == 'ood' and attribute == 'depth'")
+    assert dict(zip(rows.value, rows["count"], strict=True)) == {"2": 2, "many": 1}
