@@ -192,6 +192,9 @@ def language(rng: random.Random, output: str, form: str, stops_early: bool) -> L
     empty = share(0.3, 0.1)
     if form == "tsv" and task not in ("first", "last", "rare"):
         empty = 0.0  # A table may not have an empty output.
+    chance_of_id = 0.8 if form == "stream" else 0.5
+    if stops_early:  # A holdout would share examples with the tests, and so be refused.
+        chance_of_id = 0.95
     return Language(
         task=task,
         words=tuple(rng.sample(_LETTERS if characters else _LETTERS + _LONG_WORDS, count)),
@@ -207,7 +210,7 @@ def language(rng: random.Random, output: str, form: str, stops_early: bool) -> L
         missing=share(0.4, 0.2),
         attributes={name: rng.choice(ATTRIBUTE_KINDS) for name in names},
         tests=("ood", *rng.sample(["long", "far-out"], rng.choice([0, 0, 1, 2]))),
-        has_id=rng.random() < (0.85 if form == "stream" or stops_early else 0.5),
+        has_id=rng.random() < chance_of_id,
         tests_avoid_id=stops_early and rng.random() < 0.95,
         has_ood_dev=rng.random() < 0.25,
         answers_vary_in_length=is_files and output == "sequence",

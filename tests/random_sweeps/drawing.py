@@ -21,6 +21,7 @@ ONLY_SEQUENCES = ("cnn", USERS_ENCODER_DECODER)
 MODELS = tuple(dict.fromkeys([*TRANSFORMERS, *DECODERS, *ONLY_SEQUENCES, "rnn", "gru", "lstm"]))
 POSITIONS = ("none", "sinusoid", "learned", "rope", "alibi", "relative", "randomized")
 METRICS = ("exact_match", "token_accuracy", USERS_METRIC)
+DIVERGING_RATE = 1e30
 # What the first command sweeps, with weights. Most of these compile a program for each value.
 _CONDITIONS = {"one": 5, "leaked": 3, "longest": 1, "learning_rate": 2, "model": 1}
 RATES = {"sgd": 0.3, "momentum": 0.05, "adagrad": 0.1, "lion": 0.005, "adam": 0.02, "rmsprop": 0.01}
@@ -219,6 +220,8 @@ def _conditions(rng: random.Random, command: Command, is_warm: bool) -> Command:
         command = command.changing(model=[flags["model"], rng.choice(others)])
     if kind != "one" or is_warm:
         command = command.changing(seeds=flags["seeds"][: rng.choice([1, 1, 2])])
+    if kind == "learning_rate" and rng.random() < 0.25:
+        command = command.changing(learning_rate=[flags["learning_rate"], DIVERGING_RATE])
     return command
 
 

@@ -24,6 +24,8 @@ from tests.random_sweeps.oracle import Oracle
 
 _TABLES = ("results", "by_attribute", "categories", "errors", "curves")
 _MOST_FAULTS_SHOWN = 12
+# The refusals that a sweep may meet without a drawn mistake. Any other is a fault.
+_FOLLOWS_FROM_THE_DATA = ("--patience would stop on test examples", "can be held out without")
 
 
 @dataclasses.dataclass
@@ -105,9 +107,8 @@ class _Directory:
             except sgjax.UsageError as error:
                 assert not evaluated and self._tables() == before, f"After training: {error}"
                 assert planned is None, f"The plan accepted what the sweep refuses: {error}"
-                assert (command.mistake or "") in str(error), (
-                    f"It is not {command.mistake}: {error}"
-                )
+                reasons = filter(None, [command.mistake, *_FOLLOWS_FROM_THE_DATA])
+                assert any(reason in str(error) for reason in reasons), f"Refused: {error}"
                 raise _Refused(error) from None
         assert command.mistake is None, f"{command.mistake} should have been refused."
         tables = self._tables()
@@ -174,10 +175,11 @@ class _Directory:
         swept = [len(value) for value in command.flags.values() if isinstance(value, list)]
         if len(statuses) != (count := len(command.knobs) * math.prod(swept)):
             yield f"The plan has {len(statuses)} runs, and should have {count}"
-        done = {name for name, status in statuses.items() if status == "done"}
+        done = {name for name, status in statuses.items() if status in ("done", "diverged")}
         if done != (set(before) if self.sweep.growth in ("seeds", "knob") else set()):
             yield f"The plan has {statuses}, after {sorted(before)}"
-        if evaluated != statuses.keys() - done:
+        diverged = {name for name, own in after.items() if own["results"][0]["status"] != "done"}
+        if evaluated - diverged != statuses.keys() - done - diverged or evaluated & done:
             yield f"It evaluated {sorted(evaluated)}, and planned {statuses}"
         if after.keys() != before.keys() | statuses.keys():
             yield f"results.csv has {sorted(after)}, and not the earlier and the planned runs"
