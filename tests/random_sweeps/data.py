@@ -83,7 +83,8 @@ class Language:
         train = self._examples(rng, self.training_size, 1, knobs.longest)
         if self.unknown:  # A word that training reads, and never writes.
             train += [self._example(rng, (INPUT_ONLY,), self._target(self.words[:1]))] * 3
-        train += [self._contradicting(rng, one) for one in train if rng.random() < self.noise]
+        noise = self.contradicted / 3
+        train += [self._contradicting(rng, one) for one in train if rng.random() < noise]
         splits = {"train": train}
         if self.has_id:
             splits["id"] = self._examples(random.Random(f"{salt}/id"), 14, 1, knobs.longest)
@@ -94,11 +95,6 @@ class Language:
         if self.has_ood_dev:
             splits["ood_dev"] = self._test(random.Random(f"{salt}/ood_dev"), train, knobs)
         return splits
-
-    @property
-    def noise(self) -> float:
-        """The share of training examples that come again with another output."""
-        return self.contradicted / 3
 
     def _examples(self, rng: random.Random, count: int, least: int, most: int) -> list[Example]:
         examples = []

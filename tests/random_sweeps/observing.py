@@ -52,10 +52,6 @@ class Run:
     inherited_values: set[tuple[str, Any]] = dataclasses.field(default_factory=set)
 
     @property
-    def settings(self) -> Any:
-        return self.loaded.settings
-
-    @property
     def is_stream(self) -> bool:
         return isinstance(self.command.data, Generator) and self.command.data.stream
 
@@ -195,7 +191,7 @@ def _translated(run: Run, groups: Iterable[Sequence[Example]]) -> dict[Words, Wo
 def tied_outputs(run: Run, limit: int) -> dict[Words, set[Words]]:
     """For each input, the other outputs that greedy decoding gives if a tie falls the other way."""
     vocabulary = run.loaded.vocabulary
-    tie = _TIES[run.settings.precision]
+    tie = _TIES[run.loaded.settings.precision]
 
     def padded(rows: Sequence[Sequence[int]]) -> np.ndarray:
         array = np.zeros((_ROWS * (1 + len(rows) // _ROWS), limit + 1), int)
@@ -218,4 +214,8 @@ def tied_outputs(run: Run, limit: int) -> dict[Words, set[Words]]:
                 else:
                     longer.append((source, [*written, token]))
         paths = longer
-    return {source: outputs - {run.outputs[source]} for source, outputs in found.items()}
+    # An output of `translate` that no tie explains is a fault, and must not be replaced.
+    return {
+        source: outputs - {run.outputs[source]} if run.outputs[source] in outputs else set()
+        for source, outputs in found.items()
+    }

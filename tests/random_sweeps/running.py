@@ -203,7 +203,13 @@ class _Directory:
                 yield f"{name} was only scored, but the plan was to train it"
             trained += "trained_as" not in notes
         weights = set().union(*shared.values())
-        if not len(shared) == len(weights) == trained:
+        # Under --patience a user's model is known by its traced evaluation, which has the tests.
+        may_repeat = any(
+            ":" in oracle.results["model"] and oracle.results["patience"]
+            for oracle in self.oracles.values()
+        )
+        most = len(self.oracles) if may_repeat else len(shared)
+        if len(weights) != trained or not len(shared) <= trained <= most:
             yield f"{trained} runs trained {len(weights)} networks, where {len(shared)} differ"
 
     def _run_faults(self, command: Command, row: Row, tables: Mapping[str, list[Row]]) -> list[str]:

@@ -5,11 +5,10 @@ import pytest
 from sgjax.seq2seq.architectures import MODELS, POSITIONS
 from tests.random_sweeps import drawing, running
 
-# Each of these catches a fault that sgjax once had. After a change to what a seed draws, put the
+# Most of these catch a fault that sgjax once had. After a change to what a seed draws, put the
 # fault back and choose a seed that fails again.
 QUICK = {
-    25: "holds_to was judged without chance",
-    27: "overlaps that differ by condition crashed the report, and lifted the test line",
+    25: "unequal overlaps crashed the report and lifted the test line, and holds_to ignored chance",
     33: "--init_from forgot what its source was trained on",
 }
 SLOW = {
