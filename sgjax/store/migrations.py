@@ -301,7 +301,8 @@ def bare_ids(waves: Iterable[Any]) -> list[str]:
 def unfinished_id(family: FamilySpec, run: Run, bare: Collection[str]) -> str | None:
     """Which of the `bare_ids` is this run's. None if none can be shown to be."""
     is_patched = any(known.get("patch") for known in run.inputs.values())
-    if not bare or is_patched or {"generator", FAMILY} & run.inputs.keys():
+    # A run on pairs drew other batches then, so its saved steps are not this run's.
+    if not bare or is_patched or family.name == "pairs" or FAMILY in run.inputs:
         return None
     name = _id(family.name, family.revision, run)
     return name if name in bare else None

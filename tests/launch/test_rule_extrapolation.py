@@ -27,6 +27,7 @@ def test_a_sweep_learns_reports_and_grows(capsys):
     assert {"rule_accuracy.png", "training_dynamics.pdf"} <= {
         p.name for p in Path("out/figures").iterdir()
     }
+    flags.remove("--width=16")  # It would do nothing.
     rule_extrapolation.main([*flags, "--model=solomonoff", "--language=L6", "--seeds=0"])
     assert len(pd.read_csv("out/results.csv")) == 5
     with pytest.raises(sgjax.UsageError, match="do not translate"):

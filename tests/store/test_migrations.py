@@ -1,6 +1,7 @@
 """Directories that the releases wrote. The fixtures are never written again.
 
-`format_1` and `first_release` are 83aa06e's, and `second_release` is 8ab5ebb's.
+`format_1` and `first_release` are 83aa06e's, and `second_release` is 8ab5ebb's. test_format_2.py
+has the next release's.
 """
 
 import dataclasses
@@ -99,7 +100,9 @@ def fresh_record():
     (record,) = Store("files").records()
     (drawn,) = Store("drawn").records()
     model = from_record(PairsSettings, record["settings"])
-    record["inputs"] |= drawn["inputs"]
+    sgjax.sweep(untrained, out="warm", init_from="pairs", seeds=0, **SHORT, **FILES)
+    (warm,) = Store("warm").records()
+    record["inputs"] |= drawn["inputs"] | {"init": warm["inputs"]["init"]}
     for family, settings in ((families.load("pairs"), model), (TOY, TOY.settings())):
         code = all_inputs(family)[-1]
         record["inputs"][code.kind] = code.fingerprint(settings) | {"version": 1}
@@ -122,7 +125,7 @@ def test_every_migrated_record_has_the_form_of_a_fresh_one(fresh_record):
         for kind, fingerprint in record["inputs"].items():
             assert form(fingerprint) == form(fresh_record["inputs"][kind]), kind
             kinds.add(kind)
-    assert kinds >= {"data", "generator", "code", "family"}
+    assert kinds >= {"data", "generator", "code", "family", "init"}
 
 
 def test_unknown_digests_that_a_merge_or_an_amendment_stored_are_migrated_too():
@@ -215,7 +218,7 @@ def check_applies(name, run):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("release", "name"), EVERY)
-def test_every_family_loads_and_grows(release, name, caplog, steps_taken):
+def test_every_family_loads_and_grows(release, name, steps_taken, without_the_padding_fix):
     copied(release)
     stored = pd.read_csv(f"{name}/results.csv")
     records = snapshot(f"{name}/records")
@@ -236,14 +239,12 @@ def test_every_family_loads_and_grows(release, name, caplog, steps_taken):
 
 
 @pytest.mark.slow
-def test_an_unfinished_wave_goes_on(steps_taken):
+def test_an_unfinished_wave_on_pairs_starts_again_since_its_batches_were_others(steps_taken):
     copied("second_release")
-    flags = SHORT | MADE_WITH["second_release"]["pairs"] | {"steps": 16}
-    (run,) = sgjax.sweep("pairs", out="wave", seeds=0, **flags).itertuples()
-    # As the release's own unbroken run had them.
-    assert (run.run_id, run.id_loss) == ("r07ee0f4efb7505d", pytest.approx(2.253666, rel=1e-4))
-    assert steps_taken == [8] and not any(Path("wave/checkpoints/state").iterdir())
-    assert pd.read_csv("wave/curves.csv").id_exact_match.notna().tolist() == [True, True]
+    flags = SHORT | MADE_WITH["second_release"]["pairs"] | {"steps": 16, "seeds": 0}
+    again = sgjax.sweep("pairs", out="wave", **flags)
+    assert steps_taken[0] == 0
+    assert again.id_loss.item() == sgjax.sweep("pairs", out="fresh", **flags).id_loss.item()
 
 
 def test_an_unfinished_search_keeps_its_rounds_and_its_budget(monkeypatch):
@@ -309,7 +310,7 @@ def test_generated_runs_and_a_users_family_load_but_never_pool_with_new_ones():
     with pytest.raises(sgjax.UsageError, match="The generator has changed"):
         sgjax.load("generator", generator=generate)[0].data  # noqa: B018
     sgjax.sweep("pairs", out="generator", generator="old_mine:generate", width=8, seeds=1, **SHORT)
-    assert pd.read_csv("generator/summary.csv").generator_version.tolist() == ["latest", "v1"]
+    assert pd.read_csv("generator/summary.csv")["count"].tolist() == [1, 1]
 
     assert_reports_as_stored("own_family", family=TOY)
     assert len(sgjax.load("own_family", family=TOY)[0].data) == 64
