@@ -196,7 +196,8 @@ class _Directory:
         trained = 0
         for name, oracle in self.oracles.items():
             notes = json.loads((self.path / "records" / f"{name}.json").read_text())["notes"]
-            pairs = tuple((one.source, one.answers) for one in oracle.run.training)
+            steering = oracle.run.splits["id"] if oracle.results["patience"] else []
+            pairs = tuple((one.source, one.answers) for one in [*oracle.run.training, *steering])
             swept = tuple(oracle.results[flag] for flag in ("seed", "model", "learning_rate"))
             shared[pairs, swept].add((notes["weights"], notes["row"]))
             if "trained_as" in notes and statuses.get(name) == "to do":
