@@ -58,7 +58,7 @@ def cohorts(
             can_share[program_key(run.settings), own.kind].append(_Padded([run], own))
     if can_share and is_mesh(options):
         for (key, _), alone in can_share.items():
-            for group in _cut(sorted(alone, key=lambda one: one.seconds)):
+            for group in _cut(_by_cost(alone)):
                 chosen = _cheapest(group, (compiled or {}).get(key, ()))
                 sizes |= {run.id: chosen for run in group.runs}
     found: dict[tuple[Settings, Hashable], Members] = {}
@@ -82,12 +82,16 @@ class _Padded(NamedTuple):
         return _Padded([*self.runs, *other.runs], self.sizes.merged(other.sizes))
 
 
+def _by_cost(alone: list[_Padded]) -> list[_Padded]:
+    """Sorts single runs by their cost, and joins those of equal sizes."""
+    by_sizes: dict[Sizes, list[Run]] = collections.defaultdict(list)
+    for part in sorted(alone, key=lambda one: one.seconds):
+        by_sizes[part.sizes] += part.runs
+    return [_Padded(runs, sizes) for sizes, runs in by_sizes.items()]
+
+
 def _cut(parts: list[_Padded]) -> list[_Padded]:
     """Joins parts, sorted by cost, but cuts them wherever that saves more than a compilation."""
-    by_sizes: dict[Sizes, list[Run]] = collections.defaultdict(list)
-    for part in parts:
-        by_sizes[part.sizes] += part.runs
-    parts = [_Padded(runs, sizes) for sizes, runs in by_sizes.items()]
     smaller = list(itertools.accumulate(parts, _Padded.joined))  # [i] has parts[: i + 1].
     larger = list(itertools.accumulate(reversed(parts), _Padded.joined))[::-1]  # [i] has parts[i:].
     apart = {at: smaller[at - 1].seconds + larger[at].seconds for at in range(1, len(parts))}

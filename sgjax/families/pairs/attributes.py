@@ -49,9 +49,8 @@ def _training_rows(corpus: Corpus, seen: np.ndarray, seen_before: Sequence[Row])
     counts = {(row["attribute"], row["value"]): 0.0 for row in seen_before}
     for name, values in _attributes(corpus.parts["train"])[seen].items():
         for value, count in values.value_counts().sort_index().items():
-            # A stream's sample has every value, but no counts.
-            counts[name, value] = np.nan if corpus.stream else count
-    if corpus.stream:
+            counts[name, value] = count
+    if corpus.stream:  # Its sample has every value, but no counts.
         counts = dict.fromkeys(counts, np.nan)
     blanks = dict.fromkeys(_SCORES, np.nan)
     return [_row("train", name, value, count) | blanks for (name, value), count in counts.items()]

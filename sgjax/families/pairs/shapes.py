@@ -128,8 +128,8 @@ class Sizes:
             self,
             words=max(self.words, other.words),
             longest=max(self.longest, other.longest),
-            train=Block(*map(max, self.train, other.train)),
-            held_out=Block(*map(max, self.held_out, other.held_out)),
+            train=Block(*_larger(self.train, other.train)),
+            held_out=Block(*_larger(self.held_out, other.held_out)),
             decoded=tuple(map(_larger, self.decoded, other.decoded)),
             training=tuple(Room(*room) for room in map(_larger, self.training, other.training)),
             evaluation=tuple(

@@ -163,7 +163,9 @@ def test_a_stream_resumes_bitwise_and_is_scored_by_attribute(no_pictures):
 def test_a_stream_that_draws_from_another_generator_is_refused_however_late():
     def generate(outer):
         def train(rng, step):
-            return ("a " * (outer if step == 33 else rng).randint(1, 3), "b")
+            if step == 33:
+                rng = outer
+            return ("a " * rng.randint(1, 3), "b")
 
         return {"train": train, "ood": [("a", "b")]}
 
