@@ -19,7 +19,7 @@ import transformers
 from benchmarks.figures import publish
 from sgjax.engine import runtime
 from sgjax.families.complexity import prompts
-from sgjax.families.complexity.corpus import Corpus
+from sgjax.families.complexity.corpus import Instances
 from sgjax.families.complexity.problems import PROBLEMS
 from sgjax.families.complexity.responses import Request
 from sgjax.models import hub
@@ -31,7 +31,7 @@ _TASKS = ("find_min", "sort", "three_sum", "subset_sum")
 
 
 def prompt_ids(chat: Chat, count: int) -> list[list[int]]:
-    corpus = Corpus(_TASKS, 0, 0, max(1, count // (2 * len(_TASKS))), "four_digit")
+    corpus = Instances(_TASKS, 0, 0, max(1, count // (2 * len(_TASKS))), "four_digit")
     texts = (
         prompts.solving(PROBLEMS[task], example.instance)
         for task in _TASKS

@@ -1,4 +1,4 @@
-"""Model-steps a second for the paper's recipe: sgjax beside four ways to run its PyTorch twin.
+"""Model-steps a second for the paper's recipe: sgjax beside four ways to run its PyTorch port.
 
   python -m benchmarks.speed --model=transformer --json=speed.json
 

@@ -1,4 +1,4 @@
-"""The ways to train the PyTorch twin. Each returns a function that takes some model-steps."""
+"""The ways to train the PyTorch port. Each returns a function that takes some model-steps."""
 
 import copy
 import itertools
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.twin import PAD, TWINS
+from benchmarks.ports import PAD, PORTS
 
 BOS = 1
 
@@ -30,8 +30,8 @@ class Workload(NamedTuple):
         if self.settings.precision == "tensorfloat32":
             torch.set_float32_matmul_precision("high")
 
-    def twin(self) -> torch.nn.Module:
-        return TWINS[self.settings.model](self.settings, self.vocabulary).to(self.device)
+    def port(self) -> torch.nn.Module:
+        return PORTS[self.settings.model](self.settings, self.vocabulary).to(self.device)
 
     def batches(self, *shape: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Makes random padded batches in advance, so that they are not timed."""
@@ -64,7 +64,7 @@ class Workload(NamedTuple):
 
 def single(work: Workload, threads: int, fused: bool, compiled: bool) -> Callable[[], int]:
     work.set_up(threads)
-    model = work.twin()
+    model = work.port()
     forward = torch.compile(model, dynamic=True) if compiled else model
     optimizer = work.optimizer(model.parameters(), fused)
     batches = work.batches(work.settings.batch_size)
@@ -83,7 +83,7 @@ def single(work: Workload, threads: int, fused: bool, compiled: bool) -> Callabl
 
 def ensemble(work: Workload, threads: int, size: int) -> Callable[[], int]:
     work.set_up(threads)
-    models = [work.twin() for _ in range(size)]
+    models = [work.port() for _ in range(size)]
     params, _ = torch.func.stack_module_state(models)
     blank = copy.deepcopy(models[0]).to("meta")
     optimizer = work.optimizer(params.values(), fused=True)
@@ -130,7 +130,7 @@ def matmul(work: Workload, threads: int, size: int) -> Callable[[], int]:
 
 def real_flops(work: Workload) -> float:
     """Counts the matmul FLOPs of one step without padding, example by example."""
-    model = work.twin()
+    model = work.port()
     batches = work.batches(1)
     count = 256
     with FlopCounterMode(display=False) as counter:

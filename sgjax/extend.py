@@ -8,9 +8,11 @@ from sgjax.config.settings import setting
 from sgjax.data.examples import Examples
 from sgjax.data.strata import LengthBound
 from sgjax.data.vocabulary import EOS, PAD, Vocabulary
-from sgjax.engine.task import EarlyStop, Task, TrainingSettings
+from sgjax.engine.optim import NetworkSettings, NetworkTask
+from sgjax.engine.task import FOR_HOST, EarlyStop, Task, TrainingSettings
 from sgjax.engine.trainer import Trainer
 from sgjax.families import Family
+from sgjax.families.sequences import sequence_warnings
 from sgjax.seq2seq.recipes import recipe
 from sgjax.seq2seq.settings import Seq2SeqSettings
 from sgjax.seq2seq.task import Seq2SeqTask
@@ -18,11 +20,14 @@ from sgjax.store.tables import Tables
 
 __all__ = [
     "EOS",
+    "FOR_HOST",
     "PAD",
     "EarlyStop",
     "Examples",
     "Family",
     "LengthBound",
+    "NetworkSettings",
+    "NetworkTask",
     "Section",
     "Seq2SeqSettings",
     "Seq2SeqTask",
@@ -49,6 +54,7 @@ def accuracy_against(
         return [
             overview.against_setting(tables, x, metric, reference),
             overview.during_training(tables, [reference, metric], by=x),
+            Section("", warnings=sequence_warnings(tables)),
         ]
 
     return present

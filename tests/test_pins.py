@@ -22,7 +22,7 @@ def _only_the_curves(monkeypatch):
 
     monkeypatch.setattr("sgjax.engine.wave.result_of", result_of)
     monkeypatch.setattr("sgjax.engine.cohort.Cohort.inspect", lambda *_: {})
-    monkeypatch.setattr("sgjax.seq2seq.base.find_leaks", lambda *_: [])
+    monkeypatch.setattr("sgjax.seq2seq.leaks.find_leaks", lambda *_: [])
 
 
 def assert_as_released(found, case):

@@ -13,6 +13,7 @@ from sgjax.store.tables import Tables
 TABLE = "by_attribute"
 TESTS = "ood_accuracy"  # Here it stands for all test splits, since each length may have its own.
 VALUE = "(value)"  # The attribute's column, since its own name could be any other's.
+TEST_LOSS = "ood_loss"  # Likewise, where there is no accuracy.
 CHANCE = "ood_chance"
 _ROUNDING = 1e-6
 _NO_TESTS = ("train", "id", "ood_dev")
@@ -28,7 +29,7 @@ def names(tables: Tables) -> list[str]:
 
 
 def scored(tables: Tables, line: Line, attribute: str, metric: str = TESTS) -> Line:
-    """A row for each run and value, with `metric`, its CHANCE, `id_accuracy` and training's range.
+    """A row for each run and value, with `metric`, its CHANCE, that of `id` and training's range.
 
     A test's score leaves out the examples that training has.
     """
@@ -36,20 +37,22 @@ def scored(tables: Tables, line: Line, attribute: str, metric: str = TESTS) -> L
     rows = tables.rows_of(TABLE, runs, "run").query("attribute == @attribute")
     is_text = rows.value.map(lambda value: isinstance(value, str)).any()
     rows = rows.assign(value=rows.value.map(show_value) if is_text else rows.value.astype(float))
-    split = metric.removesuffix("_accuracy")
-    if split not in (splits := set(tables.details[TABLE].split) - {"train"}):
-        known = sorted(f"{name}_accuracy" for name in splits)
+    split, _, score = metric.rpartition("_")
+    splits = set(tables.details[TABLE].split) - {"train"}
+    kinds = [kind for kind in ("accuracy", "loss") if kind in rows]
+    if split not in splits or score not in kinds:
+        known = sorted(f"{name}_{kind}" for name in splits for kind in kinds)
         raise UsageError(
             f"{shown(metric)} is not recorded by attribute.{did_you_mean(metric, known)} "
             f"Choose from: {', '.join(known)}."
         )
-    scores = {"id_accuracy": _pooled(rows[rows.split == "id"], "accuracy", "count")}
-    if metric == TESTS:
+    scores = {f"id_{score}": _pooled(rows[rows.split == "id"], score, "count")}
+    if split == "ood":
         tests = rows[~rows.split.isin(_NO_TESTS)]
-        scores[metric] = _pooled(tests, "accuracy_unseen", "count_unseen")
+        scores[metric] = _pooled(tests, f"{score}_unseen", "count_unseen")
         scores[CHANCE] = _pooled(tests, "chance_unseen", "count_unseen")
     else:
-        scores[metric] = _pooled(rows[rows.split == split], "accuracy", "count")
+        scores[metric] = _pooled(rows[rows.split == split], score, "count")
     table = pd.DataFrame(scores).reset_index()
     if is_text:
         table = table.assign(trained_min=np.nan, trained_max=np.nan)

@@ -19,7 +19,8 @@ from sgjax.store.tables import Tables
 FLAG_HELP = {
     "select_by": "Choose among swept hyperparameters by this development metric.",
     "baseline": "Give paired differences from the runs with this SETTING=VALUE, or several.",
-    "metric": "The metric of thresholds, heat maps and searches. By default ood_accuracy.",
+    "metric": "The metric of thresholds, heat maps and searches. By default ood_accuracy or, "
+    "without that, ood_loss.",
     "level": "The value of that metric which a threshold crosses. By default 0.5 for a score "
     "between 0 and 1, and for --find. A report has no threshold of a loss without it.",
     "tensorboard": "Also write the curves into <out>/tensorboard.",
@@ -52,7 +53,7 @@ class Extras:
     def metric_in(self, tables: Tables, headline: Sequence[str]) -> str | None:
         """Returns --metric or its default, or None while no run has a score."""
         if self.metric is None:
-            usual = (USUAL_METRIC, *headline, *tables.metrics)
+            usual = (USUAL_METRIC, *headline, "ood_loss", *tables.metrics)
             return next((name for name in usual if name in tables.metrics), None)
         if tables.metrics and self.metric not in tables.metrics:
             raise UsageError(

@@ -24,7 +24,9 @@ _LONGEST_FILE_NAME = 100
 _LONGEST_IN_A_COLUMN = 18  # Letters of a row's name.
 
 
-def against_setting(tables: Tables, x: str, metric: str, reference: str) -> Section:
+def against_setting(
+    tables: Tables, x: str, metric: str, reference: str, name: str = "accuracy"
+) -> Section:
     """Plots an accuracy against the setting `x`, with a line for each other condition."""
 
     def draw(axes: Axes, lines: Sequence[Line]) -> list[Artist]:
@@ -40,7 +42,7 @@ def against_setting(tables: Tables, x: str, metric: str, reference: str) -> Sect
         for axes in figure.axes:  # A loss may pass 1.
             axes.autoscale(axis="y")
     text = "Dots are seeds, the line is their mean and the bars are its 95% t interval."
-    return Section("At the last step", text, figure_name=f"accuracy_vs_{x}", figure=figure)
+    return Section("At the last step", text, figure_name=f"{name}_vs_{x}", figure=figure)
 
 
 def against_attribute(tables: Tables, x: str, level: float = 0.5) -> Section:
@@ -76,6 +78,26 @@ def against_attribute(tables: Tables, x: str, level: float = 0.5) -> Section:
         table=table,
         table_name="" if table is None else f"extrapolation_{name}",
     )
+
+
+def loss_against_attribute(tables: Tables, x: str) -> Section:
+    """As `against_attribute`, for runs that have no accuracy."""
+
+    def draw(axes: Axes, lines: Sequence[Line]) -> list[Artist]:
+        return against.draw(axes, tables, lines, attributes.VALUE, attributes.TEST_LOSS, "id_loss")
+
+    lines = [attributes.scored(tables, one, x, attributes.TEST_LOSS) for one in split_lines(tables)]
+    lines = [line for line in lines if len(line.runs)]
+    if not lines:
+        return Section("")
+    figure = plots.accuracy_figure(lines, against.in_words(x), "Loss", draw)
+    for axes in figure.axes:
+        axes.autoscale(axis="y")
+    text = (
+        "The loss on all test splits together, by this attribute of the examples. It leaves out "
+        "any that training has."
+    )
+    return Section(f"Against {x}", text, figure_name=f"loss_by_{_file_name(x)}", figure=figure)
 
 
 def _file_name(attribute: str) -> str:

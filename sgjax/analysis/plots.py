@@ -262,7 +262,7 @@ def legend_outside(
 def learning_curves(
     tables: Tables, lines: Sequence[Line], by: str, by_label: str, metrics: Mapping[str, str]
 ) -> Figure | Crowded | None:
-    """Accuracies against steps: a row of panels for each line, and a curve for each `by`."""
+    """Scores against steps: a row of panels for each line, and a curve for each `by`."""
     scores = tables.rows_of("curves", tables.results)
     if scores.empty or scores.step.nunique() == 1:
         return None
@@ -284,7 +284,7 @@ def learning_curves(
             for level, points in curves.groupby(by):
                 axes.plot(mean_by_step(points, metric), **styles[level])
             axes.set(xlabel="Step", ylabel=label, xlim=(0, None))
-            style_accuracy_axes(axes)
+            (style_axes if metric.endswith("_loss") else style_accuracy_axes)(axes)
     listed = list(styles.values())[:: math.ceil(len(styles) / _MOST_KEYS)]
     legend_outside(figure, [Line2D([], [], **style) for style in listed], by_label)
     return figure

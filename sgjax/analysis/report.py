@@ -19,6 +19,8 @@ from sgjax.analysis.stats import LEGEND, estimates, summarise
 from sgjax.store.tables import LOST, Tables, lost_runs, write_csv
 from sgjax.version import __version__
 
+# The headline of runs that have none of their family's, as a language model has no accuracy.
+_LOSSES = ("id_loss", "ood_loss", "id_perplexity", "ood_perplexity")
 _ON_REQUEST = ("selection", "differences", "thresholds", "threshold_differences")
 _MOST_TERMINAL_ROWS = 40
 _CSS_PIXELS_PER_INCH = 120  # Of every figure, so that their text has one size.
@@ -68,6 +70,8 @@ def write_report(
     summary = summarise(tables.results, tables.conditions, tables.metrics, tables.ranges)
     shown = naming(tables)
     metric = extras.metric_in(tables, headline)
+    if not any(name in tables.metrics for name in headline):
+        headline = _LOSSES
     headline = [
         *(name for stem in headline for name in tables.metrics if name.partition("[")[0] == stem),
         *(name for section in sections for name in section.metrics),

@@ -28,7 +28,7 @@ from sgjax.engine.users_code import all_inputs, libraries
 from sgjax.errors import UsageError
 from sgjax.models.activations import eager_if_intercepted, without_interceptors
 from sgjax.seq2seq import predict, scoring
-from sgjax.seq2seq.settings import Seq2SeqSettings
+from sgjax.seq2seq.settings import SequenceSettings
 from sgjax.store import migrations
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
@@ -176,11 +176,11 @@ class TrainedRun:
 
 
 class TrainedTranslator(TrainedRun):
-    """The run of an encoder-decoder. Only its `data` need the files that it was trained on."""
+    """The run of a model of sequences. Only its `data` need the files that it was trained on."""
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self._about["words"])
+        return self._network.vocabulary
 
     @functools.cached_property
     @without_interceptors()
@@ -201,14 +201,14 @@ class TrainedTranslator(TrainedRun):
             return False
         return was == now or user_code.is_restored(was, now, self._sweep.store.directory)
 
-    def translate(self, inputs: Sequence[str]) -> list[str]:
-        """Decodes the inputs greedily."""
+    def translate(self, inputs: Sequence[Any]) -> list[str]:
+        """Decodes greedily. An input is a source, or an example's dictionary."""
         self._check_model()
-        return predict.translate(self.settings, self._about, self.params, inputs)
+        return self._network.translate(self.params, inputs)
 
     def _apply(self, *inputs: PyTree) -> tuple[PyTree, PyTree]:
         self._check_model()
-        return predict.teacher_forced(self.settings, self._about, self.params, *inputs)
+        return self._network.apply(self.params, *inputs)
 
     def _check_model(self) -> None:
         if not self.model_is_unchanged:
@@ -228,7 +228,14 @@ class TrainedTranslator(TrainedRun):
 
     @functools.cached_property
     def _about(self) -> Mapping[str, Any]:
-        return self._sweep.checkpoints.describe_run(self._record)
+        if not migrations.lacks_description(self._record):
+            return self._sweep.checkpoints.describe_run(self._record)
+        executor: Any = self._sweep.family.execute
+        return executor.trainer.task.describe(self.settings)
+
+    @functools.cached_property
+    def _network(self) -> predict.Network:
+        return predict.Network(self.settings, self._about)
 
 
 def load(
@@ -280,7 +287,7 @@ def load(
     if (runs := runs[["weights" in records[i]["notes"] for i in runs.run_id]]).empty:
         raise UsageError("None of these runs has weights. Choose runs of a model that was trained.")
     sweep = _Sweep(family, store, Checkpoints(store.directory / "checkpoints"), [*where])
-    kind = TrainedTranslator if issubclass(family.settings, Seq2SeqSettings) else TrainedRun
+    kind = TrainedTranslator if issubclass(family.settings, SequenceSettings) else TrainedRun
     named = runs[[*naming(tables.only(runs)), "seed"]].to_dict("records")
     return [kind(sweep, records[i], step, row) for i, row in zip(runs.run_id, named, strict=True)]
 

@@ -10,7 +10,7 @@ from sgjax import families
 from sgjax.commands.loading import load
 from sgjax.commands.reporting import family_of
 from sgjax.errors import UsageError
-from sgjax.seq2seq.settings import Seq2SeqSettings
+from sgjax.seq2seq.settings import SequenceSettings
 from sgjax.store.directory import Store
 
 
@@ -34,10 +34,10 @@ def predict(
             own is imported only if `model` names it, or it was run in this process.
     """
     family = family_of([Store(directory)], family)
-    if not issubclass(family.settings, Seq2SeqSettings):
+    if not issubclass(family.settings, SequenceSettings):
         raise UsageError(
             f"The models of the {family.name} family do not translate. "
-            "Give a sweep of launch.entropy_sweep or launch.dataset_sweep."
+            "Give a sweep of sequences, such as one of launch.dataset_sweep."
         )
     inputs = [inputs] if isinstance(inputs, str) else inputs
     inputs = list(dict.fromkeys(" ".join(text.split()) for text in inputs))

@@ -38,6 +38,13 @@ class Knob(NamedTuple):
         return [kind for kind in narrow_first if isinstance(self.default, kind)][:1]
 
     @property
+    def is_declared_as_scalar(self) -> bool:
+        """Whether its annotation or its default says that it is a number, a boolean or a string."""
+        if self.annotation is _REQUIRED:
+            return isinstance(self.default, _SCALARS)
+        return bool(self.kinds)
+
+    @property
     def takes_none(self) -> bool:
         return self.default is None or self.annotation is _REQUIRED or bool(self._names & _OPTIONAL)
 

@@ -87,6 +87,10 @@ class Settings:
         """By flag, the names of the user's classes and functions that it trains with."""
         return {}
 
+    def scores_need_training(self) -> bool:
+        """Whether its curve has scores that another run's last weights cannot give."""
+        return False
+
     def curve_row(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
         """One evaluation, under the names that its values have in results.csv."""
         return row

@@ -46,7 +46,8 @@ class Swaps(NamedTuple):
             moved = first + shuffled_index(hash_bits(seeds, first), entry - first, self.size[entry])
             return jnp.where(entry >= 0, self.members[side][moved], tokens)
 
-        return Examples(swapped(0, examples.source), swapped(1, examples.target))
+        source, target = swapped(0, examples.source), swapped(1, examples.target)
+        return examples._replace(source=source, target=target)
 
 
 def balancing_weights(lexicon: Lexicon, train: Examples, vocabulary: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax.arrays import Array, resized
-from sgjax.data.examples import Examples, Tokens, lengths
+from sgjax.data.examples import Examples, Tokens, as_int32, lengths
 from sgjax.data.vocabulary import BOS, PAD
 
 # One token costs about as much as this many attention scores, in the models that we train.
@@ -22,7 +22,8 @@ SlotLengths = tuple[tuple[int, int], ...]  # Source and target tokens of each sl
 class Batch(NamedTuple):
     source: Tokens
     target: Tokens  # The decoder's input: BOS, then each label but the last.
-    labels: jax.Array  # [row, target column]
+    labels: jax.Array  # [row, target column]. They are PAD wherever a token does not count.
+    values: jax.Array | None = None  # [row, target column, value]. NaN does not count.
 
 
 class _Side(NamedTuple):
@@ -31,11 +32,19 @@ class _Side(NamedTuple):
     slot: Array
     position: Array
 
-    def lay_out(self, tokens: Array) -> Tokens:
-        owned = self.slot >= 0
-        ids = jnp.where(owned, jnp.asarray(tokens)[self.slot.clip(0), self.position], PAD)
+    def entries(self, by_slot: Array) -> jax.Array:
+        """Turns [slot, token, ...] into [row, column, ...], with 0 where no slot owns a column."""
+        found = jnp.asarray(by_slot)[self.slot.clip(0), self.position]
+        owned = (self.slot >= 0).reshape(self.slot.shape + (1,) * (found.ndim - 2))
+        return jnp.where(owned, found, jnp.zeros((), found.dtype))
+
+    def lay_out(
+        self, tokens: Array, position_ids: Array | None = None, vectors: Array | None = None
+    ) -> Tokens:
+        ids = self.entries(tokens).astype(jnp.int32)
         segments = jnp.where(ids != PAD, self.slot + 1, 0)
-        return Tokens(ids.astype(jnp.int32), jnp.asarray(self.position), segments)
+        position_ids, vectors = jax.tree.map(self.entries, (position_ids, vectors))
+        return Tokens(ids, jnp.asarray(self.position), segments, as_int32(position_ids), vectors)
 
     def widened(self, rows: int, columns: int) -> "_Side":
         shape = (rows, columns)
@@ -65,10 +74,17 @@ class Packing(NamedTuple):
 
     def pack(self, examples: Examples) -> Batch:
         """Lays out one example [slot, token] for each slot."""
-        labels = self.target.lay_out(examples.target)
+        source = self.source.lay_out(examples.source, examples.source_positions, examples.vectors)
+        labels = self.target.lay_out(examples.target, examples.target_positions)
         shifted = jnp.where(labels.positions == 0, BOS, jnp.roll(labels.ids, 1, axis=1))
         inputs = labels._replace(ids=jnp.where(labels.segments > 0, shifted, PAD))
-        return Batch(self.source.lay_out(examples.source), inputs, labels.ids)
+        counted = labels.ids
+        if examples.loss_mask is not None:
+            counted = jnp.where(self.target.entries(examples.loss_mask), counted, PAD)
+        if examples.values is None:
+            return Batch(source, inputs, counted)
+        values = jnp.where(counted[..., None] != PAD, self.target.entries(examples.values), jnp.nan)
+        return Batch(source, inputs, counted, values)
 
     def sum_by_slot(self, values: jax.Array) -> jax.Array:
         """Sums values [row, target column] over each example's tokens, into [slot]."""

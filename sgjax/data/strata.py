@@ -164,6 +164,8 @@ def stratify(examples: Examples, slots: int) -> Strata:
     """Sorts examples by their targets' lengths, which is what a LengthBound bounds."""
     members = math.ceil(examples.size / slots)
     blanks = -examples.size % members
-    filled = jax.tree.map(lambda tokens: jnp.pad(tokens, ((0, blanks), (0, 0))), examples)
+    filled = jax.tree.map(
+        lambda array: jnp.pad(array, [(0, blanks)] + [(0, 0)] * (array.ndim - 1)), examples
+    )
     origin = jnp.argsort(-lengths(filled.target), stable=True).reshape(-1, members)
     return Strata(filled.take(origin), origin)

@@ -3,21 +3,30 @@
 import itertools
 from collections.abc import Iterable
 
+import numpy as np
+
 PAD, BOS, EOS, UNKNOWN = range(4)
 _SPECIAL_WORDS = ("<pad>", "<bos>", "<eos>", "<unk>")
 
 
 class Vocabulary:
-    def __init__(self, words: Iterable[str]) -> None:
+    """A `closed` one is for a language whose words are all known, and has no UNKNOWN token."""
+
+    def __init__(self, words: Iterable[str], closed: bool = False) -> None:
+        special = _SPECIAL_WORDS[:UNKNOWN] if closed else _SPECIAL_WORDS
+        self.closed = closed
         self.ordinary_words = ordinary = tuple(dict.fromkeys(words))
-        self.words = (*_SPECIAL_WORDS, *ordinary)
-        self._ids = {word: token for token, word in enumerate(ordinary, len(_SPECIAL_WORDS))}
+        self.words = (*special, *ordinary)
+        self._ids = {word: token for token, word in enumerate(ordinary, len(special))}
 
     def __len__(self) -> int:
         return len(self.words)
 
     def encode(self, words: Iterable[str]) -> list[int]:
         return list(map(self._ids.get, words, itertools.repeat(UNKNOWN)))
+
+    def is_unknown(self, tokens: np.ndarray) -> np.ndarray:
+        return np.zeros(tokens.shape, bool) if self.closed else tokens == UNKNOWN
 
     def rows_of(self, other: "Vocabulary") -> list[int]:
         """For each token of `other`, the token of the same word here, or -1."""

@@ -11,7 +11,6 @@ import numpy as np
 
 from sgjax import precision
 from sgjax.arrays import PyTree, take
-from sgjax.config.built_in import is_built_in
 from sgjax.config.inputs import digest
 from sgjax.config.settings import Settings, specs, static_part, traced_values
 from sgjax.engine import train_step
@@ -19,7 +18,7 @@ from sgjax.engine.flat_params import unflatten
 from sgjax.engine.stand_ins import Unreadable
 from sgjax.engine.task import Task, TrainingSettings, data_key, seed_of_data, with_extra
 from sgjax.engine.train_step import RunState
-from sgjax.kernels import twins
+from sgjax.kernels import dispatch
 
 Traced = dict[str, Any]
 # Static settings that change no shape in most tasks.
@@ -143,7 +142,7 @@ class Cohort:
 
         `params` are a tree, as unflattening would double the compile time.
         """
-        with twins.optimized(is_built_in(self.task, "inspect")):
+        with dispatch.optimized(not self.task.needs_higher_derivatives):
             return self.task_for(traced, shared).inspect(params, data, details)
 
     def try_out(self, traced: Traced, shared: PyTree) -> PyTree:

@@ -32,7 +32,7 @@ from sgjax.engine.cohort import FAMILY_CODE, Cohort, ProgramKey
 from sgjax.engine.flat_params import unflatten
 from sgjax.engine.plan import Layout
 from sgjax.engine.task import Sizes
-from sgjax.kernels import gather, twins
+from sgjax.kernels import dispatch, gather
 
 # Each function's arguments that have a value for each run. The shared ones follow.
 _MAPPED = {"start": 2, "draw": 1, "train": 3, "evaluate": 3, "inspect": 4}
@@ -172,7 +172,7 @@ class Compiler:
         policy = cohort.settings.precision
         # Data and initial weights are the same in every precision.
         matmuls = precision.policy("float32" if name in _STARTING else policy)
-        kernels = twins.native(policy != "bfloat16" and self.native, threaded)
+        kernels = dispatch.native(policy != "bfloat16" and self.native, threaded)
         with FAMILY_CODE, matmuls, kernels, gather.avoiding_scatters(self._avoids_scatters):
             yield
 

@@ -21,7 +21,7 @@ class Elementwise(optax.GradientTransformationExtraArgs):
 
 
 class AdamW(Elementwise):
-    """The usual optimiser. Its native twin takes each array as it is, so nothing is flattened."""
+    """The usual optimiser. Its native kernel takes each array as it is, so nothing is flattened."""
 
     settings: adamw.ClippedAdamW | None = None  # `_replace` makes another optimiser, without them.
 
@@ -32,8 +32,10 @@ class AdamW(Elementwise):
         return optimizer
 
 
-def twin_of(optimizer: optax.GradientTransformation, params: PyTree) -> adamw.ClippedAdamW | None:
-    return optimizer.settings if isinstance(optimizer, AdamW) and adamw.has_twin(params) else None
+def native_adamw(
+    optimizer: optax.GradientTransformation, params: PyTree
+) -> adamw.ClippedAdamW | None:
+    return optimizer.settings if isinstance(optimizer, AdamW) and adamw.is_native(params) else None
 
 
 class ElementwiseInParts(optax.GradientTransformationExtraArgs):
@@ -97,7 +99,9 @@ def split_state(params: PyTree) -> tuple[PyTree, dict[str, PyTree]]:
 def flatten(params: PyTree, optimizer: optax.GradientTransformation) -> PyTree:
     """Flattens the parameters as far as their optimiser cannot notice."""
     trained, model_state = split_state(params)
-    if twin_of(optimizer, trained) or not isinstance(optimizer, Elementwise | ElementwiseInParts):
+    if native_adamw(optimizer, trained) or not isinstance(
+        optimizer, Elementwise | ElementwiseInParts
+    ):
         return params
     if model_state or isinstance(optimizer, ElementwiseInParts):
         return {name: FlatParams.of(part) for name, part in trained.items()} | model_state

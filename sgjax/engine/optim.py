@@ -98,6 +98,10 @@ class NetworkTask(Task[S]):
         return Elementwise(*clipped) if self.optimizes_elementwise else clipped
 
     @property
+    def has_own_optimizer(self) -> bool:
+        return type(self).optimizer is not NetworkTask.optimizer
+
+    @property
     def optimizes_elementwise(self) -> bool:
         return not optimizers.is_users(self.settings.optimizer)
 

@@ -1,6 +1,6 @@
 """Makes a finished run's result from its curve and from what its task found."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,16 @@ import numpy as np
 from sgjax.arrays import PyTree
 from sgjax.config.runs import Result, Row, Run
 from sgjax.engine.cohort import FAMILY_CODE
-from sgjax.engine.task import Task, scalars
+from sgjax.engine.task import FOR_HOST, Task, scalars
+
+
+def curve_row(task: type[Task], settings: Any, evaluated: Mapping[str, PyTree]) -> Row:
+    """Turns the NumPy arrays of one run's evaluation into plain numbers."""
+    row = {name: plain(value) for name, value in evaluated.items() if name != FOR_HOST}
+    if FOR_HOST not in evaluated:
+        return row
+    with FAMILY_CODE:
+        return task.score_on_host(settings, row, evaluated[FOR_HOST])
 
 
 def result_of(

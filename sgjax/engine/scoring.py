@@ -15,7 +15,7 @@ from sgjax.engine import distributed, padding, train_step
 from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced
 from sgjax.engine.compile import compiler_options
 from sgjax.engine.job import Job
-from sgjax.engine.results import plain, result_of
+from sgjax.engine.results import curve_row, result_of
 from sgjax.engine.task import Task
 from sgjax.store.records import Record
 
@@ -69,7 +69,7 @@ class _Scorer:
                 row, findings = jax.device_get(self._score(traced, params, data, cohort.shared))
             if (about := cohort.describe(own)) is not None:
                 notes["description"] = self._job.checkpoints.save_description(about)
-        last = {name: plain(value) for name, value in row.items()}
+        last = dict(curve_row(cohort.task, run.settings, row))
         numbers = [name for name, value in last.items() if not isinstance(value, list)]
         *earlier, trained = _carried(record, run, ["step", *sorted({*numbers, "train_loss"})])
         kept = {n: v for n, v in record["metrics"].items() if n in ("stream_hash", "steps_taken")}

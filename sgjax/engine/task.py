@@ -10,6 +10,7 @@ import optax
 
 from sgjax.arrays import MODEL_STATE, PyTree
 from sgjax.config.built_in import built_in
+from sgjax.config.inputs import Input
 from sgjax.config.runs import Row
 from sgjax.config.settings import MAX_SEED, Settings, setting
 from sgjax.engine.flat_params import Elementwise
@@ -60,6 +61,7 @@ class TrainingSettings(Settings):
 
 S = TypeVar("S", bound=TrainingSettings)
 Metrics = Mapping[str, jax.Array]
+FOR_HOST = "(for the host)"  # The entry of an evaluation that goes to `Task.score_on_host`.
 STREAM_STEPS = 32  # No chunk of steps is longer.
 
 
@@ -125,6 +127,9 @@ class Task(abc.ABC, Generic[S]):
 
     # The host's CPU draws the data, which spares an accelerator a slow compilation.
     draws_on_host = True
+    # Our layers then go without their own gradient rules and native kernels, which are faster but
+    # allow neither forward mode nor a second derivative.
+    needs_higher_derivatives = False
     padded_shape: Any = None
 
     def __init__(
@@ -168,6 +173,14 @@ class Task(abc.ABC, Generic[S]):
         settings = self.settings
         return Elementwise(*optax.adamw(settings.learning_rate, weight_decay=settings.weight_decay))
 
+    @property
+    def has_own_optimizer(self) -> bool:
+        """Whether its optimiser may mean to move an array that no gradient reaches.
+
+        Otherwise such an array stays as it is, which weight decay would shrink.
+        """
+        return type(self).optimizer is not Task.optimizer
+
     def next_model_state(
         self, params: PyTree, data: PyTree, step: jax.Array, key: jax.Array
     ) -> PyTree:
@@ -186,6 +199,11 @@ class Task(abc.ABC, Generic[S]):
     @classmethod
     def check(cls, settings: S) -> list[str]:
         """Returns warnings about a cohort, or raises a UsageError, before any cohort trains."""
+        return []
+
+    @classmethod
+    def inputs(cls) -> Sequence[Input]:
+        """What its runs are computed from, beyond their settings and their family's inputs."""
         return []
 
     @classmethod
@@ -219,6 +237,11 @@ class Task(abc.ABC, Generic[S]):
         `data` is then a named tuple, whose `stream[step % STREAM_STEPS]` has a step's batch.
         """
         return None
+
+    @classmethod
+    def score_on_host(cls, settings: S, row: Row, arrays: PyTree) -> Row:
+        """Completes a row of curves.csv in Python, from the entry FOR_HOST that `evaluate` gave."""
+        raise NotImplementedError
 
     @classmethod
     def summarize(

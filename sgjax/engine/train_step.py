@@ -10,19 +10,18 @@ import optax
 from jax.custom_derivatives import SymbolicZero
 
 from sgjax.arrays import MODEL_STATE, PyTree
-from sgjax.config.built_in import is_built_in
 from sgjax.engine.flat_params import (
     Elementwise,
     ElementwiseInParts,
     flatten,
     flatten_like,
+    native_adamw,
     split_state,
-    twin_of,
     unflatten,
 )
 from sgjax.engine.task import STREAM_STEPS, Metrics, Task, named_key, with_extra
 from sgjax.errors import UsageError
-from sgjax.kernels import adamw, twins
+from sgjax.kernels import adamw, dispatch
 from sgjax.precision import force_rounding, to_compute_dtype
 from sgjax.prng import hash_bits
 
@@ -90,7 +89,7 @@ def train(task: Task, state: RunState, data: PyTree, steps: jax.Array, stop: jax
 
     def take(state: RunState, given: tuple[jax.Array, jax.Array]) -> tuple[RunState, None]:
         step, step_key = given
-        with twins.optimized(is_built_in(type(task), "loss")):
+        with dispatch.optimized(not task.needs_higher_derivatives):
             found = differentiate(task, unflatten(state.params), data, step, step_key)
         loss, trained = found.loss, split_state(state.params)[0]
         gradient = _flattened(trained, found.gradient)
@@ -104,8 +103,8 @@ def train(task: Task, state: RunState, data: PyTree, steps: jax.Array, stop: jax
             updates, moments = updates_of(optimizer, step, moments, params)
             return optax.apply_updates(params, _zeroed(updates, found)), moments
 
-        if (usual := twin_of(optimizer, trained)) and not any(jax.tree.leaves(found.fixed)):
-            params, moments = usual.twin(trained, state.optimizer, gradient, norm, due)
+        if (usual := native_adamw(optimizer, trained)) and not any(jax.tree.leaves(found.fixed)):
+            params, moments = usual.native_step(trained, state.optimizer, gradient, norm, due)
         else:  # Under vmap this becomes a mask. For a lone run it spares a copy of the state.
             params, moments = jax.lax.cond(due, update, lambda *old: old, trained, state.optimizer)
         if found.model_state:
@@ -128,9 +127,7 @@ def differentiate(
     task: Task, params: PyTree, data: PyTree, step: jax.Array, key: jax.Array
 ) -> Differentiated:
     trained, model_state = split_state(params)
-    # A family's own optimiser may mean to move what has no gradient, such as a running average.
-    is_users = not is_built_in(type(task)) or "model" in task.settings.users_code()
-    watches = is_users and is_built_in(type(task), "optimizer")
+    watches = not task.has_own_optimizer
     fixed = jax.tree.map(lambda _: False, trained)
 
     def loss_and_batch(trained: PyTree) -> tuple[jax.Array, jax.Array | None]:
@@ -219,7 +216,7 @@ def evaluate(task: Task, state: RunState, data: PyTree) -> tuple[RunState, Metri
 
 
 def evaluated(task: Task, params: PyTree, data: PyTree) -> tuple[Metrics, PyTree]:
-    with twins.optimized(is_built_in(type(task), "evaluate")):
+    with dispatch.optimized(not task.needs_higher_derivatives):
         return with_extra(task.evaluate(params, data))
 
 

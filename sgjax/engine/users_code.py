@@ -186,7 +186,9 @@ def all_inputs(experiment: Experiment) -> list[Input]:
     """Returns the experiment's inputs, then the user's code, which is traced on their data."""
     if not isinstance(executor := experiment.execute, TrainingExecutor):
         return list(experiment.inputs)
-    return [*experiment.inputs, UsersCode(executor.trainer_with(untrained), experiment)]
+    trainer = executor.trainer_with(untrained)
+    by_kind = {source.kind: source for source in (*trainer.task.inputs(), *experiment.inputs)}
+    return [*by_kind.values(), UsersCode(trainer, experiment)]
 
 
 def _by_path(tree: PyTree) -> list[tuple[str, Any]]:

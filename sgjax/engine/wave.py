@@ -16,7 +16,7 @@ from sgjax.engine.cohort import StoredWeights
 from sgjax.engine.compile import Function, Program, put
 from sgjax.engine.feeding import Feeder
 from sgjax.engine.flat_params import flatten_like, split_state, unflatten
-from sgjax.engine.results import diverged, plain, result_of
+from sgjax.engine.results import curve_row, diverged, result_of
 from sgjax.engine.task import scalars
 from sgjax.store.checkpoints import SavedWave
 
@@ -96,8 +96,9 @@ class Wave:
             self.step_done = chunk.step
             if not metrics:
                 continue
-            for index in np.flatnonzero(self._active):
-                row = {name: plain(values[index]) for name, values in metrics.items()}
+            for index in np.flatnonzero(self._active).tolist():
+                settings = self.runs[index].settings
+                row = curve_row(self.program.cohort.task, settings, take(metrics, index))
                 self._curves[index].append({"step": chunk.step, **row})
             self.evaluations += 1
 

@@ -1,4 +1,4 @@
-"""AdamW on clipped gradients. Its twin updates all arrays in place, in one pass."""
+"""AdamW on clipped gradients. Its native kernel updates all arrays in place, in one pass."""
 
 from typing import NamedTuple
 
@@ -8,20 +8,20 @@ import optax
 from jax.typing import ArrayLike
 
 from sgjax.arrays import PyTree
-from sgjax.kernels import twins
+from sgjax.kernels import dispatch
 
 _EPSILON = 1e-8
 
 
-def has_twin(tree: PyTree) -> bool:
-    return twins.is_native() and all(x.dtype == jnp.float32 for x in jax.tree.leaves(tree))
+def is_native(tree: PyTree) -> bool:
+    return dispatch.is_native() and all(x.dtype == jnp.float32 for x in jax.tree.leaves(tree))
 
 
 def global_norm(tree: PyTree) -> jax.Array:
-    if not has_twin(tree):
+    if not is_native(tree):
         return optax.tree.norm(tree)
     leaves = jax.tree.leaves(tree)
-    return twins.call("global_norm", leaves, [()], [len(leaves)])[0]
+    return dispatch.call("global_norm", leaves, [()], [len(leaves)])[0]
 
 
 class ClippedAdamW(NamedTuple):
@@ -35,7 +35,7 @@ class ClippedAdamW(NamedTuple):
         adamw = optax.adamw(self.rate, self.b1, self.b2, _EPSILON, weight_decay=self.weight_decay)
         return optax.chain(optax.clip_by_global_norm(self.clip_norm), adamw)
 
-    def twin(
+    def native_step(
         self, params: PyTree, state: PyTree, gradient: PyTree, norm: jax.Array, due: jax.Array
     ) -> tuple[PyTree, PyTree]:
         """Returns the parameters and the definition's state, after a step if one is `due`."""
@@ -52,7 +52,7 @@ class ClippedAdamW(NamedTuple):
         trees = map(jax.tree.leaves, (params, adam.mu, adam.nu, gradient))
         arrays = [array for four in zip(*trees, strict=True) for array in four]
         updated = [place for place in range(len(arrays)) if place % 4 < 3]
-        results = twins.call(
+        results = dispatch.call(
             "adamw",
             [jnp.array(numbers, jnp.float32), *arrays],
             [arrays[place].shape for place in updated],

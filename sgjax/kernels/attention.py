@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from sgjax.arrays import Array
-from sgjax.kernels import twins
+from sgjax.kernels import dispatch
 from sgjax.kernels.dense import Arrays, Cotangents, barrier, summed_over_rows
-from sgjax.kernels.dropout import Mask, for_twin
+from sgjax.kernels.dropout import Mask, kernel_arguments
 from sgjax.precision import to_float32
 
 HIDDEN_SCORE = -1e30
@@ -31,7 +31,7 @@ class AttentionMask(NamedTuple):
     key_positions: Array | None = None
     visible: Array | None = None
 
-    def visibility(self) -> Array:
+    def matrix(self) -> Array:
         if self.visible is not None:
             return self.visible
         assert self.query_segments is not None and self.key_segments is not None
@@ -45,7 +45,7 @@ def attention(
     query: jax.Array,
     key: jax.Array,
     value: jax.Array,
-    scope: AttentionMask,
+    visibility: AttentionMask,
     scale: float,
     bias: jax.Array | None = None,
     mask: Mask | None = None,
@@ -59,19 +59,21 @@ def attention(
     rows, queries, heads, channels = query.shape
     _, keys, groups, _ = key.shape
     shape = (rows, heads, queries, keys)
-    if twins.use_native_kernel(query, key, value):
+    if dispatch.use_native_kernel(query, key, value):
         inputs = [query, key, value, None if bias is None else jnp.broadcast_to(bias, shape)]
-        noise, stream = for_twin(mask)
-        key_places = twins.cast(mask.key_places if mask else None, jnp.int32)
-        constants = [*_mask_arguments(scope, rows, queries, keys), *noise, key_places]
+        dropout_inputs, stream = kernel_arguments(mask)
+        key_places = dispatch.cast(mask.key_places if mask else None, jnp.int32)
+        constants = [*_mask_arguments(visibility, rows, queries, keys), *dropout_inputs, key_places]
         # Room for one example that fills the row. Only as much as the true lengths need is touched.
         saved = [(rows, heads, keys, queries + _MOST_LANES - 1)]
         options = [stream, scale]
-        return twins.with_gradient("attention", inputs, constants, [query.shape], saved, options)[0]
+        return dispatch.with_gradient(
+            "attention", inputs, constants, [query.shape], saved, options
+        )[0]
     # Heads that share their keys are laid out as further queries of one head.
     grouped = (rows, groups, heads // groups * queries, keys)
-    bias = jnp.where(scope.visibility()[:, None], 0.0 if bias is None else bias, HIDDEN_SCORE)
-    read = twins.maybe_custom(_attend)(
+    bias = jnp.where(visibility.matrix()[:, None], 0.0 if bias is None else bias, HIDDEN_SCORE)
+    read = dispatch.maybe_custom(_attend)(
         (scale * query).swapaxes(1, 2).reshape(*grouped[:3], channels),
         key.swapaxes(1, 2),
         value.swapaxes(1, 2),
@@ -82,23 +84,25 @@ def attention(
     return read * mask.gain if mask else read
 
 
-def _mask_arguments(scope: AttentionMask, rows: int, queries: int, keys: int) -> twins.Given:
-    """The fields that `visibility` reads, in the kernel's types and shapes, and None for others."""
-    if scope.visible is not None:
-        visible = jnp.broadcast_to(jnp.asarray(scope.visible, bool), (rows, queries, keys))
+def _mask_arguments(
+    visibility: AttentionMask, rows: int, queries: int, keys: int
+) -> dispatch.Given:
+    """The fields that `matrix` reads, in the kernel's types and shapes, and None for others."""
+    if visibility.visible is not None:
+        visible = jnp.broadcast_to(jnp.asarray(visibility.visible, bool), (rows, queries, keys))
         return AttentionMask(visible=visible)
 
     def integers(array: Array | None, columns: int) -> jax.Array:
         return jnp.broadcast_to(jnp.asarray(array, jnp.int32), (rows, columns))
 
     given = AttentionMask(
-        integers(scope.query_segments, queries), integers(scope.key_segments, keys)
+        integers(visibility.query_segments, queries), integers(visibility.key_segments, keys)
     )
-    if scope.query_positions is None or scope.key_positions is None:
+    if visibility.query_positions is None or visibility.key_positions is None:
         return given
     return given._replace(
-        query_positions=integers(scope.query_positions, queries),
-        key_positions=integers(scope.key_positions, keys),
+        query_positions=integers(visibility.query_positions, queries),
+        key_positions=integers(visibility.key_positions, keys),
     )
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import jax
 
-from sgjax.kernels.twins import TARGET
+from sgjax.kernels.dispatch import TARGET
 
 SOURCES = Path(__file__).with_name("native")
 # The code has its own vectors, and GCC 12's vectoriser miscompiles some loops over their lanes.

@@ -13,15 +13,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sgjax.kernels import twins
-from sgjax.kernels.dropout import Mask, dropout, for_twin
+from sgjax.kernels import dispatch
+from sgjax.kernels.dropout import Mask, dropout, kernel_arguments
 from sgjax.precision import force_rounding, to_compute_dtype, to_float32
 
 Weights = tuple[jax.Array, jax.Array | None]  # A kernel [inputs, outputs] and a bias [outputs].
 Arrays = tuple[jax.Array, ...]
 Cotangents = tuple[jax.Array | None, ...]
 barrier = jax.lax.optimization_barrier  # XLA must hold such an array in its own shape and type.
-_GROUP = 64  # The values that the twin activates at once, at most.
+_GROUP = 64  # The values that the native kernel activates at once, at most.
 _SPREAD = 16  # Added to a saved row, since rows at a stride of 2ⁿ would share lines of the cache.
 
 
@@ -48,16 +48,18 @@ def linears(x: jax.Array, layers: Sequence[Weights]) -> list[jax.Array]:
     rows = to_compute_dtype(x).reshape(-1, x.shape[-1])
     kernels, biases = zip(*layers, strict=True)
     widths = [kernel.shape[1] for kernel in kernels]
-    if twins.use_native_matmul(rows, *kernels):
+    if dispatch.use_native_matmul(rows, *kernels):
         inputs = [rows, *(array for layer in layers for array in layer)]
         shapes = [(len(rows), width) for width in widths]
-        outputs = twins.with_gradient("linear", inputs, [], shapes, (), [len(layers)], sparse=True)
+        outputs = dispatch.with_gradient(
+            "linear", inputs, [], shapes, (), [len(layers)], sparse=True
+        )
     elif len(layers) > 1 and len(rows) < x.shape[-1]:  # Joining them would be most of the work.
         outputs = [linear(rows, *layer) for layer in layers]
     else:
         kernel = force_rounding(to_compute_dtype(jnp.concatenate(kernels, 1)))
         bias = None if biases[0] is None else to_compute_dtype(jnp.concatenate(biases))
-        joined = twins.maybe_custom(_linear)(rows, kernel, bias)
+        joined = dispatch.maybe_custom(_linear)(rows, kernel, bias)
         outputs = jnp.split(joined, np.cumsum(widths[:-1]), -1) if len(layers) > 1 else [joined]
     return [y.reshape(*x.shape[:-1], width) for y, width in zip(outputs, widths, strict=True)]
 
@@ -84,7 +86,7 @@ def gelu(x: jax.Array) -> jax.Array:
     return 0.5 * x * (1 + jax.lax.erf(x * math.sqrt(0.5)))
 
 
-# In the twin's order. The first acts on `value`, and the others are gates.
+# In the native kernel's order. The first acts on `value`, and the others are gates.
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
     "gelu": gelu,
@@ -105,15 +107,17 @@ def feed_forward(
 
     x is [N, D]. Where `segments` [N] is 0, a row is padding, and its result must not be used.
     """
-    if twins.use_native_matmul(x, value[0], output[0]):
+    if dispatch.use_native_matmul(x, value[0], output[0]):
         inner = value[0].shape[1]
-        noise, stream = for_twin(mask)
+        dropout_inputs, stream = kernel_arguments(mask)
         gate_or_empty = gate or (np.zeros((x.shape[1], 0), np.float32), None)
         inputs = [x, *value, *gate_or_empty, *output]
         saved = [(len(x), (3 if gate else 2) * (inner + -inner % _GROUP) + _SPREAD)]
         options = [stream, list(ACTIVATIONS).index(activation)]
-        constants = [twins.cast(segments, jnp.int32), *noise]
-        return twins.with_gradient("feed_forward", inputs, constants, [x.shape], saved, options)[0]
+        constants = [dispatch.cast(segments, jnp.int32), *dropout_inputs]
+        return dispatch.with_gradient("feed_forward", inputs, constants, [x.shape], saved, options)[
+            0
+        ]
     activate = ACTIVATIONS[activation]
     hidden = linear(x, *value)
     hidden = hidden * activate(linear(x, *gate)) if gate else activate(hidden)
@@ -128,11 +132,11 @@ def gated_convolution(x: jax.Array, taps: Weights, segments: jax.Array, before: 
     """
     rows, columns, width = x.shape
     outputs = taps[0].shape[1]
-    if twins.use_native_matmul(x, taps[0]):
-        return twins.with_gradient(
+    if dispatch.use_native_matmul(x, taps[0]):
+        return dispatch.with_gradient(
             "gated_convolution",
             inputs=[x, *taps],
-            constants=[twins.cast(segments, jnp.int32)],
+            constants=[dispatch.cast(segments, jnp.int32)],
             outputs=[(rows, columns, outputs // 2)],
             saved=[(rows * columns, outputs)],
             options=[before],

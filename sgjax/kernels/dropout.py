@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sgjax.kernels import twins
+from sgjax.kernels import dispatch
 from sgjax.prng import element_numbers, hash_bits
 
 _HEAD_STRIDE = 2**16  # Above any key's place.
@@ -54,38 +54,38 @@ class Mask(NamedTuple):
         return bits >> 8 >= (self.rate * 2.0**24).astype(jnp.uint32)
 
 
-def for_twin(mask: Mask | None) -> tuple[list[jax.Array | None], float]:
+def kernel_arguments(mask: Mask | None) -> tuple[list[jax.Array | None], float]:
     """A mask as a kernel's arguments and its option."""
     if mask is None:
         return [None, None, None], 0
     seed = jnp.asarray(mask.seed, jnp.uint32)
     rate = jnp.asarray(mask.rate, jnp.float32)
     token_seeds = None if mask.token_seeds is None else mask.token_seeds.ravel()
-    return [seed, rate, twins.cast(token_seeds, jnp.uint32)], float(mask.stream)
+    return [seed, rate, dispatch.cast(token_seeds, jnp.uint32)], float(mask.stream)
 
 
 def dropout(x: jax.Array, mask: Mask | None, residual: jax.Array | None = None) -> jax.Array:
     """Computes residual + dropout(x)."""
     addend = x if residual is None else residual
-    if mask and addend.shape == x.shape and twins.use_native_kernel(x, addend):
+    if mask and addend.shape == x.shape and dispatch.use_native_kernel(x, addend):
         by_token = jax.tree.map(lambda array: array.reshape(-1, x.shape[-1]), (x, residual))
-        return _twin(*by_token, mask=mask).reshape(x.shape)
+        return _native(*by_token, mask=mask).reshape(x.shape)
     if mask:
         x = jnp.where(mask.kept(x.shape), x * mask.gain, 0).astype(x.dtype)
     return x if residual is None else residual + x
 
 
-def _twin(x: jax.Array, residual: jax.Array | None, *, mask: Mask) -> jax.Array:
+def _native(x: jax.Array, residual: jax.Array | None, *, mask: Mask) -> jax.Array:
     """Its gradient needs neither x [N, D] nor the residual, so it keeps neither."""
-    noise, stream = for_twin(mask)
+    dropout_inputs, stream = kernel_arguments(mask)
     adds = residual is not None
 
-    def run(x: jax.Array, residual: jax.Array | None, noise: twins.Given) -> jax.Array:
-        return twins.call("dropout", [x, residual, *noise], [x.shape], [stream])[0]
+    def run(x: jax.Array, residual: jax.Array | None, dropout_inputs: dispatch.Given) -> jax.Array:
+        return dispatch.call("dropout", [x, residual, *dropout_inputs], [x.shape], [stream])[0]
 
     function = jax.custom_vjp(run)
     function.defvjp(
-        lambda x, residual, noise: (run(x, residual, noise), noise),
-        lambda noise, g: (run(g, None, noise), g if adds else None, None),
+        lambda x, residual, dropout_inputs: (run(x, residual, dropout_inputs), dropout_inputs),
+        lambda dropout_inputs, g: (run(g, None, dropout_inputs), g if adds else None, None),
     )
-    return function(x, residual, noise)
+    return function(x, residual, dropout_inputs)

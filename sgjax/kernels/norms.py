@@ -6,26 +6,26 @@ import math
 import jax
 import jax.numpy as jnp
 
-from sgjax.kernels import twins
+from sgjax.kernels import dispatch
 from sgjax.kernels.dense import Arrays
 from sgjax.precision import force_rounding, to_compute_dtype, to_float32
 
 
 def rms_norm(x: jax.Array, scale: jax.Array, epsilon: float) -> jax.Array:
-    if twins.use_native_kernel(x):
-        return _twin(x, scale, None, epsilon)
+    if dispatch.use_native_kernel(x):
+        return _native(x, scale, None, epsilon)
     x = to_float32(x)
     return to_compute_dtype(x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + epsilon) * scale)
 
 
 def layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float) -> jax.Array:
-    norm = _twin if twins.use_native_kernel(x) else twins.maybe_custom(_layer_norm)
+    norm = _native if dispatch.use_native_kernel(x) else dispatch.maybe_custom(_layer_norm)
     return norm(x, scale, bias, epsilon)
 
 
-def _twin(x: jax.Array, scale: jax.Array, bias: jax.Array | None, epsilon: float) -> jax.Array:
+def _native(x: jax.Array, scale: jax.Array, bias: jax.Array | None, epsilon: float) -> jax.Array:
     saved = [(2, math.prod(x.shape[:-1]))]
-    return twins.with_gradient("norm", [x, scale, bias], [], [x.shape], saved, [epsilon])[0]
+    return dispatch.with_gradient("norm", [x, scale, bias], [], [x.shape], saved, [epsilon])[0]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3,))

@@ -6,19 +6,19 @@ import jax
 import jax.numpy as jnp
 
 from sgjax.arrays import PyTree
-from sgjax.kernels import twins
+from sgjax.kernels import dispatch
 from sgjax.precision import to_compute_dtype
 
 State = tuple[jax.Array, ...]  # The output, and for an LSTM its cell. Each is [R, D].
 
 
 def scan_columns(
-    step: Callable[[PyTree, PyTree], tuple[PyTree, jax.Array]], state: PyTree, columns: PyTree
-) -> tuple[PyTree, jax.Array]:
+    step: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]], state: PyTree, columns: PyTree
+) -> tuple[PyTree, PyTree]:
     """Returns the last state, and the outputs [R, T, ...]."""
     columns = jax.tree.map(lambda array: array.swapaxes(0, 1), columns)
     state, outputs = jax.lax.scan(step, state, columns)
-    return state, outputs.swapaxes(0, 1)
+    return state, jax.tree.map(lambda array: array.swapaxes(0, 1), outputs)
 
 
 def lstm_cell(x: jax.Array, h: jax.Array, state: State) -> State:
@@ -29,24 +29,57 @@ def lstm_cell(x: jax.Array, h: jax.Array, state: State) -> State:
 
 
 def lstm(
-    kernel: jax.Array, bias: jax.Array, state: State, projected: jax.Array
-) -> tuple[State, jax.Array]:
-    """Scans the inputs' projections [R, T, 4D]. `kernel` [D, 4D] and `bias` project the output."""
-    if twins.use_native_matmul(state[0], kernel) and twins.use_native_kernel(projected):
+    kernel: jax.Array,
+    bias: jax.Array,
+    state: State,
+    projected: jax.Array,
+    starts: jax.Array | None = None,
+) -> tuple[State, State]:
+    """Scans the inputs' projections [R, T, 4D]. `kernel` [D, 4D] and `bias` project the output.
+
+    Args:
+        starts: [R, T], for packed rows: the columns before which the state is set to zero.
+
+    Returns:
+        The last state, and the outputs [R, T, D]. With `starts` the cells follow those, since an
+        example may end at any column.
+    """
+    parts = 1 if starts is None else 2
+    if dispatch.use_native_matmul(state[0], kernel) and dispatch.use_native_kernel(projected):
         rows, steps, _ = projected.shape
         width = len(kernel)
-        shapes = [(rows, steps, width), (rows, width), (rows, width)]
-        inputs = [projected, kernel, bias, *state]
-        saved = [(steps, rows, 6 * width)]
-        outputs, *last = twins.with_gradient("lstm", inputs, [], shapes, saved)
-        return tuple(last), outputs
+        of_cells = dispatch.NOTHING if starts is None else (rows, steps, width)
+        outputs, cells, last_output, last_cell = dispatch.with_gradient(
+            "lstm",
+            inputs=[projected, kernel, bias, *state],
+            constants=[dispatch.cast(starts, bool)],
+            outputs=[(rows, steps, width), of_cells, (rows, width), (rows, width)],
+            saved=[(steps, rows, 6 * width)],
+        )
+        return (last_output, last_cell), (outputs, cells)[:parts]
+    last, states = recurrence(lstm_cell, kernel, bias, state, projected, starts)
+    return last, states[:parts]
 
-    def step(state: State, x: jax.Array) -> tuple[State, jax.Array]:
+
+def recurrence(
+    cell: Callable[[jax.Array, jax.Array, State], State],
+    kernel: jax.Array,
+    bias: jax.Array,
+    state: State,
+    projected: jax.Array,
+    starts: jax.Array | None = None,
+) -> tuple[State, State]:
+    """As `lstm`, for any cell. It returns every part of the state at each column."""
+
+    def step(state: State, column: tuple[jax.Array, jax.Array | None]) -> tuple[State, State]:
+        x, start = column
+        if start is not None:
+            state = tuple(jnp.where(start[:, None], 0, part) for part in state)
         h = (to_compute_dtype(state[0]) @ to_compute_dtype(kernel)).astype(state[0].dtype) + bias
-        state = lstm_cell(x, h, state)
-        return state, state[0]
+        state = cell(x, h, state)
+        return state, state
 
-    return scan_columns(step, state, projected)
+    return scan_columns(step, state, (projected, starts))
 
 
 def selective_scan(
@@ -57,10 +90,10 @@ def selective_scan(
     `columns` are the inputs and the step sizes [R, T, D], and the weights [R, T, N] with which
     the state is written and read.
     """
-    if twins.use_native_kernel(*columns):
+    if dispatch.use_native_kernel(*columns):
         inputs = [*columns, rates, state]
         shapes = [columns[0].shape, state.shape]
-        outputs, state = twins.with_gradient("selective_scan", inputs, [], shapes)
+        outputs, state = dispatch.with_gradient("selective_scan", inputs, [], shapes)
         return state, outputs
 
     @jax.checkpoint  # Or else each column's decay is kept for the gradient too.

@@ -14,10 +14,12 @@ Captured = tuple[jax.Array, dict[str, jax.Array]]  # Logits, and each layer's ou
 
 
 def captured(
-    module: nn.Module, params: PyTree, *inputs: PyTree
+    module: nn.Module, params: PyTree, *inputs: PyTree, method: str | None = None
 ) -> tuple[PyTree, dict[str, jax.Array]]:
     """Applies the module, and also returns each layer's output, by names like "decoder/layer_0"."""
-    result, state = module.apply({"params": params}, *inputs, capture_intermediates=True)
+    result, state = module.apply(
+        {"params": params}, *inputs, method=method, capture_intermediates=True
+    )
     found = {}
     for path, array in jax.tree.leaves_with_path(state[INTERMEDIATES]):
         steps = jax.tree_util.keystr(path, simple=True, separator="/")

@@ -41,7 +41,7 @@ def head_count(width: int, heads: int | None, rotary: bool = False) -> int:
 
 def visibility(queries: Tokens, keys: Tokens, causal: bool = False) -> jax.Array:
     """Returns the attention mask [R, Q, K]. What padding attends to is never used."""
-    return jnp.asarray(View(queries, keys, causal).scope.visibility())
+    return jnp.asarray(View(queries, keys, causal).mask.matrix())
 
 
 def masked_softmax(scores: jax.Array, visible: jax.Array) -> jax.Array:
@@ -58,6 +58,7 @@ class View(NamedTuple):
         visible: [R, Q, K], in place of what the segments and `causal` allow.
         update_cache: Stores a layer's new keys and values [R, Q, H, d] in the caller's cache, and
             returns all that it holds as [R, H, K, d].
+        longest: Above any position id that the examples give.
     """
 
     queries: Tokens
@@ -68,9 +69,10 @@ class View(NamedTuple):
     tables: tuple[jax.Array, jax.Array] | None = None
     visible: jax.Array | None = None
     update_cache: Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]] | None = None
+    longest: int = 0
 
     @property
-    def scope(self) -> AttentionMask:
+    def mask(self) -> AttentionMask:
         if self.visible is not None:
             return AttentionMask(visible=self.visible)
         positions = (self.queries.positions, self.keys.positions) if self.causal else ()
@@ -78,8 +80,8 @@ class View(NamedTuple):
 
     @property
     def offsets(self) -> jax.Array:
-        """[R, Q, K]: how far each query lies after each key."""
-        return self.queries.positions[:, :, None] - self.keys.positions[:, None, :]
+        """[R, Q, K]: each query's position id minus each key's."""
+        return self.queries.position_ids[:, :, None] - self.keys.position_ids[:, None, :]
 
 
 class Attention(nn.Module):
@@ -88,7 +90,7 @@ class Attention(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, context: jax.Array, view: View, noise: DropoutRng | None
+        self, x: jax.Array, context: jax.Array, view: View, rng: DropoutRng | None
     ) -> jax.Array:
         """Attends from x [R × Q, D] to context [R × K, D]."""
         (rows, queries), width = view.queries.ids.shape, x.shape[-1]
@@ -109,14 +111,14 @@ class Attention(nn.Module):
         key, value = (part.reshape(rows, -1, key_heads, channels) for part in (key, value))
         if self.style.positions.startswith("rope"):
             rope_args = (self.style.frequencies(channels), self.style.positions == "rope_published")
-            query = rotate(query, view.queries.positions, *rope_args)
-            key = rotate(key, (view.queries if view.cached else view.keys).positions, *rope_args)
+            query = rotate(query, view.queries.position_ids, *rope_args)
+            key = rotate(key, (view.queries if view.cached else view.keys).position_ids, *rope_args)
         if view.cached:
             key, value = ColumnCache(view.keys.ids.shape[1])((key, value))
         scale, bias = self.style.score_scale(channels), view.bias
         if view.tables is not None:
             offset_query, offset_key = (
-                project(Dropout()(table, for_tokens(noise, None))).reshape(-1, *head_shape)
+                project(Dropout()(table, for_tokens(rng, None))).reshape(-1, *head_shape)
                 for project, table in zip((to_query, to_key), view.tables, strict=True)
             )
             from_keys = _by_offset(key, offset_query, view.offsets.swapaxes(1, 2)).swapaxes(2, 3)
@@ -135,10 +137,10 @@ class Attention(nn.Module):
             key, value = (part.swapaxes(1, 2) for part in view.update_cache(key, value))
         if self.is_mutable_collection(INTERMEDIATES):
             self.put_variable(INTERMEDIATES, "weights", _weights(query, key, view, scale, bias))
-        mask = drop_weights.mask(noise)
+        mask = drop_weights.mask(rng)
         if mask and mask.token_seeds is not None:
             mask = mask._replace(key_places=view.keys.positions)
-        read = attention(query, key, value, view.scope, scale, bias, mask)
+        read = attention(query, key, value, view.mask, scale, bias, mask)
         return to_output(read.reshape(x.shape))
 
 
@@ -150,19 +152,22 @@ def _weights(
     scores = scale * to_float32(contract("rqhd,rkhd->rhqk", query, key)) + (
         0 if bias is None else bias
     )
-    visible = (jnp.asarray(view.scope.visibility()) & (view.queries.segments > 0)[..., None])[
-        :, None
-    ]
+    visible = (jnp.asarray(view.mask.matrix()) & (view.queries.segments > 0)[..., None])[:, None]
     return visible * masked_softmax(scores, visible)
 
 
 def _by_sinusoid_offset(query: jax.Array, project: Dense, view: View) -> jax.Array:
     """Scores [R, H, Q, K] query [R, Q, H, d] against projected sinusoids (Dai et al., 2019).
 
-    Within an example, offsets are differences of columns, so the scores are a shear and no gather.
+    Unless the examples have position ids, offsets are differences of columns. The scores are then
+    a shear, and need no gather.
     """
     rows, queries, heads, channels = query.shape
     columns = view.keys.ids.shape[1]
+    if view.queries.given_positions is not None:
+        offsets = jnp.arange(1 - view.longest, view.longest)
+        table = project(sinusoids(offsets, heads * channels)).reshape(-1, heads, channels)
+        return _at_rows(query, table, view.offsets + view.longest - 1)
     if view.cached:  # Each row holds one example, and all are at the same step.
         offsets = view.queries.positions[0, :, None] - jnp.arange(columns)
         table = project(sinusoids(offsets, heads * channels)).reshape(*offsets.shape, heads, -1)
@@ -176,12 +181,14 @@ def _by_sinusoid_offset(query: jax.Array, project: Dense, view: View) -> jax.Arr
 
 def _by_offset(content: jax.Array, table: jax.Array, offsets: jax.Array) -> jax.Array:
     """Scores [R, H, A, B] content [R, A, H, d] against table [N, H, d] at offsets [R, A, B]."""
+    return _at_rows(content, table, relative_rows(offsets, len(table)))
 
+
+def _at_rows(content: jax.Array, table: jax.Array, rows: jax.Array) -> jax.Array:
     def gathered(scores: jax.Array, rows: jax.Array) -> jax.Array:
         return jnp.take_along_axis(scores, rows[:, None], -1, mode="clip")
 
     scores = to_float32(contract("rahd,nhd->rhan", content, table))
-    rows = relative_rows(offsets, len(table))
     if avoids_scatters():
         return selected(scores, rows)
     return jax.lax.platform_dependent(scores, rows, tpu=selected, default=gathered)

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 
 from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
+from sgjax.kernels.gather import columns_at
+from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.dropout import DropoutRng
 
 CACHE = "cache"
@@ -22,17 +24,20 @@ class EncoderDecoder(nn.Module):
         return True
 
     @property
+    def has_own_output_layer(self) -> bool:
+        """Whether its last states are already its outputs, as those of a user's module are."""
+        return False
+
+    @property
     def prefills(self) -> bool:
         """Whether its first step of decoding does more than a step from a cache of zeros."""
         return False
 
-    def __call__(
-        self, source: Tokens, target: Tokens, noise: DropoutRng | None = None
-    ) -> jax.Array:
+    def __call__(self, source: Tokens, target: Tokens, rng: DropoutRng | None = None) -> jax.Array:
         """Returns logits [R, T, V] of the token after each one of `target`."""
-        return self.decode(self.encode(source, noise), source, target, noise)
+        return self.decode(self.encode(source, rng), source, target, rng)
 
-    def encode(self, source: Tokens, noise: DropoutRng | None = None) -> PyTree:
+    def encode(self, source: Tokens, rng: DropoutRng | None = None) -> PyTree:
         raise NotImplementedError
 
     def decode(
@@ -40,25 +45,41 @@ class EncoderDecoder(nn.Module):
         memory: PyTree,
         source: Tokens,
         target: Tokens,
-        noise: DropoutRng | None = None,
-        horizon: int = 0,
+        rng: DropoutRng | None = None,
+        cache_length: int = 0,
     ) -> jax.Array:
         """Returns logits [R, T, V], given what `encode` returned.
 
-        A `horizon` above 0 decodes stepwise: each row holds one example, `target` is its next
-        column, and the mutable collection "cache" keeps what up to `horizon` earlier calls saw.
+        A `cache_length` above 0 decodes stepwise: each row holds one example, and `target` is its
+        next column. The mutable collection "cache" keeps what up to so many earlier calls saw.
         """
         raise NotImplementedError
 
-    def tag(self, source: Tokens, noise: DropoutRng | None = None) -> jax.Array:
-        """Returns logits [R, S, V] at each token of the source, for labels and tags."""
+    def source_states(self, source: Tokens, rng: DropoutRng | None = None) -> jax.Array:
+        """Returns the last states [R, S, D] at each token of the source, for labels and tags."""
         raise NotImplementedError
 
-    def both_sides(
-        self, source: Tokens, target: Tokens, noise: DropoutRng | None = None
-    ) -> tuple[jax.Array, jax.Array]:
-        """Of a decoder-only model: the next token's logits [R, S, V] and [R, T, V]."""
+    def unembed(self, states: jax.Array) -> jax.Array:
+        """Returns logits [..., V] for last states [..., D]."""
         raise NotImplementedError
+
+    @nn.nowrap
+    def unembed_at(self, states: jax.Array, columns: jax.Array) -> jax.Array:
+        """Returns logits [R, A, V] for states [R, C, D], at each row's `columns` [R, A]."""
+        if self.is_mutable_collection(INTERMEDIATES):  # Those have the logits of every column.
+            return columns_at(self.unembed(states), columns)
+        return self.unembed(columns_at(states, columns))
+
+    @nn.nowrap
+    def adjust_initial(self, params: PyTree) -> PyTree:
+        """Changes freshly drawn parameters in ways that an initialiser cannot."""
+        return params
+
+    @nn.nowrap
+    def step_without_cache(self, source: Tokens, target: Tokens, length: int) -> jax.Array:
+        """A step of `decode` that keeps only the tokens, and reads the whole output so far."""
+        logits = self.decode(None, source, ColumnCache(length, name="written")(target))
+        return jnp.take_along_axis(logits, target.positions[..., None], axis=1)
 
 
 class ColumnCache(nn.Module):

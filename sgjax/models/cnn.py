@@ -16,7 +16,7 @@ from sgjax.kernels.attention import AttentionMask, attention
 from sgjax.kernels.dense import gated_convolution
 from sgjax.models.base import CACHE, EncoderDecoder
 from sgjax.models.dropout import Dropout, DropoutRng, for_tokens
-from sgjax.models.layers import Dense, Embedding, sinusoids
+from sgjax.models.layers import Dense, Embedding, sinusoids, with_vectors
 from sgjax.precision import to_compute_dtype, to_float32
 
 _HALF = math.sqrt(0.5)  # Keeps the variance of a sum of two.
@@ -27,9 +27,9 @@ class Memory(NamedTuple):
     values: jax.Array
 
 
-def _dense(name: str, features: int, gain: float = 1, noise: DropoutRng | None = None) -> Dense:
+def _dense(name: str, features: int, gain: float = 1, rng: DropoutRng | None = None) -> Dense:
     """Builds a layer whose weights start with variance gain × (1 - dropout rate) / inputs."""
-    kept = 1 if noise is None else 1 - noise.rate
+    kept = 1 if rng is None else 1 - rng.rate
 
     def init(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         return jax.random.normal(key, shape) * jnp.sqrt(gain * kept / shape[0])
@@ -45,11 +45,11 @@ class GatedConvolution(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, tokens: Tokens, noise: DropoutRng | None, cached: bool
+        self, x: jax.Array, tokens: Tokens, rng: DropoutRng | None, cached: bool
     ) -> jax.Array:
         size, (rows, columns), width = self.kernel_size, tokens.ids.shape, x.shape[-1]
-        x = Dropout()(x, noise).reshape(rows, columns, width)
-        taps = _dense("taps", 2 * width, 4, noise)
+        x = Dropout()(x, rng).reshape(rows, columns, width)
+        taps = _dense("taps", 2 * width, 4, rng)
         if cached:
             recent = self.variable(CACHE, "recent", jnp.zeros, (rows, size, width))
             recent.value = jnp.concatenate([recent.value[:, 1:], x], 1)
@@ -71,34 +71,35 @@ class Side(nn.Module):
     def __call__(
         self,
         tokens: Tokens,
-        noise: DropoutRng | None,
+        rng: DropoutRng | None,
         across: tuple[Memory, AttentionMask] | None = None,
         cached: bool = False,
     ) -> tuple[jax.Array, jax.Array]:
         width, decoding = self.width, across is not None
-        noise = for_tokens(noise, tokens)
+        rng = for_tokens(rng, tokens)
         embed = Embedding(self.vocabulary, width, nn.initializers.normal(0.1), name="embedding")
-        embedded = embed(tokens.ids.ravel()) + sinusoids(tokens.positions.ravel(), width)
-        embedded = Dropout()(to_compute_dtype(embedded), noise)
-        x = projected = _dense("input", width, noise=noise)(embedded)
+        embedded = with_vectors(embed(tokens.ids.ravel()), tokens)
+        embedded += sinusoids(tokens.position_ids.ravel(), width)
+        embedded = Dropout()(to_compute_dtype(embedded), rng)
+        x = projected = _dense("input", width, rng=rng)(embedded)
         for layer in range(self.layers):
             residual = projected if decoding else embedded
             if layer > 0:
                 residual = _dense(f"residual_{layer}", width)(x)
             convolve = GatedConvolution(self.kernel_size, decoding, name=f"convolution_{layer}")
-            x = convolve(x, tokens, noise, cached)
+            x = convolve(x, tokens, rng, cached)
             if across is not None:
                 query = (_dense(f"query_{layer}", width)(x) + embedded) * _HALF
                 x = (x + _attend(query, *across)) * _HALF
             x = (x + residual) * _HALF
-        return _dense("output", width, noise=noise if decoding else None)(x), projected
+        return _dense("output", width, rng=rng if decoding else None)(x), projected
 
 
-def _attend(query: jax.Array, memory: Memory, scope: AttentionMask) -> jax.Array:
+def _attend(query: jax.Array, memory: Memory, mask: AttentionMask) -> jax.Array:
     """One head, scaled by the root of the source's length."""
-    lengths = scope.visibility().sum(-1)[..., None, None]  # [R, T, 1, 1]
+    lengths = mask.matrix().sum(-1)[..., None, None]  # [R, T, 1, 1]
     keys, values = (part[:, :, None] for part in memory)
-    read = attention(query.reshape(*lengths.shape[:3], -1), keys, values, scope, 1)
+    read = attention(query.reshape(*lengths.shape[:3], -1), keys, values, mask, 1)
     return to_compute_dtype(read * jnp.sqrt(lengths)).reshape(query.shape)
 
 
@@ -109,8 +110,8 @@ class ConvSeq2Seq(EncoderDecoder):
         shape = (self.vocabulary, self.width, self.layers, self.kernel_size)
         self.encoder, self.decoder = Side(*shape), Side(*shape)
 
-    def encode(self, source: Tokens, noise: DropoutRng | None = None) -> Memory:
-        keys, values = self.encoder(source, noise)
+    def encode(self, source: Tokens, rng: DropoutRng | None = None) -> Memory:
+        keys, values = self.encoder(source, rng)
         share = 1 / (2 * self.layers)  # Of the gradient, which every decoder layer sends back.
         keys = share * keys + jax.lax.stop_gradient((1 - share) * keys)
         return Memory(*(part.reshape(*source.ids.shape, -1) for part in (keys, values)))
@@ -121,11 +122,11 @@ class ConvSeq2Seq(EncoderDecoder):
         memory: Memory,
         source: Tokens,
         target: Tokens,
-        noise: DropoutRng | None = None,
-        horizon: int = 0,
+        rng: DropoutRng | None = None,
+        cache_length: int = 0,
     ) -> jax.Array:
         across = memory, AttentionMask(target.segments, source.segments)
-        x, _ = self.decoder(target, noise, across, horizon > 0)
-        x = Dropout()(x, for_tokens(noise, target))
-        logits = _dense("logits", self.vocabulary, noise=noise)(x)
+        x, _ = self.decoder(target, rng, across, cache_length > 0)
+        x = Dropout()(x, for_tokens(rng, target))
+        logits = _dense("logits", self.vocabulary, rng=rng)(x)
         return to_float32(logits).reshape(*target.ids.shape, -1)

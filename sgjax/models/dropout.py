@@ -29,26 +29,26 @@ class DropoutRng(struct.PyTreeNode):
         return cls(jnp.asarray(rate, jnp.float32), jax.random.bits(key, dtype=jnp.uint32), by_token)
 
 
-def for_tokens(noise: DropoutRng | None, tokens: Tokens | None) -> DropoutRng | None:
+def for_tokens(rng: DropoutRng | None, tokens: Tokens | None) -> DropoutRng | None:
     """The dropout of arrays that have a vector for each of these tokens or, given None, do not."""
-    if noise is None or not noise.by_token:
-        return noise
+    if rng is None or not rng.by_token:
+        return rng
     if tokens is None:
-        return noise.replace(token_seeds=None)
-    of_slot = hash_bits(noise.seed, tokens.segments)
-    return noise.replace(token_seeds=hash_bits(of_slot, tokens.positions))
+        return rng.replace(token_seeds=None)
+    of_slot = hash_bits(rng.seed, tokens.segments)
+    return rng.replace(token_seeds=hash_bits(of_slot, tokens.positions))
 
 
 class Dropout(nn.Module):
     """Each instance has its own mask, named by its path in the model."""
 
-    def __call__(self, x: jax.Array, noise: DropoutRng | None) -> jax.Array:
-        return dropout(x, self.mask(noise))
+    def __call__(self, x: jax.Array, rng: DropoutRng | None) -> jax.Array:
+        return dropout(x, self.mask(rng))
 
-    def added(self, residual: jax.Array, x: jax.Array, noise: DropoutRng | None) -> jax.Array:
-        return dropout(x, self.mask(noise), residual) if noise else residual + self(x, None)
+    def added(self, residual: jax.Array, x: jax.Array, rng: DropoutRng | None) -> jax.Array:
+        return dropout(x, self.mask(rng), residual) if rng else residual + self(x, None)
 
-    def mask(self, noise: DropoutRng | None) -> Mask | None:
-        if noise is None:
+    def mask(self, rng: DropoutRng | None) -> Mask | None:
+        if rng is None:
             return None
-        return Mask(noise.seed, noise.rate, stream_id("/".join(self.path)), noise.token_seeds)
+        return Mask(rng.seed, rng.rate, stream_id("/".join(self.path)), rng.token_seeds)

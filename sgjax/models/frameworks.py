@@ -18,10 +18,17 @@ from sgjax.models.activations import INTERMEDIATES
 from sgjax.models.mixed import under_policy
 from sgjax.prng import cheap_key, reached_outputs
 
-Inputs: TypeAlias = tuple[jax.Array | Tokens, ...]  # Source and target, or both as one.
 Name: TypeAlias = tuple[str, ...]
 
 _TRAINING_ARGUMENTS = {"train": True, "training": True, "deterministic": False, "inference": False}
+
+
+POSITION_ARGUMENTS = ("positions", "source_positions", "target_positions")
+
+
+class Inputs(NamedTuple):
+    sides: tuple[jax.Array | Tokens, ...]  # Source and target, or both as one.
+    positions: Mapping[str, jax.Array]  # The ids that the module asks for, by argument.
 
 
 class Variables(NamedTuple):
@@ -60,7 +67,8 @@ class Linen(Adapter):
     supplies = ("parent", "name")
 
     def init(self, key: jax.Array, inputs: Inputs) -> Variables:
-        state = dict(self.kind(**self.fields, parent=None).init(key, *inputs, **self._mode(False)))
+        module = self.kind(**self.fields, parent=None)
+        state = dict(module.init(key, *inputs.sides, **inputs.positions, **self._mode(False)))
         return Variables(state.pop("params"), state)
 
     def apply(
@@ -71,7 +79,8 @@ class Linen(Adapter):
         logits, updated = under_policy(
             lambda: self.kind(**self.fields, parent=None).apply(
                 {"params": variables.params, **variables.state},
-                *inputs,
+                *inputs.sides,
+                **inputs.positions,
                 **self._mode(key is not None),
                 rngs=rngs,
                 mutable=list(variables.state),
@@ -173,7 +182,7 @@ class Nnx(Rebuilt):
         (module.eval if key is None else module.train)()
         streams = nnx.Rngs(_fixed_key() if key is None else jax.random.fold_in(key, 1))
         more = _accepted(self.kind.__call__, rngs=streams)
-        return module(*inputs, **self._mode(key is not None), **more)
+        return module(*inputs.sides, **inputs.positions, **self._mode(key is not None), **more)
 
     def _updated(self, key: jax.Array, inputs: Inputs) -> set[Name]:
         """The buffers to which a training step assigns."""
@@ -232,7 +241,9 @@ class Equinox(Rebuilt):
         )
 
         def call(inputs: Inputs, key: jax.Array) -> jax.Array:
-            return module(*inputs, **mode, **_accepted(self.kind.__call__, key=key))
+            return module(
+                *inputs.sides, **inputs.positions, **mode, **_accepted(self.kind.__call__, key=key)
+            )
 
         try:
             logits = jax.vmap(call)(inputs, keys)
@@ -264,12 +275,16 @@ def adapter_of(kind: Any) -> Any:
 
 def is_decoder_only(kind: type) -> bool:
     """Whether its `__call__` takes one sequence, and not a source and a target."""
-    ours = (*_TRAINING_ARGUMENTS, "key", "rngs")
+    ours = (*_TRAINING_ARGUMENTS, *POSITION_ARGUMENTS, "key", "rngs")
     _, *arguments = inspect.signature(kind.__call__).parameters.values()
     named = [a for a in arguments if a.kind != a.VAR_KEYWORD and a.name not in ours]
     if named and named[0].name == "tokens":  # A further argument with a default is no target.
         named = [named[0], *(a for a in named[1:] if a.default is a.empty)]
     return len(named) == 1 and named[0].kind != named[0].VAR_POSITIONAL
+
+
+def named_arguments(kind: type) -> set[str]:
+    return set(inspect.signature(kind.__call__).parameters)
 
 
 def _accepted(method: Callable[..., Any], **offered: Any) -> dict[str, Any]:
@@ -287,7 +302,7 @@ def _key_from(seed: jax.Array) -> jax.Array:
 
 def _small_batch(inputs: Inputs) -> Inputs:
     """For a trial step. No real batch is as small as the one that sets the weights' shapes."""
-    return jax.tree.map(lambda ids: jnp.resize(ids, (2, 2)), inputs)
+    return jax.tree.map(lambda array: jnp.resize(array, (2, 2, *array.shape[2:])), inputs)
 
 
 def _seeded(build: Callable[[jax.Array], PyTree], key: jax.Array) -> set[Name]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.nn.initializers import Initializer
 
+from sgjax.data.examples import Tokens
 from sgjax.kernels.dense import Weights, linear, linears
 from sgjax.kernels.gather import rows_at
 from sgjax.kernels.norms import layer_norm, rms_norm
@@ -67,6 +68,17 @@ def plain_dense(features: int, inputs: int, name: str, bias: bool = True) -> Den
     """Builds a dense layer with PyTorch's default initialisation."""
     init = uniform(inputs**-0.5)
     return Dense(features, init, init if bias else None, name=name)
+
+
+def with_vectors(x: jax.Array, tokens: Tokens) -> jax.Array:
+    """Adds a projection of the tokens' vectors, if they have any, to their embeddings [..., D].
+
+    Call it inside a compact method. The projection is that module's layer "vectors".
+    """
+    if tokens.vectors is None:
+        return x
+    project = Dense(x.shape[-1], nn.initializers.lecun_normal(), None, name="vectors")
+    return x + project(jnp.asarray(tokens.vectors)).reshape(x.shape)
 
 
 class Embedding(nn.Module):

@@ -1,4 +1,7 @@
-"""Lets an ordinary module, which maps token ids to logits, stand as an encoder-decoder."""
+"""Lets a user's ordinary module, which maps token ids to logits, stand as one of our models."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -8,30 +11,80 @@ from sgjax.arrays import MODEL_STATE, PyTree
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import BOS, EOS, PAD
 from sgjax.models.activations import INTERMEDIATES
-from sgjax.models.base import ColumnCache, EncoderDecoder
+from sgjax.models.base import EncoderDecoder
 from sgjax.models.dropout import DropoutRng
-from sgjax.models.frameworks import Inputs, Variables, adapter_of, is_decoder_only
-from sgjax.models.prompted import joined, parted
+from sgjax.models.frameworks import Inputs, Variables, adapter_of, named_arguments
+from sgjax.models.language.base import LanguageModel
 
 MODULE = "module"  # The entry of a run's parameters that holds the module's own.
 NEXT_STATE = "next_state"  # A collection. If it is mutable, it gets the state after the call.
 
 
-class Plain(EncoderDecoder):
-    """Calls `kind(**fields)(source, target)` on ids [R, S] and [R, T], for logits [R, T, V].
+class UsersModule(NamedTuple):
+    """A class, its constructor's arguments, and the numbers that it must return for each token.
 
-    A decoder-only class gets both as one row [R, S + T], and gives logits for all of it.
-    A class that sets `packed = True` gets Tokens instead, with several examples in a row.
+    It gets ids [R, C] for each side, or vectors [R, C, F] where a source has those. A class that
+    sets `packed = True` gets Tokens instead, with several examples in a row.
     """
 
     kind: type
     fields: tuple[tuple[str, object], ...]
+    outputs: int
 
     @property
     def packs(self) -> bool:
         return bool(getattr(self.kind, "packed", False))
 
-    def encode(self, source: Tokens, noise: DropoutRng | None = None) -> PyTree:
+    def call(
+        self, owner: nn.Module, sides: Mapping[str, Tokens], rng: DropoutRng | None
+    ) -> jax.Array:
+        """Keeps its arrays among the `owner`'s. `sides` are by the argument of their positions."""
+        adapter = adapter_of(self.kind)(self.kind, dict(self.fields))
+        inputs = self._inputs(sides)
+        if not owner.has_variable("params", MODULE):
+            params, state = adapter.init(owner.make_rng("params"), inputs)
+            owner.put_variable("params", MODULE, params)
+            if jax.tree.leaves(state):
+                owner.put_variable("params", MODEL_STATE, jax.tree.map(jnp.asarray, state))
+        state = owner.get_variable("params", MODEL_STATE, {})
+        variables = Variables(owner.get_variable("params", MODULE), state)
+        key = None if rng is None else jax.random.key(rng.seed, impl="threefry2x32")
+        capture = owner.is_mutable_collection(INTERMEDIATES) and not owner.is_initializing()
+        outputs, updated, activations = adapter.apply(variables, inputs, key, capture)
+        if capture:
+            owner.put_variable(INTERMEDIATES, MODULE, activations)
+        if owner.is_mutable_collection(NEXT_STATE) and not owner.is_initializing():
+            owner.put_variable(NEXT_STATE, MODEL_STATE, _like(state, updated))
+        *_, last = sides.values()
+        wanted = (*last.ids.shape, self.outputs)
+        if getattr(outputs, "shape", None) != wanted:
+            got = getattr(outputs, "shape", type(outputs).__name__)
+            axes = f"[batch, {'target' if len(sides) > 1 else 'tokens'}, vocabulary]"
+            if self.outputs != owner.vocabulary:
+                raise ValueError(f"it returns {got}, not [batch, tokens, values] = {wanted}")
+            raise ValueError(f"it returns {got}, not logits {axes} = {wanted}")
+        return outputs.astype(jnp.float32)
+
+    def _inputs(self, sides: Mapping[str, Tokens]) -> Inputs:
+        asked = named_arguments(self.kind)
+        positions = {name: side.position_ids for name, side in sides.items() if name in asked}
+        if self.packs:
+            return Inputs(tuple(sides.values()), positions)
+        arrays = (
+            _filled(side, token) if side.vectors is None else jnp.asarray(side.vectors)
+            for side, token in zip(sides.values(), (EOS, BOS), strict=False)
+        )
+        return Inputs(tuple(arrays), positions)
+
+
+class UsersEncoderDecoder(EncoderDecoder):
+    users: UsersModule
+
+    @property
+    def packs(self) -> bool:
+        return self.users.packs
+
+    def encode(self, source: Tokens, rng: DropoutRng | None = None) -> PyTree:
         return None
 
     @nn.compact
@@ -40,56 +93,41 @@ class Plain(EncoderDecoder):
         memory: PyTree,
         source: Tokens,
         target: Tokens,
-        noise: DropoutRng | None = None,
-        horizon: int = 0,
+        rng: DropoutRng | None = None,
+        cache_length: int = 0,
     ) -> jax.Array:
-        if not horizon:
-            return self._full_pass(source, target, noise)
-        # The module has no cache, so each step reads the whole output so far.
-        logits = self._full_pass(source, ColumnCache(horizon)(target), None)
-        return jnp.take_along_axis(logits, target.positions[..., None], axis=1)
+        if cache_length:
+            return self.step_without_cache(source, target, cache_length)
+        return self.users.call(self, {"source_positions": source, "target_positions": target}, rng)
 
-    def tag(self, source: Tokens, noise: DropoutRng | None = None) -> jax.Array:
-        return self._logits((source if self.packs else _filled(source, EOS),), noise)
 
-    def both_sides(
-        self, source: Tokens, target: Tokens, noise: DropoutRng | None = None
-    ) -> tuple[jax.Array, jax.Array]:
-        if not self.packs:
-            ids = _filled(source, EOS)
-            return parted(self._logits((joined(ids, target.ids),), noise), ids)
-        logits = self._logits((source.followed_by(target.after(source)),), noise)
-        return logits[:, : source.ids.shape[1]], logits[:, source.ids.shape[1] :]
+class UsersLanguageModel(LanguageModel):
+    users: UsersModule
 
-    def _full_pass(self, source: Tokens, target: Tokens, noise: DropoutRng | None) -> jax.Array:
-        if is_decoder_only(self.kind):
-            return self.both_sides(source, target, noise)[1]
-        inputs = (source, target) if self.packs else (_filled(source, EOS), _filled(target, BOS))
-        return self._logits(inputs, noise)
+    @property
+    def packs(self) -> bool:
+        return self.users.packs
+
+    @property
+    def has_cache(self) -> bool:
+        return False
+
+    @property
+    def has_own_output_layer(self) -> bool:
+        return True
 
     @nn.compact
-    def _logits(self, inputs: Inputs, noise: DropoutRng | None) -> jax.Array:
-        adapter = adapter_of(self.kind)(self.kind, dict(self.fields))
-        if not self.has_variable("params", MODULE):
-            params, state = adapter.init(self.make_rng("params"), inputs)
-            self.put_variable("params", MODULE, params)
-            if jax.tree.leaves(state):
-                self.put_variable("params", MODEL_STATE, jax.tree.map(jnp.asarray, state))
-        state = self.get_variable("params", MODEL_STATE, {})
-        variables = Variables(self.get_variable("params", MODULE), state)
-        key = None if noise is None else jax.random.key(noise.seed, impl="threefry2x32")
-        capture = self.is_mutable_collection(INTERMEDIATES) and not self.is_initializing()
-        logits, updated, activations = adapter.apply(variables, inputs, key, capture)
-        if capture:
-            self.put_variable(INTERMEDIATES, MODULE, activations)
-        if self.is_mutable_collection(NEXT_STATE) and not self.is_initializing():
-            self.put_variable(NEXT_STATE, MODEL_STATE, _like(state, updated))
-        wanted = (*jax.tree.leaves(inputs[-1])[0].shape, self.vocabulary)
-        if getattr(logits, "shape", None) != wanted:
-            got = getattr(logits, "shape", type(logits).__name__)
-            axes = f"[batch, {'target' if len(inputs) > 1 else 'tokens'}, vocabulary]"
-            raise ValueError(f"it returns {got}, not logits {axes} = {wanted}")
-        return logits.astype(jnp.float32)
+    def states(
+        self,
+        tokens: Tokens,
+        rng: DropoutRng | None = None,
+        cache_length: int = 0,
+        prompt: Tokens | None = None,
+    ) -> jax.Array:
+        return self.users.call(self, {"positions": tokens}, rng)
+
+    def unembed(self, states: jax.Array) -> jax.Array:
+        return states
 
 
 def _like(state: PyTree, updated: PyTree) -> PyTree:

@@ -12,13 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax.data.examples import Tokens
+from sgjax.kernels import scans
+from sgjax.kernels.dense import linear
 from sgjax.kernels.gather import rows_at
-from sgjax.kernels.scans import State, lstm_cell
+from sgjax.kernels.scans import State
 from sgjax.models.attention import masked_softmax, visibility
 from sgjax.models.base import CACHE, EncoderDecoder
 from sgjax.models.dropout import Dropout, DropoutRng, for_tokens
 from sgjax.models.group import GroupAffine, GroupTable, Symmetry, affine
-from sgjax.models.layers import contract, look_up, uniform
+from sgjax.models.layers import contract, look_up, uniform, with_vectors
 
 
 class Cell(NamedTuple):
@@ -39,7 +41,7 @@ def _gru(x: jax.Array, h: jax.Array, state: State) -> State:
     return (new + nn.sigmoid(x_keep + h_keep) * (state[0] - new),)
 
 
-CELLS = {"rnn": Cell(1, 1, _elman), "gru": Cell(3, 1, _gru), "lstm": Cell(4, 2, lstm_cell)}
+CELLS = {"rnn": Cell(1, 1, _elman), "gru": Cell(3, 1, _gru), "lstm": Cell(4, 2, scans.lstm_cell)}
 
 
 class Memory(NamedTuple):
@@ -56,19 +58,20 @@ class Direction(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, starts: jax.Array, reverse: bool) -> State:
-        """Scans x [C, R, inputs]. starts [C, R, 1] marks where the state is reset."""
+        """Scans x [C, R, inputs]. starts [C, R] marks where the state is reset."""
+        x, starts = x.swapaxes(0, 1), starts.T
         gates = self.cell.gates * self.channels
         from_input = GroupAffine(x.shape[-1] // self.order, gates, self.order, name="input")()
         from_state = GroupAffine(self.channels, gates, self.order, name="state")()
-
-        def step(state: State, column: tuple[jax.Array, jax.Array]) -> tuple[State, State]:
-            projected, start = column
-            state = tuple(jnp.where(start, 0, part) for part in state)
-            state = self.cell.update(projected, affine(state[0], from_state), state)
-            return state, state
-
-        zeros = (jnp.zeros((x.shape[1], self.channels * self.order)),) * self.cell.parts
-        return jax.lax.scan(step, zeros, (affine(x, from_input), starts), reverse=reverse)[1]
+        zeros = (jnp.zeros((len(x), self.channels * self.order)),) * self.cell.parts
+        if reverse:
+            x, starts = x[:, ::-1], starts[:, ::-1]
+        projected = linear(x, *from_input)
+        if self.cell.update is scans.lstm_cell:  # It has a native kernel.
+            _, states = scans.lstm(*from_state, zeros, projected, starts)
+        else:
+            _, states = scans.recurrence(self.cell.update, *from_state, zeros, projected, starts)
+        return tuple(part.swapaxes(0, 1)[:: -1 if reverse else 1] for part in states)
 
 
 class RecurrentSeq2Seq(EncoderDecoder):
@@ -86,9 +89,10 @@ class RecurrentSeq2Seq(EncoderDecoder):
         return len(self.symmetry)
 
     @nn.compact
-    def encode(self, source: Tokens, noise: DropoutRng | None = None) -> Memory:
-        x = self._embed("source_embedding", source.ids.T, self.width)
-        segments = jnp.pad(source.segments.T, ((1, 1), (0, 0)), constant_values=-1)[..., None]
+    def encode(self, source: Tokens, rng: DropoutRng | None = None) -> Memory:
+        x = with_vectors(self._embed("source_embedding", source.ids, self.width), source)
+        x = x.swapaxes(0, 1)
+        segments = jnp.pad(source.segments.T, ((1, 1), (0, 0)), constant_values=-1)
         firsts, lasts = segments[1:-1] != segments[:-2], segments[1:-1] != segments[2:]
         for layer in range(self.layers):
             forward = Direction(self.cell, self.width, self.order, name=f"forward_{layer}")
@@ -97,6 +101,7 @@ class RecurrentSeq2Seq(EncoderDecoder):
                 backward = Direction(self.cell, self.width, self.order, name=f"backward_{layer}")
             states = list(zip(forward(x, firsts, False), backward(x, lasts, True), strict=True))
             x = jnp.concatenate(states[0], -1)
+        firsts, lasts = firsts[..., None], lasts[..., None]
         finals = (jnp.concatenate([ahead * lasts, back * firsts], -1) for ahead, back in states)
         return Memory(x.swapaxes(0, 1), tuple(part.swapaxes(0, 1) for part in finals))
 
@@ -106,8 +111,8 @@ class RecurrentSeq2Seq(EncoderDecoder):
         memory: Memory,
         source: Tokens,
         target: Tokens,
-        noise: DropoutRng | None = None,
-        horizon: int = 0,
+        rng: DropoutRng | None = None,
+        cache_length: int = 0,
     ) -> jax.Array:
         channels, order = 2 * self.width, self.order
         combine, combine_bias = GroupAffine(2 * channels, channels, order, name="combine")()
@@ -118,7 +123,7 @@ class RecurrentSeq2Seq(EncoderDecoder):
         for_word, for_context = jnp.split(combine, 2)
         by_column = jax.tree.map(jnp.transpose, target)
         words = self._embed("target_embedding", by_column.ids, channels)
-        words = Dropout()(words, for_tokens(noise, by_column))
+        words = Dropout()(words, for_tokens(rng, by_column))
         values = contract("rsi,io->rso", memory.outputs, for_context)
         visible = visibility(target, source)
         initial = tuple(jnp.einsum("rts,rsd->trd", 1.0 * visible, part) for part in memory.finals)
@@ -134,26 +139,27 @@ class RecurrentSeq2Seq(EncoderDecoder):
             return state, state[0]
 
         state = tuple(part[0] for part in initial)
-        cache = self.variable(CACHE, "recent", lambda: state) if horizon else None
+        cache = self.variable(CACHE, "recent", lambda: state) if cache_length else None
         starts = (target.positions.T == 0)[..., None]
         columns = (affine(words, (for_word, combine_bias)), visible.swapaxes(0, 1), starts, initial)
         state, outputs = jax.lax.scan(step, cache.value if cache else state, columns)
         if cache:
             cache.value = state
-        return self._logits(outputs).swapaxes(0, 1)
+        return self.unembed(outputs).swapaxes(0, 1)
 
     @nn.compact
-    def tag(self, source: Tokens, noise: DropoutRng | None = None) -> jax.Array:
-        return self._logits(Dropout()(self.encode(source).outputs, for_tokens(noise, source)))
+    def source_states(self, source: Tokens, rng: DropoutRng | None = None) -> jax.Array:
+        return Dropout()(self.encode(source).outputs, for_tokens(rng, source))
 
     def _embed(self, name: str, ids: jax.Array, channels: int) -> jax.Array:
         table = GroupTable(self.symmetry, channels, nn.initializers.normal(1.0), name=name)()
         return look_up(table, ids)
 
-    def _logits(self, outputs: jax.Array) -> jax.Array:
-        init = uniform(outputs.shape[-1] ** -0.5)
+    @nn.compact
+    def unembed(self, states: jax.Array) -> jax.Array:
+        init = uniform(states.shape[-1] ** -0.5)
         table = GroupTable(self.symmetry, 2 * self.width, init, name="logits")()
         # Words that the group exchanges share a bias. Without that, equivariance is not exact.
         bias = self.param("logit_bias", init, (self.vocabulary,))
         bias = rows_at(bias, np.min(self.symmetry, axis=0))
-        return contract("...d,vd->...v", outputs, table) + bias
+        return contract("...d,vd->...v", states, table) + bias

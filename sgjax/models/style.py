@@ -15,7 +15,6 @@ Positions = Literal[
     "alibi",
     "randomized",
     "sinusoid",
-    "sinusoid_of_example",
     "learned",
     "rope",
     "rope_published",
@@ -49,7 +48,9 @@ class Style:
     drops_embeddings = False
     drops_hidden_units = False
     drops_output = False
-    hides_pad_keys = False  # For rows whose PAD tokens belong to the example.
+    clones_layers = False  # All layers of a language model start as copies of its first.
+    stack_name = "stack"  # Of a language model's parameters.
+    has_tables = False  # A language model's embeddings and logits are tables outside its stack.
     tied = False  # One table for both sides and the logits.
     ties_target = False  # One table for the decoder's inputs and the logits.
     rope_base = 10_000.0
@@ -83,12 +84,16 @@ class Style:
         """Builds the layer `name` of a block. `heads` is given for those of an attention."""
         raise NotImplementedError
 
+    def logits(self, vocabulary: int, width: int) -> Dense:
+        return Dense(vocabulary, self.embedding_init(), name="logits")
+
 
 @dataclasses.dataclass(frozen=True)
 class SmallInitStyle(Style):
     """The Transformer of Wold, Charpentier and Simon (2025)."""
 
     rope_base = 1000.0
+    stack_name = "decoder"
 
     def embedding_scale(self, width: int) -> float:
         # The authors' code adds the embedding a second time along with an absolute position.
@@ -194,7 +199,7 @@ class PostNormStyle(Style):
     feed_forward: int = 1024
 
     activation = "relu"
-    post_norm = drops_embeddings = drops_hidden_units = hides_pad_keys = True
+    post_norm = drops_embeddings = drops_hidden_units = clones_layers = True
 
     def feed_forward_width(self, width: int) -> int:
         return self.feed_forward
@@ -210,6 +215,9 @@ class PostNormStyle(Style):
             bound = math.sqrt((1 if name == "output" else 1.5) / width)
             return Dense(features, uniform(bound), name=name)
         return plain_dense(features, self.feed_forward if name == "output" else width, name)
+
+    def logits(self, vocabulary: int, width: int) -> Dense:
+        return plain_dense(vocabulary, width, "logits")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -232,6 +240,7 @@ class LlamaStyle(Style):
     attention_biases: bool = False
 
     activation = "silu"
+    has_tables = True
 
     def feed_forward_width(self, width: int) -> int:
         return self.feed_forward

@@ -1,16 +1,25 @@
 """Finds out whether a model reads what it must not, by changing that and watching its logits."""
 
+import functools
+from collections.abc import Iterable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from sgjax.arrays import MODEL_STATE, PyTree
-from sgjax.data.examples import Examples, padded_rows
+from sgjax.config import user_code
+from sgjax.data.examples import SIDE_OF, Examples, padded_rows
 from sgjax.data.packing import Batch, Packing, in_rows
-from sgjax.data.vocabulary import PAD, UNKNOWN
+from sgjax.data.vocabulary import EOS, PAD, UNKNOWN
+from sgjax.errors import UsageError
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.dropout import DropoutRng
 from sgjax.prng import cheap_key
+from sgjax.seq2seq import user_models
+from sgjax.seq2seq.architectures import architecture_of, build_model
+from sgjax.seq2seq.facts import DataFacts
+from sgjax.seq2seq.settings import SequenceSettings
 
 _TOLERANCE = 1e-4  # Relative. Rounding stays far below it.
 _MASKED = 1e3  # A larger logit is taken for a mask, and must not set the scale of the others.
@@ -20,6 +29,8 @@ _MOST_CUTS = 128  # Of a target, each of which takes a pass.
 
 LEAKS = {
     "future": "reads future target tokens. Make the decoder causal.",
+    "later_source": "reads later places of the source, where the next vector holds each answer. "
+    "Make it causal.",
     "padding": "reads padding: its logits change with the padded length. Mask the id 0.",
     "neighbour": "reads other examples of the batch, as batch norm does. Keep each to itself.",
     "nan": "gives logits that are not finite. Give any table of positions a row for each token, "
@@ -29,16 +40,60 @@ LEAKS = {
 }
 
 
-def find_leaks(model: EncoderDecoder, source: int, target: int) -> list[str]:
+def check(
+    settings: SequenceSettings,
+    facts: DataFacts,
+    lengths: Iterable[tuple[int, int]],
+    causal: bool = False,
+) -> None:
+    """Refuses a model that leaks at any of these `lengths`: the tokens of a source and a target.
+
+    Args:
+        causal: Whether the value at a place must not depend on the source's later places either.
+    """
+    name = settings.architecture
+    if not user_models.is_named(name):
+        if causal and not architecture_of(name).decoder_only:
+            raise UsageError(
+                f"--model={name} reads its source in both directions, and in these examples the "
+                "next vector holds each answer. Give --model=decoder_only, or another such model."
+            )
+        return
+    model = build_model(settings, facts)
+    for source, target in sorted(set(lengths)):
+        where = f"on inputs of {source - 1} words and outputs of {target - 1}"
+        with user_code.wrap_user_errors("model", name, f"fails {where}"):
+            leaks = _cached_leaks(model, facts, source, target, causal, user_code.command())
+        if leaks:
+            reasons = " It also ".join(LEAKS[leak] for leak in leaks)
+            raise UsageError(f"--model={name}, {where}, {reasons}")
+
+
+@functools.lru_cache(256)  # Many conditions have the same lengths.
+def _cached_leaks(
+    model: EncoderDecoder,
+    facts: DataFacts,
+    source: int,
+    target: int,
+    causal: bool,
+    command: user_code.Command,
+) -> list[str]:
+    return find_leaks(model, facts, source, target, causal)
+
+
+def find_leaks(
+    model: EncoderDecoder, facts: DataFacts, source: int, target: int, causal: bool = False
+) -> list[str]:
     """The keys of LEAKS that apply, on examples of up to so many tokens with their EOS."""
     key = jax.random.key(0, impl="threefry2x32")
     with jax.default_matmul_precision("highest"):
-        probe = _Probe(model, np.array([source, target]), key)
-        noises = (None, DropoutRng.draw(0.1, key))
+        probe = _Probe(model, facts, np.array([source, target]), key)
+        rngs = (None, DropoutRng.draw(0.1, key))
         found = {
-            "future": any(map(probe.reads_the_future, noises)),
+            "future": any(probe.reads_ahead("target", rng) for rng in rngs),
+            "later_source": causal and any(probe.reads_ahead("source", rng) for rng in rngs),
             "padding": probe.reads_padding(),
-            "neighbour": any(map(probe.reads_neighbours, noises)),
+            "neighbour": any(map(probe.reads_neighbours, rngs)),
             "nan": not probe.was_finite,
         }
         # Another length is another trace, which may differ by itself.
@@ -54,10 +109,12 @@ class _Probe:
         was_finite: Whether every logit so far was.
     """
 
-    def __init__(self, model: EncoderDecoder, room: np.ndarray, key: jax.Array) -> None:
+    def __init__(
+        self, model: EncoderDecoder, facts: DataFacts, room: np.ndarray, key: jax.Array
+    ) -> None:
         """`room` [2] has the tokens of the longest source and of the longest target."""
-        self._model, self._room = model, room
-        self._rng = np.random.default_rng(0)
+        self._model, self._facts, self._room = model, facts, room
+        self._random = np.random.default_rng(0)
         self._packing = self._layout(room)
         # The first fills its room, and the others end ever earlier.
         shares = np.array([1, 0.75, 0.5, 0])[:, None]
@@ -72,27 +129,37 @@ class _Probe:
         self._forward = jax.jit(model.apply)
         self.was_finite = True
 
-    def reads_the_future(self, noise: DropoutRng | None) -> bool:
-        """Whether the logits up to some place change with the labels from that place on."""
+    def reads_ahead(self, side: str, rng: DropoutRng | None) -> bool:
+        """Whether the outputs up to some place change with what this side has after it.
+
+        The target's label at that place changes too, since it is what the output predicts.
+        """
+        examples, others = self._examples, self._others
+        names = [side, *(name for name in examples.arrays if SIDE_OF[name] == side)]
         for slot in range(_EXAMPLES):
-            before = self._logits(self._examples, noise, slot)
+            before = self._logits(examples, rng, slot)
+            last = len(before) - (1 if side == "target" else 2)  # An EOS has no value.
             # The last examples only add short lengths, so a few places will do.
-            cuts = np.linspace(0, len(before) - 1, _MOST_CUTS >> slot).round().astype(int)
-            for cut in np.unique(cuts):
-                target = self._examples.target.copy()
-                target[slot, cut:] = self._others.target[slot, cut:]
-                after = self._logits(self._examples._replace(target=target), noise, slot)
+            cuts = np.linspace(0, last, _MOST_CUTS >> slot).round().astype(int)
+            for cut in np.unique(cuts[cuts >= 0]):
+                changed = {name: getattr(examples, name).copy() for name in names}
+                for name, array in changed.items():
+                    first = cut if name == "target" else cut + 1
+                    array[slot, first:] = getattr(others, name)[slot, first:]
+                after = self._logits(examples._replace(**changed), rng, slot)
                 if _differ(before[: cut + 1], after[: cut + 1]):
                     return True
         return False
 
-    def reads_neighbours(self, noise: DropoutRng | None) -> bool:
+    def reads_neighbours(self, rng: DropoutRng | None) -> bool:
         for slot in range(_EXAMPLES):
-            is_own = np.arange(_EXAMPLES)[:, None] == slot
-            sides = zip(self._examples, self._others, strict=True)
-            among_others = Examples(*(np.where(is_own, own, other) for own, other in sides))
-            before = self._logits(self._examples, noise, slot)
-            if _differ(before, self._logits(among_others, noise, slot)):
+            among_others = jax.tree.map(np.copy, self._others)
+            for array, own in zip(
+                *map(jax.tree.leaves, (among_others, self._examples)), strict=True
+            ):
+                array[slot] = own[slot]
+            before = self._logits(self._examples, rng, slot)
+            if _differ(before, self._logits(among_others, rng, slot)):
                 return True
         return False
 
@@ -107,7 +174,7 @@ class _Probe:
         )
 
     def traces_differ(self) -> bool:
-        source, target, _ = self._pack(self._examples)
+        source, target, *_ = self._pack(self._examples)
         traced_again = jax.jit(lambda *given: self._model.apply(*given))
         first = self._forward(self._variables, source, target, None)
         return _differ(np.asarray(first), np.asarray(traced_again(self._variables, source, target)))
@@ -118,17 +185,28 @@ class _Probe:
 
     def _draw(self, lengths: np.ndarray) -> Examples:
         def side(counts: np.ndarray, width: int) -> np.ndarray:
-            ids = self._rng.integers(UNKNOWN + 1, self._model.vocabulary, counts.sum())
+            ids = self._random.integers(UNKNOWN + 1, self._model.vocabulary, counts.sum())
             return padded_rows(ids, counts, width)
 
-        return Examples(side(lengths[:, 0], self._room[0]), side(lengths[:, 1], self._room[1]))
+        facts, (source_width, target_width) = self._facts, self._room
+        source_counts = np.maximum(lengths[:, 0], int(facts.is_text))  # A text has its BOS.
+        examples = Examples(side(source_counts, source_width), side(lengths[:, 1], target_width))
+        if facts.has_position_ids:  # Few values, so that many tie, and in any order.
+            values = self._random.integers(0, facts.longest, 4)
+            ids = (self._random.choice(values, side.shape) for side in examples)
+            examples = Examples(*examples, *ids)
+        if facts.features:
+            vectors = self._random.normal(size=(*examples.source.shape, facts.features))
+            is_word = examples.source[..., None] > EOS
+            examples = examples._replace(vectors=np.where(is_word, vectors, 0).astype(np.float32))
+        return examples
 
-    def _logits(self, examples: Examples, noise: DropoutRng | None, slot: int) -> np.ndarray:
-        return self._of_slot(self._pack(examples), noise, slot)
+    def _logits(self, examples: Examples, rng: DropoutRng | None, slot: int) -> np.ndarray:
+        return self._of_slot(self._pack(examples), rng, slot)
 
-    def _of_slot(self, batch: Batch, noise: DropoutRng | None, slot: int) -> np.ndarray:
+    def _of_slot(self, batch: Batch, rng: DropoutRng | None, slot: int) -> np.ndarray:
         """Returns the logits [token, V] of the example in `slot`."""
-        every = np.asarray(self._forward(self._variables, batch.source, batch.target, noise))
+        every = np.asarray(self._forward(self._variables, batch.source, batch.target, rng))
         self.was_finite &= bool(np.isfinite(every).all())
         is_own = np.asarray(batch.target.segments) == slot + 1
         return every[is_own & (np.asarray(batch.labels) != PAD)]

@@ -1,6 +1,5 @@
 """`--output` and `--loss_on`: which tokens a model predicts."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -8,21 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax.arrays import Array
-from sgjax.data.examples import Examples, Tokens, lengths
-from sgjax.data.vocabulary import EOS, PAD, Vocabulary
-from sgjax.errors import UsageError, shown
+from sgjax.data.examples import Tokens
+from sgjax.data.vocabulary import EOS, PAD
+from sgjax.errors import shown
 
-OUTPUTS = ("sequence", "label", "tags")
-
-
-def check(output: str, splits: Mapping[str, Examples], vocabulary: Vocabulary) -> None:
-    """Refuses examples whose target is not one label, or one tag for each word."""
-    for name, examples in splits.items():
-        source, target = examples.take(np.asarray(examples.target[:, 0] != PAD))  # Without blanks.
-        written = lengths(target) - 1
-        row = first_misfit(output, lengths(source) - 1, written)
-        if row is not None:
-            raise UsageError(refusal(output, name, vocabulary.decode(source[row]), written[row]))
+OUTPUTS = ("sequence", "label", "tags", "values")
 
 
 def first_misfit(output: str, read: Array, written: Array) -> int | None:

@@ -1,5 +1,6 @@
-"""Gives a user's inputs to the weights of a finished run."""
+"""Gives a user's inputs to the weights of a finished run. No data file is needed for that."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
@@ -11,123 +12,261 @@ import numpy as np
 
 from sgjax import precision
 from sgjax.arrays import PyTree
-from sgjax.data.examples import Tokens
-from sgjax.data.readers.pairs import MOST_WORDS
-from sgjax.data.vocabulary import BOS, EOS, PAD, Vocabulary
+from sgjax.data import parsing
+from sgjax.data.examples import (
+    SIDE_OF,
+    Examples,
+    Tokens,
+    as_int32,
+    in_rows_of,
+    lengths,
+    padded_rows,
+)
+from sgjax.data.pairs import MOST_WORDS, stacked
+from sgjax.data.vocabulary import BOS, PAD, Vocabulary
 from sgjax.engine import jaxprs
 from sgjax.engine.users_code import libraries
 from sgjax.errors import UsageError
 from sgjax.models import activations
 from sgjax.models.base import EncoderDecoder
+from sgjax.models.decoder_only import DecoderOnly
 from sgjax.models.decoding import decode
 from sgjax.models.tagging import Tagger
-from sgjax.models.transformer import DecoderOnly
-from sgjax.seq2seq.architectures import DataFacts, build_model, has_fixed_length
-from sgjax.seq2seq.settings import Seq2SeqSettings
+from sgjax.seq2seq.architectures import ARCHITECTURES, build_model, has_fixed_length
+from sgjax.seq2seq.facts import DataFacts, vocabulary_of
+from sgjax.seq2seq.settings import SequenceSettings
 
 _BATCH = 256
 _decode = jax.jit(decode, static_argnums=(0, 3))
 
 
-def translate(
-    settings: Seq2SeqSettings, about: Mapping[str, Any], params: PyTree, inputs: Sequence[str]
-) -> list[str]:
-    """Decodes greedily. `about` is from `Task.describe`, so no data file is needed."""
-    vocabulary = Vocabulary(about["words"])
-    longest = about["longest"]
-    model = _described_model(settings, about)
-    known = dict.fromkeys(about["words"])
-    rows = [vocabulary.encode(settings.tokens_of_input(text, known)) for text in inputs]
-    most = longest - 1 if has_fixed_length(settings) else MOST_WORDS
-    if wrong := [len(row) for row in rows if len(row) > most]:
-        raise UsageError(f"An input has {wrong[0]} words. Give this model at most {most}.")
-    limits = [_decode_length(about, len(row), most + 1) for row in rows]
-    params = jax.device_put(params)
-    outputs = []
-    for first in range(0, len(rows), _BATCH):
-        part = slice(first, first + _BATCH)
-        source = jnp.asarray(padded_rows(rows[part]))
-        with precision.policy(settings.precision), activations.eager_if_intercepted():
-            decoded = _decode(model, params, source, max(limits[part])).tolist()
-        outputs += [row[:end] for row, end in zip(decoded, limits[part], strict=True)]
-    return list(map(vocabulary.decode, outputs))
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """A run's model and words. `about` is from `Task.describe`."""
 
+    settings: SequenceSettings
+    about: Mapping[str, Any]
 
-def teacher_forced(
-    settings: Seq2SeqSettings,
-    about: Mapping[str, Any],
-    params: PyTree,
-    source: Any,
-    target: Any = None,
-) -> activations.Captured:
-    """Returns logits [R, T, V] of each token of `target`, and what each layer returned.
+    @functools.cached_property
+    def vocabulary(self) -> Vocabulary:
+        return vocabulary_of(self.about)
 
-    Both sides are texts, or ids as a run's data has them. The target is by default its own output.
-    """
-    vocabulary = Vocabulary(about["words"])
-    known = dict.fromkeys(about["words"])
-    model = _described_model(settings, about)
+    @functools.cached_property
+    def facts(self) -> DataFacts:
+        return DataFacts.described(self.about)
 
-    def ids(side: Any) -> jax.Array:
-        side = [side] if isinstance(side, str) else side
-        if len(side) and isinstance(side[0], str):
-            side = padded_rows(
-                [vocabulary.encode(settings.tokens_of_input(t, known)) for t in side]
+    @functools.cached_property
+    def model(self) -> EncoderDecoder:
+        # A user's class is taken from the settings, whose name the caller has checked.
+        name = self.about["architecture"]
+        return build_model(self.settings, self.facts, name if name in ARCHITECTURES else None)
+
+    def translate(self, params: PyTree, inputs: Sequence[Any]) -> list[str]:
+        """Decodes greedily."""
+        if self.facts.values:
+            raise UsageError("A run with --output=values writes no words. Call its `apply`.")
+        inputs = [inputs] if isinstance(inputs, str | Mapping) else inputs
+        params = jax.device_put(params)
+        outputs = []
+        for first in range(0, len(inputs), _BATCH):
+            examples = self.encoded(inputs[first : first + _BATCH])
+            limits = self._limits(examples)
+            with precision.policy(self.settings.precision), activations.eager_if_intercepted():
+                decoded = _decode(self.model, params, examples, max(limits)).tolist()
+            outputs += [row[:end] for row, end in zip(decoded, limits, strict=True)]
+        return list(map(self.vocabulary.decode, outputs))
+
+    def apply(self, params: PyTree, source: Any, target: Any = None) -> activations.Captured:
+        """Returns logits [R, T, V] of each token of the target, and what each layer returned.
+
+        Both sides are texts, or ids as a run's data has them. `source` may instead hold whole
+        examples. The target is by default the model's own output. In a study of language models,
+        ids without a target are whole rows.
+        """
+        params = jax.device_put(params)
+        is_ids = not isinstance(source, Examples) and _holds_ids(source)
+        with activations.eager_if_intercepted():
+            if self.settings.is_language_model and is_ids and target is None:
+                return _captured_rows(self.model, params, self._rows(source))
+            examples = self._examples(source, target)
+            if target is None and not _has_targets(source):
+                written = examples.source  # Values are asked for at each of its places.
+                if not self.facts.values:
+                    written = _decode(self.model, params, examples, self.about["longest"])
+                examples = _with_target(examples, written)
+            return _captured(self.model, params, examples)
+
+    def encoded(self, inputs: Sequence[Any]) -> Examples:
+        """Each input is a source, or an example's dictionary, whose target may be missing."""
+        sources, targets, arrays = zip(*map(self._parsed, inputs), strict=True)
+        sides = {"source": self._padded(sources), "target": self._padded(targets)}
+        counts = {name: np.asarray(lengths(rows)) for name, rows in sides.items()}
+        optional = {
+            name: in_rows_of(entries, counts[SIDE_OF[name]], sides[SIDE_OF[name]].shape[1])
+            for name, entries in stacked(arrays, counts["target"] - 1, "The inputs").items()
+        }
+        examples = Examples(**sides, **optional)
+        return self._checked(examples.after_start() if self.facts.is_text else examples)
+
+    def _parsed(self, given: Any) -> tuple[list[str], list[str], parsing.Arrays]:
+        if isinstance(given, str):
+            return self._words(given), [], {}
+        example = dict(given) if isinstance(given, Mapping) else {"source": given}
+        is_text = "source" not in example
+        target = example.get("text" if is_text else "target")
+        listed = {name: example[name] for name in parsing.ARRAY_KEYS if name in example}
+        source = example.get("source", "")
+        reading = self.settings.reading
+        if target is None:  # Only its position ids are read, so any words will do.
+            count = len(listed.get("target_positions", ()))
+            if reading.output == "values":
+                target = np.nan
+            else:
+                target = self.vocabulary.ordinary_words[:1] * count
+            listed.pop("loss_mask", None)
+        try:
+            source, target, arrays = parsing.read_sides(source, target, listed, reading, is_text)
+        except ValueError as error:
+            raise UsageError(f"An input cannot be read: {error}") from None
+        arrays.pop("values", None)
+        return source.split(), target.split(), arrays
+
+    def _words(self, text: str) -> list[str]:
+        return self.settings.tokens_of_input(text, dict.fromkeys(self.vocabulary.ordinary_words))
+
+    def _padded(self, rows: Sequence[Sequence[str]]) -> np.ndarray:
+        words = [word for row in rows for word in row]
+        if self.vocabulary.closed:  # It refuses the words that it lacks.
+            self._words(" ".join(words))
+        counts = np.array(list(map(len, rows)))
+        return padded_rows(
+            np.array(self.vocabulary.encode(words), np.int32), counts, counts.max() + 1
+        )
+
+    def _examples(self, source: Any, target: Any) -> Examples:
+        if isinstance(source, Examples):
+            examples = self._checked(source)
+        elif _holds_ids(source):
+            examples = self._checked(Examples(_ids(source), _ids(source)))
+        else:
+            examples = self.encoded([source] if isinstance(source, str | Mapping) else source)
+        if target is None:
+            return examples
+        if _holds_ids(target):
+            return _with_target(examples, _ids(target))
+        texts = [target] if isinstance(target, str) else target
+        if self.settings.output == "label":  # A label is one token, also among characters.
+            return _with_target(examples, self._padded([text.split() for text in texts]))
+        return _with_target(examples, self._padded(list(map(self._words, texts))))
+
+    def _checked(self, examples: Examples) -> Examples:
+        """Refuses inputs without an array that the run has read, or with one that it has not."""
+        how = "Give whole examples: dictionaries as in its data, or a split such as run.data['id']."
+        features = 0 if examples.vectors is None else examples.vectors.shape[-1]
+        if features != self.facts.features:
+            wanted = (
+                f"vectors of {self.facts.features} features" if self.facts.features else "words"
             )
-        if np.ndim(side) != 2:
-            raise UsageError(f"An input has the shape {np.shape(side)}. Give [example, token].")
-        return jnp.asarray(side, jnp.int32)
+            raise UsageError(f"This run reads {wanted}. {how}")
+        ids = [examples.source_positions, examples.target_positions]
+        if self.facts.has_position_ids and ids[0] is None:
+            raise UsageError(f"This run was trained with position ids, and needs them. {how}")
+        fixed = has_fixed_length(self.settings)
+        largest = max((int(own.max()) for own in ids if own is not None), default=0)
+        if largest >= self.about["longest"] and (fixed or self.settings.positions == "randomized"):
+            raise UsageError(
+                f"An input has the position id {largest}. Give this model ids below "
+                f"{self.about['longest']}."
+            )
+        return examples
 
-    source = ids(source)
-    params = jax.device_put(params)
-    with activations.eager_if_intercepted():
-        target = _decode(model, params, source, about["longest"]) if target is None else ids(target)
-        return _captured(model, params, source, target)
+    def _rows(self, ids: Any) -> Tokens:
+        tokens = Tokens.one_per_row(_ids(ids))
+        if self.facts.has_position_ids:
+            return tokens._replace(given_positions=jnp.zeros_like(tokens.ids))
+        return tokens
+
+    def _limits(self, examples: Examples) -> list[int]:
+        """The sweep's own budget, or else one that grows for an input longer than its data's."""
+        longest = self.about["longest"]
+        most = longest if has_fixed_length(self.settings) else MOST_WORDS + 1
+        sizes = np.asarray(lengths(examples.source)).tolist()
+        if max(sizes) > most:
+            raise UsageError(
+                f"An input has {max(sizes) - 1} words. Give this model at most {most - 1}."
+            )
+        if budget := self.about.get("max_new_tokens"):
+            return [budget] * len(sizes)
+        usual = max(1, self.about["longest_source"] - 1)
+        factors = (1 if size - 1 <= usual else 2 * math.ceil((size - 1) / usual) for size in sizes)
+        return [min(most, longest * factor) for factor in factors]
+
+
+def _holds_ids(side: Any) -> bool:
+    """Whether it is an array or nested lists of integers, and not texts, examples or vectors."""
+    while isinstance(side, list | tuple) and len(side):
+        side = side[0]
+    return not isinstance(side, str | Mapping) and np.asarray(side).dtype.kind in "iu"
+
+
+def _ids(side: Any) -> jax.Array:
+    if np.ndim(side) != 2:
+        raise UsageError(f"An input has the shape {np.shape(side)}. Give [example, token].")
+    return jnp.asarray(side, jnp.int32)
+
+
+def _has_targets(source: Any) -> bool:
+    if isinstance(source, Examples):
+        return True
+    first = source if isinstance(source, str | Mapping) else source[0]
+    return isinstance(first, Mapping) and bool(first.keys() & {"target", "text"})
+
+
+def _with_target(examples: Examples, target: Any) -> Examples:
+    """Tokens past the end of the target's position ids keep the last one."""
+    positions = examples.target_positions
+    if positions is not None:
+        last = np.asarray(lengths(examples.target))[:, None] - 1
+        columns = np.minimum(np.arange(target.shape[1]), last)
+        positions = np.take_along_axis(np.asarray(positions), columns, 1)
+    return examples._replace(target=target, target_positions=positions, loss_mask=None, values=None)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _captured(
-    model: EncoderDecoder, params: PyTree, source: jax.Array, target: jax.Array
-) -> activations.Captured:
-    shifted = jnp.where(target == PAD, PAD, jnp.roll(target, 1, 1).at[:, 0].set(BOS))
-    logits, found = activations.captured(model, params, *map(Tokens.one_per_row, (source, shifted)))
+def _captured(model: EncoderDecoder, params: PyTree, examples: Examples) -> activations.Captured:
+    source, labels = examples.source_tokens(), jnp.asarray(examples.target, jnp.int32)
+    target = Tokens.one_per_row(
+        jnp.where(labels == PAD, PAD, jnp.roll(labels, 1, 1).at[:, 0].set(BOS))
+    )
+    target = target._replace(given_positions=as_int32(examples.target_positions))
+    logits, found = activations.captured(model, params, source, target)
     encoder = {name: array for name, array in found.items() if name.startswith("encoder")}
     others = {name: array for name, array in found.items() if name not in encoder}
+    rows, columns = labels.shape
     if isinstance(model, Tagger):
-        columns = source.shape[1]
+        columns = source.ids.shape[1]
     elif isinstance(model, DecoderOnly):
-        columns = source.shape[1] + target.shape[1]
-    else:
-        columns = target.shape[1]
-    layers = activations.by_token(encoder, *source.shape)
-    return logits, layers | activations.by_token(others, len(target), columns)
+        columns += source.ids.shape[1]
+    layers = activations.by_token(encoder, *source.ids.shape)
+    return logits, layers | activations.by_token(others, rows, columns)
 
 
-def _decode_length(about: Mapping[str, Any], words: int, most: int) -> int:
-    """Returns the output limit. It grows for an input longer than any in the run's data."""
-    usual = max(1, about["longest_source"] - 1)
-    factor = 1 if words <= usual else 2 * math.ceil(words / usual)
-    return min(most, about["longest"] * factor)
+@functools.partial(jax.jit, static_argnums=0)
+def _captured_rows(model: DecoderOnly, params: PyTree, tokens: Tokens) -> activations.Captured:
+    logits, found = activations.captured(model, params, tokens, method="next_tokens")
+    return logits, activations.by_token(found, *tokens.ids.shape)
 
 
-def padded_rows(rows: Sequence[Sequence[int]]) -> np.ndarray:
-    """Returns [row, token]: each row's tokens, then EOS, then PAD."""
-    width = max(map(len, rows))
-    return np.array([[*row, EOS] + [PAD] * (width - len(row)) for row in rows], np.int32)
-
-
-def network_of(settings: Seq2SeqSettings, about: Mapping[str, Any]) -> dict[str, str]:
+def network_of(settings: SequenceSettings, about: Mapping[str, Any]) -> dict[str, str]:
     """Hashes the jaxpr of a user's model, to tell later whether it has changed."""
-    model = _described_model(settings, about)
+    network = Network(settings, about)
 
     def logits(params: PyTree, ids: jax.Array) -> PyTree:
-        tokens = Tokens.one_per_row(ids)
-        return model.apply({"params": params}, tokens, tokens)
+        return network.model.apply({"params": params}, *network.facts.blank_sides(ids))
 
     def initial(ids: jax.Array) -> PyTree:
         key = jax.random.key(0, impl="threefry2x32")
-        tokens = Tokens.one_per_row(ids)
-        return model.init(key, tokens, tokens)["params"]
+        return network.model.init(key, *network.facts.blank_sides(ids))["params"]
 
     ids = jax.ShapeDtypeStruct((2, about["longest"]), jnp.int32)
     with precision.policy("float32"):
@@ -135,7 +274,3 @@ def network_of(settings: Seq2SeqSettings, about: Mapping[str, Any]) -> dict[str,
         names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(arguments)]
         (found,) = jaxprs.Hasher().outputs(jax.make_jaxpr(logits)(*arguments), names)
     return {"digest": found, "libraries": libraries()}
-
-
-def _described_model(settings: Seq2SeqSettings, about: Mapping[str, Any]) -> EncoderDecoder:
-    return build_model(settings, DataFacts.described(about))

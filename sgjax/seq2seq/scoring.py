@@ -6,7 +6,6 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from sgjax.arrays import Array
 from sgjax.data.packing import Packing
 from sgjax.data.vocabulary import EOS, PAD, UNKNOWN
 from sgjax.models.losses import cross_entropy
@@ -47,12 +46,24 @@ def mean_token_loss(
     return (weights * losses).sum() / jnp.maximum((weights * real).sum(), 1e-30)
 
 
-def score(logits: jax.Array, labels: jax.Array, packing: Packing) -> Scores:
-    """Scores exact match: greedy decoding is right iff every teacher-forced argmax is."""
+def squared_errors(predicted: jax.Array, values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns each token's sum [R, T] over the values [R, T, K] that count, and their number."""
+    counts = ~jnp.isnan(values)
+    errors = jnp.where(counts, predicted - jnp.nan_to_num(values), 0)
+    return (errors**2).sum(-1), counts.sum(-1)
+
+
+def score(logits: jax.Array, labels: jax.Array, packing: Packing, closed: bool = False) -> Scores:
+    """Scores exact match: greedy decoding is right iff every teacher-forced argmax is.
+
+    Unless the vocabulary is `closed`, the token for unknown words is never right.
+    """
     real = labels != PAD
     chosen = logits.argmax(-1)
     chosen = jnp.where(chosen == PAD, EOS, chosen)  # Decoding ends at either.
-    wrong = (chosen != labels) | (labels == UNKNOWN)
+    wrong = chosen != labels
+    if not closed:
+        wrong |= labels == UNKNOWN
     return Scores(
         correct=packing.sum_by_slot(real & wrong) == 0,
         loss=packing.sum_by_slot(token_losses(logits, labels)),
@@ -60,19 +71,6 @@ def score(logits: jax.Array, labels: jax.Array, packing: Packing) -> Scores:
     )
 
 
-def split_metrics(
-    name: str, scores: Scores, counted: jax.Array, recreated: Array | None = None
-) -> dict[str, jax.Array]:
-    """One split's columns of a curve. Its accuracy is over the examples that are `counted`.
-
-    Logits that are not finite choose no token, so a split that has any gets no accuracy.
-    """
-    loss = scores.loss.sum() / scores.tokens.sum()
-
-    def accuracy(among: jax.Array) -> jax.Array:
-        return jnp.where(jnp.isfinite(loss), (scores.correct & among).sum() / among.sum(), jnp.nan)
-
-    metrics = {f"{name}_accuracy": accuracy(counted), f"{name}_loss": loss}
-    if name == "ood" and recreated is not None:
-        metrics[NOT_RECREATED] = accuracy(counted & ~recreated)
-    return metrics
+def score_values(predicted: jax.Array, values: jax.Array, packing: Packing) -> Scores:
+    errors, counts = map(packing.sum_by_slot, squared_errors(predicted, values))
+    return Scores(jnp.zeros(len(errors), bool), errors, counts)

@@ -6,9 +6,11 @@ import functools
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from sgjax.arrays import PyTree
 from sgjax.config import user_code
@@ -21,20 +23,24 @@ from sgjax.data.strata import LengthBound, Strata, stratify
 from sgjax.data.vocabulary import PAD, Vocabulary
 from sgjax.engine import runtime
 from sgjax.engine.cohort import traced_arrays
-from sgjax.engine.task import Metrics, batch_size_warnings, data_key
+from sgjax.engine.compile import compiler_options
+from sgjax.engine.task import FOR_HOST, batch_size_warnings, data_key
+from sgjax.errors import UsageError
 from sgjax.models import hub, t5_checkpoint
-from sgjax.models.base import EncoderDecoder
-from sgjax.seq2seq import augmentation, base, outputs, scoring
-from sgjax.seq2seq.architectures import DataFacts, build_model
-from sgjax.seq2seq.base import Packings, S, Seq2SeqData, SequenceTask
-from sgjax.seq2seq.settings import Seq2SeqSettings
+from sgjax.seq2seq import augmentation, base, generation, leaks, user_models
+from sgjax.seq2seq.base import Evaluated, Packings, Rows, Seq2SeqData, SequenceTask
+from sgjax.seq2seq.corpus import Corpus
+from sgjax.seq2seq.facts import DataFacts
+from sgjax.seq2seq.results import Decoded
+from sgjax.seq2seq.settings import GENERATED, Seq2SeqSettings
 
+S = TypeVar("S", bound=Seq2SeqSettings)
 T = TypeVar("T")
 
 
 @built_in
 class Seq2SeqTask(SequenceTask[S]):
-    """Reports `<split>_accuracy` and `<split>_loss` for each split but "train"."""
+    """Its examples are drawn inside the program, so a setting that shapes them can be traced."""
 
     @property
     @abc.abstractmethod
@@ -59,28 +65,61 @@ class Seq2SeqTask(SequenceTask[S]):
         return every.slot_lengths(1)[0]
 
     @property
-    def model(self) -> EncoderDecoder:
-        return build_model(self.settings, self._data_facts)
+    def data_facts(self) -> DataFacts:
+        source, target = self.longest_sides
+        ratio = math.ceil(target / source)  # The bounds tell of no other examples.
+        name = self.settings.model
+        asks = user_models.is_named(name) and user_models.asks_for_words(name)
+        facts = DataFacts(len(self.vocabulary), max(source, target), output_ratio=ratio)
+        return facts._replace(
+            cycles=tuple(map(tuple, self.cycles())),
+            token_words=self.vocabulary.words if asks else (),
+        )
+
+    @property
+    def evaluated_splits(self) -> Sequence[tuple[str, bool]]:
+        return [(name, True) for name in self._held_out_bounds]
+
+    @property
+    def decoding_sizes(self) -> Sequence[tuple[int, int]]:
+        slots = tuple(map(tuple, np.asarray(self._evaluation_packing.slot_lengths).tolist()))
+        longest = self.data_facts.longest
+        return generation.decoding_sizes(slots, self.longest_sides[0], longest, self._budget)
 
     def packings(self, data: Seq2SeqData) -> Packings:
         return Packings(self.training_packing, self._evaluation_packing)
 
     @classmethod
+    def corpus(cls, settings: S) -> Corpus:
+        return _corpus(cls, settings, user_code.command())
+
+    @classmethod
+    def budget(cls, settings: S) -> int | None:
+        return cls(settings)._budget
+
+    @classmethod
     def check(cls, settings: S) -> list[str]:
         task = cls(settings)
-        trained = task.length_bounds()["train"].slot_lengths(1)[0]
-        base.check_users_model(settings, task.model, [trained, task.longest_sides])
-        task.check_outputs()
+        if settings.output == "values":
+            raise UsageError(
+                "--output=values needs real numbers as targets. Give those to "
+                "launch.dataset_sweep, from a generator or a file."
+            )
+        lengths = [task._longest_trained, task.longest_sides]
+        if settings.decodes and task._budget:
+            lengths.append((task.longest_sides[0], task._budget))
+        leaks.check(settings, task.data_facts, lengths)
+        if settings.output != "sequence" and (
+            misfit := cls.corpus(settings).misfits[settings.output]
+        ):
+            raise UsageError(misfit)
         return batch_size_warnings(settings.batch_size, len(task.training_packing.slot_lengths))
-
-    def check_outputs(self) -> None:
-        if self.settings.output != "sequence":
-            outputs.check(self.settings.output, self.draw_alone()[0], self.vocabulary)
 
     @classmethod
     def describe(cls, settings: S) -> Mapping[str, object]:
         task = cls(settings)
-        return base.description(settings, task.vocabulary, task._data_facts, task.longest_sides[0])
+        own = task.vocabulary, task.data_facts, task.longest_sides[0], task._budget
+        return base.description(settings, *own)
 
     @classmethod
     def load_shared(cls, settings: S) -> PyTree:
@@ -111,7 +150,15 @@ class Seq2SeqTask(SequenceTask[S]):
         train = stratify(splits["train"], self.settings.batch_size)
         evaluated = concatenate([splits[name] for name in self._held_out_bounds])
         held_out = stratify(evaluated, base.evaluation_slots(self.settings))
-        data = Seq2SeqData(train, held_out, facts, learned)
+        data = Seq2SeqData(train, held_out, facts, rows=self._rows(evaluated, held_out))
+        if self.settings.decodes:
+            is_blank = held_out.examples.target[..., 0] == PAD
+            data = data._replace(decoded=jnp.where(is_blank, -1, held_out.origin))
+        if learned is not None and learned.recreated is not None:
+            by_split = {name: jnp.zeros(b.size, bool) for name, b in self._held_out_bounds.items()}
+            by_row = jnp.hstack(list((by_split | {"ood": learned.recreated}).values()))
+            learned = learned._replace(recreated=by_row)
+        data = data._replace(augmentation=learned)
         if learned is None or learned.weights is None:
             return data
         return data._replace(running_weights=train.running_weights(learned.weights))
@@ -119,23 +166,39 @@ class Seq2SeqTask(SequenceTask[S]):
     def init(self, key: jax.Array) -> PyTree:
         return self.shared["pretrained"] if self.settings.pretrained else super().init(key)
 
-    def evaluate(self, params: PyTree, data: Seq2SeqData) -> Metrics | tuple[Metrics, PyTree]:
-        recreated = data.augmentation.recreated if data.augmentation else None
-        metrics: dict[str, jax.Array] = {}
-        for name, scores in self.scores(params, data).items():
-            # Blanks may fill a split up to its bound.
-            metrics |= scoring.split_metrics(name, scores, scores.tokens > 0, recreated)
-        return metrics
+    def _rows(self, evaluated: Examples, held_out: Strata) -> Rows:
+        sizes = [bound.size for bound in self._held_out_bounds.values()]
+        split = np.repeat(np.arange(len(sizes)), sizes)
+        places = held_out.origin.ravel().argsort()[: evaluated.size]
+        slot, member = jnp.divmod(places, held_out.origin.shape[1])
+        # Blanks may fill a split up to its bound.
+        is_blank = evaluated.target[:, 0] == PAD
+        return Rows(jnp.where(is_blank, -1, split), jnp.arange(evaluated.size), slot, member)
 
-    def scores(self, params: PyTree, data: Seq2SeqData) -> dict[str, scoring.Scores]:
-        """Returns the scores of each evaluated split, in the order of its examples."""
-        by_batch = self.held_out_scores(params, data)
-        return self._by_split(jax.tree.map(data.held_out.in_original_order, by_batch))
+    def evaluate(self, params: PyTree, data: Seq2SeqData) -> Any:
+        """Returns only the row, to which a subclass can add."""
+        return self.evaluate_with_details(params, data)[0]
+
+    def evaluate_with_details(self, params: PyTree, data: Seq2SeqData) -> tuple[Any, Evaluated]:
+        """A subclass whose `evaluate` returns this spares `inspect` a pass."""
+        row, details = super().evaluate(params, data)
+        if FOR_HOST in row:
+            assert data.rows is not None
+            row[FOR_HOST] = row[FOR_HOST], data.rows.split >= 0
+        return row, details
 
     def inspect(self, params: PyTree, data: Seq2SeqData, details: PyTree) -> dict[str, PyTree]:
+        if not isinstance(details, Evaluated):
+            details = Evaluated(self.row_scores(params, data), None)
         overflow = self._evaluation_packing.overflow(data.held_out.examples)
         overflow += self.training_packing.overflow(data.train.examples)
-        return {"facts": data.facts, "overflow": overflow, "augmentation": data.augmentation}
+        own = {"facts": data.facts, "overflow": overflow, "augmentation": data.augmentation}
+        return super().inspect(params, data, details) | own
+
+    @classmethod
+    def score_on_host(cls, settings: S, row: Row, arrays: tuple[Decoded, np.ndarray]) -> Row:
+        decoded, is_example = arrays
+        return super().score_on_host(settings, row, decoded.without_blanks(is_example))
 
     def dataset(self, data: Seq2SeqData) -> dict[str, Examples]:
         """Returns each split in its own order, without blanks."""
@@ -156,15 +219,20 @@ class Seq2SeqTask(SequenceTask[S]):
                 f"{findings['overflow']} examples are longer than length_bounds() allowed for, "
                 f"so the run with seed {settings.seed} is not recorded."
             )
-        last = base.last_scores(settings, curve)
+        scores = cls.scores_of_run(settings, findings)
+        learned = findings.get("augmentation")
+        if learned is not None and learned.recreated is not None:
+            by_row = learned.recreated[findings["scored"].is_example]
+            learned = learned._replace(recreated=by_row[scores.corpus.rows["ood"]])
+        row, tables = scores.summarize(curve, learned)
         best_on_test = min(curve, key=lambda row: row["ood_loss"])  # A blank first row wins.
+        selected = f"ood_accuracy{GENERATED}" if settings.decodes else "ood_accuracy"
         metrics = {
             **{name: round(float(value), 6) for name, value in findings["facts"].items()},
-            **{name: value for name, value in last.items() if "_accuracy" in name},
-            "ood_accuracy_test_selected": best_on_test["ood_accuracy"],
-            **last,
+            **{name: value for name, value in row.items() if name.endswith("_accuracy")},
+            "ood_accuracy_test_selected": best_on_test.get(selected, math.nan),
         }
-        return base.with_lexicon(metrics, findings.get("augmentation"), cls(settings).vocabulary)
+        return metrics | row, tables
 
     @functools.cached_property
     def training_packing(self) -> Packing:
@@ -176,10 +244,13 @@ class Seq2SeqTask(SequenceTask[S]):
         return self._packing(together.slot_lengths(base.evaluation_slots(self.settings)))
 
     @property
-    def _data_facts(self) -> DataFacts:
-        source, target = self.longest_sides
-        ratio = math.ceil(target / source)  # The bounds tell of no other examples.
-        return DataFacts(len(self.vocabulary), max(source, target), self.cycles(), (), ratio)
+    def _longest_trained(self) -> tuple[int, int]:
+        return self.length_bounds()["train"].slot_lengths(1)[0]
+
+    @property
+    def _budget(self) -> int | None:
+        longest = max(self.longest_sides)
+        return generation.budget(self.settings, self._longest_trained, self.longest_sides, longest)
 
     def _packing(self, slot_lengths: SlotLengths) -> Packing:
         return packed(slot_lengths) if self.model.packs else padded(slot_lengths)
@@ -204,4 +275,19 @@ def _compiled_draw(
     task: type[Seq2SeqTask], static: Seq2SeqSettings, command: user_code.Command
 ) -> jax.stages.Wrapped:
     """Compiles `draw` once for each command, since a user's code may change between two."""
-    return jax.jit(lambda traced, key: task(dataclasses.replace(static, **traced)).draw(key))
+
+    def draw(traced: Mapping[str, Any], key: jax.Array) -> PyTree:
+        return task(dataclasses.replace(static, **traced)).draw(key)
+
+    platform = runtime.host_cpu().platform if task.draws_on_host else jax.default_backend()
+    return jax.jit(draw, compiler_options=compiler_options(platform, True, False, "once"))
+
+
+@functools.lru_cache(64)  # As many as a wave has, if each evaluation is scored on the host.
+def _corpus(
+    task: type[Seq2SeqTask], settings: Seq2SeqSettings, command: user_code.Command
+) -> Corpus:
+    runtime.use_cores()  # This may start JAX.
+    own = task(settings)
+    splits, _ = own.draw_alone()
+    return Corpus.of_tokens(own.vocabulary, {name: splits[name] for name in own.length_bounds()})

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypedDict
 from sgjax.config.identity import identity_of, key, training_key
 from sgjax.config.inputs import Fingerprint, Input, Stored, digest
 from sgjax.config.runs import FamilySpec, Run
-from sgjax.config.settings import Settings, from_record
+from sgjax.config.settings import Settings, from_record, specs
 from sgjax.store import migrations, submissions
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
@@ -218,7 +218,9 @@ class Work(NamedTuple):
 
 def work_for(family: FamilySpec, store: Store, pending: Sequence[Run]) -> Work:
     work = Work({}, [])
-    if not any(run.inputs for run in pending):  # Then no two runs share weights.
+    pending = [run for run in pending if not run.settings.scores_need_training()]
+    has_scoring = any(spec.scoring for spec in specs(family.settings).values())
+    if not any(run.inputs or has_scoring for run in pending):  # Then no two runs share weights.
         return work
     checkpoints = Checkpoints(store.directory / "checkpoints")
     # The run that trained comes last, and so wins: it has the fullest curves.

@@ -186,7 +186,7 @@ class Checkpoints:
         return files.read_json(path, "Restore it from a copy.", migrations.description)
 
     def describe_run(self, record: Mapping[str, Any]) -> Any:
-        return migrations.with_own_words(self.load_description(record["notes"]), record)
+        return migrations.description_of(self.load_description(record["notes"]), record)
 
     def save_base(self, record: Mapping[str, Any]) -> None:
         path = self._directory / "pretraining" / f"{record['run_id']}.json"

@@ -175,20 +175,22 @@ class _Weights:
             own = next(
                 (record for record in self._bases if record["run_id"] == base["run_id"]), None
             )
-            twin = own and self._twin(own)
-            if twin and self._equal(base, twin):
-                moved["base"] = base | {name: twin[name] for name in ("run_id", "weights", "row")}
+            counterpart = own and self._counterpart(own)
+            if counterpart and self._equal(base, counterpart):
+                moved["base"] = base | {
+                    name: counterpart[name] for name in ("run_id", "weights", "row")
+                }
             else:
-                moved["base"] = self._placed(base) | {"run_id": (twin or base)["run_id"]}
+                moved["base"] = self._placed(base) | {"run_id": (counterpart or base)["run_id"]}
         return moved
 
     def save_bases(self) -> None:
         """Saves the source's bases that the target lacks, for its later runs to build on."""
         for base in self._bases:
-            if not self._twin(base):
+            if not self._counterpart(base):
                 self._target.save_base(self._placed(base))
 
-    def _twin(self, base: Mapping[str, Any]) -> dict[str, Any] | None:
+    def _counterpart(self, base: Mapping[str, Any]) -> dict[str, Any] | None:
         return next(
             (record for record in self._held if record["settings"] == base["settings"]), None
         )

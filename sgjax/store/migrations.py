@@ -105,6 +105,21 @@ _TYPICAL = {
 _RENAMED_ARRAYS = {
     "trail": "batch_hash", "waiting.lowest": "early_stop.lowest", "waiting.left": "early_stop.left",
 }
+# The settings that came after format 2, with the values that its runs had.
+_SCORING: dict[str, Any] = {
+    "output_metric": "exact_match", "metric_reads_example": False, "decoding": "greedy",
+    "temperature": 1.0, "max_new_tokens": None, "decode_at": "end",
+}
+_STUDY: dict[str, Any] = _SCORING | {
+    "model_fields": [], "positions": None, "shared_layers": False, "feed_forward": None,
+    "label_smoothing": 0.0,
+}
+_LATER_SETTINGS: dict[str, dict[str, Any]] = {
+    "entropy": _SCORING,
+    "pairs": _SCORING | {"text_column": None, "has_accuracy": True},
+    "rules": _STUDY | {"decode_at": "evaluations"},
+    "complexity": _STUDY,
+}
 # fmt: on
 _CODE_FLAGS = ("model", "optimizer", "schedule")
 _LIBRARIES = "sgjax==0.1"
@@ -129,13 +144,17 @@ def records(
     for record in upgraded.values():
         for kind, known in record["inputs"].items():
             known["version"] = 1 + (latest[repr(known["sources"])] if kind != "data" else 0)
-    return [_from_format_2(upgraded.get(id(record), record)) for record in stored]
+    current = (_from_format_2(upgraded.get(id(record), record)) for record in stored)
+    return list(map(_with_later_settings, current))
 
 
 def amendment(changes: dict[str, Any]) -> dict[str, Any]:
     """The settings or inputs that a later command found a run to have."""
     if "shape" in changes.get("settings", ()) and "indices_have_dev" in changes["settings"]:
         changes = {**changes, "settings": _pairs_settings(changes["settings"])}
+    if "settings" in changes and (family := _typical_family(changes["settings"])):
+        later = _with_later_settings({"family": family, "settings": changes["settings"]})
+        changes = {**changes, "settings": later["settings"]}
     return _with_whole_inputs(changes)
 
 
@@ -149,6 +168,16 @@ def _from_format_2(record: dict[str, Any]) -> dict[str, Any]:
     if "by_attribute" in tables:
         tables["by_attribute"] = [_attribute_row(row, record) for row in tables["by_attribute"]]
     return {**record, "settings": _pairs_settings(record["settings"]), "tables": tables}
+
+
+def _with_later_settings(record: dict[str, Any]) -> dict[str, Any]:
+    values = record["settings"]
+    later = _LATER_SETTINGS.get(record["family"], {})
+    if later.keys() <= values.keys():
+        return record
+    if record["family"] == "pairs":
+        later = later | {"output_metric": values["metric"]}
+    return {**record, "settings": values | {n: v for n, v in later.items() if n not in values}}
 
 
 def _pairs_settings(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -173,12 +202,24 @@ def _attribute_row(row: dict[str, Any], record: Mapping[str, Any]) -> dict[str, 
     }
 
 
-def with_own_words(about: dict[str, Any], record: Mapping[str, Any]) -> dict[str, Any]:
-    """A generated run's description once had only fillers for words, and its record the words."""
+def description_of(about: dict[str, Any], record: Mapping[str, Any]) -> dict[str, Any]:
+    """Completes a description from its run's record.
+
+    `mamba` once had the rules study's sizes. A generated run's description once had only fillers
+    for words, and its record the words.
+    """
+    model = record["settings"]["model"]
+    about = {"architecture": "rules_mamba" if model == "mamba" else model, **about}
     if record["family"] != "pairs":
         return about
     words = [row["word"] for row in record["tables"].get("words", ())]
     return {**about, "words": [*words, *about["words"][len(words) :]]}
+
+
+def lacks_description(record: Mapping[str, Any]) -> bool:
+    """The networks of these studies followed from their settings alone."""
+    fixes = record["patch"] - (record["settings"].get("precision") == "bfloat16")
+    return record["family"] in ("rules", "complexity") and fixes < 1
 
 
 def _with_whole_inputs(record: dict[str, Any]) -> dict[str, Any]:
@@ -391,6 +432,15 @@ def _round_given_values(records: Sequence[dict[str, Any]]) -> None:
             known.add(repr(settings))
             record["settings"] = settings
             record["origins"] = [o | {"given": short(o["given"], given)} for o in record["origins"]]
+
+
+def _typical_family(values: Mapping[str, Any]) -> str | None:
+    """The built-in family that has all of these settings."""
+    for family, later in _LATER_SETTINGS.items():
+        known = {*_DEFAULTS[family], *later, "init_digest", "inherited_words", "has_ood_dev"}
+        if _TYPICAL[family] in values and values.keys() <= known:
+            return family
+    return None
 
 
 def _family_of(values: Mapping[str, Any]) -> str:

@@ -1,11 +1,13 @@
 """Seeded calls of each operation. A case gives a function and the arrays to differentiate it by."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sgjax.kernels import adamw, dense, norms, scans, twins
+from sgjax.kernels import adamw, dense, dispatch, norms, scans
 from sgjax.kernels.attention import AttentionMask, attention
 from sgjax.kernels.dropout import Mask, dropout
 
@@ -102,7 +104,7 @@ def attend(draw):
         scope = AttentionMask(segments, draw.packed(rows, keys)[0] if keys > 1 else segments[:, :1])
     else:
         scope, segments = AttentionMask(visible=draw.rng.random((rows, queries, keys)) < 0.4), 1
-    used = ((segments > 0) & scope.visibility().any(-1))[..., None, None]
+    used = ((segments > 0) & scope.matrix().any(-1))[..., None, None]
     bias = draw.array(1, groups * sharing, queries, keys) if draw.seed % 4 > 1 else None
 
     def function(query, key, value, bias):
@@ -131,6 +133,12 @@ def lstm(draw):
     rows, steps, width = draw.size((1, 3, 14)), draw.size((1, 2, 9), 257), draw.size(WIDTHS, 20)
     state = draw.array(rows, width), draw.array(rows, width)
     return scans.lstm, *draw.layer(width, 4 * width), state, draw.array(rows, steps, 4 * width)
+
+
+def packed_lstm(draw):
+    _, *arguments = lstm(draw)
+    starts = draw.array(*arguments[-1].shape[:2]) > 0.5
+    return functools.partial(scans.lstm, starts=starts), *arguments
 
 
 def selective_scan(draw):
@@ -169,8 +177,10 @@ def optimiser_steps(case, seed):
         state, found = settings.definition().init(params), []
         for gradient, due in zip(gradients, (True, False, True), strict=True):
             found.append(norm := adamw.global_norm(gradient))
-            if twins.is_native():
-                params, state = settings.twin(params, state, gradient, norm, jnp.asarray(due))
+            if dispatch.is_native():
+                params, state = settings.native_step(
+                    params, state, gradient, norm, jnp.asarray(due)
+                )
             elif due:
                 updates, state = settings.definition().update(gradient, state, params)
                 params = optax.apply_updates(params, updates)
@@ -181,7 +191,10 @@ def optimiser_steps(case, seed):
 
 OPERATIONS = {
     **{case.__name__: (with_gradients, case, 4) for case in (linears, norm, gated_convolution)},
-    **{case.__name__: (with_gradients, case, 3) for case in (drop, lstm, selective_scan)},
+    **{
+        case.__name__: (with_gradients, case, 3)
+        for case in (drop, lstm, packed_lstm, selective_scan)
+    },
     "feed_forward": (with_gradients, feed_forward, 6),
     "attention": (with_gradients, attend, 10),
     "adamw": (optimiser_steps, None, 2),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sgjax.kernels import attention as operation
-from sgjax.kernels import dense, norms, twins
+from sgjax.kernels import dense, dispatch, norms
 from sgjax.models import attention
 from sgjax.precision import policy
 
@@ -33,7 +33,7 @@ CASES = {
         draw((2, 5, 8), (8,), (8,)),
     ),
     "attention": (
-        lambda query, key, value, bias: twins.maybe_custom(operation._attend)(
+        lambda query, key, value, bias: dispatch.maybe_custom(operation._attend)(
             query, key, value, bias + HIDDEN, KEPT
         ),
         textbook_attention,
@@ -53,7 +53,7 @@ def test_values_and_gradients_are_the_textbooks(name):
 
         return jax.jit(value_and_gradients)(*inputs)
 
-    with policy("float32"), twins.optimized():
+    with policy("float32"), dispatch.optimized():
         chex.assert_trees_all_close(both(ours), both(textbook), rtol=1e-4, atol=1e-5)
 
 
@@ -68,7 +68,7 @@ def test_outside_our_own_losses_they_differentiate_in_forward_mode(name):
 @pytest.mark.parametrize("wanted", [True, False])
 def test_a_bias_gradient_is_summed_in_float32(wanted):
     x, kernel, bias = np.ones((3001, 1), "f"), np.ones((1, 1), "f"), np.zeros(1, "f")
-    with policy("bfloat16"), twins.optimized(wanted):
+    with policy("bfloat16"), dispatch.optimized(wanted):
         gradient = jax.grad(lambda bias: dense.linear(x, kernel, bias).astype("f").sum())(bias)
     assert gradient == pytest.approx(3001, rel=2**-8)  # Counting in bfloat16 stops at 256.
 

@@ -6,7 +6,7 @@ import pytest
 
 from sgjax.engine.cohort import Cohort
 from sgjax.families.pairs.task import PairsTask
-from sgjax.kernels import gather, twins
+from sgjax.kernels import dispatch, gather
 from sgjax.precision import policy
 from tests.families.pairs.test_padding import runs_of
 
@@ -30,7 +30,7 @@ def test_a_step_without_scatters_gives_the_same_update(flags):
     arguments = traced, state, jax.jit(cohort.draw)(traced, None), None, np.array([0, 8])
 
     def step(avoids):
-        with policy("float32"), twins.native(False), gather.avoiding_scatters(avoids):
+        with policy("float32"), dispatch.native(False), gather.avoiding_scatters(avoids):
             program = jax.jit(lambda *given: cohort.train(*given)).trace(*arguments)
         after, _ = program.lower().compile()(*arguments)
         return "scatter-add" in str(program.jaxpr), after.optimizer

@@ -96,18 +96,18 @@ def test_pytorchs_own_layers_give_the_same_states(name):
     params = random_parameters(model)
     own = jax.tree.map(torch.tensor, params)
     if name == "lstm":
-        layer, twin = own["layer_0"], torch.nn.LSTM(10, 8, batch_first=True)
+        layer, port = own["layer_0"], torch.nn.LSTM(10, 8, batch_first=True)
         weights = [
             layer["input"]["kernel"].T,
             layer["kernel"].T,
             layer["input"]["bias"],
             layer["bias"],
         ]
-        twin.load_state_dict(dict(zip(twin.state_dict(), weights, strict=True)))
-        states = twin(own["embedding"]["table"][IDS])[0]
+        port.load_state_dict(dict(zip(port.state_dict(), weights, strict=True)))
+        states = port(own["embedding"]["table"][IDS])[0]
     else:
         layer = own["stack"]["layer_0"]
-        twin = torch.nn.TransformerEncoderLayer(8, 2, 32, 0, layer_norm_eps=6e-3, batch_first=True)
+        port = torch.nn.TransformerEncoderLayer(8, 2, 32, 0, layer_norm_eps=6e-3, batch_first=True)
         joint = [layer["attention"][part] for part in ("query", "key", "value")]
         weights = [torch.cat([p["kernel"].T for p in joint]), torch.cat([p["bias"] for p in joint])]
         for dense in (
@@ -117,11 +117,11 @@ def test_pytorchs_own_layers_give_the_same_states(name):
             weights += [dense["kernel"].T, dense["bias"]]
         for norm in (layer["attention_norm"], layer["feed_forward_norm"]):
             weights += [norm["scale"], norm["bias"]]
-        twin.load_state_dict(dict(zip(twin.state_dict(), weights, strict=True)))
+        port.load_state_dict(dict(zip(port.state_dict(), weights, strict=True)))
         angles = torch.arange(12)[:, None] * 10_000 ** (-torch.arange(4) / 4)
         waves = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
         x = own["stack"]["embedding"]["table"][IDS] * 8**0.5 + waves
-        states = twin(x, torch.nn.Transformer.generate_square_subsequent_mask(12))
+        states = port(x, torch.nn.Transformer.generate_square_subsequent_mask(12))
     expected = (states @ own["logits"]["kernel"] + own["logits"]["bias"]).detach()
     np.testing.assert_allclose(logits_of(model, params)(IDS), expected, atol=2e-5)
 

@@ -11,13 +11,13 @@ from tests.helpers import write_pairs
 from tests.launch.test_dataset_sweep import TRAIN
 from tests.seq2seq.test_user_models import task
 
-pytest.importorskip("tests.seq2seq.twins", reason="needs Equinox and NNX", exc_type=ImportError)
-TWINS = "tests.seq2seq.twins"
+pytest.importorskip("tests.seq2seq.ports", reason="needs Equinox and NNX", exc_type=ImportError)
+PORTS = "tests.seq2seq.ports"
 
 
 @pytest.mark.slow
 def test_one_network_gives_the_same_losses_in_each_framework(no_pictures):
-    models = [f"{TWINS}:{name}" for name in ("Linen", "Nnx", "Equinox")]
+    models = [f"{PORTS}:{name}" for name in ("Linen", "Nnx", "Equinox")]
     files = dict.fromkeys(("train", "test"), write_pairs("train.tsv", TRAIN))
     flags = {"model": models, "model.hidden": 6, "seeds": 0, "evaluations": 4, **files}
     sgjax.sweep("pairs", preset="smoke", out="out", **flags)
@@ -34,9 +34,9 @@ def test_one_network_gives_the_same_losses_in_each_framework(no_pictures):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["Nnx", "Equinox"])
 def test_each_is_checked_for_leaks_and_drops_out_only_in_training(name):
-    peeking = task(f"{TWINS}:{name}", **{"model.peeks": True})
+    peeking = task(f"{PORTS}:{name}", **{"model.peeks": True})
     assert "future" in find_leaks(peeking.model, *peeking.longest_sides)
-    built = task(f"{TWINS}:{name}", dropout=0.5)
+    built = task(f"{PORTS}:{name}", dropout=0.5)
     key = jax.random.key(0)
     tokens = Tokens.one_per_row(np.full((2, 5), 7))
     apply = jax.jit(built.model.apply)
@@ -46,5 +46,5 @@ def test_each_is_checked_for_leaks_and_drops_out_only_in_training(name):
 
 
 def test_an_equinox_module_may_take_a_whole_batch():
-    built = task(f"{TWINS}:BatchedEquinox")
+    built = task(f"{PORTS}:BatchedEquinox")
     assert find_leaks(built.model, *built.longest_sides) == []

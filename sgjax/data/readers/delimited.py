@@ -25,13 +25,13 @@ def read_delimited(path: Path, columns: Columns) -> Table:
     at = _header_row(path, sample, columns)
     names = None if at is None else sample[at][1]
     width = len(names) if names else _usual_width(sample)
-    if not (columns.source and columns.target):
+    if not (columns.text or (columns.source and columns.target)):
         refuse_split_text(path, sample[at + 1 if at is not None else 0 :], delimiter, bool(names))
     if names is None and columns.header is None:
         refuse_unknown_header(path, sample, delimiter)
     if (
         names is None
-        and not columns.source
+        and not (columns.source or columns.text)
         and width > 2 + bool(columns.category) + len(columns.attributes)
     ):
         refuse_ids(path, sample)
@@ -94,13 +94,16 @@ def _delimiter(path: Path, columns: Columns) -> str:
     number, line = next(filled_lines(path))
     if not best and faults:
         raise faults[0]
+    if not best and (columns.text or line.strip('" ').casefold() == "text"):
+        return "," if suffix_of(path) == ".csv" else "\t"  # Its one column holds texts.
     if not best:
         raise FileError(
             path,
             number,
             f"{quoted(line)} is no pair. Separate input and output by "
             f"{' or '.join(DELIMITERS[d] for d in candidates)}, write 'IN: ... OUT: ...', or "
-            "name two parallel files .src and .tgt.",
+            "name two parallel files .src and .tgt. If each line is a language model's text, give "
+            "--text_column=0.",
         )
     if len(best) > 1:
         either = " and ".join(DELIMITERS[delimiter] for delimiter in best)
@@ -119,6 +122,8 @@ def _header_row(path: Path, sample: Sequence[Record], columns: Columns) -> int |
         return None
     first_rows = enumerate(sample[: _MOST_TITLE_ROWS + 1])
     top = [(at, cells) for at, (_, cells) in first_rows if len(cells) > 1]
+    if not top and sample and sample[0][1][0].casefold() in ("text", str(columns.text).casefold()):
+        return 0
     found = next((at for at, cells in top if columns.is_header(cells)), None)
     named = columns.source or columns.target
     if found and columns.header is None and not named and _follows_an_example(sample, found):

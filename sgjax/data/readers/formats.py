@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from sgjax.data.readers import json, parallel
+from sgjax.data.readers import conll, json, parallel
 from sgjax.data.readers.columns import Columns, Table
 from sgjax.data.readers.delimited import read_delimited
 from sgjax.data.readers.lines import (
@@ -23,11 +23,14 @@ _SCAN_LINE = re.compile(r"\s*IN:(.*?)\sOUT:(.*)")
 _SCAN_LINE_IN_ANY_CASE = re.compile(_SCAN_LINE.pattern, re.IGNORECASE)
 _PART_OF_SCAN_LINE = re.compile(r"IN:|OUT:|(?i:^\s*in\s*:|\sout\s*:)")
 _TABLES, _JSON = (".tsv", ".tab", ".csv"), (".json", ".jsonl", ".ndjson")
-_PARQUET = (".parquet", ".pq")
+_PARQUET, _NUMPY = (".parquet", ".pq"), (".npy", ".npz")
 _UNREAD = {
     **dict.fromkeys((".xlsx", ".xls", ".xlsm", ".ods"), "a workbook. Save the sheet as CSV UTF-8"),
     **dict.fromkeys((".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst"), "an archive. Unpack it"),
     **dict.fromkeys((".arrow", ".feather"), "an Arrow file. Save it as Parquet"),
+    **dict.fromkeys(
+        (".pt", ".pth", ".pkl", ".pickle"), "a pickle. Save its examples as JSON Lines"
+    ),
 }
 
 
@@ -36,6 +39,13 @@ def open_table(path: Path, columns: Columns) -> Table:
     suffix = suffix_of(path)
     if suffix in _UNREAD:
         raise UsageError(f"{path} is {_UNREAD[suffix]}, and give that file.")
+    if suffix in _NUMPY:
+        raise UsageError(
+            f"{path} holds NumPy arrays, which do not say what is input, output or padding. Load "
+            "them in a --generator that returns list(zip(inputs, outputs)) for each split."
+        )
+    if suffix in conll.SUFFIXES:
+        return conll.read_conll(path, columns)
     if suffix in _PARQUET:
         return json.read_parquet(path, columns)
     if suffix in _JSON:
@@ -44,6 +54,8 @@ def open_table(path: Path, columns: Columns) -> Table:
         first := [line.strip() for _, line in itertools.islice(filled_lines(path), _FIRST_LINES)]
     ):
         return Table(None, 2, iter(()))
+    if columns.text == "0" and suffix not in _TABLES:
+        return Table(None, 1, ((number, [line]) for number, line in filled_lines(path)))
     is_table = suffix in _TABLES or _has_tabs(path)
     if any(map((_SCAN_LINE if is_table else _SCAN_LINE_IN_ANY_CASE).fullmatch, first)):
         return Table(["IN", "OUT"], 2, _scan_rows(path))
@@ -59,7 +71,7 @@ def open_table(path: Path, columns: Columns) -> Table:
 def files_behind(path: Path, columns: Columns) -> dict[str, Path]:
     """The file and any parallel one, by their marks. Its examples depend on no other."""
     check_readable(path)
-    if suffix_of(path) in (*_TABLES, *_JSON, *_PARQUET, *_UNREAD):
+    if suffix_of(path) in (*_TABLES, *_JSON, *_PARQUET, *_NUMPY, *_UNREAD, *conll.SUFFIXES):
         return {"": path}
     return _parallel_sides(path, columns, _has_tabs(path)) or {"": path}
 

@@ -21,7 +21,13 @@ from sgjax.errors import UsageError
 
 Numbered = Iterator[tuple[int, Any]]
 
-_JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)  # 1.50 stays 1.50.
+
+class _Number(str):
+    """A number as the file has it, so that 1.50 stays 1.50."""
+
+
+_JSON = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_constant=_Number)
+_TURN_KEYS = (("role", "content"), ("from", "value"))  # OpenAI's and ShareGPT's.
 _START = re.compile(r"^[ \t]*[\[{]", re.MULTILINE)
 _SPACE = re.compile(r"[\s\ufeff]*")
 _DEEPEST = 8
@@ -166,10 +172,20 @@ def _flattened(example: dict[str, Any], above: str = "") -> Iterator[tuple[str, 
 
 def _by_role(turns: list[Any]) -> dict[str, Any]:
     """A conversation as an object. A role that speaks twice keeps its turns, which are no text."""
-    if not all(isinstance(turn, dict) and "role" in turn for turn in turns):
-        return {}
-    spoken = {str(turn["role"]): [t for t in turns if t["role"] == turn["role"]] for turn in turns}
-    return {role: own if len(own) > 1 else own[0].get("content") for role, own in spoken.items()}
+    for role, content in _TURN_KEYS:
+        if all(isinstance(turn, dict) and role in turn for turn in turns):
+            spoken = {str(one[role]): [t for t in turns if t[role] == one[role]] for one in turns}
+            return {n: own if len(own) > 1 else own[0].get(content) for n, own in spoken.items()}
+    return {}
+
+
+def with_numbers(value: Any) -> Any:
+    """A value as `json.loads` gives it."""
+    if isinstance(value, dict):
+        return {name: with_numbers(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(with_numbers, value))
+    return json.loads(value) if isinstance(value, _Number) else value
 
 
 def text_of(value: Any) -> str | None:

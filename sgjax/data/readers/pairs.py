@@ -1,239 +1,237 @@
 """A user's file of inputs and outputs, split into tokens and held compactly."""
 
 import array
-import collections
-import dataclasses
+import ast
 import functools
-import hashlib
 import itertools
 import logging
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sgjax.data.examples import padded_rows
+from sgjax.data import parsing
+from sgjax.data.pairs import Pairs, collect
+from sgjax.data.parsing import Arrays, tokenized
 from sgjax.data.readers.answers import lists_answers
-from sgjax.data.readers.columns import Columns
+from sgjax.data.readers.columns import Columns, Table
 from sgjax.data.readers.formats import open_table
-from sgjax.data.readers.json import text_of
-from sgjax.data.readers.lines import FileError, quoted
+from sgjax.data.readers.json import text_of, with_numbers
+from sgjax.data.readers.lines import FileError, filled_lines, quoted
 from sgjax.errors import UsageError
 
-MOST_EXAMPLES = 2_000_000
-MOST_WORDS = 1000  # In one input or output.
-MOST_VOCABULARY = 50_000
-MOST_CATEGORIES = 1000
-BETWEEN_COLUMNS, SPACE = "<sep>", "▁"  # Tokens of an input of several columns, and of characters.
+BETWEEN_COLUMNS = "<sep>"  # The token between the columns of one input.
 # How R, pandas, spreadsheets and people write a missing number, in lower case.
 _MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", ".", "?")
-
-Fault = Callable[[int, str], UsageError]  # From an example's number and what is wrong with it.
+_SAMPLE_ROWS = 200
+_PRINTED_ARRAY = re.compile(r"\[\s*-?\d[\d.]*(\s+-?\d[\d.]*)+\]|(array|tensor)\(\[.*\].*\)", re.S)
 
 _logger = logging.getLogger(__name__)
-
-
-class Side(NamedTuple):
-    """All inputs of a file, or all outputs."""
-
-    tokens: np.ndarray  # [token]: indices into the file's words, one example after another.
-    lengths: np.ndarray  # [example]
-    hashes: np.ndarray  # [example]: 64 bits that equal texts share, in any file.
-
-    def take(self, kept: np.ndarray) -> "Side":
-        """The examples at which `kept` [example] is true."""
-        return Side(
-            self.tokens[np.repeat(kept, self.lengths)], self.lengths[kept], self.hashes[kept]
-        )
-
-    def at(self, rows: np.ndarray) -> "Side":
-        lengths = self.lengths[rows]
-        shifts = self.lengths.cumsum()[rows] - lengths.cumsum()
-        places = np.arange(lengths.sum()) + shifts.repeat(lengths)
-        return Side(self.tokens[places], lengths, self.hashes[rows])
-
-    def counts(self, words: int) -> np.ndarray:
-        """[word]: how often each occurs."""
-        blocks = np.array_split(self.tokens, 1 + len(self.tokens) // 2**22)  # bincount widens them.
-        return np.sum([np.bincount(block, minlength=words) for block in blocks], axis=0)
-
-    def any_by_example(self, marked: np.ndarray) -> np.ndarray:
-        """[example]: whether it has any of the tokens that are `marked` [token]."""
-        before_ends = np.searchsorted(np.flatnonzero(marked), self.lengths.cumsum())
-        return np.diff(before_ends, prepend=0) > 0
-
-    def padded(self, ids: np.ndarray, width: int) -> np.ndarray:
-        """[example, width]: the `ids` [word] of each example's words, then EOS, then PAD."""
-        return padded_rows(ids[self.tokens], self.lengths, width)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Pairs:
-    """A row for each input and output. An example with several accepted answers has several."""
-
-    words: Sequence[str]
-    source: Side
-    target: Side
-    categories: np.ndarray | None = None  # [row] of strings
-    examples: np.ndarray | None = None  # [row]: equal within an example. None if each has one row.
-    attributes: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # [row]
-
-    def __len__(self) -> int:
-        return len(self.source.lengths)
-
-    def take(self, kept: np.ndarray) -> "Pairs":
-        return Pairs(
-            self.words, self.source.take(kept), self.target.take(kept), *self._labels(kept)
-        )
-
-    def at(self, rows: np.ndarray) -> "Pairs":
-        return Pairs(self.words, self.source.at(rows), self.target.at(rows), *self._labels(rows))
-
-    def grouped(self, sizes: Sequence[int]) -> "Pairs":
-        """Makes each run of so many rows the answers of one example."""
-        return dataclasses.replace(self, examples=np.arange(len(sizes)).repeat(sizes))
-
-    def with_attributes(self, rows: Sequence[Mapping[str, Any]], origin: str) -> "Pairs":
-        """Sets each row's. An attribute is numeric if all its values are numbers, or else text."""
-        attributes = {}
-        for name in sorted({name for row in rows for name in row}):
-            values = pd.Series([row.get(name) for row in rows], dtype=object).replace("", None)
-            if {str, bool}.intersection(map(type, values)):
-                values = values.map(str, na_action="ignore")
-            else:
-                values = pd.to_numeric(values)
-            if values.nunique() > MOST_CATEGORIES:
-                things = f"values of the attribute {name!r}"
-                raise UsageError(f"{origin}: {_over_limit(MOST_CATEGORIES, things, 'Bin them')}")
-            attributes[name] = values.to_numpy()
-        return dataclasses.replace(self, attributes=attributes)
-
-    def _labels(self, rows: np.ndarray) -> list[Any]:
-        labels = [None if each is None else each[rows] for each in (self.categories, self.examples)]
-        return [*labels, {name: values[rows] for name, values in self.attributes.items()}]
-
-    @property
-    def first_rows(self) -> np.ndarray:
-        """[row]: the first row of its example."""
-        if self.examples is None:
-            return np.arange(len(self))
-        _, firsts, place = np.unique(self.examples, return_index=True, return_inverse=True)
-        return firsts[place]
-
-    @property
-    def pair_hashes(self) -> np.ndarray:
-        """[row]: 64 bits that equal pairs share, in any file."""
-        return pair_hashes(self.source.hashes, self.target.hashes)
-
-    @property
-    def is_first(self) -> np.ndarray:
-        return self.first_rows == np.arange(len(self))
-
-    def used(self, side: Side) -> set[str]:
-        return set(itertools.compress(self.words, side.counts(len(self.words))))
-
-    def outside(self, side: Side, known: set[str]) -> np.ndarray:
-        """[example]: whether that side has a word that is not `known`."""
-        unknown = np.array([word not in known for word in self.words], bool)
-        return side.any_by_example(unknown[side.tokens])
-
-    def text(self, side: Side, example: int) -> str:
-        first = side.lengths[:example].sum()
-        return " ".join(self.words[t] for t in side.tokens[first : first + side.lengths[example]])
-
-    def texts(self, side: Side) -> list[str]:
-        words = map(self.words.__getitem__, side.tokens.data)
-        return [" ".join(itertools.islice(words, length)) for length in side.lengths.tolist()]
-
-
-def text_hash(text: str) -> bytes:
-    """Of words with single spaces between them."""
-    return hashlib.blake2b(text.encode(), digest_size=8).digest()
-
-
-def pair_hashes(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    return 3 * sources + targets
-
-
-def tokenized(text: str, characters: bool) -> str:
-    """With spaces between its tokens. An accent is the same, typed with its letter or after it."""
-    text = unicodedata.normalize("NFC", text)
-    return as_characters(text) if characters else text
-
-
-def as_characters(text: str) -> str:
-    return " ".join(SPACE.join(text.split()))
 
 
 def read_pairs(path: Path, columns: Columns) -> Pairs:
     """Every example of the file, repeats included, in order: one for each accepted answer."""
     table = open_table(path, columns)
-
-    def fault(number: int, complaint: str) -> UsageError:
-        return FileError(path, number, complaint, table.unit)
-
-    first = list(itertools.islice(table.rows, 1))
+    first = list(itertools.islice(table.rows, _SAMPLE_ROWS))
     if not first:
         raise UsageError(f"{path} holds no example. Give a file with one pair on each line.")
-    try:
-        places, further = columns.places(table)
-        attributes = columns.attribute_places(table)
-    except ValueError as error:
-        raise fault(table.start, str(error)) from None
-    has_answers = functools.cache(
-        lambda: lists_answers(path, open_table(path, columns), *places[:2])
-    )
-    answers_per_row, empty_rows = array.array("i"), []
-    values: list[dict[str, str]] = []
-
-    def text(number: int, place: int, cell: Any, characters: bool = columns.characters) -> str:
-        if (found := text_of(cell)) is None:
-            name = table.names[place] if table.names else place
-            complaint = "is missing" if cell is None else "holds several turns, objects or lists"
-            raise fault(number, f"{name!r} {complaint}. Give one string or a list of words.")
-        return tokenized(found, characters)
-
-    def examples() -> Iterator[tuple[int, list[str]]]:
-        for number, cells in itertools.chain(first, table.rows):
-            parts = [text(number, place, cells[place]) for place in (places[0], *further)]
-            source, cell = f" {BETWEEN_COLUMNS} ".join(parts), cells[places[1]]
-            answers = cell if isinstance(cell, list) and has_answers() else [cell]
-            targets = dict.fromkeys(text(number, places[1], answer) for answer in answers)
-            category = [text(number, place, cells[place], False) for place in places[2:]]
-            if not targets or not (table.empty_outputs or all(map(str.strip, targets))):
-                remedy = 'Fill it in, or delete it if it is a title. In JSON, "" is an output.'
-                raise fault(number, f"its output is empty. {remedy}")
-            if not all(map(str.strip, (source, *targets))):
-                empty_rows.append(number)
-            answers_per_row.append(len(targets))
-            if attributes:
-                own = {n: (text_of(cells[at]) or "").strip() for n, at in attributes.items()}
-                values.extend([own] * len(targets))
-            yield from ((number, [source, target, *category]) for target in targets)
-
-    pairs = collect(examples(), fault)
-    pairs = pairs.with_attributes(_typed(values), str(path))
-    if not (len(pairs.source.tokens) and len(pairs.target.tokens)):
-        raise fault(table.start, "one side is empty throughout. Fill it in, or choose its column.")
-    if empty_rows:
+    reader = _Reader(path, table, columns)
+    reader.refuse_printed_lists(first)
+    pairs = collect(reader.examples(itertools.chain(first, table.rows)), reader.fault)
+    pairs = pairs.with_attributes(_typed(reader.attributes), str(path))
+    if reader.arrays or reader.is_text:
+        arrays = [reader.arrays.get(row, {}) for row in range(len(pairs))]
+        pairs = pairs.with_arrays(arrays, [reader.is_text] * len(pairs), str(path))
+    if columns.reading.keeps_examples:
+        pairs = pairs.with_wholes(reader.wholes)
+    if not ((len(pairs.source.tokens) or reader.is_text) and len(pairs.target.tokens)):
+        raise reader.fault(
+            table.start, "one side is empty throughout. Fill it in, or choose its column."
+        )
+    if (
+        columns.reading.output == "tags"
+        and pairs.source.lengths.max() == 1
+        and table.unit == "line"
+    ):
+        _refuse_word_on_each_line(path)
+    if reader.empty_rows:
         _logger.warning(
             "%s, %s %d: an empty side is read as the empty string (%d in the file). Delete an "
             "example whose text is missing.",
             path,
             table.unit,
-            empty_rows[0],
-            len(empty_rows),
+            reader.empty_rows[0],
+            len(reader.empty_rows),
         )
-    if len(answers_per_row) < len(pairs):
-        return pairs.grouped(answers_per_row)
-    unused = sorted(set(range(table.width)) - {*places, *further, *attributes.values()})
-    unused = [place for place in unused if not table.names or table.names[place]]  # Not an index.
-    if len(unused) > bool(columns.category and not columns.reads_category):
-        _warn_of_clashes(path, pairs, places[1], unused)
+    if len(reader.answers_per_row) < len(pairs):
+        return pairs.grouped(reader.answers_per_row)
+    if len(reader.unused) > bool(columns.category and not columns.reads_category):
+        _warn_of_clashes(path, pairs, reader.target, reader.unused)
     return pairs
+
+
+class _Reader:
+    """Turns a table's rows into texts, and notes what else each of them has.
+
+    Attributes:
+        sources: The places of the columns that form the input. A language model's text has none.
+        arrays: By the number of its pair, for those that have any.
+    """
+
+    def __init__(self, path: Path, table: Table, columns: Columns) -> None:
+        self._path, self._table, self._columns = path, table, columns
+        try:
+            self.sources, self.target, self._category = columns.places(table)
+            self._attribute_places = columns.attribute_places(table)
+        except ValueError as error:
+            raise self.fault(table.start, str(error)) from None
+        self._array_places = columns.array_places(table)
+        self.is_text = not self.sources
+        self.answers_per_row = array.array("i")
+        self.empty_rows: list[int] = []
+        self.attributes: list[dict[str, str]] = []
+        self.arrays: dict[int, Arrays] = {}
+        self.wholes: list[dict[Any, Any]] = []
+
+    @property
+    def unused(self) -> list[int]:
+        """The places of the columns that are not read. One without a name is an index."""
+        used = {*self.sources, self.target, *self._category}
+        used |= {*self._attribute_places.values(), *self._array_places.values()}
+        names = self._table.names
+        return [
+            at for at in range(self._table.width) if at not in used and (not names or names[at])
+        ]
+
+    def fault(self, number: int, complaint: str) -> UsageError:
+        return FileError(self._path, number, complaint, self._table.unit)
+
+    def examples(
+        self, rows: Iterator[tuple[int, Sequence[Any]]]
+    ) -> Iterator[tuple[int, list[str]]]:
+        count = 0
+        for number, cells in rows:
+            source, targets, arrays = self._sides(number, cells)
+            category = [
+                tokenized(self._text(number, at, cells[at]), False) for at in self._category
+            ]
+            if not targets or not (self._table.empty_outputs or all(map(str.strip, targets))):
+                remedy = 'Fill it in, or delete it if it is a title. In JSON, "" is an output.'
+                raise self.fault(number, f"its output is empty. {remedy}")
+            if not all(map(str.strip, targets)) or not (self.is_text or source.strip()):
+                self.empty_rows.append(number)
+            self.answers_per_row.append(len(targets))
+            if self._attribute_places:
+                places = self._attribute_places.items()
+                own = {name: (text_of(cells[at]) or "").strip() for name, at in places}
+                self.attributes += [own] * len(targets)
+            if self._columns.reading.keeps_examples:
+                self.wholes += [self._whole(cells)] * len(targets)
+            if arrays:
+                self.arrays |= dict.fromkeys(range(count, count + len(targets)), arrays)
+            count += len(targets)
+            yield from ((number, [source, target, *category]) for target in targets)
+
+    def _sides(self, number: int, cells: Sequence[Any]) -> tuple[str, list[str], Arrays]:
+        """Returns a row's input, its distinct answers and its arrays."""
+        reading = self._columns.reading
+        source: Any
+        if len(self.sources) == 1 and parsing.holds_vectors(cells[self.sources[0]]):
+            source = cells[self.sources[0]]
+        else:
+            parts = (self._text(number, at, cells[at]) for at in self.sources)
+            source = f" {BETWEEN_COLUMNS} ".join(tokenized(p, reading.characters) for p in parts)
+        cell = cells[self.target]
+        targets: list[Any]
+        if reading.output == "values":
+            targets = [cell]
+        else:
+            is_list = isinstance(cell, list)
+            answers = cell if is_list and self._has_answers else [cell]
+            is_whole = reading.output == "label" or (reading.output == "tags" and is_list)
+            texts = (self._text(number, self.target, answer) for answer in answers)
+            split = reading.characters and not is_whole
+            targets = list(dict.fromkeys(tokenized(text, split) for text in texts))
+        listed = {name: cells[at] for name, at in self._array_places.items()}
+        is_plain = isinstance(source, str) and not listed and not self.is_text
+        if is_plain and reading.output in ("sequence", "label"):
+            return source, targets, {}
+        as_words = reading._replace(characters=False)
+        try:
+            sides = [parsing.read_sides(source, t, listed, as_words, self.is_text) for t in targets]
+        except ValueError as error:
+            raise self.fault(number, str(error)) from None
+        if not sides:
+            return "", [], {}
+        if len(sides) > 1 and any(arrays.keys() - {"vectors"} for *_, arrays in sides):
+            raise self.fault(number, "it has several answers, and arrays for one. Keep one answer.")
+        return sides[0][0], [target for _, target, _ in sides], sides[0][2]
+
+    @functools.cached_property
+    def _has_answers(self) -> bool:
+        if self.is_text:
+            return False
+        again = open_table(self._path, self._columns)
+        return lists_answers(self._path, again, self.sources[0], self.target)
+
+    def _text(self, number: int, place: int, cell: Any) -> str:
+        if (found := text_of(cell)) is None:
+            complaint = "is missing" if cell is None else "holds several turns, objects or lists"
+            remedy = "Give one string or a list of words."
+            raise self.fault(number, f"{self._name(place)!r} {complaint}. {remedy}")
+        return found
+
+    def _name(self, place: int) -> str | int:
+        return self._table.names[place] if self._table.names else place
+
+    def _whole(self, cells: Sequence[Any]) -> dict[Any, Any]:
+        """A row by its columns' names or positions, and by those that a generator would use."""
+        whole = {self._name(at): with_numbers(cell) for at, cell in enumerate(cells)}
+        if self.is_text:
+            return {"text": with_numbers(cells[self.target])} | whole
+        sides = {"source": cells[self.sources[0]], "target": cells[self.target]}
+        return with_numbers(sides) | whole
+
+    def refuse_printed_lists(self, rows: Sequence[tuple[int, Sequence[Any]]]) -> None:
+        """Split at its spaces, `[4, 17]` would give the words `[4,` and `17]`."""
+        if self._columns.reading.characters:
+            return
+        for place in (*self.sources, self.target, *self._array_places.values()):
+            texts = [(n, cells[place]) for n, cells in rows if isinstance(cells[place], str)]
+            printed = [(n, text) for n, text in texts if _is_printed_list(text)]
+            is_bracketed = all(text.rstrip().endswith(("]", ")")) for _, text in texts)
+            if printed and is_bracketed and 2 * len(printed) >= len(texts):
+                number, text = printed[0]
+                raise self.fault(
+                    number,
+                    f"{quoted(text)} is a printed list, whose brackets would become parts of "
+                    "words. Save the lists as JSON Lines or Parquet, or join their items with "
+                    "spaces. If the brackets are meant as tokens, put spaces around them.",
+                )
+
+
+def _is_printed_list(text: str) -> bool:
+    """Whether it is Python's, JSON's or NumPy's text of a list with several items."""
+    if _PRINTED_ARRAY.fullmatch(text):
+        return True
+    if not re.fullmatch(r"\[\S.*,.*\S\]", text, re.S):
+        return False
+    try:
+        return isinstance(ast.literal_eval(text), list)
+    except (ValueError, SyntaxError, RecursionError, MemoryError):
+        return False
+
+
+def _refuse_word_on_each_line(path: Path) -> None:
+    numbers = [number for number, _ in filled_lines(path)]
+    if numbers[-1] - numbers[0] >= len(numbers):
+        raise UsageError(
+            f"{path} has a word on each line and blank lines between, as sentences in CoNLL's "
+            "layout do. Name it .conll to read it so. For single words, give --output=label."
+        )
 
 
 def _typed(rows: Sequence[Mapping[str, str]]) -> list[dict[Any, Any]]:
@@ -263,42 +261,3 @@ def _warn_of_clashes(path: Path, pairs: Pairs, target: int, unused: list[int]) -
             quoted(pairs.text(pairs.target, 0)),
             " and ".join(map(str, unused)),
         )
-
-
-def collect(examples: Iterable[tuple[int, Sequence[str]]], fault: Fault) -> Pairs:
-    """From each example's number, and its input, its output and perhaps its category."""
-    index: dict[str, int] = collections.defaultdict(itertools.count().__next__)
-    sides = [(array.array("H"), array.array("i"), bytearray()) for _ in range(2)]
-    kinds: dict[str, str] = {}
-    categories = []
-    for count, (number, cells) in enumerate(examples, 1):
-        for name, text, side in zip(("input", "output"), cells, sides, strict=False):
-            tokens, lengths, hashes = side
-            words = text.split()
-            if len(words) > MOST_WORDS:
-                raise fault(number, _over_limit(MOST_WORDS, f"words in an {name}", "Shorten it"))
-            tokens.extend(map(index.__getitem__, words))
-            lengths.append(len(words))
-            try:
-                hashes += text_hash(" ".join(words))
-            except UnicodeEncodeError:
-                raise fault(number, f"its {name} has half of a surrogate pair. Fix it.") from None
-        if len(cells) > len(sides):
-            category = " ".join(cells[2].split()) or "(none)"
-            categories.append(kinds.setdefault(category, category))
-        if count > MOST_EXAMPLES:
-            raise fault(number, _over_limit(MOST_EXAMPLES, "examples", "Use a sample"))
-        if len(index) > MOST_VOCABULARY:
-            remedy = "Split rare words into pieces, or give --characters"
-            raise fault(number, _over_limit(MOST_VOCABULARY, "distinct words", remedy))
-        if len(kinds) > MOST_CATEGORIES:
-            raise fault(number, _over_limit(MOST_CATEGORIES, "categories", "Check the column"))
-    source, target = (
-        Side(np.asarray(tokens), np.asarray(lengths), np.frombuffer(hashes, "<u8"))
-        for tokens, lengths, hashes in sides
-    )
-    return Pairs(list(index), source, target, np.array(categories, object) if kinds else None)
-
-
-def _over_limit(limit: int, things: str, remedy: str) -> str:
-    return f"this passes the limit of {limit:,} {things}. {remedy}."

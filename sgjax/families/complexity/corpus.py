@@ -11,14 +11,15 @@ from sgjax.arrays import Array
 from sgjax.data.vocabulary import PAD
 from sgjax.engine.task import seed_of_data
 from sgjax.families.complexity import digits, familiarity, scoring
-from sgjax.families.complexity.familiarity import LENGTHS, Twins
+from sgjax.families.complexity.answers import Instance
+from sgjax.families.complexity.familiarity import LENGTHS, TestPair
 from sgjax.families.complexity.instances import Example, Source
 from sgjax.families.complexity.problems import PROBLEMS, Problem
 from sgjax.families.complexity.settings import ComplexitySettings
 
-_SHORT = 48  # Tokens. Tasks with longer rows are batched apart, so that the others pad less.
-_USUAL_PLACES = 2
-_LONG_PLACES = 4
+_SHORT = 48  # Tokens. Tasks with longer rows have arrays of their own, so that the others pad less.
+USUAL_PLACES = 2
+LONG_PLACES = 4
 
 
 class Rows(NamedTuple):
@@ -27,12 +28,12 @@ class Rows(NamedTuple):
 
 
 class Test(NamedTuple):
-    pairs: list[Twins]
+    pairs: list[TestPair]
     chance: dict[str, float]  # By split.
 
 
 @dataclasses.dataclass(frozen=True)
-class Corpus:
+class Instances:
     """All that decides the data. Every size of model with one seed has the same."""
 
     tasks: tuple[str, ...]
@@ -44,13 +45,27 @@ class Corpus:
     list_length: int | None = None
 
     @classmethod
-    def of(cls, settings: ComplexitySettings) -> "Corpus":
+    def of(cls, settings: ComplexitySettings) -> "Instances":
         values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(cls)}
         return dataclasses.replace(cls(**values), seed=seed_of_data(settings))
 
     @property
     def test_places(self) -> int:
-        return _USUAL_PLACES if self.unfamiliar == "digit_matched" else _LONG_PLACES
+        return USUAL_PLACES if self.unfamiliar == "digit_matched" else LONG_PLACES
+
+    @property
+    def problems(self) -> list[Problem]:
+        """Group by group, which is the order of all examples."""
+        return [problem for group in self.groups() for problem in group]
+
+    def tested(self, split: str) -> list[tuple[Problem, Instance]]:
+        pairs = ((problem, pair) for problem in self.problems for pair in self.test(problem).pairs)
+        return [(problem, getattr(pair, split).instance) for problem, pair in pairs]
+
+    def training_size(self, long: bool = False) -> int:
+        """The usual instances of each task, or its rare ones of long numbers."""
+        share = self.long_share if long else 1 - self.long_share
+        return -(-max(1, round(share * self.train_size)) // len(self.tasks))
 
     def lengths(self, problem: Problem) -> tuple[int, ...]:
         return (max(self.list_length, problem.shortest),) if self.list_length else LENGTHS
@@ -58,7 +73,7 @@ class Corpus:
     def groups(self) -> list[list[Problem]]:
         problems = [PROBLEMS[name] for name in self.tasks]
         long = {
-            problem: sum(self.max_tokens(problem, _USUAL_PLACES)) > _SHORT for problem in problems
+            problem: sum(self.max_tokens(problem, USUAL_PLACES)) > _SHORT for problem in problems
         }
         both = ([p for p in problems if long[p] == is_long] for is_long in (False, True))
         return [group for group in both if group]
@@ -89,8 +104,7 @@ class Corpus:
 
     def training(self, problem: Problem, long: bool = False) -> list[Example]:
         """Draws the usual instances, or the rare ones of long numbers, excluding test inputs."""
-        share = self.long_share if long else 1 - self.long_share
-        size = -(-max(1, round(share * self.train_size)) // len(self.tasks))
+        size = self.training_size(long)
         source = self._source(problem, "train", familiarity.split_values(self.seed)[0])
         if long:
             source = self._source(problem, "long", familiarity.four_digit_pool(problem))
@@ -102,19 +116,18 @@ class Corpus:
                 found += [posed for posed in of_shape if posed.row.tobytes() not in tested]
         return found
 
-    @functools.lru_cache(8)  # noqa: B019
     def arrays(self) -> dict[str, list[Rows]]:
         """Returns each group's rows, by split. "long" is one group of every task."""
         found: dict[str, list[Rows]] = {"train": [], "id": [], "ood": []}
         for group in self.groups():
-            found["train"].append(self._rows(group, list(map(self.training, group)), _USUAL_PLACES))
+            found["train"].append(self._rows(group, list(map(self.training, group)), USUAL_PLACES))
             for split in scoring.SPLITS:
                 posed = [[getattr(pair, split) for pair in self.test(p).pairs] for p in group]
                 found[split].append(self._rows(group, posed, self.test_places))
         if self.long_share:
             every = [PROBLEMS[name] for name in self.tasks]
             rare = [self.training(problem, long=True) for problem in every]
-            found["long"] = [self._rows(every, rare, _LONG_PLACES)]
+            found["long"] = [self._rows(every, rare, LONG_PLACES)]
         return found
 
     def _source(self, problem: Problem, purpose: str, values: np.ndarray) -> Source:

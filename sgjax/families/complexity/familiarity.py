@@ -19,7 +19,7 @@ _LARGEST = 10**6 - 1  # Of a proposed input.
 _AT_ONCE = 1024
 
 
-class Twins(NamedTuple):
+class TestPair(NamedTuple):
     id: Example
     ood: Example
 
@@ -57,9 +57,9 @@ def known_pairs(
     familiar: Source,
     unfamiliar: Source,
     lengths: Sequence[int] = LENGTHS,
-) -> list[Twins]:
+) -> list[TestPair]:
     """Builds the test set from given familiar values, without probing."""
-    pairs: list[Twins] = []
+    pairs: list[TestPair] = []
     while len(pairs) < count:
         pairs += _paired(problem, drawn(problem, count - len(pairs), familiar, lengths), unfamiliar)
     return pairs
@@ -67,7 +67,7 @@ def known_pairs(
 
 def probed_pairs(
     problem: Problem, count: int, replies: Sequence[str], unfamiliar: str, seed: int
-) -> list[Twins]:
+) -> list[TestPair]:
     """Builds the test set from a model's proposals. It is shorter than `count` if they are few."""
     values = [value for reply in replies for value in bracketed(reply)]
     elements = sorted(number for value in values for number in _numbers(value))
@@ -83,7 +83,7 @@ def probed_pairs(
     else:
         return []
     order = familiar.random.permutation(len(proposed))
-    pairs: dict[str, Twins] = {}
+    pairs: dict[str, TestPair] = {}
     for first in range(0, len(order), _AT_ONCE):
         rows = collections.defaultdict(list)
         for shape, row in (proposed[index] for index in order[first : first + _AT_ONCE]):
@@ -102,15 +102,19 @@ def probed_pairs(
     return sorted(shuffled, key=lambda pair: pair.id.repaired)[:count]  # As written, if possible.
 
 
-def _paired(problem: Problem, posed: Mapping[Shape, list[Example]], other: Source) -> list[Twins]:
+def _paired(
+    problem: Problem, posed: Mapping[Shape, list[Example]], other: Source
+) -> list[TestPair]:
     pairs = []
     for shape, of_shape in posed.items():
         if of_shape:
-            twins = instances.matched(
+            partners = instances.matched(
                 problem, shape, np.array([example.row for example in of_shape]), other
             )
             pairs += [
-                Twins(example, twin) for example, twin in zip(of_shape, twins, strict=True) if twin
+                TestPair(example, partner)
+                for example, partner in zip(of_shape, partners, strict=True)
+                if partner
             ]
     return pairs
 

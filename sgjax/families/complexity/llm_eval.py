@@ -19,7 +19,7 @@ from sgjax.engine.task import seed_of_data
 from sgjax.errors import UsageError
 from sgjax.families.complexity import checkpoint, endpoint, familiarity, prompts, replies, scoring
 from sgjax.families.complexity.answers import Instance
-from sgjax.families.complexity.familiarity import Twins
+from sgjax.families.complexity.familiarity import TestPair
 from sgjax.families.complexity.instances import Source
 from sgjax.families.complexity.problems import PROBLEMS, Problem
 from sgjax.families.complexity.responses import Reply, Request, Responses
@@ -28,7 +28,7 @@ from sgjax.models import hub
 from sgjax.models.language import llama_checkpoint
 from sgjax.store.directory import Store
 
-Tests = dict[Problem, list[Twins]]
+Tests = dict[Problem, list[TestPair]]
 
 
 def results(job: Job) -> Iterator[Result]:

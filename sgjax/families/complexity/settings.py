@@ -3,6 +3,7 @@
 import dataclasses
 import urllib.parse
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from sgjax.config.built_in import built_in
@@ -14,8 +15,10 @@ from sgjax.families.complexity import problems
 from sgjax.families.complexity.familiarity import UNFAMILIAR
 from sgjax.families.complexity.problems import PROBLEMS
 from sgjax.models import hub
-from sgjax.models.attention import head_count
 from sgjax.models.language import llama_checkpoint
+from sgjax.seq2seq import user_models
+from sgjax.seq2seq.architectures import MODELS
+from sgjax.seq2seq.settings import SequenceSettings
 
 SCRATCH = "decoder"
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -34,11 +37,12 @@ class ComplexityOptions(Options):
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class ComplexitySettings(NetworkSettings):
+class ComplexitySettings(SequenceSettings):
     model: str = setting(
         SCRATCH,
-        f"{SCRATCH} trains from scratch. hf:NAME or a folder is a Llama or Qwen2 checkpoint. "
-        "With --endpoint, it is the server's name for a model.",
+        f"{SCRATCH} trains from scratch, as does any decoder-only model of dataset_sweep, or your "
+        "own package.module:Class. hf:NAME or a folder is a Llama or Qwen2 checkpoint. With "
+        "--endpoint, it is the server's name for a model.",
         hashed_as="identity",
     )
     identity: str = setting(SCRATCH, "The model's name, or a checkpoint's digest.", derived=True)
@@ -79,37 +83,50 @@ class ComplexitySettings(NetworkSettings):
 
     @property
     def from_scratch(self) -> bool:
-        return self.model == SCRATCH and self.endpoint is None
+        is_network = self.model in (SCRATCH, *MODELS) or user_models.is_named(self.model)
+        return is_network and self.endpoint is None
+
+    @property
+    def architecture(self) -> str:
+        return self.model if self.from_scratch and self.model != SCRATCH else "llama"
+
+    @property
+    def decodes(self) -> bool:
+        return self.from_scratch
 
     def resolved(self) -> Self:
         chosen = [problems.named(name) for name in self.tasks] or PROBLEMS.values()
         if not any(problem.level for problem in chosen):
             raise UsageError(f"--tasks={','.join(self.tasks)} has only probe tasks. Add another.")
         changes: dict[str, Any] = {"tasks": tuple(n for n, p in PROBLEMS.items() if p in chosen)}
-        if self.from_scratch:
-            idle: Sequence[str] = _PROMPTING
-            changes["heads"] = head_count(self.width, self.heads, rotary=True)
-        elif (self.familiar, self.unfamiliar) == ("uniform", "digit_matched"):
+        if self.from_scratch and (self.model == SCRATCH or not Path(self.model).is_dir()):
+            changes |= dict.fromkeys(_PROMPTING) | {"identity": self.model}
+            return dataclasses.replace(super().resolved(), **changes)
+        if (self.familiar, self.unfamiliar) == ("uniform", "digit_matched"):
             raise UsageError(
                 "--unfamiliar=digit_matched takes the numbers that a model rarely writes, which "
                 "only probing finds. Give --familiar=probed."
             )
-        else:
-            used = ["model", "seed", "data_seed"]
-            if self.endpoint is None:
-                used.append("precision")
-            idle = ["train_size", *(name for name in specs(NetworkSettings) if name not in used)]
-            if self.familiar == "uniform":
-                idle = [*idle, *_PROBING]
-            changes |= {"long_share": 0.0, "list_length": None}
-            changes |= self._checkpoint() if self.endpoint is None else self._server()
-        changes |= dict.fromkeys(name for name in idle if name != "untraced_rates")
-        return dataclasses.replace(super().resolved(), **changes)
+        used = ["model", "seed", "data_seed", "untraced_rates"]
+        if self.endpoint is None:
+            used.append("precision")
+        idle = ["train_size", *(name for name in specs(NetworkSettings) if name not in used)]
+        if self.familiar == "uniform":
+            idle += _PROBING
+        for name, spec in specs(SequenceSettings).items():
+            if name not in specs(NetworkSettings):
+                changes[name] = spec.default
+        changes |= {"long_share": 0.0, "list_length": None}
+        changes |= self._checkpoint() if self.endpoint is None else self._server()
+        changes |= dict.fromkeys(idle)
+        return dataclasses.replace(NetworkSettings.resolved(self), **changes)
 
     def patch(self) -> int:
+        if self.from_scratch:  # It trains on packed batches.
+            return super().patch() + 1
         # 1: replies may group their digits. 2: templates get tools=None, and a truncated thought
         # is no answer.
-        return super().patch() + (0 if self.from_scratch else 2)
+        return super().patch() + 2
 
     @classmethod
     def metric_range(cls, name: str) -> tuple[float, float] | None:

@@ -225,9 +225,9 @@ class DiversityTask(NetworkTask[DiversitySettings]):
         params: PyTree,
         asked: Questions,
         seen: Objects | jax.Array,
-        noise: DropoutRng | None = None,
+        rng: DropoutRng | None = None,
     ) -> Any:
-        return self.model.apply({"params": params["model"]}, self._question(asked), seen, noise)
+        return self.model.apply({"params": params["model"]}, self._question(asked), seen, rng)
 
     def _question(self, asked: Questions) -> jax.Array:
         question = asked.program if self.settings.model == "tensor_nmn" else asked.text

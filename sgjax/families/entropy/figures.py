@@ -14,6 +14,7 @@ from sgjax.analysis.section import Section
 from sgjax.families.entropy.mistakes import SAMPLE_SIZE
 from sgjax.families.entropy.published import published_curve
 from sgjax.families.entropy.settings import EntropySettings
+from sgjax.families.sequences import sequence_warnings
 from sgjax.store.tables import Tables
 
 _ENTROPY_LABEL = "Entropy of the free slot (bits)"
@@ -33,6 +34,7 @@ def present(tables: Tables) -> list[Section]:
             figure_name="accuracy_vs_entropy",
             figure=_accuracy_figure(tables, lines, "ood_accuracy", "Exact match on the test set"),
         ),
+        Section("", warnings=sequence_warnings(tables)),
         *_other_axes(tables, lines),
         *lexicons.sections(tables, lines),
         _beside_the_paper(tables, lines),

@@ -6,7 +6,7 @@ import numpy as np
 
 from sgjax.families.entropy.grammar import VERBS
 from sgjax.families.entropy.settings import EntropySettings
-from sgjax.seq2seq.architectures import TRANSFORMERS
+from sgjax.seq2seq.architectures import ARCHITECTURES
 from sgjax.seq2seq.recipes import recipe
 
 _LEVELS = {"smoke": 2, "quick": 4, "paper": 7}
@@ -55,7 +55,7 @@ def _authors_horizontal(model: str, level: float, commands_per_verb: int) -> dic
     values["steps"] = epochs * (
         verbs * commands_per_verb // (1 if model == "rnn" else _PAPER_BATCH)
     )
-    if model in TRANSFORMERS and model.startswith("transformer"):
+    if model in ARCHITECTURES and model.startswith("transformer"):
         values |= {"width": 256, "learning_rate": 1e-4}
     elif model == "cnn":
         values["learning_rate"] = 3e-4

@@ -19,6 +19,8 @@ from sgjax.seq2seq.task import Seq2SeqData, Seq2SeqTask
 
 @built_in
 class EntropyTask(Seq2SeqTask[EntropySettings]):
+    keeps_errors = False  # `inspect` has its own.
+
     @property
     def vocabulary(self) -> Vocabulary:
         return self.settings.design.language.vocabulary
@@ -39,12 +41,15 @@ class EntropyTask(Seq2SeqTask[EntropySettings]):
             facts["entropy_sampled"] = design.entropy_of(free, self.prepared.weights)
         return {name: design.language.render(commands) for name, commands in drawn.items()}, facts
 
+    def evaluate(self, params: PyTree, data: Seq2SeqData) -> PyTree:
+        return self.evaluate_with_details(params, data)
+
     def inspect(self, params: PyTree, data: Seq2SeqData, details: PyTree) -> dict[str, PyTree]:
         design = self.settings.design
         rows = mistakes.sample(design.test_size)
         sample = take(design.test_commands(), rows)
         source, target = design.language.render(sample)
-        output = decode(self.model, params, jax.numpy.asarray(source), target.shape[1])
+        output = decode(self.model, params, Examples(source, target), target.shape[1])
         first = np.arange(target.shape[1]) < design.language.actions_in(sample.first)[:, None]
         barred = first if design.barred_slot == "first" else ~first
         decoded = {"source": source, "target": target, "output": output, "barred": barred}

@@ -18,7 +18,7 @@ from sgjax.families.masking.episodes import IN_ORDER, Episodes
 from sgjax.families.masking.sentences import Text
 from sgjax.families.masking.world import MODULUS
 from sgjax.models.base import CACHE
-from sgjax.models.language.llama import Llama
+from sgjax.models.language.transformer import CausalTransformer
 from sgjax.models.layers import contract
 
 CELLS = 4
@@ -97,7 +97,7 @@ def _at(positions: Any, ids: jax.Array) -> Tokens:
 class Society:
     """`headers` is "plain", or says which role markers a cell can read: its "own" or "all"."""
 
-    model: Llama
+    model: CausalTransformer
     base: PyTree
     text: Text
     headers: str
@@ -228,7 +228,7 @@ class Society:
         inputs: jax.Array | None,
         visible: jax.Array,
     ) -> tuple[jax.Array, PyTree]:
-        given = (tokens, None, visible.shape[-1], inputs, visible)
+        given = (tokens, None, visible.shape[-1], None, inputs, visible)
         return self.model.apply(
             {"params": weights, **cache}, *given, method="states", mutable=[CACHE]
         )

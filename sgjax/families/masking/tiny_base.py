@@ -17,7 +17,7 @@ from sgjax.families.masking import lessons
 from sgjax.families.masking.sentences import PHRASINGS, TINY, WORDS, text
 from sgjax.families.masking.society import VECTORS
 from sgjax.families.masking.world import world
-from sgjax.models.language.llama import Llama
+from sgjax.models.language.transformer import CausalTransformer
 from sgjax.models.layers import look_up
 from sgjax.models.losses import cross_entropy
 from sgjax.models.style import LlamaStyle
@@ -41,9 +41,11 @@ class _Predicted(NamedTuple):
     asked: jax.Array | None = None
 
 
-def network(settings: Any) -> Llama:
+def network(settings: Any) -> CausalTransformer:
     style = LlamaStyle(feed_forward=2 * settings.width, rope_base=100.0)
-    return Llama(len(WORDS), settings.width, settings.layers, settings.heads, style, tied=True)
+    return CausalTransformer(
+        len(WORDS), settings.width, settings.layers, settings.heads, style, tied=True
+    )
 
 
 @built_in
@@ -85,10 +87,8 @@ class BaseTask(NetworkTask[BaseSettings]):
         states: Any = network(self.settings).apply(
             {"params": params},
             Tokens.one_per_row(1 * real),
-            None,
-            0,
-            inputs,
-            visible,
+            inputs=inputs,
+            visible=visible,
             method="states",
         )
         return _Predicted(states[:, -VECTORS:] @ labels.T, answers)

@@ -4,9 +4,10 @@ from sgjax.engine.trainer import Trainer
 from sgjax.families import Family, presenter
 from sgjax.families.pairs import inputs, predictions, presets, warm_start
 from sgjax.families.pairs.auditing import Audit, audit
-from sgjax.families.pairs.logical_forms import same_logical_form
 from sgjax.families.pairs.settings import PairsOptions, PairsSettings
 from sgjax.families.pairs.task import PairsTask
+from sgjax.seq2seq.logical_forms import same_logical_form
+from sgjax.seq2seq.metric_input import Metric
 
 __all__ = ["FAMILY", "Audit", "audit", "same_logical_form"]
 
@@ -16,7 +17,7 @@ FAMILY = Family(
     settings=PairsSettings,
     options=PairsOptions,
     preset=presets.preset,
-    inputs=(inputs.Files(), inputs.Generated(), inputs.Metric(), warm_start.InitialWeights()),
+    inputs=(inputs.Files(), inputs.Generated(), Metric(PairsTask), warm_start.InitialWeights()),
     saved_data=inputs.saved_examples,
     execute=Trainer(PairsTask),
     title="Accuracy on your data",

@@ -13,8 +13,9 @@ from sgjax import families
 from sgjax.config import grid, user_code
 from sgjax.config.settings import specs
 from sgjax.config.values import parse_values
+from sgjax.data.pairs import Pairs
 from sgjax.data.readers.lines import quoted
-from sgjax.data.readers.pairs import Pairs, read_pairs
+from sgjax.data.readers.pairs import read_pairs
 from sgjax.errors import UsageError
 from sgjax.families.pairs import contexts
 from sgjax.families.pairs.reading import columns_of

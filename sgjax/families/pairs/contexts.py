@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from sgjax.data.readers.pairs import Pairs
+from sgjax.data.pairs import Pairs
 from sgjax.errors import UsageError, shown
 
 _BLOCK = 100_000  # Examples at a time, to bound the memory.

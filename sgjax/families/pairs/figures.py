@@ -10,9 +10,9 @@ from sgjax.analysis import attributes, lexicons, overview, plots, thresholds
 from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.section import Section
 from sgjax.analysis.stats import estimates, summarise
-from sgjax.families.pairs import checks
-from sgjax.families.pairs.metrics import EXACT
-from sgjax.families.pairs.results import ONSET_LEVEL
+from sgjax.families.sequences import sequence_warnings
+from sgjax.seq2seq.metrics import EXACT
+from sgjax.seq2seq.results import ONSET_LEVEL
 from sgjax.store.tables import Tables
 
 _LEARNED, _MOST_NAMED = 0.9, 4
@@ -25,14 +25,14 @@ def present(tables: Tables) -> list[Section]:
     leaking = _leaking(tables)
     accuracies = [name for name in tables.metrics if "accuracy" in name]
     accuracies = [name for name in accuracies if name in leaking or not _EXTRA.search(name)]
-    if not accuracies:
-        return []
+    if "ood_accuracy" not in accuracies:
+        return _of_losses(tables, lines) if "ood_loss" in tables.metrics else []
     of_tests = [name for name in leaking if not name.startswith("id_")]
     in_summary = ("train_chance", "id_chance", "ood_dev_chance", "ood_chance")
     chances = [name for name in tables.metrics if name.partition("[")[0] in in_summary]
     sections = [
-        *_against_knobs(tables),
-        *(overview.against_attribute(tables, name) for name in _attributes(tables)),
+        *_against_knobs(tables, "accuracy"),
+        *(overview.against_attribute(tables, name) for name in _attributes(tables, "accuracy")),
         overview.side_by_side(tables, accuracies),
         *_onsets(tables),
         Section("", warnings=_warnings(tables, lines), metrics=[*of_tests, *chances]),
@@ -54,14 +54,32 @@ def present(tables: Tables) -> list[Section]:
     return sections
 
 
-def _against_knobs(tables: Tables) -> list[Section]:
-    """Plots accuracy against the generator's swept numbers, or numeric splits such as cutoffs."""
+def _of_losses(tables: Tables, lines: list[Line]) -> list[Section]:
+    """For texts and values, which no model gets exactly right."""
+    losses = [name for name in tables.metrics if name.endswith("_loss")]
+    leaking = [
+        name
+        for name in tables.metrics
+        if "_loss_unseen" in name and not name.startswith("id_")
+        if tables.results[name.replace("_loss_unseen", "_in_train")].max() > 0
+    ]
+    return [
+        *_against_knobs(tables, "loss"),
+        *(overview.loss_against_attribute(tables, name) for name in _attributes(tables, "loss")),
+        Section("", warnings=sequence_warnings(tables), metrics=leaking),
+        overview.during_training(tables, losses),
+    ]
+
+
+def _against_knobs(tables: Tables, score: str) -> list[Section]:
+    """Plots a score against the generator's swept numbers, or numeric splits such as cutoffs."""
     knobs = [name for name in thresholds.knobs(tables) if name.startswith("generator.")]
     numbers = pd.to_numeric(tables.results.split, errors="coerce")
     if numbers.notna().all() and numbers.nunique() > 1:
         tables, knobs = tables.only(tables.results.assign(split=numbers)), ["split"]
     sections = (
-        overview.against_setting(tables, knob, "ood_accuracy", "id_accuracy") for knob in knobs
+        overview.against_setting(tables, knob, f"ood_{score}", f"id_{score}", score)
+        for knob in knobs
     )
     return [
         dataclasses.replace(section, title=f"Against {knob}")
@@ -69,12 +87,12 @@ def _against_knobs(tables: Tables) -> list[Section]:
     ]
 
 
-def _attributes(tables: Tables) -> list[str]:
+def _attributes(tables: Tables, score: str) -> list[str]:
     """Those that vary, without any whose scores repeat another's, as the two lengths may."""
     distinct: dict[bytes, str] = {}
     for name in reversed(attributes.names(tables)):  # A user's own name comes after ours.
         rows = tables.details[attributes.TABLE].query("attribute == @name")
-        scores = pd.util.hash_pandas_object(rows[["count", "accuracy"]], index=False)
+        scores = pd.util.hash_pandas_object(rows[["count", score]], index=False)
         distinct.setdefault(scores.to_numpy().tobytes(), name)
     return list(distinct.values())
 
@@ -123,13 +141,13 @@ def _leaking(tables: Tables) -> list[str]:
 
 
 def _warnings(tables: Tables, lines: list[Line]) -> list[str]:
-    optional = ["train_accuracy", "train_chance", "id_accuracy_unseen", "id_ceiling", "ood_chance"]
+    optional = ["train_accuracy", "train_chance", "id_accuracy_unseen", "id_accuracy", "id_ceiling"]
     wanted = dict.fromkeys([*optional, *tables.metrics])
     means = pd.DataFrame(
         [runs.reindex(columns=list(wanted)).mean() for _, runs in lines],
         [label for label, _ in lines],
     )
-    found = [*_not_scored(tables), *checks.warnings(means, not tables.results.characters.all())]
+    found = sequence_warnings(tables)
     fitted = means.train_accuracy
     fresh = means.id_accuracy_unseen.fillna(means.id_accuracy)
     low = fresh < _LEARNED * means.id_ceiling.fillna(1)
@@ -152,22 +170,6 @@ def _warnings(tables: Tables, lines: list[Line]) -> list[str]:
         )
     if len(unknown := fresh[low & fitted.isna()]):
         found.append(f"id_accuracy is only {_listed(unknown)}, so those test scores say little.")
-    return found
-
-
-def _not_scored(tables: Tables) -> list[str]:
-    """Names the splits on which a finished run's logits were not finite."""
-    done = tables.results[tables.results.status == "done"]
-    found = []
-    for column in (name for name in tables.metrics if name.endswith("_ceiling")):
-        split = column.removesuffix("_ceiling")
-        failed = done[column].notna() & done[f"{split}_loss"].isna()
-        if failed.any():
-            models = ", ".join(done.model[failed].unique())
-            found.append(
-                f"{failed.sum()} runs of {models} give logits that are not finite on {split}, so "
-                "that is not scored. Check that the model takes such lengths."
-            )
     return found
 
 

@@ -1,5 +1,6 @@
 """`--generator`: each run's examples from a user's function of a `random.Random`."""
 
+import dataclasses
 import functools
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgjax.config import knobs, user_code
-from sgjax.data.readers.pairs import Pairs, collect
+from sgjax.data.pairs import Pairs, collect, text_hash
+from sgjax.data.parsing import FORM, Example, Reading, input_key, parsed
 from sgjax.errors import UsageError
-from sgjax.families.pairs.corpus import Corpus, Summary, hold_out
-from sgjax.families.pairs.examples import FORM, Example, parsed
-from sgjax.families.pairs.streams import Stream
+from sgjax.families.pairs.holdout import hold_out
+from sgjax.seq2seq.corpus import Corpus, Summary
+from sgjax.seq2seq.streams import Stream
 
 _FLAG = "generator"
 _FRESH_EXAMPLES = 512
@@ -23,7 +25,7 @@ class Generator(NamedTuple):
 
     name: str
     values: knobs.Values
-    characters: bool
+    reading: Reading
     command: user_code.Command
     steps: int = 1  # These two are set only for a stream, so that other draws serve every recipe.
     batch_size: int = 1
@@ -64,9 +66,10 @@ def _drawn(generator: Generator, seed: int) -> Corpus:
         _check_names(generator.name, splits)
         streams = callable(splits["train"])
         listed = sorted(splits.keys() - {"train"} if streams else splits)
-        parts = {n: _pairs(generator, n, _examples(generator, n, splits[n])) for n in listed}
+        examples = {name: list(_examples(generator, name, splits[name])) for name in listed}
     if streams:
-        return _streamed(generator, seed, splits["train"], parts, rng)
+        return _streamed(generator, seed, splits["train"], examples, rng)
+    parts = {name: _pairs(generator, name, own) for name, own in examples.items()}
     if "id" not in parts:
         remedy = 'Return a split "id" too.'
         parts["train"], parts["id"] = hold_out(parts["train"], f"{generator.name}'s train", remedy)
@@ -74,16 +77,27 @@ def _drawn(generator: Generator, seed: int) -> Corpus:
 
 
 def _streamed(
-    generator: Generator, seed: int, function: Any, parts: dict[str, Pairs], rng: random.Random
+    generator: Generator,
+    seed: int,
+    function: Any,
+    examples: dict[str, list[Example]],
+    rng: random.Random,
 ) -> Corpus:
     budget = generator.steps, generator.batch_size
-    stream = Stream(generator.name, function, seed, generator.characters, *budget)
-    if "id" not in parts:
-        parts["id"] = _pairs(generator, "id", stream.fresh(_FRESH_EXAMPLES))
-    tested = {text for part in parts.values() for text in part.texts(part.source)}
+    stream = Stream(generator.name, function, seed, generator.reading, *budget)
+    if "id" not in examples:
+        examples["id"] = stream.fresh(_FRESH_EXAMPLES)
+    parts = {name: _pairs(generator, name, own) for name, own in examples.items()}
+    tested = {
+        input_key(
+            " ".join(one.source.split()), " ".join(one.answers[0].split()), one.arrays, one.is_text
+        )
+        for own in examples.values()
+        for one in own
+    }
     survey = stream.survey(tested, rng)
     parts["train"] = _pairs(generator, "train", survey.examples, sort=False)
-    return _corpus(parts).streamed(stream, survey)
+    return dataclasses.replace(_corpus(parts), stream=stream, survey=survey)
 
 
 def _corpus(parts: Mapping[str, Pairs]) -> Corpus:
@@ -122,28 +136,39 @@ def _examples(generator: Generator, split: str, given: Iterable[Any]) -> Iterato
         )
     for number, example in enumerate(given):
         try:
-            yield parsed(example, generator.characters)
+            yield parsed(example, generator.reading)
         except ValueError as error:
             raise _fault(generator, split, number, str(error)) from None
 
 
 def _pairs(
-    generator: Generator, split: str, examples: Iterable[Example], sort: bool = True
+    generator: Generator, split: str, examples: Sequence[Example], sort: bool = True
 ) -> Pairs:
-    sizes, attributes = [], list[Mapping[str, Any]]()
-
-    def rows() -> Iterator[tuple[int, Sequence[str]]]:
-        for number, example in enumerate(examples):
-            sizes.append(len(example.answers))
-            attributes.extend([example.attributes] * sizes[-1])
-            yield from ((number, [example.source, answer]) for answer in example.answers)
-
-    pairs = collect(rows(), functools.partial(_fault, generator, split)).grouped(sizes)
-    if not len(pairs):
+    if not examples:
         raise UsageError(f"--generator={generator.name} returns an empty {split}. {FORM}")
-    pairs = pairs.with_attributes(attributes, f"--generator={generator.name}, {split}")
+    origin = f"--generator={generator.name}, {split}"
+    sizes = [len(example.answers) for example in examples]
+    by_row = [example for example in examples for _ in example.answers]
+    texts = (
+        (number, [example.source, answer])
+        for number, example in enumerate(examples)
+        for answer in example.answers
+    )
+    pairs = collect(texts, functools.partial(_fault, generator, split)).grouped(sizes)
+    are_texts = [example.is_text for example in by_row]
+    if split == "train" and any(are_texts) and not all(are_texts):
+        raise UsageError(f'{origin}: some examples are a "text", and others pairs. Give one kind.')
+    pairs = pairs.with_arrays([example.arrays for example in by_row], are_texts, origin)
+    keeps = generator.reading.keeps_examples
+    pairs = pairs.with_attributes([example.attributes for example in by_row], origin, keeps)
+    if keeps:
+        pairs = pairs.with_wholes([example.whole for example in by_row])
     if not sort:
         return pairs
     # A set's order changes from process to process, and must not reach the run.
     of_example = np.add.reduceat(pairs.target.hashes, np.cumsum(sizes) - sizes).repeat(sizes)
-    return pairs.at(np.lexsort((pairs.target.hashes, of_example, pairs.source.hashes)))
+    keys = [pairs.target.hashes, of_example, pairs.source.hashes]
+    if "source_positions" in pairs.arrays:  # The hashes leave those out.
+        contents = b"".join(text_hash(example.content) for example in by_row)
+        keys.insert(0, np.frombuffer(contents, "<u8"))
+    return pairs.at(np.lexsort(keys))

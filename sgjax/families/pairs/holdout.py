@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from sgjax.data.readers.pairs import Pairs
+from sgjax.data.pairs import Pairs
+from sgjax.errors import UsageError
 
 _SHARE = 0.05
 _MOST = 1000  # At an accuracy of 0.98, the standard error is then below half a point.
@@ -38,3 +39,26 @@ def held_out(pairs: Pairs) -> np.ndarray:
             if not room:
                 break
     return chosen
+
+
+def hold_out(pairs: Pairs, name: str, remedy: str) -> tuple[Pairs, Pairs]:
+    chosen = held_out(pairs)
+    if not chosen.any():
+        raise UsageError(
+            f"No example of {name} can be held out without losing a word or much of the data. "
+            f"{_likely_cause(pairs)}{remedy}"
+        )
+    return pairs.take(~chosen), pairs.take(chosen)
+
+
+def _likely_cause(pairs: Pairs) -> str:
+    """Why nothing can be held out, if each input is one word."""
+    if pairs.source.lengths.max() != 1:
+        return ""
+    distinct = len(np.unique(pairs.source.hashes))
+    if 2 * distinct > len(pairs):
+        return "Each input is one word: if its symbols have no spaces, give --characters. "
+    return (
+        f"Its inputs are only {distinct} single words: if those are the labels, swap the sides, "
+        "as --source_column=1 --target_column=0 does. "
+    )

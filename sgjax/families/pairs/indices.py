@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from sgjax.data.pairs import Pairs
 from sgjax.data.readers.formats import check_readable
 from sgjax.data.readers.lines import opened
-from sgjax.data.readers.pairs import Pairs
 from sgjax.errors import UsageError
 
 # An MCD split's development set is as far from training as its test set is.

@@ -1,24 +1,25 @@
-"""What a run on pairs is computed from: its files or its generator, and a user's metric."""
+"""What a run on pairs is computed from: its files or its generator."""
 
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from etils import epath
 
 from sgjax import files
 from sgjax.config import user_code
-from sgjax.config.inputs import UNEDITED_HINT, Fingerprint, Input, Stored, digest, same_source
+from sgjax.config.inputs import UNEDITED_HINT, Fingerprint, Input, Stored, digest
 from sgjax.config.settings import Settings
 from sgjax.data.examples import Examples
-from sgjax.data.readers.pairs import collect
+from sgjax.data.pairs import Pairs, collect
 from sgjax.errors import UsageError
-from sgjax.families.pairs import corpus, metrics, warm_start
-from sgjax.families.pairs.corpus import Corpus, Summary
+from sgjax.families.pairs import warm_start
 from sgjax.families.pairs.generator import knobs_of, summary_of
-from sgjax.families.pairs.settings import PairsSettings
+from sgjax.families.pairs.settings import PairsSettings, inheriting
 from sgjax.seq2seq.architectures import draws_output_positions, learns_positions
+from sgjax.seq2seq.corpus import Corpus, Summary
 
 Today = tuple[Settings, Fingerprint] | None
 
@@ -29,7 +30,7 @@ def _training(settings: PairsSettings, data: Summary) -> str:
         [
             data.splits["train"],
             data.splits["id"] if settings.patience else None,
-            data.longest if learns_positions(settings) else None,
+            max(data.longest, data.position_ids) if learns_positions(settings) else None,
             data.output_ratio if draws_output_positions(settings) else None,
         ]
     )
@@ -149,10 +150,18 @@ class Generated(Input):
         tables: dict[str, Any],
     ) -> None:
         if not (path := _examples_path(directory, fingerprint)).exists():
-            drawn = settings.examples
-            sides = {s: [drawn.texts(s, "source"), drawn.texts(s, "target")] for s in drawn.parts}
-            files.write_packed(path, sides)
+            parts = settings.examples.parts
+            files.write_packed(path, {split: _saved(pairs) for split, (pairs,) in parts.items()})
         warm_start.save_trained(directory, fingerprint, settings)
+
+
+def _saved(pairs: Pairs) -> list[Any]:
+    """The texts of both sides and then, if the examples have more, that."""
+    saved: list[Any] = [pairs.texts(pairs.source), pairs.texts(pairs.target)]
+    if pairs.arrays or pairs.is_text:
+        arrays = {name: [own.dtype.name, own.tolist()] for name, own in pairs.arrays.items()}
+        saved.append({"arrays": arrays, "is_text": pairs.is_text})
+    return saved
 
 
 def _examples_path(directory: epath.Path, fingerprint: Fingerprint) -> epath.Path:
@@ -171,62 +180,12 @@ def saved_examples(
     def fault(number: int, complaint: str) -> UsageError:
         return UsageError(f"An example in {directory / 'data'} is damaged: {complaint}")
 
-    parts = {s: [collect(enumerate(zip(*texts, strict=True)), fault)] for s, texts in sides.items()}
-    return corpus.inheriting(Corpus.of(parts, ["ood"]), settings.inherited_words).named_splits
+    def restored(sources: list[str], targets: list[str], more: Any = None) -> Pairs:
+        pairs = collect(enumerate(zip(sources, targets, strict=True)), fault)
+        if more is None:
+            return pairs
+        arrays = {name: np.array(own, dtype) for name, (dtype, own) in more["arrays"].items()}
+        return dataclasses.replace(pairs, arrays=arrays, is_text=more["is_text"])
 
-
-class Metric(Input):
-    """Fingerprints a user's metric by its scores on a run's outputs, which are kept for that."""
-
-    kind = "metric"
-
-    def fingerprint(self, settings: PairsSettings) -> Fingerprint | None:
-        if not metrics.is_users(settings.metric):
-            return None
-        if settings.generator:
-            targets = summary_of(settings.generator_with_knobs, 0).first_targets
-        else:
-            targets = corpus.summary(settings.files, user_code.command()).first_targets
-        shorter = [text.rpartition(" ")[0] for text in targets]
-        outputs = [*targets, *shorter, "", *targets[1:]]
-        # A metric that fails should do so now, and not after training.
-        probed = metrics.scores(
-            settings.metric, outputs, [*targets, *targets, targets[0], *targets[:-1]]
-        )
-        return Fingerprint(
-            name=settings.metric,
-            scoring="",
-            training="",
-            condition=digest(probed.tolist()),
-            sources=user_code.sources({"metric": settings.metric}),
-        )
-
-    def recheck(self, stored: Stored, asked: Sequence[Any]) -> Today:
-        name = stored.settings.metric
-        was = stored.fingerprint
-        sources = user_code.sources({"metric": name})
-        if kept := files.read_packed(_outputs_path(stored.directory, stored.run_id)):
-            outputs, targets, scores = zip(*kept, strict=True)
-            same = metrics.scores(name, outputs, targets).tolist() == list(scores)
-        else:
-            by_source = user_code.follows_source(name) and same_source(was, sources)
-            same = by_source or not stored.scored
-        return (stored.settings, was | {"scoring": "", "sources": sources}) if same else None
-
-    def describe_change(self, was: Fingerprint, now: Fingerprint) -> str:
-        return f"{now['name']} no longer gives the scores that it gave."
-
-    def save(
-        self,
-        settings: Any,
-        fingerprint: Fingerprint,
-        directory: epath.Path,
-        run_id: str,
-        tables: dict[str, Any],
-    ) -> None:
-        if rows := tables.pop(metrics.OUTPUTS, None):
-            files.write_packed(_outputs_path(directory, run_id), [list(r.values()) for r in rows])
-
-
-def _outputs_path(directory: epath.Path, run_id: str) -> epath.Path:
-    return directory / "outputs" / f"{run_id}.json.gz"
+    corpus = Corpus({split: [restored(*saved)] for split, saved in sides.items()})
+    return inheriting(corpus, settings.inherited_words).named_splits

@@ -1,22 +1,25 @@
 """`--save_predictions`: every test output, from the stored weights of finished runs."""
 
-import dataclasses
 import functools
+import logging
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from etils import epath
 
 from sgjax import precision
 from sgjax.config.runs import Run
-from sgjax.families.pairs import metrics, results
 from sgjax.families.pairs.settings import PairsOptions
 from sgjax.families.pairs.task import PairsTask
+from sgjax.seq2seq import metrics
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
 from sgjax.store.tables import write_csv
+
+_logger = logging.getLogger(__name__)
 
 
 def save(runs: Sequence[Run], options: PairsOptions, directory: epath.Path) -> None:
@@ -29,22 +32,26 @@ def save(runs: Sequence[Run], options: PairsOptions, directory: epath.Path) -> N
     )
     for run in runs:
         path = directory / "predictions" / f"{run.id}.csv"
-        if records[run.id]["status"] == "done" and not path.exists():
+        settings: Any = run.settings
+        if settings.output == "values":
+            _logger.warning("--save_predictions writes words. For values, use a run's `apply`.")
+        elif records[run.id]["status"] == "done" and not path.exists():
             write_csv(path, _table(run.settings, weights(records[run.id]["notes"])))
 
 
 def _table(settings: Any, params: Any) -> pd.DataFrame:
-    # As if for a metric, which has every output decoded.
-    task = PairsTask(dataclasses.replace(settings, metric=metrics.TOKENS))
-    corpus = settings.examples
+    task = PairsTask(settings)
+    task.padded_shape = task.sizes(settings, decodes=True).shape
     with precision.policy(settings.precision):
-        decoded = task.every_output(task.with_padding(params), task.laid_out())
-    outputs = results.written(
-        corpus, "ood", dict(enumerate(corpus.by_split(np.asarray(decoded))["ood"]))
-    )
-    targets, tests = corpus.texts("ood", "target"), corpus.parts["ood"]
-    table = {"input": corpus.texts("ood", "source"), "expected": targets, "output": outputs}
-    table["score"] = metrics.scores(settings.metric, outputs, targets)
+        decoded = jax.jit(task.every_output)(task.with_padding(params), task.laid_out())
+    generated = task.generated(settings, jax.device_get(decoded))
+    corpus, tests = generated.corpus, generated.corpus.parts["ood"]
+    table = {
+        "input": corpus.texts("ood", "source"),
+        "expected": corpus.texts("ood", "counted_target"),
+        "output": generated.outputs["ood"].texts,
+        "score": generated.scores["ood"][metrics.ACCURACY],
+    }
     if len(tests) > 1:
         table["test"] = np.array(corpus.test_names)[corpus.test_file]
     example = corpus.checked["ood"].example

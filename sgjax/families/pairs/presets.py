@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from sgjax.families.pairs import corpus
+from sgjax.families.pairs import files
 from sgjax.families.pairs.settings import PairsSettings
 from sgjax.seq2seq.recipes import STEPS_PER_EPOCH, recipe
 
@@ -17,6 +17,6 @@ def preset(name: str, settings: PairsSettings) -> dict[str, Any]:
     if name == "smoke" or settings.generator:  # A generator's size may vary with the seed.
         return values
     # A larger file repeats more of what it has to teach, so steps grow only as its square root.
-    share = math.sqrt(corpus.current(settings.files).splits["train"].size / _USUAL_EXAMPLES)
+    share = math.sqrt(len(files.current(settings.files).train) / _USUAL_EXAMPLES)
     share = min(max(share, _LEAST_SHARE), _MOST_SHARE[name])
     return {**values, "steps": STEPS_PER_EPOCH * round(share * values["steps"] / STEPS_PER_EPOCH)}

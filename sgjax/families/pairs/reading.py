@@ -9,6 +9,7 @@ import pandas as pd
 
 from sgjax.config.settings import specs
 from sgjax.config.values import parse_values
+from sgjax.data.parsing import Reading
 from sgjax.data.readers import pairs
 from sgjax.data.readers.columns import Columns
 from sgjax.families.pairs.settings import PairsSettings
@@ -23,7 +24,7 @@ def columns_of(source: Any, target: Any, header: Any, characters: Any = False) -
         parse_values(declared[name], [value])[0]
         for name, value in {**given, "characters": characters}.items()
     )
-    return Columns(source, target, None, header, characters=characters)
+    return Columns(source, target, None, header, reading=Reading(characters))
 
 
 def read_pairs(

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
@@ -12,21 +11,31 @@ from sgjax.config import knobs, user_code
 from sgjax.config.built_in import built_in
 from sgjax.config.options import Options
 from sgjax.config.settings import setting
+from sgjax.data.parsing import Reading, as_characters
 from sgjax.data.readers.columns import Columns
-from sgjax.data.readers.pairs import BETWEEN_COLUMNS, as_characters
+from sgjax.data.readers.pairs import BETWEEN_COLUMNS
 from sgjax.data.vocabulary import Vocabulary
 from sgjax.engine.task import seed_of_data
 from sgjax.errors import UsageError
-from sgjax.families.pairs import corpus, metrics, warm_start
+from sgjax.families.pairs import files, warm_start
+from sgjax.families.pairs.files import Files
 from sgjax.families.pairs.generator import Generator, check_repeats, generated, knobs_of, summary_of
 from sgjax.models import hub
+from sgjax.seq2seq import metrics, user_models
 from sgjax.seq2seq.architectures import MODELS
-from sgjax.seq2seq.settings import Seq2SeqSettings, model_help
+from sgjax.seq2seq.corpus import Corpus, Summary
+from sgjax.seq2seq.settings import METRIC_HELP, Seq2SeqSettings, model_help
 
 _PLACEHOLDER = "{split}"
-_ACCURACY = re.compile("_accuracy(?=$|_not_recreated$)")
 _PATHS = ("train", "test", "dev", "ood_dev", "indices")
-_COLUMNS = ("source_column", "target_column", "category_column", "attribute_columns", "header")
+_COLUMNS = (
+    "source_column",
+    "target_column",
+    "text_column",
+    "category_column",
+    "attribute_columns",
+    "header",
+)
 _OF_FILES = (*_PATHS, *_COLUMNS, "split", "any_answer")
 
 _logger = logging.getLogger(__name__)
@@ -66,6 +75,9 @@ class PairsSettings(Seq2SeqSettings):
     target_column: str | None = _locating(
         None, "The outputs' column: a name, or a position from 0."
     )
+    text_column: str | None = _locating(
+        None, "In place of those two: the column of a language model's texts. 0 is a whole line."
+    )
     category_column: str | None = _locating(
         None, "A column of the test files to report accuracy by."
     )
@@ -101,11 +113,8 @@ class PairsSettings(Seq2SeqSettings):
     generator_knobs: tuple[tuple[str, Any], ...] = setting(
         (), "Sets an argument of your generator.", prefix="generator.", traced=True, scoring=True
     )
-    metric: str = setting(
-        metrics.EXACT,
-        f"How outputs are scored: {', '.join(metrics.BUILT_IN)}, or module:function.",
-        scoring=True,
-    )
+    metric: str = setting(metrics.EXACT, METRIC_HELP, scoring=True)
+    output_metric: str = setting(metrics.EXACT, "That is --metric.", derived=True, incidental=True)
     data_digest: str | None = setting(
         None, "Names the examples that were read.", derived=True, scoring=True, on_host=True
     )
@@ -122,6 +131,9 @@ class PairsSettings(Seq2SeqSettings):
     has_ood_dev: bool = setting(
         False, "Whether there is such a split.", derived=True, incidental=True
     )
+    has_accuracy: bool = setting(
+        True, "Whether the split id has one.", derived=True, incidental=True, on_host=True
+    )
     shared_with_test: tuple[str, ...] = setting(
         (),
         "The development splits that hold test examples.",
@@ -131,7 +143,7 @@ class PairsSettings(Seq2SeqSettings):
     )
 
     @property
-    def files(self) -> corpus.Files:
+    def files(self) -> Files:
         for flag in ("train", "test") if self.indices is None else ("train",):
             if not getattr(self, flag):
                 raise UsageError(
@@ -146,31 +158,38 @@ class PairsSettings(Seq2SeqSettings):
         filled: list[Any] = [p and p.replace(_PLACEHOLDER, self.split or "") for p in paths]
         (train, dev, ood_dev, indices), test = filled[:4], tuple(filled[4:])
         named = (self.source_column, self.target_column, self.category_column)
-        columns = Columns(*named, self.header, True, self.characters, self.attribute_columns)
-        return corpus.Files(train, test, dev, ood_dev, columns, indices, bool(self.any_answer))
+        if self.text_column and (self.source_column or self.target_column):
+            raise UsageError("--text_column takes the place of the other two. Leave those out.")
+        more = self.reading, self.attribute_columns, self.text_column
+        columns = Columns(*named, self.header, True, *more)
+        return Files(train, test, dev, ood_dev, columns, indices, bool(self.any_answer))
 
     @property
-    def examples(self) -> corpus.Corpus:
+    def examples(self) -> Corpus:
         """The run's corpus. The settings must be resolved, and not traced."""
         if self.generator is None:
-            own = corpus.pinned(self.files, self.data_digest)
+            own = files.pinned(self.files, self.data_digest)
         else:
             own = generated(self.generator_with_knobs, seed_of_data(self))
-        return corpus.inheriting(own, self.inherited_words)
+        return inheriting(own, self.inherited_words)
 
     @property
-    def checked_examples(self) -> corpus.Corpus:
+    def checked_examples(self) -> Corpus:
         """As `examples`, but what the initial weights were trained on counts as training."""
         if not self.init_from:
             return self.examples
-        return corpus.trained_after(self.examples, warm_start.source_of(self))
+        return _trained_after(self.examples, warm_start.source_of(self))
 
     @property
-    def summary(self) -> corpus.Summary:
+    def summary(self) -> Summary:
         """That of the run's own examples, as they were when this command first saw them."""
         if self.generator is None:
-            return corpus.summary(self.files, user_code.command())
+            return files.summary(self.files, user_code.command())
         return summary_of(self.generator_with_knobs, seed_of_data(self))
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.characters, self.output, self.metric_reads_example)
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -179,12 +198,17 @@ class PairsSettings(Seq2SeqSettings):
 
     @property
     def generator_with_knobs(self) -> Generator:
-        named = (str(self.generator), self.generator_knobs, self.characters)
+        named = (str(self.generator), self.generator_knobs, self.reading)
         return Generator(*named, user_code.command()).for_training(self.steps, self.batch_size)
 
     def resolved(self) -> Self:
         if self.copy_lexicon and not self.copy_source:
             return dataclasses.replace(self, copy_source=True).resolved()
+        if self.output_metric != self.metric:  # The metric decides what is kept of an example.
+            metrics.check("metric", self.metric)
+            whole = metrics.reads_example(self.metric)
+            own = dataclasses.replace(self, output_metric=self.metric, metric_reads_example=whole)
+            return own.resolved()
         if self.model == "equivariant":
             raise UsageError(
                 "--model=equivariant must be told which words are alike, and files do not say. "
@@ -196,12 +220,12 @@ class PairsSettings(Seq2SeqSettings):
                 "--patience would stop on test examples, which the development split shares. "
                 "Give a --dev file without them."
             )
-        metrics.check(self.metric)
         usual = super().resolved()
         found["copy_lexicon"] = self.copy_lexicon and usual.copy_source  # Not every model copies.
         settings = dataclasses.replace(usual, **found)
         if misfit := settings.summary.misfits.get(self.output):
             raise UsageError(misfit)
+        settings = dataclasses.replace(settings, **settings._of_arrays())
         if not self.init_from:
             return settings
         source = warm_start.source_of(settings)
@@ -216,15 +240,29 @@ class PairsSettings(Seq2SeqSettings):
         # Batches and dropout masks follow a run's own examples, whatever their padding.
         return super().patch() + 1
 
-    @classmethod
-    def metric_range(cls, name: str) -> tuple[float, float] | None:
-        return (0, 1) if "_chance" in name else super().metric_range(name)
-
-    def curve_row(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Labels a curve's accuracies as exact match: other metrics score only the last step."""
-        if self.metric == metrics.EXACT:
-            return row
-        return {_ACCURACY.sub(f"_{metrics.EXACT}", name): value for name, value in row.items()}
+    def _of_arrays(self) -> dict[str, Any]:
+        """Refuses what cannot work on texts, vectors, values or masks."""
+        summary = self.summary
+        arrays = dict(summary.arrays)
+        is_plain = not summary.is_text and not arrays.keys() & {"vectors", "values", "loss_mask"}
+        for flag, is_set in {
+            "augment": self.augment != "none",
+            "copy_lexicon": self.copy_lexicon,
+        }.items():
+            if is_set and not is_plain:
+                raise UsageError(
+                    f"--{flag} aligns the words of plain pairs, and these examples have texts, "
+                    "vectors or places that do not count. Leave it out."
+                )
+        if "vectors" in arrays:
+            if hub.is_named(self.model) and self.pretrained:
+                raise UsageError("A pretrained model reads words, not vectors. Choose another.")
+            if self.output == "sequence" and user_models.is_named(self.model):
+                user_models.check_takes_vectors_and_words(self.model)
+        changes: dict[str, Any] = {"has_accuracy": dict(summary.evaluated)["id"] or self.decodes}
+        if summary.is_text or "vectors" in arrays:  # There is no input to predict.
+            changes["loss_on"] = "target"
+        return changes
 
     @classmethod
     def knobs_of(cls, flag: str, name: str) -> Mapping[str, knobs.Knob]:
@@ -257,7 +295,7 @@ class PairsSettings(Seq2SeqSettings):
     def _of_files(self) -> dict[str, Any]:
         if self.data_seed is not None:
             raise UsageError("--data_seed does nothing here: every seed reads the same examples.")
-        read = corpus.summary(self.files, user_code.command())
+        read = files.summary(self.files, user_code.command())
         found = {"data_digest": read.digest, "shared_with_test": read.shared_with_test}
         return {**found, "generator_knobs": (), "has_ood_dev": "ood_dev" in read.splits}
 
@@ -277,7 +315,7 @@ class PairsSettings(Seq2SeqSettings):
             )
         declared = knobs_of(name := str(self.generator))
         values = knobs.resolve("generator", name, declared, self.generator_knobs, {})
-        generator = Generator(name, values, self.characters, user_code.command())
+        generator = Generator(name, values, self.reading, user_code.command())
         check_repeats(generator)
         generator = generator.for_training(self.steps, self.batch_size)
         if summary_of(generator, 0).stream_slots and self.augment != "none":
@@ -291,9 +329,22 @@ class PairsSettings(Seq2SeqSettings):
     def development_metrics(self) -> Sequence[str]:
         offered = ("id", "ood_dev") if self.has_ood_dev else ("id",)
         splits = [name for name in offered if name not in self.shared_with_test]
-        return [*(f"{s}_{kind}" for s in splits for kind in ("accuracy", "loss")), "train_loss"]
+        kinds = ("accuracy", "loss") if self.has_accuracy else ("loss",)
+        return [*(f"{split}_{kind}" for split in splits for kind in kinds), "train_loss"]
+
+
+@functools.lru_cache(32)
+def inheriting(corpus: Corpus, words: tuple[str, ...]) -> Corpus:
+    """The corpus of a run that knows these words too, from its initial weights."""
+    return dataclasses.replace(corpus, inherited_words=words) if words else corpus
+
+
+@functools.lru_cache(32)
+def _trained_after(corpus: Corpus, source: warm_start.Source) -> Corpus:
+    """The corpus of a run whose checks count what its `source` was trained on."""
+    return dataclasses.replace(corpus, trained_before=source.trained)
 
 
 @functools.lru_cache(256)
-def _vocabulary(summary: corpus.Summary, inherited: tuple[str, ...]) -> Vocabulary:
+def _vocabulary(summary: Summary, inherited: tuple[str, ...]) -> Vocabulary:
     return Vocabulary(sorted({*summary.words, *inherited}))

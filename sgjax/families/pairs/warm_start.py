@@ -20,7 +20,7 @@ from sgjax.config.settings import columns, from_record
 from sgjax.data.vocabulary import Vocabulary
 from sgjax.engine import jaxprs
 from sgjax.errors import UsageError
-from sgjax.families.pairs.streams import MOST_REMEMBERED
+from sgjax.seq2seq.streams import MOST_REMEMBERED
 from sgjax.seq2seq.user_models import FOLLOWS_FLAG
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
@@ -207,12 +207,14 @@ def _sources(
         )
     records = store.records()
     ids = {record["run_id"] for record in records}
-    by_weights: dict[tuple, Record] = {}  # Runs that were only scored have another's weights.
+    by_weights: dict[str, Record] = {}  # Runs that differ only in their scoring have one network.
     for record in sorted(_latest(records, kind), key=lambda record: record["command"]):
         # So that a sweep may start from its own directory, and be given again.
         started_here = any(row["source"] in ids for row in record["tables"].get(TABLE, ()))
         if record["status"] == "done" and not started_here:
-            by_weights.setdefault((record["notes"]["weights"], record["notes"]["row"]), record)
+            trained: list[Any] = [training_settings(kind, record["settings"])]
+            trained += sorted(filter(None, (own["training"] for own in record["inputs"].values())))
+            by_weights.setdefault(digest(trained), record)
     return [
         (Source(store.directory, record, kind), columns(kind, record["settings"]))
         for record in by_weights.values()

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sgjax.data.vocabulary import BOS
+from sgjax.data.vocabulary import BOS, Vocabulary
 from sgjax.errors import UsageError, shown
 
 A, B, C = range(3, 6)
@@ -24,8 +24,8 @@ class Language(NamedTuple):
     rule2: str
 
     @property
-    def vocabulary(self) -> int:
-        return FIRST_SYMBOL + len(self.symbols)
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.symbols, closed=True)
 
 
 LANGUAGES = {

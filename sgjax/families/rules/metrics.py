@@ -10,50 +10,66 @@ import numpy as np
 from sgjax.arrays import Array
 from sgjax.config.runs import Row
 from sgjax.data.vocabulary import EOS, PAD
+from sgjax.engine import runtime
 from sgjax.families.rules import languages
 from sgjax.families.rules.languages import BRACKETS, FIRST_SYMBOL, LANGUAGES
 
 SPLITS = ("id", "ood")
 SCORES = ("finished", "r1", "r2", "grammatical", "r2_completion", "accuracy")
+COLUMNS = tuple(f"{split}_{name}" for split in SPLITS for name in SCORES)
 LEARNED = 0.9  # A model has learned a language if id_finished, id_r1 and id_r2 all reach this.
 _CHANCE_SAMPLES = 2**16
 _CHANCE_TOKENS = 40  # Under one in 7,000 is still going by then.
 
 
-def score(
-    language: str, as_published: bool, split: str, prompts: Array, completions: jax.Array
-) -> dict[str, jax.Array]:
-    """Scores completions. Rule accuracies count finished ones alone, and are 0 if none is.
+def by_completion(
+    language: str, as_published: bool, split: str, prompts: Array, completions: Array
+) -> dict[str, np.ndarray]:
+    """Scores each completion. One that did not finish has NaN for each rule.
 
-    `accuracy` counts all: a completion must finish and be grammatical or, after an OOD prompt,
-    keep rule 1.
+    For `accuracy` it must finish and be grammatical or, after an OOD prompt, keep rule 1.
     """
+    with jax.default_device(runtime.host_cpu()):
+        finished, held = jax.device_get(_checked(language, as_published, prompts, completions))
+    scores = {name: np.where(finished, holds, np.nan) for name, holds in held.items()}
+    right = finished & held["grammatical" if split == "id" else "r1"]
+    return scores | {"finished": finished.astype(float), "accuracy": right.astype(float)}
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _checked(
+    language: str, as_published: bool, prompts: jax.Array, completions: jax.Array
+) -> tuple[jax.Array, dict[str, jax.Array]]:
     finished = (completions == EOS).any(1)
     completions = jnp.where((completions == EOS).cumsum(1) > 0, PAD, completions)
-    words = jnp.hstack([prompts, completions])
+    words = jnp.hstack([prompts, completions]).astype(jnp.int32)
     r1, r2, grammatical = languages.verdict(language, words, as_published)
     # Only a bracket prompt's first two symbols are at fault.
     r2_completion = languages.rule2(language, words[:, 2:] if language in BRACKETS else completions)
-    held = {"r1": r1, "r2": r2, "grammatical": grammatical, "r2_completion": r2_completion}
-    scores = {
-        name: (holds & finished).sum() / jnp.maximum(finished.sum(), 1)
-        for name, holds in held.items()
+    return finished, {
+        "r1": r1,
+        "r2": r2,
+        "grammatical": grammatical,
+        "r2_completion": r2_completion,
     }
-    scores["finished"] = finished.mean()
-    scores["accuracy"] = (finished & (grammatical if split == "id" else r1)).mean()
-    return {f"{split}_{name}": scores[name] for name in SCORES}
 
 
-compiled_score = jax.jit(score, static_argnums=(0, 1, 2))
+def score(
+    language: str, as_published: bool, split: str, prompts: Array, completions: Array
+) -> dict[str, float]:
+    """The means of `by_completion`. A rule's is 0 if no completion finished."""
+    scores = by_completion(language, as_published, split, prompts, completions)
+    counted = {name: scores[name][~np.isnan(scores[name])] for name in SCORES}
+    return {f"{split}_{name}": own.sum() / max(len(own), 1) for name, own in counted.items()}
 
 
 def chance(language: str, as_published: bool, prompts: Mapping[str, Array]) -> dict[str, float]:
     """Returns the scores of a simulated predictor that is uniform over the symbols and EOS."""
     noise = _uniform_tokens(len(LANGUAGES[language].symbols))
-    scores: dict[str, jax.Array] = {}
+    scores: dict[str, float] = {}
     for split in SPLITS:
         repeated = np.tile(prompts[split], (_CHANCE_SAMPLES // len(prompts[split]), 1))
-        scores |= compiled_score(language, as_published, split, repeated, noise[: len(repeated)])
+        scores |= score(language, as_published, split, repeated, noise[: len(repeated)])
     return {name: round(float(value), 3) for name, value in scores.items()}
 
 
@@ -65,7 +81,7 @@ def _uniform_tokens(symbols: int) -> np.ndarray:
 
 def summary(curve: Sequence[Row], by_chance: Mapping[str, float]) -> dict[str, float]:
     """Returns each score at the last step, by chance, at its best, and at the lowest loss."""
-    names = [f"{split}_{name}" for split in SPLITS for name in SCORES]
+    names = COLUMNS
     losses = [name for name in curve[-1] if name.endswith("_loss")]
     lowest = min(curve, key=lambda row: row["test_loss"])
     return {

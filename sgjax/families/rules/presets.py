@@ -4,6 +4,7 @@ from typing import Any
 
 from sgjax.families.rules.settings import MODELS, RulesSettings
 from sgjax.families.rules.words import BLOCKS
+from sgjax.seq2seq import user_models
 
 _DRAWN_SIZES = {"L1": 15_000, "L2": 15_000, "L4": 512, "L6": 512}
 _PAPER_MODELS: dict[str, dict[str, Any]] = {
@@ -27,6 +28,13 @@ _QUICK_MODELS: dict[str, dict[str, Any]] = {
 }
 
 
+def _other_sizes(model: str) -> dict[str, Any]:
+    """A model that the paper lacks gets a small Transformer's, or those of its own class."""
+    if user_models.is_named(model):
+        return user_models.defaults(model)
+    return {} if model in MODELS else _QUICK_MODELS["transformer"]
+
+
 def preset(name: str, settings: RulesSettings) -> dict[str, Any]:
     model = settings.model
     language = settings.language
@@ -38,7 +46,7 @@ def preset(name: str, settings: RulesSettings) -> dict[str, Any]:
     if name == "quick":
         study = {"model": list(MODELS), "language": ["L3", "L4"], "seed": [0, 1, 2]}
         training = {"steps": 1200, "learning_rate": 1e-2, "dropout": 0.0, "clip_norm": 1.0}
-        sizes = {"max_length": 32, **size, **_QUICK_MODELS.get(model, {})}
+        sizes = {"max_length": 32, **size, **_QUICK_MODELS.get(model, _other_sizes(model))}
         if language in ("L1", "L2"):  # Parity takes longer.
             training |= {"steps": 9000, "batch_size": 64}
         return {**study, **training, **sizes, "evaluations": 12 if language == "L3" else 6}
@@ -49,7 +57,7 @@ def preset(name: str, settings: RulesSettings) -> dict[str, Any]:
         "language": ["L1", "L2", "L3", "L4", "L5", "L6"],
         "seed": [0, 1, 2, 3, 4],
         **size,
-        **_PAPER_MODELS.get(model, {}),
+        **_PAPER_MODELS.get(model, _other_sizes(model)),
         "batch_size": _PAPER_BATCH,
         "steps": epochs * -(-count // _PAPER_BATCH),
         "evaluations": epochs // (100 if language == "L2" else 250),

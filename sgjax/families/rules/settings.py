@@ -2,49 +2,73 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from sgjax.config.built_in import built_in
 from sgjax.config.settings import setting, specs
-from sgjax.engine.optim import NetworkSettings, tunable
-from sgjax.errors import UsageError
+from sgjax.engine.optim import NetworkSettings
 from sgjax.families.rules.languages import LANGUAGES
 from sgjax.families.rules.words import BLOCKS
-from sgjax.models.attention import head_count
+from sgjax.seq2seq.settings import SequenceSettings
 
-NETWORKS = ("linear", "lstm", "transformer", "mamba", "xlstm")
-MODELS = (*NETWORKS, "solomonoff")
+# The paper's networks, and their names among all architectures.
+_NETWORKS = {
+    "linear": "rules_linear",
+    "lstm": "rules_lstm",
+    "transformer": "rules_transformer",
+    "mamba": "rules_mamba",
+    "xlstm": "xlstm",
+}
+NETWORKS = tuple(_NETWORKS)
+SOLOMONOFF = "solomonoff"
+MODELS = (*NETWORKS, SOLOMONOFF)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class RulesSettings(NetworkSettings):
+class RulesSettings(SequenceSettings):
     model: str = setting(
         "transformer",
-        "Architectures. solomonoff is our approximation of a simplicity prior.",
-        choices=MODELS,
+        f"The paper's {', '.join(NETWORKS)}; solomonoff, our approximation of a simplicity prior; "
+        "any decoder-only model of dataset_sweep; or your own, as package.module:Class.",
     )
-    language: str = setting("L3", "Formal languages.", choices=tuple(LANGUAGES))
+    language: str = setting("L3", "Formal languages.", choices=tuple(LANGUAGES), on_host=True)
     max_length: int = setting(
-        256, "Symbols in the longest training word. The paper's is 256.", minimum=16, maximum=1024
+        256,
+        "Symbols in the longest training word. The paper's is 256.",
+        minimum=16,
+        maximum=1024,
+        traced=True,
     )
     train_size: int = setting(
-        512, "Training words. L3 and L5 always have one of each length.", minimum=1, maximum=10**5
-    )
-    decoding: str = setting(
-        "greedy",
-        "How prompts are completed. solomonoff always samples.",
-        choices=("greedy", "sample"),
+        512,
+        "Training words. L3 and L5 always have one of each length.",
+        minimum=1,
+        maximum=10**5,
+        on_host=True,
     )
     as_published: bool = setting(
         False,
         "Reproduce the authors' three faults: a Transformer without positions, an anti-causal "
         "linear model, and a first rule of L2 that counts only the trailing a.",
     )
-    feed_forward: int | None = tunable(
-        None, "The Transformer's hidden units. auto is 4 × width.", minimum=1, maximum=65536
-    )
+    decode_at: str = setting("evaluations", "Always.", derived=True, incidental=True)
+
+    @property
+    def architecture(self) -> str:
+        if self.model == "linear" and self.as_published:
+            return "rules_linear_published"
+        return _NETWORKS.get(self.model, self.model)
+
+    @property
+    def lacks_positions(self) -> bool:
+        """Whether it is the published Transformer, whose one position is its row in the batch."""
+        return self.as_published and self.model == "transformer"
+
+    @property
+    def decodes(self) -> bool:
+        return True
 
     @property
     def new_tokens(self) -> int:
@@ -52,26 +76,35 @@ class RulesSettings(NetworkSettings):
         return -(-300 * self.max_length // 256)
 
     def resolved(self) -> Self:
-        changes: dict[str, Any] = {"heads": None, "feed_forward": None}
+        changes: dict[str, Any] = {}
         if self.language in BLOCKS:
             changes["train_size"] = self.max_length // BLOCKS[self.language]
-        changes["batch_size"] = min(self.batch_size, changes.get("train_size", self.train_size))
-        if self.model in ("transformer", "xlstm"):
-            changes["heads"] = head_count(self.width, self.heads)
-        if self.model == "transformer":
-            changes["feed_forward"] = self.feed_forward or 4 * self.width
-        elif self.model != "lstm":
-            changes["dropout"] = 0.0
-        if self.model == "xlstm" and self.width % 2:
-            raise UsageError(f"--width={self.width} is odd. Give xlstm an even one.")
-        if self.model == "linear":
-            changes["layers"] = 1
-        if self.model == "solomonoff":
-            untrained = [name for name, spec in specs(type(self)).items() if spec.hyperparameter]
-            changes |= dict.fromkeys([*untrained, "precision", "evaluations"]) | {
-                "decoding": "sample"
-            }
-        return dataclasses.replace(super().resolved(), **changes)
+        if self.model != SOLOMONOFF:
+            if self.model == "linear":
+                changes["layers"] = 1
+            if self.lacks_positions:  # Its one id is read by sinusoids.
+                changes["positions"] = "sinusoid"
+            return dataclasses.replace(super().resolved(), **changes)
+        declared = specs(type(self))
+        changes |= {
+            name: declared[name].default
+            for name in specs(SequenceSettings)
+            if name not in specs(NetworkSettings)
+        }
+        untrained = [name for name, spec in specs(NetworkSettings).items() if spec.hyperparameter]
+        changes |= dict.fromkeys([*untrained, "precision", "evaluations"]) | {"decoding": "sample"}
+        return dataclasses.replace(NetworkSettings.resolved(self), **changes)
+
+    def patch(self) -> int:
+        # Networks train on packed batches, with no loss on padding.
+        return super().patch() + (self.model != SOLOMONOFF)
+
+    def curve_row(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        return row  # Its accuracies are the verifier's already.
+
+    @classmethod
+    def model_names(cls) -> Sequence[str]:
+        return list(dict.fromkeys([*MODELS, *super().model_names()]))
 
     @classmethod
     def metric_range(cls, name: str) -> tuple[float, float] | None:

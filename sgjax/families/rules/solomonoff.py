@@ -8,26 +8,21 @@ reference, and no evidence for the paper's theory.
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy import special
 
 from sgjax.config.runs import Result, Run
 from sgjax.data.vocabulary import EOS, PAD
-from sgjax.engine.task import data_key
-from sgjax.families.rules import metrics
+from sgjax.families.rules import examples, metrics
 from sgjax.families.rules.languages import BRACKETS, FIRST_SYMBOL, LANGUAGES
 from sgjax.families.rules.settings import RulesSettings
-from sgjax.families.rules.task import draw_corpus
 
 _MOST_FEATURES = 3
 _VALUES = 5  # A feature has at most so many: the four brackets, or none.
 _NEGLIGIBLE = 1e-12
 _FEWEST_SAMPLES = 1024
-
-_draw_corpus = jax.jit(draw_corpus, static_argnums=(0, 1, 2))
 
 
 class Prefixes:
@@ -115,8 +110,7 @@ def results(runs: Sequence[Run]) -> Iterator[Result]:
 def _metrics(settings: RulesSettings) -> dict[str, float]:
     language = settings.language
     as_published = settings.as_published
-    sizes = (settings.train_size, settings.max_length)
-    corpus = jax.device_get(_draw_corpus(language, *sizes, data_key(settings)))
+    corpus: Any = examples.drawn(settings)
     mixture = fit(language, corpus.train)
     random = np.random.default_rng(settings.seed)
     features, outcomes = _events(language, corpus.validation)
@@ -125,7 +119,7 @@ def _metrics(settings: RulesSettings) -> dict[str, float]:
     for split, prompts in corpus.prompts.items():
         prompts = np.tile(prompts, (-(-_FEWEST_SAMPLES // len(prompts)), 1))
         completions = mixture.complete(prompts, settings.new_tokens, random)
-        row |= metrics.compiled_score(language, as_published, split, prompts, completions)
+        row |= metrics.score(language, as_published, split, prompts, completions)
     curve = [{name: round(float(value), 6) for name, value in row.items()}]
     return metrics.summary(curve, metrics.chance(language, as_published, corpus.prompts))
 

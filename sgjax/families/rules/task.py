@@ -1,81 +1,65 @@
-"""One network's run on one language."""
+"""One network's run on one language: its examples, its verifier and the authors' schedule."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from sgjax.arrays import Array, PyTree
 from sgjax.config.built_in import built_in
 from sgjax.config.runs import Row
-from sgjax.data.batches import batch_rows
-from sgjax.data.examples import Tokens
-from sgjax.data.vocabulary import BOS, PAD
-from sgjax.engine.optim import NetworkTask
-from sgjax.engine.task import named_key
-from sgjax.families.rules import dynamics, metrics, words
+from sgjax.data.examples import Examples, Tokens
+from sgjax.data.vocabulary import PAD, Vocabulary
+from sgjax.engine.task import FOR_HOST, named_key
+from sgjax.families.rules import dynamics, examples, metrics, words
+from sgjax.families.rules.examples import VALIDATION
 from sgjax.families.rules.languages import LANGUAGES
 from sgjax.families.rules.settings import RulesSettings
-from sgjax.models import activations
-from sgjax.models.decoding import greedy
-from sgjax.models.dropout import DropoutRng
-from sgjax.models.language import generation
-from sgjax.models.language.base import LanguageModel
-from sgjax.models.language.decoder import Decoder
-from sgjax.models.language.linear import Linear
-from sgjax.models.language.lstm import LSTM
-from sgjax.models.language.mamba import Mamba
-from sgjax.models.language.xlstm import XLSTM
-from sgjax.models.losses import cross_entropy
-from sgjax.models.style import PostNormStyle
-
-_VALIDATION_SIZE = 512
-_FEWEST_SAMPLES = 256  # Of a split, when decoding samples. Its prompts are repeated to reach it.
-
-
-class Corpus(NamedTuple):
-    train: jax.Array  # [word, max_length + 2]
-    validation: jax.Array
-    prompts: Mapping[str, Array]  # [prompt, symbol] for each split.
-
-
-def draw_corpus(language: str, train_size: int, max_length: int, key: jax.Array) -> Corpus:
-    for_words, for_prompts = jax.random.split(key)
-    fresh = 0 if language in words.BLOCKS else _VALIDATION_SIZE  # L3 and L5 have no other words.
-    rows = words.rows(words.draw(language, for_words, train_size + fresh, max_length))
-    return Corpus(rows[:train_size], rows[-fresh:], words.prompts(language, for_prompts))
-
-
-def build_model(settings: Any) -> LanguageModel:
-    """Builds the network of resolved settings."""
-    shape = (LANGUAGES[settings.language].vocabulary, settings.width, settings.layers)
-    if settings.model == "linear":
-        return Linear(*shape, settings.max_length + 1, settings.as_published)
-    if settings.model == "transformer":
-        positions: Any = "sinusoid_of_example" if settings.as_published else "sinusoid"
-        style = PostNormStyle(positions, settings.feed_forward)
-        return Decoder(*shape, settings.heads, style, cloned_layers=True)
-    if settings.model == "xlstm":
-        return XLSTM(*shape, settings.heads)
-    return LSTM(*shape) if settings.model == "lstm" else Mamba(*shape)
+from sgjax.models.losses import barring, cross_entropy
+from sgjax.prng import hash_bits, stream_id
+from sgjax.seq2seq import metrics as output_metrics
+from sgjax.seq2seq.architectures import has_fixed_length
+from sgjax.seq2seq.base import Seq2SeqData
+from sgjax.seq2seq.corpus import Corpus
+from sgjax.seq2seq.corpus_task import CorpusTask
+from sgjax.seq2seq.facts import DataFacts
+from sgjax.seq2seq.generation import Outputs
 
 
 @built_in
-class RulesTask(NetworkTask[RulesSettings]):
+class RulesTask(CorpusTask[RulesSettings]):
     second_moment_decay = 0.999
     validation_loss = "test_loss"  # The authors' name for it. It sees no test prompt.
 
-    @property
-    def model(self) -> LanguageModel:
-        return build_model(self.settings)
+    @classmethod
+    def corpus(cls, settings: RulesSettings) -> Corpus:
+        return examples.corpus(settings)
 
-    def data(self, key: jax.Array) -> Corpus:
-        settings = self.settings
-        return draw_corpus(settings.language, settings.train_size, settings.max_length, key)
+    @classmethod
+    def vocabulary(cls, settings: RulesSettings) -> Vocabulary:
+        return LANGUAGES[settings.language].vocabulary
 
-    def init(self, key: jax.Array) -> PyTree:
-        return self.model.initial(key)
+    @classmethod
+    def own_facts(cls, settings: RulesSettings) -> DataFacts:
+        """Its positions follow the longest word that could be drawn."""
+        return super().own_facts(settings)._replace(longest=settings.max_length + 1)
+
+    @classmethod
+    def budget(cls, settings: RulesSettings) -> int:
+        if given := settings.max_new_tokens:
+            super().budget(settings)  # It refuses one that the model has no positions for.
+            return given
+        if has_fixed_length(settings):
+            return settings.max_length + 1 - examples.drawn(settings).prompts["id"].shape[1]
+        return settings.new_tokens
+
+    @classmethod
+    def check(cls, settings: RulesSettings) -> list[str]:
+        """Its warnings would be about the design: L3 and L5 have few words, and no others."""
+        super().check(settings)
+        return []
 
     def learning_rate(self, step: jax.Array) -> jax.Array:
         """Unless --schedule is given: linear warm-up, then the inverse square root."""
@@ -84,81 +68,85 @@ class RulesTask(NetworkTask[RulesSettings]):
         progress = (step + 1) / jnp.maximum(self.settings.warmup * self.steps_of_run, 1)
         return self.settings.learning_rate * jnp.minimum(progress, progress**-0.5)
 
-    def loss(self, params: PyTree, data: Corpus, step: jax.Array, key: jax.Array) -> jax.Array:
-        settings = self.settings
-        order = named_key(settings.seed, "order")
-        rows = data.train[batch_rows(order, step, settings.train_size, settings.batch_size)]
-        losses = self._token_losses(params, rows, DropoutRng.draw(settings.dropout, key))
-        # The authors count the padding in every loss but the linear model's.
-        return losses.mean(where=rows[:, 1:] != PAD if settings.model == "linear" else None)
+    def training_batch(
+        self, data: Seq2SeqData, step: jax.Array, key: jax.Array
+    ) -> tuple[Examples, Array | None]:
+        """The published Transformer's position is a word's row in a shuffled batch."""
+        batch, weights = super().training_batch(data, step, key)
+        if not self.settings.lacks_positions:
+            return batch, weights
+        seed = jax.random.bits(jax.random.fold_in(key, stream_id("rows")), dtype=jnp.uint32)
+        count = (batch.target[:, 0] != PAD).sum().astype(jnp.uint32)
+        rows = (hash_bits(seed, np.arange(batch.size)) % count)[:, None]
+        tied = {name: jnp.broadcast_to(rows, ids.shape) for name, ids in batch.arrays.items()}
+        return batch._replace(**tied), weights
 
-    def evaluate(self, params: PyTree, data: Corpus) -> dict[str, jax.Array]:
-        losses = self._token_losses(params, data.validation)
-        row = {
-            "id_loss": losses.mean(where=data.validation[:, 1:] != PAD),
-            "test_loss": losses.mean(),
+    def evaluate(self, params: PyTree, data: Seq2SeqData) -> Any:
+        """Prompts have no target, so only the validation words have a loss."""
+        row, details = super().evaluate(params, data)
+        assert data.rows is not None
+        is_word = data.rows.split == [name for name, _ in self.evaluated_splits].index(VALIDATION)
+        # The authors' mean is over all columns, of which the padding costs nothing.
+        columns = is_word.sum() * (self.settings.max_length + 1)
+        own = {
+            "id_loss": row[f"{VALIDATION}_loss"],
+            "test_loss": details.scores.loss.sum(where=is_word) / columns,
+            FOR_HOST: (row[FOR_HOST], self._log_probabilities(params, data)),
         }
-        language = self.settings.language
-        as_published = self.settings.as_published
-        for split, (prompts, completions) in self.complete(params, data.prompts).items():
-            row |= metrics.score(language, as_published, split, prompts, completions)
-        return row | self._dynamics(params)
+        return own, details
 
-    def complete(
-        self, params: PyTree, prompts: Mapping[str, Array]
-    ) -> dict[str, tuple[Array, jax.Array]]:
-        """Returns each split's prompts and their completions, all decoded as one batch."""
-        settings = self.settings
-        choose = greedy
-        # The published Transformer reads a prompt's number within its split.
-        numbered = [(given, jnp.arange(len(given))[:, None] + 1) for given in prompts.values()]
-        if settings.decoding == "sample":
-            choose = generation.sampling(named_key(settings.seed, "decoding"))  # type: ignore[assignment]
-            numbered = jax.tree.map(
-                lambda x: jnp.tile(x, (-(-_FEWEST_SAMPLES // len(x)), 1)), numbered
-            )
-        symbols, numbers = (jnp.vstack(parts) for parts in zip(*numbered, strict=True))
-        started = jnp.pad(symbols, ((0, 0), (1, 0)), constant_values=BOS)
-        count = settings.new_tokens
-        if settings.model == "linear":  # It has no weights for later positions.
-            count = settings.max_length + 1 - symbols.shape[1]
-        completions = generation.generate(
-            self.model, params, started, count, choose, segments=numbers
+    def inspect(self, params: PyTree, data: Seq2SeqData, details: Any) -> dict[str, PyTree]:
+        untrained = self._log_probabilities(data.facts["initial"], data)
+        return {**super().inspect(params, data, details), "untrained": untrained}
+
+    def data(self, key: jax.Array) -> Seq2SeqData:
+        """With the initial weights, from which the dynamics start."""
+        initial = self.init(named_key(self.settings.seed, "init"))
+        return super().data(key)._replace(facts={"initial": initial})
+
+    def _log_probabilities(self, params: PyTree, data: Seq2SeqData) -> jax.Array:
+        """Of each of the strings whose probabilities show the dynamics on L3."""
+        rows = words.rows(jnp.asarray(dynamics.STRINGS)).astype(jnp.int32)
+        tokens = Tokens.one_per_row(rows[:, :-1])
+        if self.settings.lacks_positions:
+            numbers = np.arange(len(rows))[:, None] % self.settings.batch_size
+            tokens = tokens._replace(given_positions=jnp.broadcast_to(numbers, tokens.ids.shape))
+        logits: Any = self.model.apply({"params": params}, tokens, method="next_tokens")
+        return -cross_entropy(barring(logits, self.own_tokens(data)), rows[:, 1:]).sum(1)
+
+    @classmethod
+    def verify(
+        cls, settings: RulesSettings, corpus: Corpus, split: str, written: Outputs
+    ) -> dict[str, np.ndarray]:
+        prompts = corpus.splits[split].source[:, 1:]  # After BOS.
+        prompts = prompts[:, : corpus.parts[split][0].source.lengths[0]]
+        scores = metrics.by_completion(
+            settings.language, settings.as_published, split, prompts, written.tokens
         )
-        parts = zip(numbered, jnp.split(completions, [len(numbered[0][0])]), strict=True)
-        return {
-            split: (given, made) for split, ((given, _), made) in zip(prompts, parts, strict=True)
-        }
+        if settings.output_metric != output_metrics.EXACT:
+            scores |= super().verify(settings, corpus, split, written)
+        return scores
 
-    def inspect(self, params: PyTree, data: Corpus, details: PyTree) -> dict[str, PyTree]:
-        untrained = self._dynamics(self.init(named_key(self.settings.seed, "init")))
-        return {"prompts": data.prompts, "untrained": untrained}
-
-    def apply_trained(self, params: PyTree, data: Corpus, *inputs: Array) -> activations.Captured:
-        return self.model.with_activations(params, *inputs)
+    @classmethod
+    def score_on_host(cls, settings: RulesSettings, row: Row, arrays: PyTree) -> Row:
+        decoded, log_probabilities = arrays
+        columns = cls.generated(settings, decoded).columns({})
+        scores = {name: round(float(np.nan_to_num(columns[name])), 6) for name in metrics.COLUMNS}
+        if settings.language == "L3":
+            scores[dynamics.LOG_PROBABILITIES] = log_probabilities.tolist()
+        return {**row, **scores}
 
     @classmethod
     def summarize(
         cls, settings: RulesSettings, curve: Sequence[Row], findings: PyTree
     ) -> tuple[Row, Mapping[str, Sequence[Row]]]:
-        by_chance = metrics.chance(settings.language, settings.as_published, findings["prompts"])
-        start = {"step": 0, **findings["untrained"]}
-        tables = dynamics.tables([start, *curve]) if findings["untrained"] else {}
-        return metrics.summary(curve, by_chance), tables
-
-    def _token_losses(
-        self, params: PyTree, rows: jax.Array, noise: DropoutRng | None = None
-    ) -> jax.Array:
-        """Returns losses [row, column]. The published Transformer reads a row's batch index."""
-        rows = rows.astype(jnp.int32)
-        tokens = Tokens.one_per_row(rows[:, :-1])
-        numbers = jnp.arange(len(rows))[:, None] % self.settings.batch_size + 1
-        tokens = tokens._replace(segments=jnp.broadcast_to(numbers, tokens.ids.shape))
-        logits: Any = self.model.apply({"params": params}, tokens, noise)
-        return cross_entropy(logits, rows[:, 1:])
-
-    def _dynamics(self, params: PyTree) -> dict[str, jax.Array]:
-        if self.settings.language != "L3":
-            return {}
-        losses = self._token_losses(params, words.rows(jnp.asarray(dynamics.STRINGS)))
-        return {dynamics.LOG_PROBABILITIES: -losses.sum(1)}
+        prompts = examples.drawn(settings).prompts
+        row = metrics.summary(
+            curve, metrics.chance(settings.language, settings.as_published, prompts)
+        )
+        row["validation_in_train"] = cls.corpus(settings).facts["validation_in_train"]
+        tables = dict(super().summarize(settings, curve, findings)[1])
+        if settings.language == "L3":
+            start = {"step": 0, dynamics.LOG_PROBABILITIES: findings["untrained"]}
+            tables |= dynamics.tables([start, *curve])
+        return row, tables

@@ -129,7 +129,7 @@ class Scratch {
   T* data_;
 };
 
-// The twin of kernels.dropout.Mask. It takes the arguments `seed`, `rate` and `token_seeds`, which
+// The C++ form of kernels.dropout.Mask. It takes the arguments `seed`, `rate` and `token_seeds`, which
 // has one value for each of so many `tokens`, and the option `stream`.
 struct Dropout {
   Dropout(Call& call, Size tokens) {

@@ -18,13 +18,25 @@ struct Lstm {
         kernel(call.argument({width, 4 * width})),
         bias(call.argument({4 * width})),
         first_output(call.argument({rows, width})),
-        first_cell(call.argument({rows, width})) {
+        first_cell(call.argument({rows, width})),
+        starts(call.optional_argument<bool>({rows, steps}).data) {
     require(projected.shape[2] == 4 * width, "the projected inputs must hold four gates");
   }
 
   Array projected;  // [row, step, 4 * width]
   Size rows, steps, width;
   Array kernel, bias, first_output, first_cell;
+  const bool* starts;  // [row, step], or null if each row is one sequence.
+
+  // Zeroes the rows of both arrays [row, width] in which a sequence starts at this step.
+  void reset(Size step, Matrix output, Matrix cell) const {
+    if (!starts) return;
+    for (Size i = 0; i < rows; i++) {
+      if (!starts[i * steps + step]) continue;
+      memset(output[i], 0, width * sizeof(float));
+      memset(cell[i], 0, width * sizeof(float));
+    }
+  }
 };
 
 // A saved step is the four gates, and then the output and the cell that it started from.
@@ -33,6 +45,7 @@ KERNEL(lstm) {
   const Size rows = given.rows, steps = given.steps, width = given.width;
   const float* bias = given.bias.data;
   const Array outputs = call.result({rows, steps, width});
+  const Array cells = call.optional_result({rows, steps, width});
   Matrix output = {call.result({rows, width}).data, width};
   Matrix cell = {call.result({rows, width}).data, width};
   float* saved = call.optional_result({steps, rows, 6 * width}).data;
@@ -41,6 +54,7 @@ KERNEL(lstm) {
   Packed weights({given.kernel.data, 4 * width}, width, 4 * width, rows * steps);
   ScratchMatrix sums(rows, 4 * width);
   for (Size t = 0; t < steps; t++) {
+    given.reset(t, output, cell);
     matmul(rows, 4 * width, width, output, weights, sums, at_step(given.projected, t));
     Matrix out = at_step(outputs, t);
     for (Size i = 0; i < rows; i++) {
@@ -66,6 +80,9 @@ UNROLLED(int n = 0; n < 6; n++)
             count);
     });
     for (Size i = 0; i < rows; i++) copy(out[i], output[i], width);
+    if (cells.data) {
+      for (Size i = 0; i < rows; i++) copy(at_step(cells, t)[i], cell[i], width);
+    }
   }
 }
 
@@ -74,6 +91,7 @@ KERNEL(lstm_backward) {
   const Size rows = given.rows, steps = given.steps, width = given.width;
   Matrix saved = {call.argument({steps, rows, 6 * width}).data, 6 * width};
   const Array g = call.argument({rows, steps, width});
+  const Array g_cells = call.optional_argument({rows, steps, width});
   const Array d_projected = call.result(given.projected.shape);
   Matrix d_kernel = {call.result(given.kernel.shape).zeroed(), 4 * width};
   float* d_bias = call.result(given.bias.shape).zeroed();
@@ -95,6 +113,7 @@ KERNEL(lstm_backward) {
         Vec squashed = tanh(keep * before + write * fresh);
         Vec d_shown = load(d_output[i] + at, count) + load(d_out[i] + at, count);
         Vec d_next = load(d_cell[i] + at, count) + d_shown * show * (1.f - squashed * squashed);
+        if (g_cells.data) d_next += load(at_step(g_cells, t)[i] + at, count);
         Vec d_gates[] = {
             d_next * fresh * write * (1.f - write), d_next * before * keep * (1.f - keep),
             d_next * write * (1.f - fresh * fresh), d_shown * squashed * show * (1.f - show)};
@@ -107,6 +126,7 @@ KERNEL(lstm_backward) {
     matmul(width, 4 * width, rows, step.from(0, 4 * width).transposed(), d_sums, d_kernel,
            d_kernel);
     add_rows(d_bias, d_sums, rows, 4 * width);
+    given.reset(t, d_output, d_cell);
   }
 }
 

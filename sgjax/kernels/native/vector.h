@@ -186,7 +186,7 @@ INLINE void silu(const Vec* x, Activated& out) {
   }
 }
 
-// The twin of prng.hash_bits, for one counter or a vector of them.
+// The C++ form of prng.hash_bits, for one counter or a vector of them.
 template <class T>
 INLINE T hash_bits(uint32_t seed, T counter) {
   T bits = counter * 0x9E3779B9u + seed;

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from sgjax.arrays import PyTree
 from sgjax.errors import UsageError
 from sgjax.models import hub
-from sgjax.models.language.llama import Llama
+from sgjax.models.language.transformer import CausalTransformer
 from sgjax.models.style import LlamaStyle
 
 _MATRICES = {
@@ -21,7 +21,7 @@ _NORMS = {"attention_norm": "input_layernorm", "feed_forward_norm": "post_attent
 _STRETCH = ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings")
 
 
-def network(folder: Path) -> Llama:
+def network(folder: Path) -> CausalTransformer:
     """Refuses a checkpoint that LlamaStyle does not build."""
     path = folder / "config.json"
     try:
@@ -56,7 +56,7 @@ def network(folder: Path) -> Llama:
             attention_biases=kind == "qwen2",
         )
         shape = (config["vocab_size"], width, config["num_hidden_layers"], heads)
-        return Llama(*shape, style, config.get("tie_word_embeddings", False))
+        return CausalTransformer(*shape, style, tied=config.get("tie_word_embeddings", False))
     except (json.JSONDecodeError, KeyError, TypeError, ZeroDivisionError) as error:
         raise UsageError(f"{path} is damaged ({error!r}). Restore it.") from None
 
@@ -97,7 +97,7 @@ def parameters(folder: Path, precision: str = "float32") -> dict[str, PyTree]:
                     name: {"kernel": weight(f"{at}.{theirs}.{matrix}_proj", matrix_type).T}
                     for name, matrix in matrices.items()
                 }
-            if model.style.attention_biases:
+            if isinstance(model.style, LlamaStyle) and model.style.attention_biases:
                 for name in ("query", "key", "value"):
                     bias = tensors.pop(f"{at}.self_attn.{name[0]}_proj.bias")
                     block["attention"][name]["bias"] = bias.astype(jnp.float32)

@@ -21,8 +21,7 @@ from sgjax import precision
 from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
 from sgjax.models.attention import View
-from sgjax.models.language.generation import nucleus
-from sgjax.models.language.llama import Llama
+from sgjax.models.language.transformer import CausalTransformer
 from sgjax.models.layers import contract
 from sgjax.models.transformer import Block
 
@@ -63,7 +62,7 @@ class Sampler:
     """Decodes greedily, or by `sampling` from each generation's seed."""
 
     def __init__(
-        self, model: Llama, params: PyTree, policy: str, sampling: Sampling | None
+        self, model: CausalTransformer, params: PyTree, policy: str, sampling: Sampling | None
     ) -> None:
         self._model = model
         self._params = params
@@ -181,7 +180,7 @@ def _column(states: jax.Array, rows: int, column: int) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
 def layer_step(
-    model: Llama, weights: PyTree, x: jax.Array, pair: KeyValue, positions: jax.Array
+    model: CausalTransformer, weights: PyTree, x: jax.Array, pair: KeyValue, positions: jax.Array
 ) -> tuple[jax.Array, KeyValue]:
     kept = list(pair)
     rows = np.arange(len(positions))[:, None]
@@ -201,7 +200,7 @@ def layer_step(
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _next_tokens(
-    model: Llama,
+    model: CausalTransformer,
     sampling: Sampling | None,
     norm: PyTree,
     table: jax.Array,
@@ -218,3 +217,13 @@ def _next_tokens(
         return nucleus(key, of_row, *sampling)
 
     return jax.vmap(draw)(logits, *draws.T)
+
+
+def nucleus(
+    key: jax.Array, logits: jax.Array, temperature: float, top_p: float, top_k: int
+) -> jax.Array:
+    """Samples one token from logits [V] with top-k and top-p, as Transformers does."""
+    scores, tokens = jax.lax.top_k(logits / temperature, min(top_k, len(logits)))
+    shares = jax.nn.softmax(scores)
+    scores = jnp.where(shares.cumsum() - shares < top_p, scores, -jnp.inf)
+    return tokens[jax.random.categorical(key, scores)]

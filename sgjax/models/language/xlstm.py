@@ -17,7 +17,7 @@ from sgjax.kernels.dense import gelu, linear
 from sgjax.kernels.scans import scan_columns
 from sgjax.models.dropout import DropoutRng
 from sgjax.models.language.base import CausalConvolution, LanguageModel, Recurrence
-from sgjax.models.layers import Dense, Embedding, contract, standardised
+from sgjax.models.layers import Dense, Embedding, contract, standardised, with_vectors
 from sgjax.precision import to_compute_dtype, to_float32
 
 _SPAN = 4
@@ -96,7 +96,7 @@ def _matrix_step(state: Arrays, column: Arrays) -> tuple[Arrays, jax.Array]:
 class MatrixBlock(nn.Module):
     heads: int
     layers: int
-    horizon: int
+    cache_length: int
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -106,7 +106,7 @@ class MatrixBlock(nn.Module):
         zeros = nn.initializers.zeros
         up = Dense(4 * width, small, None, name="up")(Norm(name="norm")(x))
         u, gate = jnp.split(up, 2, -1)
-        mixed = nn.silu(CausalConvolution(_SPAN, self.horizon, name="convolution")(u))
+        mixed = nn.silu(CausalConvolution(_SPAN, self.cache_length, name="convolution")(u))
         inputs = {"query": mixed, "key": mixed, "value": u}
         parts = [BlockDiagonal(_BLOCK, small, name=name)(y) for name, y in inputs.items()]
         joined = jnp.concatenate(parts, -1)
@@ -116,10 +116,10 @@ class MatrixBlock(nn.Module):
         query, key, value = (part.reshape(rows, columns, heads, -1) for part in parts)
         size = key.shape[-1]
         arrays = (query, key / math.sqrt(size), value, write, keep)
-        if self.horizon:
+        if self.cache_length:
             blank = jnp.zeros((rows, heads, size, size)), jnp.zeros((rows, heads, size))
             state = (*blank, jnp.full((rows, heads, 1), _NO_PEAK, jnp.float32))
-            read = Recurrence(self.horizon)(
+            read = Recurrence(self.cache_length)(
                 functools.partial(scan_columns, _matrix_step), state, arrays
             )
         else:
@@ -132,7 +132,7 @@ class MatrixBlock(nn.Module):
 class ScalarBlock(nn.Module):
     heads: int
     layers: int
-    horizon: int
+    cache_length: int
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -140,7 +140,7 @@ class ScalarBlock(nn.Module):
         heads = self.heads
         size = width // heads
         y = Norm(name="norm")(x)
-        mixed = nn.silu(CausalConvolution(_SPAN, self.horizon, name="convolution")(y))
+        mixed = nn.silu(CausalConvolution(_SPAN, self.cache_length, name="convolution")(y))
         inputs = {"write": mixed, "keep": mixed, "new": y, "show": y}
         gates = [BlockDiagonal(size, _small(width), name=name)(z) for name, z in inputs.items()]
         power = 0.3 + 1.3 * _SCALAR_LAYER / (self.layers - 1)
@@ -164,7 +164,7 @@ class ScalarBlock(nn.Module):
         zeros = jnp.zeros((rows, width))
         state = (zeros, zeros, zeros, zeros + _NO_PEAK)
         scan = functools.partial(scan_columns, step)
-        read = Recurrence(self.horizon)(scan, state, jnp.concatenate(gates, -1) + bias)
+        read = Recurrence(self.cache_length)(scan, state, jnp.concatenate(gates, -1) + bias)
         x += Norm(heads, name="head_norm")(read)
         inner = 64 * math.ceil(1.3 * width / 64)
         up = Dense(2 * inner, _small(width), None, name="up")(Norm(name="feed_forward_norm")(x))
@@ -178,12 +178,20 @@ class XLSTM(LanguageModel):
     heads: int = 4
 
     @nn.compact
-    def __call__(
-        self, tokens: Tokens, noise: DropoutRng | None = None, horizon: int = 0
+    def states(
+        self,
+        tokens: Tokens,
+        rng: DropoutRng | None = None,
+        cache_length: int = 0,
+        prompt: Tokens | None = None,
     ) -> jax.Array:
-        small = _small(self.width)
-        x = Embedding(self.vocabulary, self.width, small, name="embedding")(tokens.ids)
+        embedding = Embedding(self.vocabulary, self.width, _small(self.width), name="embedding")
+        x = with_vectors(embedding(tokens.ids), tokens)
         for layer in range(self.layers):
             block = ScalarBlock if layer == _SCALAR_LAYER else MatrixBlock
-            x = block(self.heads, self.layers, horizon, name=f"layer_{layer}")(x)
-        return to_float32(Dense(self.vocabulary, small, None, name="logits")(Norm(name="norm")(x)))
+            x = block(self.heads, self.layers, cache_length, name=f"layer_{layer}")(x)
+        return Norm(name="norm")(x)
+
+    @nn.compact
+    def unembed(self, states: jax.Array) -> jax.Array:
+        return to_float32(Dense(self.vocabulary, _small(self.width), None, name="logits")(states))

@@ -35,7 +35,7 @@ class CrossModal(nn.Module):
 
     @nn.compact
     def __call__(
-        self, text: jax.Array, seen: Objects | jax.Array, noise: DropoutRng | None = None
+        self, text: jax.Array, seen: Objects | jax.Array, rng: DropoutRng | None = None
     ) -> Outputs:
         """Answers `text` [R, T]. The answer is read from its first token."""
         objects = Sight(self.width, name="sight")(seen)
@@ -44,18 +44,18 @@ class CrossModal(nn.Module):
         language = Stack(
             self.vocabulary, self.width, 1, self.heads, _STYLE, 0, False, name="language"
         )
-        x = language(words, None, noise).states
+        x = language(words, None, rng).states
         y = objects.features.reshape(-1, self.width)
-        y = Block(self.heads, _STYLE, name="objects")(y, View(things, things), None, noise)
+        y = Block(self.heads, _STYLE, name="objects")(y, View(things, things), None, rng)
         for layer in range(self.layers):
             if layer:  # The last layer's objects would reach no answer, so theirs runs one behind.
                 read = (LayerNorm(name=f"word_norm_{layer}")(x), View(things, words))
                 y = Block(self.heads, _STYLE, name=f"objects_{layer}")(
-                    y, View(things, things), read, noise
+                    y, View(things, things), read, rng
                 )
             normed = LayerNorm(name=f"object_norm_{layer}")(y)
             block = Block(self.heads, _STYLE, name=f"words_{layer}")
-            x = block(x, View(words, words), (normed, View(words, things)), noise)
+            x = block(x, View(words, words), (normed, View(words, things)), rng)
         x = LayerNorm(name="norm")(x).reshape(*text.shape, -1)
         pooled = LayerNorm(name="head_norm")(gelu(dense(2 * self.width, "head")(x[:, 0])))
         answers = to_float32(dense(self.answers, "answers")(pooled))

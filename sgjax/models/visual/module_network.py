@@ -33,7 +33,7 @@ class ModuleNetwork(nn.Module):
 
     @nn.compact
     def __call__(
-        self, program: jax.Array, seen: Objects | jax.Array, noise: DropoutRng | None = None
+        self, program: jax.Array, seen: Objects | jax.Array, rng: DropoutRng | None = None
     ) -> Outputs:
         stem, place, present = Sight(self.width, name="sight")(seen)
         width = self.width

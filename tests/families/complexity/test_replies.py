@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sgjax.families.complexity import extract, replies, scoring, verify
-from sgjax.families.complexity.corpus import Corpus
+from sgjax.families.complexity.corpus import Instances
 from sgjax.families.complexity.problems import PROBLEMS
 
 
@@ -95,7 +95,7 @@ def test_a_perfect_model_scores_1_on_both_splits_however_it_writes(problem, grou
     opening, between, closing = form
     if grouping == " " and between in (" ", ","):  # Nothing could tell those items apart.
         between = ", "
-    for pair in Corpus(tuple(PROBLEMS), 0, 0, 3, "four_digit").test(problem).pairs:
+    for pair in Instances(tuple(PROBLEMS), 0, 0, 3, "four_digit").test(problem).pairs:
         for instance, answer, *_ in pair:
             numbers = answer if problem.answers_list else [answer]
             text = between.join(f"{number:,}".replace(",", grouping) for number in numbers)

@@ -9,7 +9,7 @@ import pytest
 
 from sgjax import UsageError
 from sgjax.families.complexity import digits, familiarity, scoring, solve, verify
-from sgjax.families.complexity.corpus import Corpus
+from sgjax.families.complexity.corpus import Instances
 from sgjax.families.complexity.problems import PROBLEMS
 from tests.families.complexity import oracle
 from tests.helpers import reference_file
@@ -69,7 +69,7 @@ def test_answers_and_instances_as_users_give_them():
 def test_generated_instances_are_admissible_paired_and_kept_apart(task):
     problem = PROBLEMS[task]
     trained, held_out = familiarity.split_values(3)
-    corpus = Corpus((task,), 3, 6, 6, "digit_matched")
+    corpus = Instances((task,), 3, 6, 6, "digit_matched")
     pairs = corpus.test(problem).pairs
     train = corpus.training(problem)
     assert all(len(pair.id.row) == len(pair.ood.row) for pair in pairs)
@@ -88,7 +88,7 @@ def test_generated_instances_are_admissible_paired_and_kept_apart(task):
 
 
 def test_long_numbers_are_rare_in_training_and_never_a_test_input():
-    corpus = Corpus(("find_min", "subset_sum"), 0, 1000, 50, "four_digit", 0.02, 5)
+    corpus = Instances(("find_min", "subset_sum"), 0, 1000, 50, "four_digit", 0.02, 5)
     for problem, length in ((PROBLEMS["find_min"], 5), (PROBLEMS["subset_sum"], 6)):
         usual, rare = (np.array([p.row for p in corpus.training(problem, long)]) for long in (0, 1))
         assert (usual.shape, rare.shape) == ((490, length), (10, length))

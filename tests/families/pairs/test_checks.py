@@ -12,10 +12,10 @@ import pytest
 import sgjax
 import sgjax.extend
 from launch import audit as audit_launcher
-from sgjax.data.readers.pairs import collect
+from sgjax.data.pairs import collect
 from sgjax.families import pairs
 from sgjax.families.pairs import checks, figures
-from sgjax.families.pairs.corpus import Corpus
+from sgjax.seq2seq.corpus import Corpus
 from tests.helpers import write_pairs
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

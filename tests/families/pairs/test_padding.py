@@ -19,12 +19,12 @@ from sgjax.engine import padding, runtime
 from sgjax.engine.cohort import Cohort
 from sgjax.engine.flat_params import unflatten
 from sgjax.families.pairs import FAMILY
-from sgjax.families.pairs.shapes import Block, Room
 from sgjax.families.pairs.task import PairsTask
-from sgjax.kernels import twins
+from sgjax.kernels import dispatch
 from sgjax.models.dropout import Dropout, DropoutRng, for_tokens
 from sgjax.precision import policy
 from sgjax.seq2seq.architectures import MODELS
+from sgjax.seq2seq.shapes import Block, Room
 from tests.helpers import run_with_a_stop, write_pairs
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -83,7 +83,7 @@ def trained(settings, shape, native):
         data = data._replace(stream=draw(range(STEPS)))
     train = jax.jit(cohort.train)
     sums = []
-    with policy("float32"), twins.native(native):
+    with policy("float32"), dispatch.native(native):
         for step in range(STEPS):
             state, _ = train(traced, state, data, None, np.array([step, STEPS]))
             sums.append(float(state.loss_sum))
@@ -216,7 +216,7 @@ def test_runs_are_split_only_where_padding_would_cost_more_than_a_compilation():
 def test_runs_are_split_where_their_padded_examples_would_pass_the_limit(monkeypatch):
     runs = runs_of(seeds=0, **{"generator.longest": [4, 400]})
     assert len(padding.cohorts(PairsTask, runs, Options(layout="mesh"))) == 1
-    monkeypatch.setattr("sgjax.families.pairs.shapes.MOST_PADDED_TOKENS", 10_000)
+    monkeypatch.setattr("sgjax.seq2seq.shapes.MOST_PADDED_TOKENS", 10_000)
     assert len(padding.cohorts(PairsTask, runs, Options(layout="mesh"))) == 2
 
 

@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 import sgjax
+from sgjax.data.pairs import collect
 from sgjax.data.readers.columns import Columns
-from sgjax.data.readers.pairs import collect, read_pairs
+from sgjax.data.readers.pairs import read_pairs
 from sgjax.families.pairs import metrics
 from sgjax.families.pairs.contexts import word_table
 from sgjax.families.pairs.indices import split_by

@@ -1,4 +1,4 @@
-"""Our models against their PyTorch twins, which share no code with them."""
+"""Our models against their PyTorch ports, which share no code with them."""
 
 import re
 
@@ -12,11 +12,11 @@ from sgjax.data.packing import padded
 from sgjax.families.entropy import FAMILY
 from sgjax.families.entropy.task import EntropyTask
 
-torch = pytest.importorskip("torch", reason='the twins need PyTorch: pip install ".[torch]"')
+torch = pytest.importorskip("torch", reason='the ports need PyTorch: pip install ".[torch]"')
 
-from benchmarks.twin import TWINS  # noqa: E402
+from benchmarks.ports import PORTS  # noqa: E402
 
-RENAMED = [  # From our names to the twins', in turn.
+RENAMED = [  # From our names to the ports', in turn.
     (r"kernel|table|scale", "weight"),
     (r"^forward_(\d)\.(\w+)\.(\w+)", r"encoder.\3_\2_l\1"),
     (r"^backward_(\d)\.(\w+)\.(\w+)", r"encoder.\3_\2_l\1_reverse"),
@@ -28,9 +28,9 @@ RENAMED = [  # From our names to the twins', in turn.
 ]
 
 
-def load_flax_params(twin, params):
-    """Each of the twin's parameters must get exactly one of ours."""
-    shapes, loaded = {name: value.shape for name, value in twin.state_dict().items()}, {}
+def load_flax_params(port, params):
+    """Each of the port's parameters must get exactly one of ours."""
+    shapes, loaded = {name: value.shape for name, value in port.state_dict().items()}, {}
     for name, array in flax.traverse_util.flatten_dict(params, sep=".").items():
         if "taps.kernel" in name:  # [tap × input, output]
             array = array.reshape(-1, array.shape[1] // 2, array.shape[1])
@@ -38,11 +38,11 @@ def load_flax_params(twin, params):
         for pattern, replacement in RENAMED:
             name = re.sub(pattern, replacement, name)
         loaded[name] = torch.tensor(array.reshape(shapes[name]))
-    twin.load_state_dict(loaded)
+    port.load_state_dict(loaded)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", TWINS)
+@pytest.mark.parametrize("model", PORTS)
 def test_the_same_weights_give_the_same_logits(model):
     settings = grid.expand(FAMILY, "paper", {"model": model})[-1].settings
     task, key = EntropyTask(settings), jax.random.key(0)
@@ -56,9 +56,9 @@ def test_the_same_weights_give_the_same_logits(model):
     with jax.default_matmul_precision("highest"):
         ours = jax.jit(task.model.apply)({"params": params}, batch.source, batch.target)
 
-    twin = TWINS[model](settings, len(task.vocabulary)).eval()
-    load_flax_params(twin, params)
-    theirs = twin(*(torch.tensor(np.array(side.ids)).long() for side in batch[:2])).detach().numpy()
+    port = PORTS[model](settings, len(task.vocabulary)).eval()
+    load_flax_params(port, params)
+    theirs = port(*(torch.tensor(np.array(side.ids)).long() for side in batch[:2])).detach().numpy()
 
     real = np.asarray(batch.labels) != 0
     np.testing.assert_allclose(np.asarray(ours)[real], theirs[real], atol=1e-4)

@@ -8,10 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from sgjax.config import user_code
-from sgjax.families.pairs import metrics
-from sgjax.families.pairs.corpus import Corpus
+from sgjax.seq2seq import metrics
+from sgjax.seq2seq.corpus import Corpus
 
 _MOST_CONSTANTS = 32  # The commonest answers. A rarer one is seldom the best.
+
+
+class Losses(NamedTuple):
+    """Arrays [row] of one split: the loss summed over the places that count, and their number."""
+
+    sums: np.ndarray
+    places: np.ndarray
+
+    def mean(self, among: np.ndarray) -> float:
+        places = self.places[among].sum()
+        return float(self.sums[among].sum(dtype=float) / places) if places else np.nan
 
 
 class Marks(NamedTuple):
@@ -49,7 +60,7 @@ def marks_of(corpus: Corpus, split: str, scores: np.ndarray, metric: str, output
     checked = corpus.checked[split]
     weights = checked.counted.astype(float)
     if output == "tags" and metric == metrics.TOKENS:  # Each tag counts once.
-        weights *= np.maximum(corpus.target_lengths(split), 1)
+        weights *= np.maximum(corpus.counted_lengths(split), 1)
     constants = _constants(corpus, split, metric, output, user_code.command())
     best = scores if np.isnan(scores).any() else checked.best(scores)
     return Marks(best, weights, constants)
@@ -59,16 +70,21 @@ def marks_of(corpus: Corpus, split: str, scores: np.ndarray, metric: str, output
 def _constants(
     corpus: Corpus, split: str, metric: str, output: str, command: user_code.Command
 ) -> np.ndarray | None:
-    if output == "sequence" and corpus.summary.misfits["label"]:
+    if output == "sequence" and corpus.misfits["label"]:
         return None
-    targets, row_of = np.unique(
-        np.array(corpus.texts(split, "target"), object), return_inverse=True
-    )
-    uses = collections.Counter(word for row in row_of for word in targets[row].split())
+    texts = corpus.texts(split, "counted_target")
+    uses = collections.Counter(word for text in texts for word in text.split())
+    examples = None
+    if metrics.reads_example(metric):
+        examples, row_of = corpus.wholes(split), np.arange(len(texts))
+    else:  # Then equal targets score alike.
+        distinct, row_of = np.unique(np.array(texts, object), return_inverse=True)
+        texts = distinct.tolist()
 
     def rows() -> Iterator[np.ndarray]:
         for answer, _ in uses.most_common(_MOST_CONSTANTS):
-            written = [" ".join([answer] * len(target.split())) for target in targets]
-            yield corpus.checked[split].best(metrics.scores(metric, written, targets)[row_of])
+            written = [" ".join([answer] * len(text.split())) for text in texts]
+            scores = metrics.scores(metric, written, texts, examples)
+            yield corpus.checked[split].best(scores[row_of])
 
     return np.array(list(rows()), np.float32)

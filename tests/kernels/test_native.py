@@ -1,4 +1,4 @@
-"""Each native twin against its definition in JAX: through XLA, and in other builds."""
+"""Each native kernel against its definition in JAX: through XLA, and in other builds."""
 
 import contextlib
 import functools
@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from sgjax.engine import runtime
-from sgjax.kernels import build, twins
+from sgjax.kernels import build, dispatch
 from tests.kernels import cases
 
 pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
@@ -34,7 +34,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="its builds a
 
 @contextlib.contextmanager
 def natively():
-    with twins.native(runtime.load_kernels("native")), twins.optimized():
+    with dispatch.native(runtime.load_kernels("native")), dispatch.optimized():
         yield
 
 
@@ -46,7 +46,7 @@ def call_of(name, seed):
 @functools.cache
 def defined(name, seed):
     function, inputs = call_of(name, seed)
-    with twins.native(False):
+    with dispatch.native(False):
         traced = jax.jit(function).trace(inputs)
     assert "ffi_call" not in str(traced.jaxpr)
     return traced.lower().compile()(inputs)
@@ -85,7 +85,7 @@ def test_outside_our_own_tasks_second_derivatives_work():
     function, x, *weights = cases.norm(cases.Draw(2))
     curvature = jax.grad(lambda s: jax.jvp(lambda s: function(x**s, *weights).std(), [s], [1.0])[1])
     x = np.abs(x)
-    with twins.native(runtime.load_kernels("native")):
+    with dispatch.native(runtime.load_kernels("native")):
         assert np.isfinite(jax.jit(curvature)(1.0))
 
 
@@ -112,7 +112,7 @@ MASK = [SEED, RATE, None]
 def test_xla_raises_what_is_wrong_with_a_call(arguments, results, options, complaint):
     pattern = f"sgjax's kernel dropout: .*{re.escape(complaint)}"
     with natively(), pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=pattern):
-        jax.block_until_ready(twins.call("dropout", arguments, results, options))
+        jax.block_until_ready(dispatch.call("dropout", arguments, results, options))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "float32"])
@@ -133,8 +133,8 @@ class RefusedCall(Exception):
 
 
 def through(process, kernel, arguments, results, options=(), aliases=None):
-    """Stands in for `twins.call`. What a kernel leaves unwritten is NaN."""
-    given = [np.asarray(twins._array(argument)) for argument in arguments]
+    """Stands in for `dispatch.call`. What a kernel leaves unwritten is NaN."""
+    given = [np.asarray(dispatch._array(argument)) for argument in arguments]
     blank = [np.full(shape, np.nan, "f") for shape in results]
     parts = [kernel.encode(), np.array([*options, 0], "f8").tobytes()]
     for arrays in (given, blank):
@@ -161,7 +161,7 @@ def check_that_mistakes_are_refused(process, kernel, arguments, results, options
     with pytest.raises(RefusedCall, match="too few results"):
         call(arguments, results[:-1])
     for place, argument in enumerate(arguments):
-        array = np.asarray(twins._array(argument))
+        array = np.asarray(dispatch._array(argument))
         if array.size == 0:
             continue
         before, after = arguments[:place], arguments[place + 1 :]
@@ -205,8 +205,8 @@ def test_other_builds_agree_and_pass_the_sanitizers(title, monkeypatch):
             expected = defined(name, seed)
             tries_mistakes = SANITIZED in compiler and seed > 0
             call = check_that_mistakes_are_refused if tries_mistakes else through
-            monkeypatch.setattr(twins, "call", functools.partial(call, process))
-            with twins.native(), twins.optimized():
+            monkeypatch.setattr(dispatch, "call", functools.partial(call, process))
+            with dispatch.native(), dispatch.optimized():
                 assert_close(function(inputs), expected, f"{name}, seed {seed}")
     assert process.returncode == 0
 

@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 
 from sgjax.data.examples import Examples
-from sgjax.data.readers.pairs import Pairs
-from sgjax.data.vocabulary import UNKNOWN
+from sgjax.data.pairs import Pairs, row_hashes
+from sgjax.data.parsing import IGNORED
+from sgjax.data.vocabulary import Vocabulary
 
+FACTS = ("in_train", "in_id", "contradicted", "unknown_input", "unwritable", "ceiling")
 _MOST = 0.5
 _ROUNDING = 1e-9
+_EXAMPLES_TO_COMPARE = 64
 
 
 class Split(NamedTuple):
@@ -21,6 +24,7 @@ class Split(NamedTuple):
         example: The first row of its example.
         source: Equal for the inputs that a model cannot tell apart.
         writable: Whether every word of the target is in a training output.
+        possible: Whether each is in the vocabulary, so that a model could copy it at least.
         in_training: Whether training has its input with one of its example's answers.
         in_id: Whether the split "id" has it, and training does not.
         contradicted: Whether training has its input, but only with other outputs.
@@ -31,6 +35,7 @@ class Split(NamedTuple):
     source: np.ndarray
     target: np.ndarray
     writable: np.ndarray
+    possible: np.ndarray
     in_training: np.ndarray
     in_id: np.ndarray
     contradicted: np.ndarray
@@ -46,20 +51,22 @@ class Split(NamedTuple):
         return best_of_example(marks, self.example)
 
     def facts(
-        self, name: str, part: np.ndarray | None = None, suffix: str = ""
+        self, name: str, has_accuracy: bool, part: np.ndarray | None = None, suffix: str = ""
     ) -> dict[str, float]:
         """Columns of results.csv for the rows of `part`. Each is a share of their examples."""
         part = np.ones(len(self.example), bool) if part is None else part
         counted = part & self.counted
-        rows = pd.DataFrame({"source": self.source, "target": self.target, "example": self.example})
-        votes = rows[part & self.writable].drop_duplicates().groupby(["source", "target"]).size()
         found = {
             "in_train": self.in_training[counted].mean(),
-            "contradicted": self.contradicted[counted].mean(),
             "unknown_input": self.unknown[counted].mean(),
             "unwritable": 1 - self.best(self.writable)[counted].mean(),
-            "ceiling": votes.groupby("source").max().sum() / counted.sum(),
         }
+        if has_accuracy:
+            columns = {"source": self.source, "target": self.target, "example": self.example}
+            rows = pd.DataFrame(columns)[part & self.possible].drop_duplicates()
+            votes = rows.groupby(["source", "target"]).size()
+            found["contradicted"] = self.contradicted[counted].mean()
+            found["ceiling"] = votes.groupby("source").max().sum() / counted.sum()
         if name != "id":
             found["in_id"] = self.in_id[counted].mean()
         return {f"{name}_{fact}{suffix}": float(share) for fact, share in found.items()}
@@ -72,16 +79,20 @@ def best_of_example(marks: np.ndarray, example: np.ndarray) -> np.ndarray:
 
 
 class Known(NamedTuple):
-    """The hashes of what a run sees, or is steered by, before it is tested."""
+    """What a run sees, or is steered by, before it is tested. The arrays are hashes."""
 
     trained_inputs: np.ndarray
     trained_pairs: np.ndarray
     id_pairs: np.ndarray
+    written_words: set[str]
+    vocabulary: Vocabulary
 
 
 def compare(encoded: Examples, files: Sequence[Pairs], known: Known) -> Split:
     """Compares the files of a split with training."""
-    source, target = map(np.asarray, encoded)
+    counts = True if encoded.loss_mask is None else np.asarray(encoded.loss_mask)
+    unknown_in_target = known.vocabulary.is_unknown(np.asarray(encoded.target)) & counts
+    unwritten = [pairs.outside(pairs.counted_target, known.written_words) for pairs in files]
     starts = np.cumsum([0, *map(len, files)])
     example = np.hstack([pairs.first_rows + at for pairs, at in zip(files, starts, strict=False)])
     same_input = np.isin(np.hstack([pairs.source.hashes for pairs in files]), known.trained_inputs)
@@ -89,14 +100,42 @@ def compare(encoded: Examples, files: Sequence[Pairs], known: Known) -> Split:
     in_training = best_of_example(np.isin(hashes, known.trained_pairs), example)
     return Split(
         example,
-        source=pd.util.hash_array(np.array([row.tobytes() for row in source], object)),
+        source=_what_is_read(encoded),
         target=np.hstack([pairs.target.hashes for pairs in files]),
-        writable=(target != UNKNOWN).all(1),
+        writable=~np.hstack(unwritten),
+        possible=~unknown_in_target.any(1),
         in_training=in_training,
         in_id=best_of_example(np.isin(hashes, known.id_pairs), example) & ~in_training,
         contradicted=same_input & ~in_training,
-        unknown=(source == UNKNOWN).any(1),
+        unknown=np.asarray(known.vocabulary.is_unknown(np.asarray(encoded.source)).any(1)),
     )
+
+
+def _what_is_read(encoded: Examples) -> np.ndarray:
+    """[row]: a hash of all that a model gets before it chooses a token."""
+    given = encoded.target * ~encoded.loss_mask if encoded.loss_mask is not None else None
+    arrays = [encoded.source_positions, encoded.target_positions, encoded.vectors, given]
+    hashes = row_hashes(np.asarray(encoded.source))
+    for array in (array for array in arrays if array is not None):
+        hashes = pd.util.hash_array(hashes) + row_hashes(np.asarray(array))
+    return hashes
+
+
+def mostly_ignored(train: Pairs) -> bool:
+    """Whether -100 is the commonest word of the targets, as in tags."""
+    counts = train.target.counts(len(train.words))
+    return len(counts) > 0 and train.words[int(counts.argmax())] == IGNORED
+
+
+def values_come_next(train: Examples) -> bool:
+    """Whether the next vector holds each value to predict, as in in-context learning."""
+    if train.vectors is None or train.values is None:
+        return False
+    first = train.take(slice(_EXAMPLES_TO_COMPARE))
+    values, following = np.asarray(first.values)[:, :-2], np.asarray(first.vectors)[:, 1:-1]
+    is_asked = ~np.isnan(values) & (values != 0) & following.any(-1, keepdims=True)
+    is_shown = (values[..., None] == following[:, :, None]).any(-1)
+    return len(np.unique(values[is_asked])) > 1 and bool(is_shown[is_asked].all())
 
 
 def warnings(runs: pd.DataFrame, whole_words: bool) -> Iterator[str]:
@@ -108,10 +147,9 @@ def warnings(runs: pd.DataFrame, whole_words: bool) -> Iterator[str]:
         if not file and any(other.startswith(f"{column}[") for other in columns):
             continue  # Each of its files is checked.
         facts = {
-            fact: runs[f"{split}_{fact}{file}"].dropna()
-            for fact in ("in_train", "contradicted", "unknown_input", "unwritable", "ceiling")
+            fact: runs.get(f"{split}_{fact}{file}", pd.Series(dtype=float)).dropna()
+            for fact in FACTS
         }
-        facts["in_id"] = runs.get(f"{split}_in_id{file}", pd.Series(dtype=float)).dropna()
         if len(facts["in_train"]):
             yield from _warnings_of_split(split, file, facts, whole_words)
 
@@ -130,8 +168,9 @@ def _warnings_of_split(
     leaked = facts["in_train"]
     is_deliberate = split == "id" and leaked.min() == 1  # A finite task may have no others.
     if leaked.max() > least and not is_deliberate:
-        rest = f"{split}_accuracy_unseen{file} is the accuracy on the rest."
-        rest = "Its accuracy shows no generalization." if leaked.min() == 1 else rest
+        score = "accuracy" if len(facts["ceiling"]) else "loss"
+        rest = f"{split}_{score}_unseen{file} is the {score} on the rest."
+        rest = f"Its {score} shows no generalization." if leaked.min() == 1 else rest
         if facts["in_id"].max() > 0:  # The holdout may have taken some from the training file.
             rest += f" With those in id, the share is {(leaked + facts['in_id']).max():.0%}."
         yield f"{share(leaked)} are also in training. {rest}"
@@ -145,15 +184,22 @@ def _warnings_of_split(
         if whole_words:
             message += " If their symbols have no spaces between them, give --characters."
         yield message
-    if split != "id" and (ceiling := facts["ceiling"]).min() < 1 - _ROUNDING:
-        causes = []
-        if (unwritable := facts["unwritable"]).max() > 0:
-            causes.append(f"{share(unwritable)} need a word that no training output has.")
-        if (ceiling + unwritable).min() < 1 - _ROUNDING:
-            causes.append(
-                "Some inputs have several outputs, and a model gives one. If any of them is right, "
-                "list them as one example's answers or, for files, give --any_answer."
-            )
-        lowest = f"{np.floor(1000 * ceiling.min() + _ROUNDING) / 1000:.3f}"
-        where = " in some conditions" if ceiling.max() - ceiling.min() > 0.005 else ""
-        yield f"Exact match on {split}{file} has a ceiling of {lowest}{where}. {' '.join(causes)}"
+    if split == "id":
+        return
+    causes = []
+    if (unwritable := facts["unwritable"]).max() > 0:
+        causes.append(f"{share(unwritable)} need a word that no training output has.")
+    if not (ceiling := facts["ceiling"]).min() < 1 - _ROUNDING:
+        if causes and len(ceiling):
+            yield f"{causes[0]} Only copying it from the input, as --copy_source can, is right."
+        elif causes:
+            yield f"{causes[0]} Its loss counts that as the token for unknown words."
+        return
+    if (ceiling + unwritable).min() < 1 - _ROUNDING:
+        causes.append(
+            "Some inputs have several outputs, and a model gives one. If any of them is right, "
+            "list them as one example's answers or, for files, give --any_answer."
+        )
+    lowest = f"{np.floor(1000 * ceiling.min() + _ROUNDING) / 1000:.3f}"
+    where = " in some conditions" if ceiling.max() - ceiling.min() > 0.005 else ""
+    yield f"Exact match on {split}{file} has a ceiling of {lowest}{where}. {' '.join(causes)}"

@@ -54,10 +54,10 @@ def _match(first: set[_Conjunct], second: set[_Conjunct]) -> bool:
     if len(first) != len(second) or len(ours) != len(theirs):
         return False
     for part in ours:
-        twin = next((other for other in theirs if _match_connected(part, other)), None)
-        if twin is None:
+        counterpart = next((other for other in theirs if _match_connected(part, other)), None)
+        if counterpart is None:
             return False
-        theirs.remove(twin)
+        theirs.remove(counterpart)
     return True
 
 

@@ -12,12 +12,13 @@ import numpy as np
 
 from sgjax.data import packing
 from sgjax.data.packing import Packing, SlotLengths
-from sgjax.families.pairs.corpus import MOST_PADDED_TOKENS, Summary
-from sgjax.families.pairs.lengths import Lengths, strata_size
+from sgjax.seq2seq.corpus import MOST_PADDED_TOKENS, Summary
+from sgjax.seq2seq.facts import DataFacts
+from sgjax.seq2seq.generation import decoding_sizes
+from sgjax.seq2seq.lengths import Lengths, strata_size
 
 # One of these many examples share a row. More pad less, but attention costs the row's square.
 _PER_ROW = (1, 2, 4, 8)
-_SHORTEST_HORIZON = 64
 # How many sizes lie between one power of two and the next. Evaluation is little of a run's time,
 # so padding there is cheaper than another program.
 _FINE, _COARSE = 8, 2
@@ -58,17 +59,33 @@ class Kind(NamedTuple):
     """What padding cannot make equal.
 
     Attributes:
-        splits: The names of the evaluated ones.
+        splits: The name of each evaluated one, and whether it has an accuracy.
+        arrays: The name of each optional one of the examples, and its shape at one token.
         starts_from_weights: Whether a user's model is given some, which are then an argument.
-        exact: The sizes that a user's code sees in the shapes of the parameters.
+        facts: Its two sizes are 0, unless the model cannot be padded in them.
     """
 
-    splits: tuple[str, ...]
+    splits: tuple[tuple[str, bool], ...]
+    arrays: tuple[tuple[str, tuple[int, ...]], ...]
     streamed: bool
     starts_from_weights: bool
-    translations: tuple[tuple[int, int], ...]
-    output_ratio: int
-    exact: tuple[int, ...]
+    facts: DataFacts
+
+
+class Decoding(NamedTuple):
+    """The room in which outputs are decoded. Its `sizes` are empty unless a metric needs them all.
+
+    Attributes:
+        members: Of each stratum of the decoded rows.
+        sizes: Each stratum's source columns and most new tokens.
+    """
+
+    members: int
+    sizes: tuple[tuple[int, int], ...]
+
+    def merged(self, other: "Decoding") -> "Decoding":
+        sizes = tuple(map(_larger, self.sizes, other.sizes))
+        return Decoding(max(self.members, other.members), sizes)
 
 
 class Shape(NamedTuple):
@@ -76,9 +93,7 @@ class Shape(NamedTuple):
 
     Attributes:
         words: The number of tokens.
-        longest: The most tokens in a source or a target.
-        decoded: For each slot of `held_out`, the source columns and the horizon in which to
-            decode it. It is empty unless the metric needs every output.
+        longest: The most tokens in a source or a target, and above any position id.
     """
 
     kind: Kind
@@ -86,9 +101,13 @@ class Shape(NamedTuple):
     longest: int
     train: Block
     held_out: Block
-    decoded: tuple[tuple[int, int], ...]
+    decoded: Decoding
     training: Room
     evaluation: Room
+
+    @property
+    def facts(self) -> DataFacts:
+        return self.kind.facts._replace(vocabulary=self.words, longest=self.longest)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +123,7 @@ class Sizes:
     longest: int
     train: Block
     held_out: Block
-    decoded: tuple[tuple[int, int], ...]
+    decoded: Decoding
     training: tuple[Room, ...]
     evaluation: tuple[Room, ...]
     channels: int
@@ -118,9 +137,10 @@ class Sizes:
 
     @property
     def fits(self) -> bool:
-        blocks = (self.train, self.held_out)
+        features = max(self.kind.facts.features, 1)
         return all(
-            b.slots * b.members * (b.source + b.target) <= MOST_PADDED_TOKENS for b in blocks
+            b.slots * b.members * (b.source * features + b.target) <= MOST_PADDED_TOKENS
+            for b in (self.train, self.held_out)
         )
 
     def merged(self, other: "Sizes") -> "Sizes":
@@ -130,7 +150,7 @@ class Sizes:
             longest=max(self.longest, other.longest),
             train=Block(*_larger(self.train, other.train)),
             held_out=Block(*_larger(self.held_out, other.held_out)),
-            decoded=tuple(map(_larger, self.decoded, other.decoded)),
+            decoded=self.decoded.merged(other.decoded),
             training=tuple(Room(*room) for room in map(_larger, self.training, other.training)),
             evaluation=tuple(
                 Room(*room) for room in map(_larger, self.evaluation, other.evaluation)
@@ -151,10 +171,11 @@ class Needs(NamedTuple):
     Attributes:
         packs: Whether a row may hold several examples.
         decodes: Whether every output is decoded.
+        max_new_tokens: Of each, if they share one limit.
         varies: Whether other seeds have other examples. Sizes are then rounded up, so that most
             seeds get one shape.
         users_model: Whether the model may have limits of its own, which rounding could pass.
-        exact_words, exact_longest: Whether a user's code sees that size among the parameters.
+        exact_words, exact_longest: Whether padding that size would change the results.
     """
 
     batch_size: int
@@ -163,17 +184,16 @@ class Needs(NamedTuple):
     width: int | None
     packs: bool
     decodes: bool
+    max_new_tokens: int | None
     varies: bool
     starts_from_weights: bool
     users_model: bool
     exact_words: bool
     exact_longest: bool
-    output_ratio: int
-    translations: tuple[tuple[int, int], ...]
 
 
 @functools.lru_cache(2**15)
-def sizes_of(data: Summary, words: int, needs: Needs) -> Sizes:
+def sizes_of(data: Summary, facts: DataFacts, needs: Needs) -> Sizes:
     """The room of one run, which follows from its own examples alone."""
     rounds_lengths = needs.varies and not needs.users_model
 
@@ -196,34 +216,30 @@ def sizes_of(data: Summary, words: int, needs: Needs) -> Sizes:
         train = train._replace(slots=needs.batch_size, members=1)
     held_out = block(data.held_out, needs.evaluation_slots)
     evaluated = data.held_out.by_slot(needs.evaluation_slots)
-    longest = data.longest
+    words, longest = facts.vocabulary, facts.longest
     if needs.varies and not needs.exact_words:
         words = _rounded(8 * math.ceil(words / 8))
     if rounds_lengths and not needs.exact_longest:
         longest = _power_of_two(longest)
-    decoded: list[tuple[int, int]] = []
+    decoded = Decoding(0, ())
     if needs.decodes:
-        decoded = [
-            (min(held_out.source, _power_of_two(source)), min(longest, _horizon(target)))
-            for source, target in evaluated
-        ]
+        by_slot = data.decoded.by_slot(needs.evaluation_slots)
         # As many for every run, so that two can be merged slot by slot.
-        decoded += [decoded[-1]] * (needs.evaluation_slots - len(decoded))
-    exact = (words if needs.exact_words else 0, longest if needs.exact_longest else 0)
+        by_slot += by_slot[-1:] * (needs.evaluation_slots - len(by_slot))
+        sizes = decoding_sizes(by_slot, held_out.source, longest, needs.max_new_tokens)
+        decoded = Decoding(block(data.decoded, needs.evaluation_slots).members, sizes)
+    exact = facts._replace(
+        vocabulary=words if needs.exact_words else 0, longest=longest if needs.exact_longest else 0
+    )
     return Sizes(
         Kind(
-            data.evaluated,
-            bool(data.stream_slots),
-            needs.starts_from_weights,
-            needs.translations,
-            needs.output_ratio,
-            exact,
+            data.evaluated, data.arrays, bool(data.stream_slots), needs.starts_from_weights, exact
         ),
         words,
         longest,
         train,
         held_out,
-        tuple(decoded),
+        decoded,
         rooms(training_slots(data, needs.batch_size), train.slots, _FINE),
         rooms(evaluated, held_out.slots, _COARSE),
         needs.layers * needs.width if needs.layers and needs.width else _USERS_CHANNELS,
@@ -232,15 +248,6 @@ def sizes_of(data: Summary, words: int, needs: Needs) -> Sizes:
 
 def training_slots(data: Summary, batch_size: int) -> SlotLengths:
     return data.stream_slots or data.train.by_slot(batch_size)
-
-
-def output_limit(longest: int, target: Any) -> Any:
-    """The tokens after which an output is cut, for a target of so many. No padding changes it."""
-    return np.minimum(longest, np.maximum(_SHORTEST_HORIZON, 2 * target))
-
-
-def _horizon(target: int) -> int:
-    return _power_of_two(max(_SHORTEST_HORIZON, 2 * target))
 
 
 def _packing(slot_lengths: SlotLengths, per_row: int) -> Packing:

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from sgjax.arrays import Array, resized
@@ -14,7 +15,7 @@ _BASE = 2**16  # Above any length.
 
 
 class Lengths(NamedTuple):
-    """How many examples have each pair of lengths, longest first. An EOS counts.
+    """How many examples have each pair of lengths, in the order of the strata. An EOS counts.
 
     Attributes:
         pairs: [distinct, side]
@@ -58,22 +59,28 @@ def strata_size(examples: int, most_slots: int) -> tuple[int, int]:
     return math.ceil(examples / members), members
 
 
-def origins(examples: Examples, most_slots: int) -> np.ndarray:
+def origins(examples: Examples, most_slots: int, order: np.ndarray | None = None) -> np.ndarray:
     """The row of each [stratum, member]. Those past the end stand for blanks."""
     slots, members = strata_size(examples.size, most_slots)
-    order = np.argsort(_sort_key(examples), stable=True)
+    if order is None:
+        order = np.argsort(_sort_key(examples), stable=True)
     return np.hstack([order, np.arange(examples.size, slots * members)]).reshape(slots, members)
 
 
-def padded_strata(examples: Examples, origin: np.ndarray, block: tuple[int, ...]) -> Strata:
+def padded_strata(
+    examples: Examples, origin: np.ndarray, block: tuple[int, ...], token_type: np.dtype
+) -> Strata:
     """Lays examples out by their `origins`, in a block of slots, members and the two widths."""
-    slots, members, *widths = block
+    slots, members, source, target = block
 
-    def side(tokens: Array, width: int) -> np.ndarray:
-        own = resized(tokens, (origin.size, width)).astype(np.uint16)[origin]
-        return resized(own, (slots, members, width))
+    def laid_out(array: Array) -> np.ndarray:
+        own = resized(array, (origin.size, *array.shape[1:]))[origin]
+        return resized(own, (slots, members, *array.shape[1:]))
 
-    source, target = map(side, examples, widths)
+    wide = examples.widened(source, target)
+    wide = wide._replace(
+        source=wide.source.astype(token_type), target=wide.target.astype(token_type)
+    )
     # Padding has an origin past every row, as a blank has.
     padded = resized(origin.astype(np.int32), (slots, members), fill=slots * members)
-    return Strata(Examples(source, target), padded, np.int32(origin.shape[1]))  # type: ignore[arg-type]
+    return Strata(jax.tree.map(laid_out, wide), padded, np.int32(origin.shape[1]))  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Accuracy by the lengths of an example, and by its other attributes."""
+"""Accuracy and loss by the lengths of an example, and by its other attributes."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,19 +6,24 @@ import numpy as np
 import pandas as pd
 
 from sgjax.config.runs import Row
-from sgjax.data.readers.pairs import Pairs
-from sgjax.families.pairs.corpus import Corpus
-from sgjax.families.pairs.marks import Marks
+from sgjax.data.pairs import Pairs
+from sgjax.seq2seq.corpus import Corpus
+from sgjax.seq2seq.marks import Losses, Marks
 
-_SCORES = ("accuracy", "count_unseen", "accuracy_unseen", "chance_unseen")
+_SCORES = ("accuracy", "count_unseen", "accuracy_unseen", "chance_unseen", "loss", "loss_unseen")
 
 
 def by_attribute(
-    corpus: Corpus, marks: Mapping[str, Marks], seen: np.ndarray, seen_before: Sequence[Row]
+    corpus: Corpus,
+    marks: Mapping[str, Marks],
+    losses: Mapping[str, Losses],
+    seen: np.ndarray,
+    seen_before: Sequence[Row],
 ) -> list[Row]:
     """The rows of by_attribute.csv. Training has only counts.
 
     Args:
+        marks: Of the splits that have an accuracy.
         seen: [training row], whether the run got as far as that example.
         seen_before: The rows for training of the run whose weights it started from.
     """
@@ -26,22 +31,24 @@ def by_attribute(
     for split, parts in corpus.parts.items():
         if split == "train":
             continue
-        own = marks[split]
-        unseen = ~corpus.checked[split].in_training
+        checked = corpus.checked[split]
         for name, values in _attributes(parts).items():
             for value, places in values.groupby(values).indices.items():
                 has_value = np.zeros(len(values), bool)
                 has_value[places] = True
-                if not own.count(has_value):
+                if not (count := int((has_value & checked.counted).sum())):
                     continue
-                scores = (
-                    round(own.accuracy(has_value), 6),
-                    own.count(has_value & unseen),
-                    round(own.accuracy(has_value & unseen), 6),
-                    round(own.chance(has_value & unseen), 6),
-                )
-                row = _row(split, name, value, own.count(has_value))
-                rows.append(row | dict(zip(_SCORES, scores, strict=True)))
+                unseen = has_value & ~checked.in_training
+                scores = dict.fromkeys(_SCORES, np.nan)
+                scores["count_unseen"] = int((unseen & checked.counted).sum())
+                scores["loss"] = losses[split].mean(has_value)
+                scores["loss_unseen"] = losses[split].mean(unseen)
+                if own := marks.get(split):
+                    scores["accuracy"] = own.accuracy(has_value)
+                    scores["accuracy_unseen"] = own.accuracy(unseen)
+                    scores["chance_unseen"] = own.chance(unseen)
+                rounded = {score: round(number, 6) for score, number in scores.items()}
+                rows.append(_row(split, name, value, count) | rounded)
     return rows
 
 

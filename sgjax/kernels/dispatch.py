@@ -1,7 +1,7 @@
-"""Chooses how an operation is traced, and calls its native twin.
+"""Chooses how an operation is traced, and calls its native kernel.
 
 Custom VJPs and native code are faster, but rule out forward mode and second derivatives. So the
-trainer asks for them around our own tasks, and any other code gets plain JAX.
+trainer asks for them around a task that needs neither, and any other code gets plain JAX.
 """
 
 import contextlib
@@ -58,7 +58,7 @@ def is_native() -> bool:
 
 
 def use_native_kernel(*arrays: Array) -> bool:
-    """Whether a model's operation on these activations goes to its twin."""
+    """Whether a model's operation on these activations goes to its native kernel."""
     suitable = all(x.dtype == jnp.float32 and x.size > 0 for x in arrays)
     return _native.get() and _optimized.get() and suitable
 

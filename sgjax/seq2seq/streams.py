@@ -1,5 +1,6 @@
 """Training examples that a user's function draws afresh at each step."""
 
+import collections
 import dataclasses
 import hashlib
 import math
@@ -11,17 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgjax.config import user_code
-from sgjax.data.examples import Examples, padded_rows
+from sgjax.data.examples import SIDE_OF, Examples, in_rows_of, padded_rows
 from sgjax.data.packing import SlotLengths
-from sgjax.data.readers.pairs import pair_hashes, text_hash
-from sgjax.data.vocabulary import UNKNOWN, Vocabulary
+from sgjax.data.pairs import MOST_CATEGORIES, pair_hashes, stacked, text_hash
+from sgjax.data.parsing import Example, Reading, input_key, output_key, parsed
+from sgjax.data.vocabulary import PAD, UNKNOWN, Vocabulary
 from sgjax.errors import UsageError
-from sgjax.families.pairs.examples import Example, parsed
 
 SAMPLE_SIZE = 1024
 MOST_REMEMBERED = 2**18  # Examples, which take 8 bytes each in the sweep's directory.
 _STEPS_DRAWN_TWICE = 32
-_SOURCE, _TARGET, _SURPLUS, _TESTED = range(4)  # Numbers, since any text may name an attribute.
+# Kinds of facts about an example. They are numbers, since any text may name an attribute.
+_SOURCE, _TARGET, _SURPLUS, _TESTED, _FORM, _POSITION = range(6)
+_PLAIN = (_FORM, False, ())
 _NOT_REPEATED = "it gives other examples each time. Draw only from its own arguments, rng and step."
 
 
@@ -50,7 +53,7 @@ class Stream:
     name: str
     function: Callable[[random.Random, int], Any]
     seed: int
-    characters: bool
+    reading: Reading
     steps: int
     batch_size: int
 
@@ -67,7 +70,7 @@ class Stream:
         with user_code.wrap_user_errors("generator", self.name, where):
             drawn = [self.function(rng, step) for _ in range(count)]
         try:
-            examples = [parsed(example, self.characters) for example in drawn]
+            examples = [parsed(example, self.reading) for example in drawn]
         except ValueError as error:
             raise self._fault(step, str(error)) from None
         if any(len(example.answers) > 1 for example in examples):
@@ -88,23 +91,31 @@ class Stream:
         inputs, outputs, facts = set[str](), set[str](), set[tuple]()
         slots = np.zeros((self.batch_size, 2), int)
         hashes = bytearray()
+        values: dict[str, set] = collections.defaultdict(set)  # Of each attribute.
         for step in range(self.steps):
             batch = self.batch(step)
-            if step in repeated and self.batch(step) != batch:
+            if step in repeated and _contents(self.batch(step)) != _contents(batch):
                 raise self._fault(step, _NOT_REPEATED)
             sample += ((step, one) for one in batch[-step * self.batch_size % stride :: stride])
             texts, sizes = [], []
             for example in batch:
                 source, target = example.source.split(), example.answers[0].split()
                 text, answer = " ".join(source), " ".join(target)
-                texts += [text, answer]
-                sizes.append((len(source), len(target)))
+                sizes.append((len(source) + example.is_text, len(target)))  # A text has a BOS.
                 own: list[tuple] = [
                     (_SOURCE, len(source)),
                     (_TARGET, len(target)),
                     (_SURPLUS, len(target) - len(source)),  # Shows a wrong number of tags.
-                    *example.attributes.items(),
+                    *self._new_values(example, values),
                 ]
+                if example.arrays or example.is_text:
+                    own += _facts_of_arrays(example)
+                    text = input_key(text, answer, example.arrays, example.is_text)
+                    answer = output_key(answer, example.arrays)
+                    digest.update(b"".join(array.tobytes() for array in example.arrays.values()))
+                else:
+                    own.append(_PLAIN)
+                texts += [text, answer]
                 if text in tested:
                     own.append((_TESTED, text, answer))
                 known = inputs.issuperset(source) and outputs.issuperset(target)
@@ -134,33 +145,71 @@ class Stream:
             pair_hashes=pair_hashes(*np.frombuffer(hashes, "<u8").reshape(-1, 2).T),
         )
 
+    def _new_values(self, example: Example, values: dict[str, set]) -> list[tuple[str, Any]]:
+        """Its attributes. A key that only a metric can use stops counting once that is clear."""
+        if not self.reading.keeps_examples:
+            return list(example.attributes.items())
+        own = [
+            item for item in example.attributes.items() if len(values[item[0]]) <= MOST_CATEGORIES
+        ]
+        for name, value in own:
+            values[name].update({value} - {None})
+        return own
+
     def encoded(
         self,
         vocabulary: Vocabulary,
         slots: SlotLengths,
-        widths: Sequence[int],
+        blank: Examples,
         steps: Sequence[int],
     ) -> Examples:
-        """Returns tokens [step, slot, column], with so many columns on each side."""
+        """Returns arrays [step, slot, column], of the kinds and the widths of the `blank` ones."""
         sources, targets, sizes = list[str](), list[str](), list[int]()
+        arrays = []
         for step in steps:  # Flat lists, since many small ones would wake the garbage collector.
             for example in self.batch(step):
                 sources += (source := example.source.split())
                 targets += (target := example.answers[0].split())
                 sizes += len(source), len(target)
-        lengths = np.reshape(sizes, (len(steps), -1, 2))
-        order = _longest_first(lengths)[..., None]
-        ids = [np.array(vocabulary.encode(side), np.uint16) for side in (sources, targets)]
-        if (np.take_along_axis(lengths, order, 1) >= slots).any() or UNKNOWN in np.hstack(ids):
+                arrays.append(example.arrays)
+        is_text = example.is_text
+        counts = dict(zip(("source", "target"), np.reshape(sizes, (-1, 2)).T, strict=True))
+        lengths = np.reshape(sizes, (len(steps), -1, 2)) + np.array([is_text, 0])
+        order = _longest_first(lengths)
+        ids = [np.array(vocabulary.encode(side), blank.source.dtype) for side in (sources, targets)]
+        is_longer = (np.take_along_axis(lengths, order[..., None], 1) >= slots).any()
+        entries = stacked(arrays, counts["target"], self.name) if blank.arrays else {}
+        is_other = (entries.keys() ^ blank.arrays.keys()) - {"loss_mask"}
+        if is_longer or is_other or UNKNOWN in np.hstack(ids):
             raise self._fault(
                 steps[0],
                 "an example is longer, or has other words, than when the sweep began. Draw "
                 "only from rng and step, and run the command again.",
             )
-        rows = (padded_rows(ids[n], lengths[..., n].ravel(), widths[n]) for n in range(2))
-        batches = (side.reshape(len(steps), len(slots), -1) for side in rows)
-        by_length: Any = (np.take_along_axis(side, order, 1) for side in batches)
-        return Examples(*by_length)
+        widths = {"source": blank.source.shape[-1] - is_text, "target": blank.target.shape[-1]}
+        examples = Examples(
+            padded_rows(ids[0], counts["source"], widths["source"]),
+            padded_rows(ids[1], counts["target"], widths["target"]),
+            **{
+                name: in_rows_of(own, counts[SIDE_OF[name]] + 1, widths[SIDE_OF[name]])
+                for name, own in entries.items()
+            },
+        )
+        if blank.loss_mask is not None and examples.loss_mask is None:
+            examples = examples._replace(loss_mask=examples.target != PAD)
+        examples = examples.after_start() if is_text else examples
+        return examples.take(order + self.batch_size * np.arange(len(steps))[:, None])
+
+
+def _contents(examples: Sequence[Example]) -> list[str]:
+    return [example.content for example in examples]
+
+
+def _facts_of_arrays(example: Example) -> list[tuple]:
+    """Which arrays it has, and its largest position ids."""
+    shapes = tuple((name, array.shape[1:]) for name, array in example.arrays.items())
+    ids = (array.max() for name, array in example.arrays.items() if name.endswith("_positions"))
+    return [(_FORM, example.is_text, shapes), (_POSITION, max(ids, default=0))]
 
 
 def _states(outer: random.Random) -> bytes:

@@ -1,4 +1,4 @@
-"""PyTorch twins of our models, for padded batches."""
+"""PyTorch ports of our models, for padded batches."""
 
 import math
 from typing import Any
@@ -195,7 +195,7 @@ class Recurrent(nn.Module):
         return self.logits(torch.stack(outputs, 1))
 
 
-TWINS = {
+PORTS = {
     "transformer": Transformer,
     "decoder_only": DecoderOnly,
     "cnn": CNN,
