@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from sgjax.families.complexity.corpus import Corpus
+from sgjax.families.complexity.corpus import Instances
 from sgjax.families.complexity.problems import PROBLEMS
 from sgjax.families.diversity.scoring import trend
 from tests.helpers import ROOT
@@ -249,7 +249,7 @@ def test_the_gaps_of_complexity():
     tasks = tuple(runs.tasks[0].split(","))
     chance = {}
     for seed in runs.seed.unique():
-        corpus = Corpus(tasks, int(seed), 600_000, 256, "four_digit", 0.1, 4)
+        corpus = Instances(tasks, int(seed), 600_000, 256, "four_digit", 0.1, 4)
         chance[seed] = sum(corpus.test(PROBLEMS[name]).chance["ood"] for name in hardest) / 2
     runs = runs.set_index(["width", "seed"])
     gaps = runs.filter(like="corrected_gap_level").set_axis([1, 2, 3, 4], axis=1)

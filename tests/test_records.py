@@ -73,6 +73,8 @@ def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
     if set(results.run_id) != in_format_1:  # A later id changes with each new setting.
         asked = pd.DataFrame(columns(family.settings, vars(run.settings)) for run in runs)
         shared = [name for name in asked if name in results and name != "data_digest"]
+        if family.name == "rules":  # Its older records have it cut to the number of words.
+            shared.remove("batch_size")
         assert "seed" in shared and len(shared) > 20
         asked, held = (pd.read_csv(io.StringIO(t[shared].to_csv())) for t in (asked, results))
         assert rows_of(asked[shared]) == rows_of(held[shared])

@@ -130,12 +130,13 @@ class Seq2SeqTask(SequenceTask[S]):
 
     def draw_alone(self) -> tuple[Mapping[str, Examples], Mapping[str, jax.Array]]:
         """Returns in NumPy what `draw` gives this run inside a wave."""
+        runtime.use_cores()  # This may start JAX.
         traced = jax.tree.map(lambda values: values[0], traced_arrays([self.settings]))
         text = {n: v for n, v in traced_values(self.settings).items() if n not in traced}
         static = dataclasses.replace(static_part(self.settings), **text)
         with jax.default_device(runtime.host_cpu() if self.draws_on_host else None):
             draw = _compiled_draw(type(self), static, user_code.command())
-            return jax.device_get(draw(traced, data_key(self.settings)))
+            return jax.device_get(draw(traced, data_key(self.settings), self.shared, self.prepared))
 
     def prepare(self) -> PyTree:
         if self.settings.augment == "none":
@@ -276,8 +277,8 @@ def _compiled_draw(
 ) -> jax.stages.Wrapped:
     """Compiles `draw` once for each command, since a user's code may change between two."""
 
-    def draw(traced: Mapping[str, Any], key: jax.Array) -> PyTree:
-        return task(dataclasses.replace(static, **traced)).draw(key)
+    def draw(traced: Mapping[str, Any], key: jax.Array, *given: PyTree) -> PyTree:
+        return task(dataclasses.replace(static, **traced), *given).draw(key)
 
     platform = runtime.host_cpu().platform if task.draws_on_host else jax.default_backend()
     return jax.jit(draw, compiler_options=compiler_options(platform, True, False, "once"))
@@ -287,7 +288,11 @@ def _compiled_draw(
 def _corpus(
     task: type[Seq2SeqTask], settings: Seq2SeqSettings, command: user_code.Command
 ) -> Corpus:
-    runtime.use_cores()  # This may start JAX.
     own = task(settings)
+    # Ours are costly, and `draw` needs neither. A family's own may hold what it draws from.
+    if task.load_shared.__func__ is not Seq2SeqTask.load_shared.__func__:  # type: ignore[attr-defined]
+        own.shared = task.load_shared(settings)
+    if task.prepare is not Seq2SeqTask.prepare:
+        own.prepared = own.prepare()
     splits, _ = own.draw_alone()
     return Corpus.of_tokens(own.vocabulary, {name: splits[name] for name in own.length_bounds()})

@@ -30,8 +30,7 @@ def test_a_sweep_learns_reports_and_grows(capsys):
     flags.remove("--width=16")  # It would do nothing.
     rule_extrapolation.main([*flags, "--model=solomonoff", "--language=L6", "--seeds=0"])
     assert len(pd.read_csv("out/results.csv")) == 5
-    with pytest.raises(sgjax.UsageError, match="do not translate"):
-        sgjax.predict("out", "ab")
+    assert set(sgjax.predict("out", "a a a b", model="lstm").output) == {"b b"}
 
 
 def test_settings_that_a_model_lacks_repeat_no_run():

@@ -22,7 +22,9 @@ from sgjax.models.layers import sinusoids
 from sgjax.models.positions import relative_rows, rotate
 from sgjax.models.style import SmallInitStyle
 from sgjax.models.transformer import Memory, Pointer
-from sgjax.seq2seq.architectures import MODELS, POSITIONS
+from sgjax.seq2seq import weights
+from sgjax.seq2seq.architectures import MODELS, POSITIONS, build_model
+from sgjax.seq2seq.leaks import find_leaks
 
 SWITCHED = {"csordas_relative": "csordas_relative+shared_layers+copy_source"}
 VARIANTS = [SWITCHED.get(name, name) for name in MODELS]
@@ -103,14 +105,14 @@ def test_nothing_leaks_and_cached_decoding_equals_the_full_pass(name):
     assert np.abs(reworded[0] - together[0][0]).max() > 1e-4, "The source is not read."
 
     # The cache: feed the decoded tokens back through one full pass.
-    def watched(logits, rows, column):
+    def watched(logits, step):
         jax.debug.callback(
-            lambda at, found: stepwise[:, int(at) - 1].__iadd__(np.asarray(found)), column, logits
+            lambda at, found: stepwise[:, int(at)].__iadd__(np.asarray(found)), step, logits
         )
-        return greedy(logits, rows, column)
+        return greedy(logits, step)
 
     stepwise = np.zeros((4, 12, 30))
-    decoder = jax.jit(lambda params: decode(model.task.model, params, examples.source, 12, watched))
+    decoder = jax.jit(lambda params: decode(model.task.model, params, examples, 12, watched))
     with jax.default_matmul_precision("highest"):
         tokens = np.asarray(decoder(model.params))
     jax.effects_barrier()
@@ -119,6 +121,48 @@ def test_nothing_leaks_and_cached_decoding_equals_the_full_pass(name):
     read = (inputs != PAD) & (inputs != EOS)
     assert read.sum() > 24, "Decoding ended too early to show anything."
     np.testing.assert_allclose(stepwise[read], np.asarray(full)[read], atol=1e-4)
+
+
+WITH_POSITION_IDS = [
+    *(f"decoder_only+positions={name}" for name in POSITIONS if name != "none"),
+    *("transformer+positions=randomized", "transformer_relative", "transformer_rope"),
+    *(SWITCHED["csordas_relative"], "t5", "cnn"),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WITH_POSITION_IDS)
+def test_position_ids_that_tie_and_fall_reach_the_scheme_and_never_the_mask(name):
+    model, examples = built(name), random_examples(0)
+    facts = model.task.data_facts._replace(has_position_ids=True, longest=40)
+    network = build_model(model.task.settings, facts)
+    assert find_leaks(network, facts, 7, 12) == []
+
+    params = weights.initial(network, facts, 0.0, jax.random.key(0))
+    falling = np.broadcast_to(np.arange(12)[::-1] // 2, (4, 12))
+    given = examples._replace(source_positions=falling + 3, target_positions=falling)
+
+    @jax.jit
+    def logits(examples):
+        batch = padded(((12, 12),) * 4).pack(examples)
+        return network.apply({"params": params}, batch.source, batch.target)[0]
+
+    assert np.abs(logits(given) - logits(examples)).max() > 1e-4
+    if "randomized" not in name:  # Ids that count are no ids at all.
+        counting = np.broadcast_to(np.arange(12), (4, 12))
+        start = np.array(LENGTHS)[:, :1] if name.startswith("decoder_only") else 0
+        same = Examples(*examples, counting, counting + start)
+        np.testing.assert_allclose(logits(same), logits(examples), atol=1e-4)
+
+    # The cache: decoding takes the same ids as the full pass.
+    def forced(found, step):
+        jax.debug.callback(lambda at, found: stepwise.update({int(at): found[0]}), step, found)
+        return jnp.asarray(examples.target)[:, step]
+
+    stepwise = {}
+    jax.jit(lambda: decode(network, params, given, 12, forced))()
+    jax.effects_barrier()
+    np.testing.assert_allclose([stepwise[at] for at in range(12)], logits(given), atol=1e-4)
 
 
 @pytest.mark.slow
@@ -161,7 +205,9 @@ def test_rotating_the_verbs_rotates_only_the_equivariant_models_logits(name, equ
     turn = np.array([words.index(successor.get(word, word)) for word in words])
     examples = random_examples(0)
     before = np.concatenate(built(name).logits(examples, PACKING))
-    after = np.concatenate(built(name).logits(Examples(*turn[np.array(examples)]), PACKING))
+    after = np.concatenate(
+        built(name).logits(Examples(*(turn[side] for side in examples)), PACKING)
+    )
     assert np.abs(after - before).max() > 1e-2
     assert np.allclose(after[:, turn], before, atol=1e-4) == equivariant
 

@@ -20,7 +20,7 @@ from sgjax.families.masking.society import Society
 from sgjax.models import hub
 from sgjax.models.language import llama_checkpoint
 from sgjax.models.language.chat import Chat
-from sgjax.models.language.generation import nucleus
+from sgjax.models.language.serving import nucleus
 
 REASON = 'the reference implementation comes with pip install ".[torch]"'
 torch = pytest.importorskip("torch", reason=REASON)

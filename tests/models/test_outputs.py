@@ -1,6 +1,7 @@
 """Labels, tags, the loss on all tokens, position schemes and attention weights."""
 
 import random
+import re
 
 import flax.linen as nn
 import jax
@@ -13,12 +14,12 @@ from sgjax.data.examples import Examples, Tokens
 from sgjax.data.packing import padded
 from sgjax.data.vocabulary import EOS, PAD
 from sgjax.models import activations
+from sgjax.models.decoder_only import joined
 from sgjax.models.decoding import decode
 from sgjax.models.positions import alibi, randomized
-from sgjax.models.prompted import joined
 from sgjax.prng import cheap_key
-from sgjax.seq2seq import outputs
 from sgjax.seq2seq.base import Seq2SeqData
+from sgjax.seq2seq.corpus import Corpus
 from sgjax.seq2seq.leaks import find_leaks
 from tests.models.test_architectures import PACKING, built, random_examples, task_of
 
@@ -42,15 +43,15 @@ OWN = f"{__name__}:Decoder"
 
 
 def test_a_target_follows_its_source_without_a_gap():
-    found = joined(SOURCES, np.array([[1, 9, 0], [1, 4, 4]]))
-    assert found.tolist() == [[5, 6, 7, EOS, 1, 9, 0], [8, EOS, 1, 4, 4, 0, 0]]
+    found = joined(*map(Tokens.one_per_row, (SOURCES, np.array([[1, 9, 0], [1, 4, 4]]))))
+    assert found.ids.tolist() == [[5, 6, 7, EOS, 1, 9, 0], [8, EOS, 1, 4, 4, 0, 0]]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("peeks", "found"), [(False, []), (True, ["future", "padding"])])
 def test_a_users_decoder_is_checked_for_leaks(peeks, found):
     task = task_of(OWN, **{"model.peeks": peeks})
-    assert find_leaks(task.model, *task.longest_sides) == found
+    assert find_leaks(task.model, task.data_facts, *task.longest_sides) == found
 
 
 @pytest.mark.slow
@@ -65,13 +66,16 @@ def test_labels_and_tags_are_read_at_the_source_and_never_from_the_target(name, 
     model = task_of(name, output=output, width=8, layers=2, heads=2).model
     source = Tokens.one_per_row(jnp.asarray(SOURCES))
 
+    def at_each_token(bound, tokens):
+        return bound.unembed(bound.encode(tokens))
+
     @jax.jit
     def compute(key):
         variables = model.init(key, source, source)
-        by_token = model.apply(variables, source, method="encode")
+        by_token = model.apply(variables, source, method=at_each_token)
         longer = Tokens.one_per_row(jnp.pad(SOURCES[1:], ((0, 0), (0, 3))))
-        alone = model.apply(variables, longer, method="encode")
-        return by_token, alone, decode(model, variables["params"], source.ids, 5)
+        alone = model.apply(variables, longer, method=at_each_token)
+        return by_token, alone, decode(model, variables["params"], Examples(SOURCES, SOURCES), 5)
 
     by_token, alone, written = jax.device_get(compute(jax.random.key(3)))
     np.testing.assert_allclose(alone[0, :2], by_token[1, :2], atol=1e-5)
@@ -94,7 +98,7 @@ def test_the_loss_on_all_tokens_is_that_of_a_language_model(name, monkeypatch):
 
     rows = np.array([[5, 6, 7, EOS, 1, 9], [8, EOS, 1, 4, 4, 0]])
     following = [[6, 7, EOS, None, 9, EOS], [EOS, None, 4, 4, EOS, None]]
-    logits = task.model.apply({"params": params}, Tokens.one_per_row(rows), method="tag")
+    logits = task.model.apply({"params": params}, Tokens.one_per_row(rows), method="next_tokens")
     odds = np.asarray(jax.nn.log_softmax(logits))
     losses = [-odds[r, c, t] for r in (0, 1) for c, t in enumerate(following[r]) if t is not None]
     assert found == pytest.approx(np.mean(losses), rel=1e-4)
@@ -103,9 +107,11 @@ def test_the_loss_on_all_tokens_is_that_of_a_language_model(name, monkeypatch):
 def test_targets_that_are_no_labels_or_tags_are_refused():
     words = task_of("lstm").vocabulary
     splits = {"ood": Examples(SOURCES, np.array([[9, EOS, PAD], [4, EOS, PAD]]))}
-    outputs.check("label", splits, words)
-    with pytest.raises(UsageError, match=r"In ood, '\w+ \w+ \w+' has 1"):
-        outputs.check("tags", splits, words)
+    misfits = Corpus.of_tokens(words, {"train": splits["ood"]}).misfits
+    assert misfits["label"] is None and re.search(r"'\w+ \w+ \w+' has 1", misfits["tags"])
+    with pytest.raises(UsageError, match="needs each output to be one word"):
+        task = task_of("lstm", output="label")
+        task.check(task.settings)
     with pytest.raises(UsageError, match="only writes sequences"):
         task_of("cnn", output="label")
 

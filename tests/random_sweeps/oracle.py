@@ -67,6 +67,7 @@ class Oracle:
         every = pairs_of(itertools.chain(run.training, *run.splits.values()))
         self.has_chance = self.output != "sequence" or all(len(t) == 1 for _, t in every)
         self.longest = 1 + max(len(side) for pair in every for side in pair)
+        self.longest = max(self.longest, *(len(output) for output in run.outputs.values()))
         self.outputs: dict[str, Outputs] = {}  # By split, with each tie as the run's scores had it.
         self.ties = 0
 
@@ -90,7 +91,7 @@ class Oracle:
     def score(self, output: Words, answer: Words, metric: str | None = None) -> float:
         metric = metric or self.metric
         if metric == "exact_match":
-            return float(output == answer and self.writable.issuperset(answer))
+            return float(output == answer and self.known.issuperset(answer))
         if metric == "token_accuracy":
             if not output and not answer:
                 return 1.0
@@ -292,7 +293,7 @@ class Oracle:
         votes: dict[tuple, collections.Counter] = collections.defaultdict(collections.Counter)
         for example in examples:
             read = tuple(word if word in self.known else None for word in example.source)
-            votes[read].update(filter(self.writable.issuperset, example.answers))
+            votes[read].update(filter(self.known.issuperset, example.answers))
         return sum(max(own.values(), default=0) for own in votes.values())
 
     def trained_values(self) -> set[tuple[str, Any]]:

@@ -35,7 +35,7 @@ def test_one_network_gives_the_same_losses_in_each_framework(no_pictures):
 @pytest.mark.parametrize("name", ["Nnx", "Equinox"])
 def test_each_is_checked_for_leaks_and_drops_out_only_in_training(name):
     peeking = task(f"{PORTS}:{name}", **{"model.peeks": True})
-    assert "future" in find_leaks(peeking.model, *peeking.longest_sides)
+    assert "future" in find_leaks(peeking.model, peeking.data_facts, *peeking.longest_sides)
     built = task(f"{PORTS}:{name}", dropout=0.5)
     key = jax.random.key(0)
     tokens = Tokens.one_per_row(np.full((2, 5), 7))
@@ -47,4 +47,4 @@ def test_each_is_checked_for_leaks_and_drops_out_only_in_training(name):
 
 def test_an_equinox_module_may_take_a_whole_batch():
     built = task(f"{PORTS}:BatchedEquinox")
-    assert find_leaks(built.model, *built.longest_sides) == []
+    assert find_leaks(built.model, built.data_facts, *built.longest_sides) == []

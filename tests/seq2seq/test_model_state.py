@@ -188,7 +188,7 @@ def test_state_that_grows_is_refused_by_its_name():
 
 def test_numpys_random_numbers_are_not_taken_for_a_leak():
     task = PairsTask(settings_of(Lookup, **{"model.extra": "numpy"}))
-    assert find_leaks(task.model, 3, 3) == ["random"]
+    assert find_leaks(task.model, task.data_facts, 3, 3) == ["random"]
 
 
 def frozen_words(rate):

@@ -8,6 +8,7 @@ import optax
 import pytest
 
 import sgjax
+from sgjax.arrays import take
 from sgjax.config import grid
 from sgjax.data.examples import Tokens
 from sgjax.data.packing import padded
@@ -16,6 +17,8 @@ from sgjax.engine.task import data_key
 from sgjax.families.entropy import FAMILY
 from sgjax.families.entropy.task import EntropyTask
 from sgjax.seq2seq import scoring
+from sgjax.seq2seq.results import Findings
+from sgjax.seq2seq.scoring import Scores
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
 
@@ -71,7 +74,8 @@ def test_teacher_forced_exact_match_equals_greedy_decoding():
 
     with jax.default_matmul_precision("highest"):
         outputs = greedy(task.model, params, examples.source.astype(int))
-        scores = jax.jit(lambda: task.scores(params, task.data(key)))()["id"]
+        scores = jax.jit(lambda: task.row_scores(params, task.data(key)))()
+        scores = take(scores, slice(task.length_bounds()["id"].size))
 
     targets = [target[: target.index(EOS) + 1] for target in examples.target.tolist()]
     decoded = [out[: len(target)] == target for out, target in zip(outputs, targets, strict=True)]
@@ -104,7 +108,9 @@ def test_only_the_selected_metric_looks_at_the_test_loss():
     ]
     settings = task_of("smoke").settings
     summarize = super(EntropyTask, EntropyTask).summarize
-    metrics, _ = summarize(settings, curve, {"overflow": 0, "facts": {}})
+    rows = EntropyTask.corpus(settings).held_out.size
+    scored = Findings(np.ones(rows, bool), Scores(np.ones(rows, bool), *np.ones((2, rows))), None)
+    metrics, _ = summarize(settings, curve, {"overflow": 0, "facts": {}, "scored": scored})
     assert (metrics["ood_accuracy"], metrics["ood_accuracy_test_selected"]) == (0.4, 0.6)
     with pytest.raises(RuntimeError, match="not recorded"):
         summarize(settings, curve, {"overflow": 1, "facts": {}})

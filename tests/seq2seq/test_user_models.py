@@ -52,14 +52,14 @@ def task(model, **flags):
 )
 def test_the_checker_finds_the_planted_leak_and_no_other(name, leak, found):
     own = task(f"tests.seq2seq.planted:{name}", **{"model.leak": leak})
-    assert find_leaks(own.model, *own.longest_sides) == found
+    assert find_leaks(own.model, own.data_facts, *own.longest_sides) == found
     assert (len(own.training_packing.target.slot) < 32) == (name == "Packed")
 
 
 @pytest.mark.slow
 def test_the_example_model_passes():
     own = task("examples.my_model:Translator", layers=1)
-    assert find_leaks(own.model, *own.longest_sides) == []
+    assert find_leaks(own.model, own.data_facts, *own.longest_sides) == []
 
 
 @pytest.mark.parametrize(

@@ -21,9 +21,11 @@ from sgjax.analysis.crossing import Scale, best_guess
 from sgjax.analysis.smoothing import Curve
 from sgjax.config.settings import from_record, specs
 from sgjax.engine.users_code import all_inputs
+from sgjax.families.complexity.settings import ComplexitySettings
 from sgjax.families.masking.episodes import running_values
 from sgjax.families.masking.world import world
 from sgjax.families.pairs.settings import PairsSettings
+from sgjax.families.rules.settings import RulesSettings
 from sgjax.seq2seq.settings import Seq2SeqSettings
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
@@ -71,8 +73,9 @@ def assert_reports_as_stored(directory, **family):
 
 @pytest.fixture
 def without_the_padding_fix(monkeypatch):
-    """That fix makes every stored run on pairs train again, which would hide any other mismatch."""
-    monkeypatch.setattr(PairsSettings, "patch", Seq2SeqSettings.patch)
+    """That fix makes every stored run on packed examples train again, which hides any mismatch."""
+    for settings in (PairsSettings, RulesSettings, ComplexitySettings):
+        monkeypatch.setattr(settings, "patch", Seq2SeqSettings.patch)
 
 
 @pytest.mark.parametrize(("release", "name"), EVERY)

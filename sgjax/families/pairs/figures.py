@@ -30,12 +30,13 @@ def present(tables: Tables) -> list[Section]:
     of_tests = [name for name in leaking if not name.startswith("id_")]
     in_summary = ("train_chance", "id_chance", "ood_dev_chance", "ood_chance")
     chances = [name for name in tables.metrics if name.partition("[")[0] in in_summary]
+    warnings = [*sequence_warnings(tables), *_of_fit(tables, lines)]
     sections = [
         *_against_knobs(tables, "accuracy"),
         *(overview.against_attribute(tables, name) for name in _attributes(tables, "accuracy")),
         overview.side_by_side(tables, accuracies),
         *_onsets(tables),
-        Section("", warnings=_warnings(tables, lines), metrics=[*of_tests, *chances]),
+        Section("", warnings=warnings, metrics=[*of_tests, *chances]),
         *lexicons.sections(tables, lines),
     ]
     if "categories" in tables.details:
@@ -140,14 +141,14 @@ def _leaking(tables: Tables) -> list[str]:
     return [name for name, share in shares.items() if tables.results[share].max() > 0]
 
 
-def _warnings(tables: Tables, lines: list[Line]) -> list[str]:
+def _of_fit(tables: Tables, lines: list[Line]) -> list[str]:
     optional = ["train_accuracy", "train_chance", "id_accuracy_unseen", "id_accuracy", "id_ceiling"]
     wanted = dict.fromkeys([*optional, *tables.metrics])
     means = pd.DataFrame(
         [runs.reindex(columns=list(wanted)).mean() for _, runs in lines],
         [label for label, _ in lines],
     )
-    found = sequence_warnings(tables)
+    found = []
     fitted = means.train_accuracy
     fresh = means.id_accuracy_unseen.fillna(means.id_accuracy)
     low = fresh < _LEARNED * means.id_ceiling.fillna(1)

@@ -39,7 +39,7 @@ def drawn(settings: RulesSettings) -> Drawn:
 def corpus(settings: RulesSettings) -> Corpus:
     sizes = settings.train_size, settings.max_length
     samples = _FEWEST_SAMPLES if settings.decoding == "sample" else 1
-    batch_size = settings.batch_size if settings.lacks_positions else None
+    batch_size = settings.words_per_batch if settings.lacks_positions else None
     return _corpus(settings.language, *sizes, seed_of_data(settings), samples, batch_size)
 
 

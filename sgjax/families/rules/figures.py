@@ -90,7 +90,11 @@ def _who_learned(runs: pd.DataFrame) -> list[str]:
 
 def _unequal_budgets(runs: pd.DataFrame) -> list[str]:
     """Compares the step limits alone, since early stopping is the same rule for all."""
-    examples = (runs.steps * runs.batch_size).astype(float).groupby([runs.language, runs.model])
+    examples = (
+        (runs.steps * np.minimum(runs.batch_size.astype(float), runs.train_size))
+        .astype(float)
+        .groupby([runs.language, runs.model])
+    )
     most = examples.max().dropna().groupby("language")
     return [
         f"On {language} the ranking also compares budgets: {own.idxmax()[1]} may see "

@@ -67,6 +67,10 @@ class RulesSettings(SequenceSettings):
         return self.as_published and self.model == "transformer"
 
     @property
+    def words_per_batch(self) -> int:
+        return min(self.batch_size, self.train_size)
+
+    @property
     def decodes(self) -> bool:
         return True
 

@@ -76,7 +76,7 @@ class RulesTask(CorpusTask[RulesSettings]):
         if not self.settings.lacks_positions:
             return batch, weights
         seed = jax.random.bits(jax.random.fold_in(key, stream_id("rows")), dtype=jnp.uint32)
-        count = (batch.target[:, 0] != PAD).sum().astype(jnp.uint32)
+        count = _words_per_batch(data).astype(jnp.uint32)
         rows = (hash_bits(seed, np.arange(batch.size)) % count)[:, None]
         tied = {name: jnp.broadcast_to(rows, ids.shape) for name, ids in batch.arrays.items()}
         return batch._replace(**tied), weights
@@ -109,7 +109,7 @@ class RulesTask(CorpusTask[RulesSettings]):
         rows = words.rows(jnp.asarray(dynamics.STRINGS)).astype(jnp.int32)
         tokens = Tokens.one_per_row(rows[:, :-1])
         if self.settings.lacks_positions:
-            numbers = np.arange(len(rows))[:, None] % self.settings.batch_size
+            numbers = np.arange(len(rows))[:, None] % _words_per_batch(data)
             tokens = tokens._replace(given_positions=jnp.broadcast_to(numbers, tokens.ids.shape))
         logits: Any = self.model.apply({"params": params}, tokens, method="next_tokens")
         return -cross_entropy(barring(logits, self.own_tokens(data)), rows[:, 1:]).sum(1)
@@ -150,3 +150,7 @@ class RulesTask(CorpusTask[RulesSettings]):
             start = {"step": 0, dynamics.LOG_PROBABILITIES: findings["untrained"]}
             tables |= dynamics.tables([start, *curve])
         return row, tables
+
+
+def _words_per_batch(data: Seq2SeqData) -> jax.Array:
+    return jnp.asarray(data.train.examples.target[:, 0, 0] != PAD).sum()

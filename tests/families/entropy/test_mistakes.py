@@ -15,10 +15,10 @@ VOCABULARY = Language().vocabulary
 def decoded_by(translate, scaling, monkeypatch):
     """The findings of a run whose model is the function `translate`."""
 
-    def decode(model, params, sources, horizon):
-        texts = (translate(VOCABULARY.decode(source)) for source in sources.tolist())
+    def decode(model, params, examples, most):
+        texts = (translate(VOCABULARY.decode(source)) for source in examples.source.tolist())
         rows = [[*VOCABULARY.encode(text.split()), 2] for text in texts]
-        return np.array([(row + [0] * horizon)[:horizon] for row in rows])
+        return np.array([(row + [0] * most)[:most] for row in rows])
 
     monkeypatch.setattr(task, "decode", decode)
     monkeypatch.setattr(task.Seq2SeqTask, "inspect", lambda *_: {})

@@ -14,7 +14,8 @@ import sgjax.extend
 from launch import audit as audit_launcher
 from sgjax.data.pairs import collect
 from sgjax.families import pairs
-from sgjax.families.pairs import checks, figures
+from sgjax.families.pairs import figures
+from sgjax.seq2seq import checks
 from sgjax.seq2seq.corpus import Corpus
 from tests.helpers import write_pairs
 
@@ -77,7 +78,11 @@ def test_each_fault_of_a_test_split_gets_its_warning(test, said):
 
 
 def test_a_test_file_may_have_any_name():
-    facts = corpus_of(TRAIN, [("a b", ["a"])]).checked["ood"].facts("ood", suffix="[not_in_train]")
+    facts = (
+        corpus_of(TRAIN, [("a b", ["a"])])
+        .checked["ood"]
+        .facts("ood", True, suffix="[not_in_train]")
+    )
     (said,) = checks.warnings(pd.DataFrame([facts]), whole_words=True)
     assert "ood[not_in_train] are also in training" in said
 
@@ -90,7 +95,7 @@ def test_a_model_that_never_fitted_is_told_from_one_that_memorised(train, fresh,
     scores = {"train_accuracy": train, "id_accuracy": fresh, "ood_accuracy": 0.1}
     runs = pd.DataFrame([scores]).assign(characters=False, status="done")
     tables = sgjax.extend.Tables(runs, [], list(scores), {}, [])
-    said = " ".join(figures._warnings(tables, [("lstm", runs)]))
+    said = " ".join(figures._of_fit(tables, [("lstm", runs)]))
     assert re.search(advice, said)
 
 

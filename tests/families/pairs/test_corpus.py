@@ -10,8 +10,9 @@ import sgjax
 from sgjax.data.readers.columns import Columns
 from sgjax.data.readers.pairs import read_pairs
 from sgjax.families import pairs
-from sgjax.families.pairs import corpus, figures
+from sgjax.families.pairs import figures, files
 from sgjax.families.pairs.holdout import held_out
+from sgjax.seq2seq import corpus
 from tests.helpers import write_pairs
 from tests.planted import planted
 
@@ -143,8 +144,8 @@ def test_indices_and_parallel_files_give_the_runs_of_plain_files():
     flags = {"header": False, "select_by": "ood_dev_loss"}
     plain = ids(ood_dev="dev.tsv", **flags)
     assert ids(write_pairs("all.tsv", rows), test="", indices="mcd.json", **flags) == plain
-    files = pairs.FAMILY.settings(train="all.tsv", indices="mcd.json", header=False).files
-    assert "z" not in corpus.current(files).vocabulary.words
+    named = pairs.FAMILY.settings(train="all.tsv", indices="mcd.json", header=False).files
+    assert "z" not in files.current(named).vocabulary.words
     Path("t.src").write_text("z\nf b\n")
     Path("t.tgt").write_text("Z\nB F\n")
     assert ids(test="t.src,t.tgt", ood_dev="dev.tsv", **flags) == plain

@@ -169,7 +169,7 @@ def test_a_knob_can_be_searched(mine, no_pictures):
         ),
         ("return [('a', 'b')]", {}, "returns a list. Return"),
         ("return {'train': PAIRS, 'test': PAIRS}", {}, r"\['train', 'test'\]. Return"),
-        ("return {'train': PAIRS, 'ood': [('a', 1)]}", {}, r"ood\[0\]: .* no pair of strings"),
+        ("return {'train': PAIRS, 'ood': [('a', 0.5)]}", {}, r"ood\[0\]: .* real number"),
         ("return {'train': PAIRS, 'ood': []}", {}, "an empty ood"),
         ("return {'train': PAIRS, 'ood': [(str(random.random()), 'a')]}", {}, "each time"),
         ("return {'train': PAIRS, 'ood': PAIRS}", {"generator.sise": 1}, "mean --generator.size"),

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sgjax.families.pairs import metrics, same_logical_form
+from sgjax.families.pairs import same_logical_form
+from sgjax.seq2seq import metrics
 from tests.helpers import reference_file
 
 conjuncts = st.lists(

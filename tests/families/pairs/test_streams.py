@@ -76,7 +76,7 @@ def test_a_packed_batch_of_a_stream_holds_every_token_in_less_room():
         fed, packing = task.host_batches()(range(30)), task.laid_out().packings.training
         batches = jax.device_get(jax.jit(jax.vmap(packing.pack))(fed))
         decode = task.settings.examples.vocabulary.decode
-        for step, (source, target, labels) in ((n, take(batches, n)) for n in range(30)):
+        for step, (source, target, labels, _) in ((n, take(batches, n)) for n in range(30)):
             rng = random.Random(f"{seed}/{step}")
             found = [
                 (decode(source.ids[source.segments == n]), decode(labels[target.segments == n]))

@@ -7,10 +7,10 @@ import sgjax
 from sgjax.data.pairs import collect
 from sgjax.data.readers.columns import Columns
 from sgjax.data.readers.pairs import read_pairs
-from sgjax.families.pairs import metrics
 from sgjax.families.pairs.contexts import word_table
 from sgjax.families.pairs.indices import split_by
 from sgjax.families.pairs.settings import PairsSettings
+from sgjax.seq2seq import metrics
 
 
 def pairs_of(*examples):

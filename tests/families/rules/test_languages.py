@@ -138,10 +138,10 @@ def test_only_finished_completions_are_scored_up_to_their_end():
     a, b = 3, 4
     prompts = np.array([[b, a, a]] * 4)
     completions = np.array([[b, EOS, a, a], [PAD, b, BOS, EOS], [b, a, EOS, b], [b, b, a, a]])
-    scores = metrics.compiled_score("L3", False, "ood", prompts, completions)
+    scores = metrics.score("L3", False, "ood", prompts, completions)
     expected = {"finished": 3 / 4, "r1": 2 / 3, "r2": 0, "r2_completion": 2 / 3, "accuracy": 1 / 2}
     assert {name: float(scores[f"ood_{name}"]) for name in expected} == pytest.approx(expected)
-    assert not any(metrics.compiled_score("L3", False, "ood", prompts, prompts).values())
+    assert not any(metrics.score("L3", False, "ood", prompts, prompts).values())
 
 
 def test_the_classes_of_the_dynamics_plot():
