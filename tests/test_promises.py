@@ -10,7 +10,12 @@ import pytest
 from sgjax import families
 from tests.helpers import ROOT, launchers
 
-PUBLIC = ("sgjax", "sgjax.extend", *(f"sgjax.families.{name}" for name in families.BUILT_IN))
+PUBLIC = (
+    "sgjax",
+    "sgjax.extend",
+    "sgjax.nn",
+    *(f"sgjax.families.{name}" for name in families.BUILT_IN),
+)
 
 
 def surface(capsys):

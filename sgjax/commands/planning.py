@@ -77,7 +77,10 @@ def _cohorts(request: Request, runs: Sequence[Run]) -> list[list[Run]]:
     if not isinstance(executor, TrainingExecutor):
         return list(grid.cohorts(runs).values())
     task = executor.trainer_with(untrained).task
-    return [members.runs for members in padding.cohorts(task, runs, request.options)]
+    trained = [run for run in runs if executor.trains(run.settings)]
+    others = grid.cohorts(run for run in runs if not executor.trains(run.settings))
+    padded = padding.cohorts(task, trained, request.options)
+    return [members.runs for members in padded] + list(others.values())
 
 
 def _costs(

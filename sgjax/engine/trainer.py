@@ -38,6 +38,9 @@ class TrainingExecutor(abc.ABC):
     def stages(self, job: Job) -> Sequence[tuple["Trainer", Job]]:
         """Returns the trainers and jobs that it would run, in order, with untrained bases."""
 
+    def trains(self, settings: Any) -> bool:
+        return True
+
 
 @dataclasses.dataclass(frozen=True)
 class Trainer(TrainingExecutor):
@@ -99,6 +102,9 @@ class TrainSome(TrainingExecutor):
 
     def trainer_with(self, base: BaseWeights) -> Trainer:
         return self.trainer
+
+    def trains(self, settings: Any) -> bool:
+        return self.needs_training(settings)
 
     def stages(self, job: Job) -> Sequence[tuple[Trainer, Job]]:
         return [(self.trainer, job.only(lambda run: self.needs_training(run.settings)))]

@@ -7,6 +7,7 @@ trainer asks for them around a task that needs neither, and any other code gets 
 import contextlib
 import contextvars
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from jax.typing import DTypeLike
 
 from sgjax.arrays import Array
+from sgjax.errors import UsageError
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -26,6 +28,8 @@ TARGET = "sgjax"
 NOTHING: Shape = (0,)  # The shape in which None reaches a kernel.
 # Matmuls that are left to XLA: its blocking wins on large weights, and its threads on idle cores.
 _MOST_WEIGHTS, _MOST_WORK_BESIDE_IDLE_CORES = 2**22, 2**26
+# JAX has no class for either error.
+_NO_SUCH_DERIVATIVE = re.compile(f"to a custom_vjp function|`{TARGET}` cannot be differentiated")
 
 _optimized = contextvars.ContextVar("optimized", default=False)
 _native = contextvars.ContextVar("native", default=False)
@@ -41,9 +45,19 @@ def _setting(variable: contextvars.ContextVar[T], value: T) -> Iterator[None]:
         variable.reset(token)
 
 
-def optimized(enabled: bool = True) -> contextlib.AbstractContextManager:
+@contextlib.contextmanager
+def optimized(enabled: bool = True) -> Iterator[None]:
     """For code that is differentiated at most once, in reverse mode."""
-    return _setting(_optimized, enabled)
+    with _setting(_optimized, enabled):
+        try:
+            yield
+        except (TypeError, ValueError) as error:
+            if not (enabled and _NO_SUCH_DERIVATIVE.search(str(error))):
+                raise
+            raise UsageError(
+                "This task takes a second derivative, or a forward-mode one, of a layer with a "
+                "gradient rule of its own. Set `needs_higher_derivatives = True` on its class."
+            ) from error
 
 
 @contextlib.contextmanager

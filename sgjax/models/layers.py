@@ -41,7 +41,7 @@ def look_up(table: jax.Array, ids: jax.Array) -> jax.Array:
 
 class Dense(nn.Module):
     features: int
-    kernel_init: Initializer
+    kernel_init: Initializer = nn.linear.default_kernel_init
     bias_init: Initializer | None = nn.initializers.zeros
 
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -84,7 +84,7 @@ def with_vectors(x: jax.Array, tokens: Tokens) -> jax.Array:
 class Embedding(nn.Module):
     vocabulary: int
     width: int
-    table_init: Initializer
+    table_init: Initializer = nn.linear.default_embed_init
 
     def setup(self) -> None:
         self.table = self.param("table", self.table_init, (self.vocabulary, self.width))

@@ -177,6 +177,10 @@ def _with_later_settings(record: dict[str, Any]) -> dict[str, Any]:
         return record
     if record["family"] == "pairs":
         later = later | {"output_metric": values["metric"]}
+    if (record["family"], values["model"]) == ("rules", "transformer"):
+        later = later | {"positions": "sinusoid", "feed_forward": 4 * values["width"]}
+    if (record["family"], values["model"]) == ("complexity", "decoder"):
+        later = later | {"feed_forward": 2 * values["width"]}
     return {**record, "settings": values | {n: v for n, v in later.items() if n not in values}}
 
 

@@ -49,3 +49,16 @@ def test_presets_give_every_network_one_budget_and_other_budgets_are_named():
     runs.loc[(runs.model == "lstm") & (runs.language == "L2"), "steps"] *= 3
     (note,) = figures._unequal_budgets(runs)
     assert note.startswith("On L2") and "lstm may see 3 times" in note
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "languages"),
+    # A user's model is not padded to more words, and L1 and L3 have the same.
+    [("transformer", "L1,L2,L3,L4,L5,L6"), ("tests.random_sweeps.users_code:Summing", "L1,L3")],
+)
+def test_a_mesh_compiles_one_program_for_an_architecture(model, languages, compiled, no_pictures):
+    flags = {"preset": "smoke", "steps": 8, "seeds": [0, 1], "layout": "mesh", "quiet": True}
+    runs = sgjax.sweep("rules", model=model, language=languages, **flags)
+    assert len(runs) == 2 * len(languages.split(",")) and runs.id_loss.notna().all()
+    assert compiled.count("train") == 1

@@ -1,16 +1,16 @@
-"""Runs many random sweeps: python -m tests.random_sweeps 300 [--first=N] [--jobs=N]."""
+"""Runs many random sweeps: python -m tests.random_sweeps 300 [--arrays] [--first=N] [--jobs=N]."""
 
 import argparse
 import functools
 import multiprocessing
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import tests.conftest  # noqa: F401  It sets XLA's flags, which must precede the import of JAX.
-from tests.random_sweeps import running
+from tests.random_sweeps import arrays, running
 
 MOST_REFUSED = 0.15
 FEWEST_PARTLY_RIGHT = 0.5  # Of the runs. Scores of 0 and 1 would hide most faults.
@@ -19,9 +19,9 @@ _SWEEPS_IN_A_PROCESS = 25  # JAX keeps every program that it has compiled.
 
 
 def _outcomes(
-    seeds: range, jobs: int, keep: Path | None
+    check: Callable[[int, Path], running.Outcome], seeds: range, jobs: int, keep: Path | None
 ) -> Iterator[tuple[int, running.Outcome | str]]:
-    attempt = functools.partial(running.attempt, keep=keep)
+    attempt = functools.partial(running.attempt, check=check, keep=keep)
     size = jobs * _SWEEPS_IN_A_PROCESS
     for start in range(0, len(seeds), size):
         some = seeds[start : start + size]
@@ -32,6 +32,7 @@ def _outcomes(
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tests.random_sweeps", description=__doc__)
     parser.add_argument("count", type=int, help="How many seeds to run.")
+    parser.add_argument("--arrays", action="store_true", help="Draw the examples of arrays.py.")
     parser.add_argument("--first", type=int, default=0, help="The first of them.")
     parser.add_argument("--keep", type=Path, help="A new folder in which the sweeps stay.")
     parser.add_argument("--jobs", type=int, default=1, help="Sweeps to run at the same time.")
@@ -39,10 +40,13 @@ def main() -> int:
     began = time.monotonic()
     outcomes, failed = [], []
     seeds = range(arguments.first, arguments.first + arguments.count)
-    for seed, outcome in _outcomes(seeds, arguments.jobs, arguments.keep):
+    check = arrays.check if arguments.arrays else running.check
+    for seed, outcome in _outcomes(check, seeds, arguments.jobs, arguments.keep):
         if isinstance(outcome, str):
             failed.append(seed)
             rerun = f"{parser.prog} 1 --first={seed} --keep=FOLDER"
+            if arguments.arrays:
+                rerun += " --arrays"
             print(f"Seed {seed} FAILED\n{outcome}To run it again: {rerun}", flush=True)
             continue
         outcomes.append(outcome)

@@ -9,7 +9,7 @@ import math
 import tempfile
 import time
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -67,8 +67,8 @@ def check(seed: int, folder: Path) -> Outcome:
     return outcome
 
 
-def attempt(seed: int, keep: Path | None) -> Outcome | str:
-    """As `check`, but returns the traceback of a sweep that fails."""
+def attempt(seed: int, check: Callable[[int, Path], Outcome], keep: Path | None) -> Outcome | str:
+    """Calls `check`, and returns the traceback of a sweep that fails."""
     with tempfile.TemporaryDirectory() as temporary, _without_warnings():
         try:
             return check(seed, (keep or Path(temporary)) / str(seed))

@@ -1,9 +1,11 @@
 """A few of the sweeps that `python -m tests.random_sweeps 300` runs."""
 
+import itertools
+
 import pytest
 
 from sgjax.seq2seq.architectures import MODELS, POSITIONS
-from tests.random_sweeps import drawing, running
+from tests.random_sweeps import arrays, drawing, running
 
 # Most of these catch a fault that sgjax once had. After a change to what a seed draws, put the
 # fault back and choose a seed that fails again.
@@ -40,6 +42,27 @@ def test_a_drawn_mistake_is_refused_before_training(tmp_path):
 
 def test_three_hundred_seeds_draw_every_model_and_position_scheme():
     flags = [drawing.draw(seed).first.flags for seed in range(300)]
+    flags += [arrays.draw(seed).flags for seed in range(300)]
     models = {own["model"] for own in flags if isinstance(own.get("model"), str)}
     assert models >= set(MODELS) - {"equivariant"}  # That one takes no user's data.
     assert {own.get("positions") for own in flags} >= set(POSITIONS)
+
+
+def _first_seed(kind, id_order):
+    sweeps = ((seed, arrays.draw(seed)) for seed in itertools.count())
+    return next(seed for seed, own in sweeps if (own.kind, own.id_order) == (kind, id_order))
+
+
+@pytest.mark.parametrize(
+    ("kind", "id_order"),
+    [
+        ("masked", "falling"),
+        ("values", None),
+        *(
+            pytest.param(kind, id_order, marks=pytest.mark.slow)
+            for kind, id_order in zip(arrays.OUTPUT_OF, itertools.cycle(["tied", "shuffled"]))
+        ),
+    ],
+)
+def test_each_kind_of_example_is_scored_as_plain_python_does(kind, id_order, tmp_path):
+    assert arrays.check(_first_seed(kind, id_order), tmp_path).runs

@@ -37,3 +37,7 @@ def shared_words(output: str, target: str) -> float:
     if not written and not wanted:
         return 1.0
     return len(written & wanted) / len(written | wanted)
+
+
+def starts_as_asked(output: str, example: dict) -> bool:
+    return output.split()[:1] == [str(example["first"])]
