@@ -82,10 +82,10 @@ class Borrowing(flax.linen.Module):
 
     vocabulary: int
     width: int = 32
-    packed = True
 
     @flax.linen.compact
-    def __call__(self, tokens):
+    def __call__(self, ids):
+        tokens = nn.Tokens.one_per_row(ids)
         style = nn.LlamaStyle(feed_forward=2 * self.width)
         attending = nn.CausalTransformer(self.vocabulary, self.width, 1, heads=2, style=style)
         recurrent = nn.Mamba(self.vocabulary, self.width, 1)
