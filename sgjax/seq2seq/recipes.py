@@ -34,7 +34,7 @@ _QUICK_AND_PAPER = {
     "t5": (Recipe(32, 2, 1e-2, 32), Recipe(128, 3, 2e-3, 24)),
     "decoder_only": (Recipe(32, 4, 3e-3, 18), Recipe(128, 6, 1e-3, 24)),
     "decoder_only_lstm": (Recipe(128, 1, 5e-3, 18), Recipe(256, 2, 3e-3, 32)),
-    "mamba": (Recipe(32, 2, 5e-3, 18), Recipe(128, 4, 1e-3, 24)),
+    "mamba": (Recipe(32, 2, 1e-2, 18), Recipe(128, 4, 1e-3, 24)),
     "rules_mamba": (Recipe(32, 2, 5e-3, 18), Recipe(128, 4, 1e-3, 24)),
     "llama": (Recipe(32, 4, 3e-3, 18), Recipe(128, 6, 1e-3, 24)),
     "rules_transformer": (Recipe(32, 4, 3e-3, 18), Recipe(128, 6, 5e-4, 24)),
