@@ -27,7 +27,7 @@ from etils import epath
 
 from benchmarks import h100, kernels
 from benchmarks.figures import publish
-from sgjax import cli, families, precision
+from sgjax import cli, command_line, families, precision
 from sgjax.commands.design import Design
 from sgjax.commands.request import Request
 from sgjax.config.options import Options
@@ -166,7 +166,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--cards", type=int, default=1, help="in one machine")
     parser.add_argument("--json", type=Path, help="where to write the figures")
     options, others = parser.parse_known_args(arguments)
-    with cli.reporting_errors():
+    with command_line.reporting_errors():
         flags = cli.SweepLauncher(families.load(options.family), "").parse_flags(others)
         result = measure(options.family, flags.pop("preset", "quick"), flags, options.cards)
     publish(result, options.json)

@@ -13,7 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from sgjax import cli
+from sgjax import cli, command_line
 from sgjax.errors import UsageError
 from sgjax.families import diversity
 
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     launcher.add("clevr_scenes", "An official scene file, which --export_data splits by --pair.")
     launcher.add("clevr_questions", "The official question file that goes with it.")
     launcher.add_export(_export)
-    with cli.reporting_errors():
+    with command_line.reporting_errors():
         given = launcher.parse_flags(arguments)
         official = given.keys() & _SPLIT_FLAGS[:2]
         if official and given.keys() != {*_SPLIT_FLAGS, "export_data"}:

@@ -8,7 +8,7 @@ python -m launch.audit --train=train.txt --test=test.txt --slots='^(?P<verb>\\w+
 import sys
 from collections.abc import Sequence
 
-from sgjax import cli, files
+from sgjax import command_line, files
 from sgjax.analysis.export.figures import save_figure
 from sgjax.config.settings import specs
 from sgjax.errors import UsageError
@@ -17,7 +17,7 @@ from sgjax.families.pairs import audit_figure
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    launcher = cli.Launcher(__doc__)
+    launcher = command_line.Launcher(__doc__)
     declared = specs(pairs.FAMILY.settings)
     launcher.add("train", declared["train"].help)
     launcher.add("test", "Test files, separated by commas. They are taken together.")
@@ -30,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     launcher.add("slots", "A regular expression for the inputs. Each named group is a slot.")
     launcher.add("json", "Print everything as JSON, in place of the short table.", switch=True)
     launcher.add("out", "Where audit.png, audit.pdf and audit.json go. By default runs/audit.")
-    with cli.reporting_errors():
+    with command_line.reporting_errors():
         given = launcher.parse_flags(arguments)
         as_json = given.pop("json", False)
         out = files.as_path(given.pop("out", "runs/audit"))

@@ -8,7 +8,7 @@ Running a command again resumes it, and trains only the runs that are missing.
 
 from collections.abc import Sequence
 
-from sgjax import cli
+from sgjax import cli, command_line
 from sgjax.families import entropy
 
 _SHOWN = ["folder", "entropy_actual"]
@@ -17,7 +17,7 @@ _SHOWN = ["folder", "entropy_actual"]
 def main(arguments: Sequence[str] | None = None) -> None:
     launcher = cli.SweepLauncher(entropy.FAMILY, __doc__)
     launcher.add_export(lambda directory, **given: entropy.export_data(directory, **given)[_SHOWN])
-    with cli.reporting_errors():
+    with command_line.reporting_errors():
         launcher.run(launcher.parse_flags(arguments))
 
 

@@ -7,14 +7,14 @@ Their seeds pool, and a run that several have counts once. Only --out changes.
 
 from collections.abc import Sequence
 
-from sgjax import cli
+from sgjax import command_line
 from sgjax.commands import merging
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    launcher = cli.Launcher(__doc__)
+    launcher = command_line.Launcher(__doc__)
     launcher.add("out", "A new directory, or a sweep to merge into.")
-    with cli.reporting_errors():
+    with command_line.reporting_errors():
         given, directories = launcher.parse(arguments)
         print(merging.merge(directories, given.get("out")))
 

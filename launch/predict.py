@@ -11,15 +11,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import sgjax
-from sgjax import cli
+from sgjax import command_line
 from sgjax.analysis.lines import show_value
 from sgjax.analysis.narrowing import assignments
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    launcher = cli.Launcher(__doc__)
+    launcher = command_line.Launcher(__doc__)
     launcher.add("where", "Only the runs with these values, as entropy=3,seed=0 or run_id=...")
-    with cli.reporting_errors():
+    with command_line.reporting_errors():
         given, rest = launcher.parse(arguments)
         if not rest:
             raise sgjax.UsageError("No sweep was given. Name its directory, then the inputs.")

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sgjax import cli
+from sgjax import cli, command_line
 from sgjax.config.settings import setting
 from sgjax.engine.task import Task, TrainingSettings
 from sgjax.engine.trainer import Trainer
@@ -59,7 +59,7 @@ TOY = toy_family()
 
 def main(arguments=None):
     launcher = cli.SweepLauncher(TOY, __doc__)
-    with cli.reporting_errors():
+    with command_line.reporting_errors():
         launcher.run(launcher.parse_flags(arguments))
 
 

@@ -9,10 +9,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from sgjax.analysis import attributes, plots, thresholds
+from sgjax.analysis.cells import check
 from sgjax.analysis.conditions import chosen_settings, conditions_of
 from sgjax.analysis.lines import Line, show_value, split_lines
 from sgjax.analysis.stats import SHARE, declared_range, default_level
-from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.store.tables import Tables
 
 _WIDEST_LINEAR = 30  # A knob whose values span a larger ratio gets a logarithmic axis.
@@ -25,32 +25,36 @@ _LONGEST_NAME = 24
 def lines_of(tables: Tables, x: str, y: str, by: Sequence[str] = ("model",)) -> list[Line]:
     """Each has `y`, and `x` or an attribute's VALUE. Unlike conditions are never averaged."""
     of_examples = attributes.names(tables)
-    _check(x, ["step", *tables.conditions, *of_examples], "setting or attribute")
+    check(x, ["step", *tables.conditions, *of_examples], "setting or attribute")
     for name in by:
-        _check(name, tables.conditions, "setting")
+        check(name, tables.conditions, "setting")
     if x in of_examples and x not in chosen_settings(tables):
         return [attributes.scored(tables, line, x, y) for line in split_lines(tables, first=by)]
     if x in tables.conditions:
-        _check(y, tables.metrics, "metric")
+        check(y, tables.metrics, "metric")
         return split_lines(tables, x, first=[name for name in by if name != x])
     lines = split_lines(tables, first=by)
-    _check(y, list(tables.details.get("curves", ())), "column of the curves")
+    check(y, list(tables.details.get("curves", ())), "column of the curves")
     return [
         Line(label, plots.at_every_step(tables.rows_of("curves", runs, "status")))
         for label, runs in lines
     ]
 
 
-def _check(name: str, known: Sequence[str], kind: str) -> None:
-    if name not in known:
-        hint = did_you_mean(name, known) or f" Choose from: {', '.join(known)}."
-        raise UsageError(f"{shown(str(name))} is no {kind} of this sweep.{hint}")
-
-
 def draw(
-    axes: Axes, tables: Tables, lines: Sequence[Line], x: str, y: str, reference: str | None = None
+    axes: Axes,
+    tables: Tables,
+    lines: Sequence[Line],
+    x: str,
+    y: str,
+    reference: str | None = None,
+    first: int = 0,
 ) -> list[Artist]:
-    """Draws `lines_of` on a numeric axis if `x` is one. Returns the legend's keys."""
+    """Draws `lines_of` on a numeric axis if `x` is one. Returns the legend's keys.
+
+    Args:
+        first: The number of the first line's style.
+    """
     values = pd.concat([line.runs[x] for line in lines])
     limits = declared_range(tables, y) or (SHARE if "accuracy" in y else (-math.inf, math.inf))
     if values.dtype.kind not in "if" or values.isna().any():
@@ -59,17 +63,17 @@ def draw(
             Line(label, runs.assign(**{x: runs[x].map(show_value).map(names.index)}))
             for label, runs in lines
         ]
-        keys = plots.draw_lines(axes, places, x, y, reference, limits, joined=False)
+        keys = plots.draw_lines(axes, places, x, y, reference, limits, joined=False, first=first)
         _name_categories(axes, names)
         return [*keys, *_mark_chance(axes, places, x, y, joined=False)]
     if x not in tables.conditions:
-        bands = plots.draw_bands(axes, lines, x, y, reference, limits)
+        bands = plots.draw_bands(axes, lines, x, y, reference, limits, first)
         return [*bands, *_mark_training(axes, lines), *_mark_chance(axes, lines, x, y)]
     if 0 < _WIDEST_LINEAR * values.min() < values.max():
         axes.set_xscale("log")
         axes.minorticks_off()
     searched = any(x in condition.searched for condition in conditions_of(tables))
-    keys = plots.draw_lines(axes, lines, x, y, reference, limits, pooled=searched)
+    keys = plots.draw_lines(axes, lines, x, y, reference, limits, pooled=searched, first=first)
     return [*keys, *_mark_chance(axes, lines, x, y)]
 
 
@@ -129,11 +133,3 @@ def _mark_training(axes: Axes, lines: Sequence[Line]) -> Sequence[Artist]:
     ranges = {(runs.trained_min.min(), runs.trained_max.max()) for runs in tables if len(runs)}
     style: Any = {"color": "grey", "linewidth": 0, "zorder": 0, "label": "range of training"}
     return [axes.axvspan(*ends, alpha=0.15 / len(ranges) ** 0.5, **style) for ends in ranges][:1]
-
-
-def in_words(name: str) -> str:
-    """A column as the label of an axis."""
-    words = name.removeprefix("generator.").replace("_", " ").split() or [name]
-    words = [word.upper() if word in ("id", "ood") else word for word in words]
-    text = " ".join(words)
-    return text[0].upper() + text[1:]

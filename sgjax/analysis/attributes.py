@@ -1,5 +1,6 @@
 """Accuracy against an attribute of the examples, and how far beyond training it lasts."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,14 +11,14 @@ from sgjax.analysis.stats import estimates, summarise
 from sgjax.errors import UsageError, did_you_mean, shown
 from sgjax.store.tables import Tables
 
-TABLE = "by_attribute"
+TABLE, TABLE_OF_TWO = "by_attribute", "by_two_attributes"
 TESTS = "ood_accuracy"  # Here it stands for all test splits, since each length may have its own.
 VALUE = "(value)"  # The attribute's column, since its own name could be any other's.
 TEST_LOSS = "ood_loss"  # Likewise, where there is no accuracy.
 CHANCE = "ood_chance"
 _ROUNDING = 1e-6
 _NO_TESTS = ("train", "id", "ood_dev")
-_KEYS = ["run", "value"]
+_KEYS = ("run", "value")
 
 
 def names(tables: Tables) -> list[str]:
@@ -37,15 +38,7 @@ def scored(tables: Tables, line: Line, attribute: str, metric: str = TESTS) -> L
     rows = tables.rows_of(TABLE, runs, "run").query("attribute == @attribute")
     is_text = rows.value.map(lambda value: isinstance(value, str)).any()
     rows = rows.assign(value=rows.value.map(show_value) if is_text else rows.value.astype(float))
-    split, _, score = metric.rpartition("_")
-    splits = set(tables.details[TABLE].split) - {"train"}
-    kinds = [kind for kind in ("accuracy", "loss") if kind in rows]
-    if split not in splits or score not in kinds:
-        known = sorted(f"{name}_{kind}" for name in splits for kind in kinds)
-        raise UsageError(
-            f"{shown(metric)} is not recorded by attribute.{did_you_mean(metric, known)} "
-            f"Choose from: {', '.join(known)}."
-        )
+    split, score = _split_and_score(tables, metric)
     scores = {f"id_{score}": _pooled(rows[rows.split == "id"], score, "count")}
     if split == "ood":
         tests = rows[~rows.split.isin(_NO_TESTS)]
@@ -63,12 +56,63 @@ def scored(tables: Tables, line: Line, attribute: str, metric: str = TESTS) -> L
     return Line(line.label, table.sort_values(["run", VALUE]))
 
 
-def _pooled(rows: pd.DataFrame, score: str, count: str) -> pd.Series:
+def by_values(
+    tables: Tables, runs: pd.DataFrame, attributes: Sequence[str], metric: str, settings: list[str]
+) -> pd.DataFrame:
+    """A row for each run and each value of one attribute, or pair of values of two."""
+    split, score = _split_and_score(tables, metric)
+    runs = runs.assign(run=range(len(runs)))
+    if len(attributes) == 1:
+        rows = tables.rows_of(TABLE, runs, "run")
+        rows, keys = rows[rows.attribute == attributes[0]], {"value": attributes[0]}
+    else:
+        rows, keys = _rows_of_two(tables, runs, attributes)
+    for key in keys:
+        is_text = rows[key].map(lambda value: isinstance(value, str)).any()
+        rows = rows.assign(**{key: rows[key].map(show_value if is_text else float)})
+    if split == "ood":
+        tests = rows[~rows.split.isin(_NO_TESTS)]
+        scores = _pooled(tests, f"{score}_unseen", "count_unseen", ["run", *keys])
+    else:
+        scores = _pooled(rows[rows.split == split], score, "count", ["run", *keys])
+    table = scores.rename(metric).reset_index()
+    about = runs.set_index("run").loc[table.run, [*settings, "status"]].reset_index(drop=True)
+    return about.assign(**table.drop(columns="run").rename(columns=keys))
+
+
+def _rows_of_two(
+    tables: Tables, runs: pd.DataFrame, attributes: Sequence[str]
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    rows = tables.rows_of(TABLE_OF_TWO, runs, "run")
+    for first, second in itertools.permutations(attributes, 2) if len(attributes) == 2 else ():
+        if len(rows) and (own := (rows.attribute == first) & (rows.second == second)).any():
+            return rows[own], {"value": first, "second_value": second}
+    raise UsageError(
+        f"These runs have no scores by {' and '.join(attributes)} together. That takes two "
+        "attributes, of which one is your own and neither follows from the other, with up to 2,500 "
+        "combinations."
+    )
+
+
+def _split_and_score(tables: Tables, metric: str) -> tuple[str, str]:
+    split, _, score = metric.rpartition("_")
+    splits = set(tables.details[TABLE].split) - {"train"}
+    kinds = [kind for kind in ("accuracy", "loss") if kind in tables.details[TABLE]]
+    if split not in splits or score not in kinds:
+        known = sorted(f"{name}_{kind}" for name in splits for kind in kinds)
+        raise UsageError(
+            f"{shown(metric)} is not recorded by attribute.{did_you_mean(metric, known)} "
+            f"Choose from: {', '.join(known)}."
+        )
+    return split, score
+
+
+def _pooled(rows: pd.DataFrame, score: str, count: str, keys: Sequence[str] = _KEYS) -> pd.Series:
     """The mean over the splits' examples. It is NaN where one of those has no score."""
     rows = rows.astype({score: float, count: float})
     rows = rows[rows[count] > 0]
     parts = rows.assign(total=rows[score] * rows[count], missing=rows[score].isna())
-    sums = parts.groupby(_KEYS)[["total", count, "missing"]].sum()
+    sums = parts.groupby(list(keys))[["total", count, "missing"]].sum()
     return (sums.total / sums[count]).where(sums.missing == 0)
 
 

@@ -19,8 +19,8 @@ from sgjax.store.tables import Tables
 FLAG_HELP = {
     "select_by": "Choose among swept hyperparameters by this development metric.",
     "baseline": "Give paired differences from the runs with this SETTING=VALUE, or several.",
-    "metric": "The metric of thresholds, heat maps and searches. By default ood_accuracy or, "
-    "without that, ood_loss.",
+    "metric": "The metric of thresholds, onsets, heat maps and searches. By default ood_accuracy "
+    "or, without that, ood_loss.",
     "level": "The value of that metric which a threshold crosses. By default 0.5 for a score "
     "between 0 and 1, and for --find. A report has no threshold of a loss without it.",
     "tensorboard": "Also write the curves into <out>/tensorboard.",

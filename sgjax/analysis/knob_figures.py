@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sgjax.analysis import plots, thresholds
+from sgjax.analysis import heat_maps, plots, thresholds
 from sgjax.analysis.crossing import Crossing
 from sgjax.analysis.lines import show_value, split_lines
 from sgjax.analysis.section import Crowded, Section
@@ -19,7 +19,6 @@ from sgjax.store.tables import Tables
 _MOST_PANELS = 24
 _MOST_FINDINGS = 12
 _MOST_CELLS_A_SIDE = 40
-_MOST_WRITTEN_CELLS = 100
 
 
 def sections(
@@ -176,17 +175,9 @@ def _heat_map(tables: Tables, metric: str) -> Section:
         return Section("Two knobs", text, (), "heat_map", Crowded(len(grids), _MOST_PANELS))
     figure, panels = _panels(len(grids))
     scores = np.hstack([grid.to_numpy().ravel() for grid in grids.values()])
-    low, high = (0, 1) if "accuracy" in metric else (np.nanmin(scores), np.nanmax(scores))
+    limits = heat_maps.colour_range(metric, scores)
     for axes, (label, grid) in zip(panels, grids.items(), strict=True):
-        image = axes.imshow(grid, origin="lower", aspect="auto", vmin=low, vmax=high)
-        for (row, column), mean in np.ndenumerate(grid.to_numpy()):
-            if np.isfinite(mean) and grid.size <= _MOST_WRITTEN_CELLS and grid.shape[1] <= 8:
-                colour = "white" if mean < low + 0.6 * (high - low) else "black"
-                words = f"{mean:.2f}" if "accuracy" in metric else f"{mean:.3g}"
-                axes.text(column, row, words, ha="center", va="center", color=colour, size="small")
-        turn = 90 if grid.shape[1] > 7 else 0
-        axes.set_xticks(range(grid.shape[1]), map(show_value, grid.columns), rotation=turn)
-        axes.set_yticks(range(grid.shape[0]), map(show_value, grid.index))
+        image = heat_maps.draw_grid(axes, grid, limits, {})
         axes.set(xlabel=knobs[0], ylabel=knobs[1])
         axes.set_title(plots.wrapped(label, 34), loc="left", fontsize="medium", parse_math=False)
     figure.colorbar(image, ax=panels, label=metric, shrink=min(1, 4 / figure.get_figheight()))

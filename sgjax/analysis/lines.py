@@ -117,3 +117,11 @@ def _unequal(conditions: Sequence[Condition], names: Iterable[str]) -> set[str]:
 
 def _rank(value: Any) -> tuple[bool, bool, Any]:
     return value is None, isinstance(value, str), 0 if value is None else value
+
+
+def in_words(name: str) -> str:
+    """A column as the label of an axis."""
+    words = name.removeprefix("generator.").replace("_", " ").split() or [name]
+    words = [word.upper() if word in ("id", "ood") else word for word in words]
+    text = " ".join(words)
+    return text[0].upper() + text[1:]

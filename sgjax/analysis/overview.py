@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from sgjax.analysis import against, attributes, plots
-from sgjax.analysis.lines import Line, split_lines
+from sgjax.analysis.lines import Line, in_words, split_lines
 from sgjax.analysis.section import Section
 from sgjax.analysis.stats import SHARE, declared_range, summarise
 from sgjax.config.inputs import digest
@@ -25,7 +25,7 @@ _LONGEST_IN_A_COLUMN = 18  # Letters of a row's name.
 
 
 def against_setting(
-    tables: Tables, x: str, metric: str, reference: str, name: str = "accuracy"
+    tables: Tables, x: str, metric: str, reference: str | None, name: str = "accuracy"
 ) -> Section:
     """Plots an accuracy against the setting `x`, with a line for each other condition."""
 
@@ -36,7 +36,7 @@ def against_setting(
             against.mark_thresholds(axes, tables, lines, x, metric) if is_numeric else []
         )
 
-    labels = against.in_words(x), against.in_words(metric)
+    labels = in_words(x), in_words(metric)
     figure = plots.accuracy_figure(split_lines(tables, x), *labels, draw)
     if "accuracy" not in metric and declared_range(tables, metric) != SHARE:
         for axes in figure.axes:  # A loss may pass 1.
@@ -55,7 +55,7 @@ def against_attribute(tables: Tables, x: str, level: float = 0.5) -> Section:
     lines = [line for line in lines if len(line.runs)]  # Not every run has such rows.
     if not lines:
         return Section("")
-    figure = plots.accuracy_figure(lines, against.in_words(x), "Accuracy", draw)
+    figure = plots.accuracy_figure(lines, in_words(x), "Accuracy", draw)
     names = len(figure.axes[0].get_xticks())
     if names > _MOST_NAMES_IN_A_COLUMN:  # They stand upright, and need room across and below.
         figure.set_size_inches(2 * figure.get_figwidth(), figure.get_figheight() + 1)
@@ -63,7 +63,7 @@ def against_attribute(tables: Tables, x: str, level: float = 0.5) -> Section:
         "The score on all test splits together, by this attribute of the examples. It leaves out "
         "any that training has."
     )
-    name = _file_name(x)
+    name = file_name(x)
     table = attributes.extrapolation(lines, level)
     if table is not None:
         text += (
@@ -90,17 +90,17 @@ def loss_against_attribute(tables: Tables, x: str) -> Section:
     lines = [line for line in lines if len(line.runs)]
     if not lines:
         return Section("")
-    figure = plots.accuracy_figure(lines, against.in_words(x), "Loss", draw)
+    figure = plots.accuracy_figure(lines, in_words(x), "Loss", draw)
     for axes in figure.axes:
         axes.autoscale(axis="y")
     text = (
         "The loss on all test splits together, by this attribute of the examples. It leaves out "
         "any that training has."
     )
-    return Section(f"Against {x}", text, figure_name=f"loss_by_{_file_name(x)}", figure=figure)
+    return Section(f"Against {x}", text, figure_name=f"loss_by_{file_name(x)}", figure=figure)
 
 
-def _file_name(attribute: str) -> str:
+def file_name(attribute: str) -> str:
     """Differs for any two attributes, also on a disk that ignores case."""
     plain = re.sub(r"\W", "_", attribute)[:_LONGEST_FILE_NAME]
     if plain == attribute.lower():

@@ -19,7 +19,7 @@ from matplotlib.ticker import AutoLocator, MaxNLocator
 from sgjax.analysis.crossing import Crossing, NoCrossing
 from sgjax.analysis.lines import Line, show_value
 from sgjax.analysis.section import Crowded
-from sgjax.analysis.stats import SHARE, Range, summarise
+from sgjax.analysis.stats import SHARE, Range, holds, summarise
 from sgjax.store.tables import Tables
 
 # Okabe and Ito's palette for colour-blind readers. Markers tell the lines apart in grey.
@@ -30,6 +30,10 @@ _MOST_PANELS = 60
 _PANEL_COLUMNS = 4
 _MOST_KEYS = 10
 _POOLS = 14
+_FEWEST_LOGARITHMIC, _CROWDED = (
+    4,
+    0.15,
+)  # Evaluations, and the share of the steps with half of them.
 _FEWEST_RUNS_OF_A_BAR = 5
 _COLUMN = (3.3, 2.5)  # Inches, as in ACL's and ICML's papers.
 _PAGE = 6.75  # The width of both columns.
@@ -145,6 +149,7 @@ def draw_lines(
     limits: Range = SHARE,
     pooled: bool = False,
     joined: bool = True,
+    first: int = 0,
 ) -> list[Line2D]:
     """Draws each seed, the mean and its interval, with the in-distribution `reference` dotted.
 
@@ -153,6 +158,7 @@ def draw_lines(
     Args:
         pooled: Whether a mean is of nearby runs. A search leaves many values with few seeds.
         joined: Whether the means are joined by a line. Categories have no order.
+        first: The number of the first line's style.
     """
     levels = np.unique(np.concatenate([line.runs[x] for line in lines])).astype(float)
     scale = axes.xaxis.get_transform()
@@ -167,7 +173,7 @@ def draw_lines(
         pools = ((runs[x] - levels[0]) / (np.ptp(levels) or 1) * _POOLS).round()
         centres = runs[x].groupby(pools).transform("mean") if pooled else runs[x]
         summary = summarise(runs.assign(**{x: centres}), [x], metrics, limits)
-        style = line_style(index)
+        style = line_style(first + index)
         shift = gap * (index - (len(lines) - 1) / 2)
         at, seeds_at = (
             scale.inverted().transform(scale.transform(table[x].to_numpy(float)) + shift)
@@ -199,14 +205,20 @@ def draw_lines(
 
 
 def draw_bands(
-    axes: Axes, lines: Sequence[Line], x: str, metric: str, reference: str | None, limits: Range
+    axes: Axes,
+    lines: Sequence[Line],
+    x: str,
+    metric: str,
+    reference: str | None,
+    limits: Range,
+    first: int = 0,
 ) -> list[Artist]:
     """As `draw_lines` for many values of `x`: a band is the interval, and no seed is drawn."""
     metrics = [reference, metric] if reference else [metric]
     keys: list[Artist] = []
     for index, (label, runs) in enumerate(lines):
         summary = summarise(runs, [x], metrics, limits)
-        style = line_style(index) | unless_set("lines", markersize=3)
+        style = line_style(first + index) | unless_set("lines", markersize=3)
         for name in metrics:
             own = summary.dropna(subset=f"{name}_mean")
             mean = own[f"{name}_mean"]
@@ -283,11 +295,33 @@ def learning_curves(
         for axes, (metric, label) in zip(row, metrics.items(), strict=True):
             for level, points in curves.groupby(by):
                 axes.plot(mean_by_step(points, metric), **styles[level])
-            axes.set(xlabel="Step", ylabel=label, xlim=(0, None))
-            (style_axes if metric.endswith("_loss") else style_accuracy_axes)(axes)
+            axes.set(xlabel="Step", ylabel=label)
+            scale_steps(axes, scores.step)
+            if axes.get_xscale() == "linear":
+                axes.set_xlim(0, None)
+            is_share = not metric.endswith("_loss") and holds(
+                SHARE, scores.get(metric, scores.step)
+            )
+            (style_accuracy_axes if is_share else style_axes)(axes)
     listed = list(styles.values())[:: math.ceil(len(styles) / _MOST_KEYS)]
     legend_outside(figure, [Line2D([], [], **style) for style in listed], by_label)
     return figure
+
+
+def scale_steps(axes: Axes, steps: pd.Series) -> None:
+    """Evaluations that crowd at the start, as logarithmic ones do, get a logarithmic axis."""
+    distinct = steps.drop_duplicates()
+    if len(distinct) > _FEWEST_LOGARITHMIC and distinct.median() < _CROWDED * distinct.max():
+        logarithmic(axes, "x", distinct)
+
+
+def logarithmic(axes: Axes, side: str, values: pd.Series) -> None:
+    """With a zero among the values, as step 0 is, the axis is linear up to the next one."""
+    set_scale = axes.set_xscale if side == "x" else axes.set_yscale
+    if values.min() > 0 or not values.abs().max() > 0:
+        set_scale("log")
+    else:
+        set_scale("symlog", linthresh=values[values != 0].abs().min(), linscale=0.3)
 
 
 def mean_by_step(points: pd.DataFrame, metric: str) -> pd.Series:
@@ -301,10 +335,12 @@ def at_every_step(curves: pd.DataFrame) -> pd.DataFrame:
         return curves
     rows = curves.set_index("step")
     steps = rows.index.unique().sort_values()
-    return pd.concat(
-        curve.reindex(steps, method="ffill" if (curve.status == "done").all() else None)
-        for _, curve in rows.groupby("run_id")
-    ).reset_index()
+    parts = []
+    for _, curve in rows.groupby("run_id"):
+        parts.append(curve)
+        if (curve.status == "done").all() and len(later := steps[steps > curve.index.max()]):
+            parts.append(curve.sort_index().reindex(later, method="ffill"))
+    return pd.concat(parts).reset_index()
 
 
 def style_accuracy_axes(axes: Axes) -> None:

@@ -15,14 +15,15 @@ from sgjax.analysis.export import tensorboard
 from sgjax.analysis.export.latex import to_latex
 from sgjax.analysis.lines import naming, show_value
 from sgjax.analysis.section import Crowded, Section
-from sgjax.analysis.stats import LEGEND, estimates, summarise
+from sgjax.analysis.stats import LEGEND, default_level, estimates, summarise
 from sgjax.store.tables import LOST, Tables, lost_runs, write_csv
 from sgjax.version import __version__
 
 # The headline of runs that have none of their family's, as a language model has no accuracy.
 _LOSSES = ("id_loss", "ood_loss", "id_perplexity", "ood_perplexity")
-_ON_REQUEST = ("selection", "differences", "thresholds", "threshold_differences")
-_MOST_TERMINAL_ROWS = 40
+_ON_REQUEST = ("selection", "differences", "thresholds", "threshold_differences", "onsets")
+_MOST_TERMINAL_ROWS, _MOST_MEASURED_COLUMNS = 40, 6
+_FEWEST_EVALUATIONS = 3  # For an onset.
 _CSS_PIXELS_PER_INCH = 120  # Of every figure, so that their text has one size.
 # Such a score is shown only by its family, beside the published figures that were chosen alike.
 _CHOSEN_ON_THE_TEST = ("_test_selected", "_best_over_training")
@@ -65,7 +66,10 @@ def write_report(
     last: Sequence[Section] = (),
 ) -> Report:
     """Writes the report. `sections` are the family's, and `last` end the terminal's summary."""
-    from sgjax.analysis import knob_figures  # Training need not wait for matplotlib to load.
+    from sgjax.analysis import (  # Training need not wait for matplotlib to load.
+        knob_figures,
+        time_figures,
+    )
 
     summary = summarise(tables.results, tables.conditions, tables.metrics, tables.ranges)
     shown = naming(tables)
@@ -75,6 +79,7 @@ def write_report(
     headline = [
         *(name for stem in headline for name in tables.metrics if name.partition("[")[0] == stem),
         *(name for section in sections for name in section.metrics),
+        *tables.measured[:_MOST_MEASURED_COLUMNS],
     ]
     shown_metrics = list(dict.fromkeys([*headline, metric] if metric else headline))
     brief = estimates(summary.sort_values(shown), shown, shown_metrics, bounded=[metric])
@@ -82,7 +87,11 @@ def write_report(
     on_knobs, written = (
         knob_figures.sections(tables, metric, extras.level, sections) if metric else ([], {})
     )
-    sections = [*(made.section for made in comparisons.values()), *sections, *on_knobs]
+    in_time = [time_figures.measurements(tables)]
+    if metric and (level := _level_of_onsets(tables, metric, extras)) is not None:
+        more, written["onsets"] = time_figures.onset_sections(tables, metric, level)
+        in_time += more
+    sections = [*(made.section for made in comparisons.values()), *sections, *in_time, *on_knobs]
     sections = [
         _explained(section, shown) for section in (*sections, _recipes(tables, shown), *last)
     ]
@@ -119,6 +128,16 @@ def write_report(
     findings = [f"Warning: {warning}" for warning in warnings]
     findings += [finding for section in sections for finding in section.findings]
     return Report(directory / "report.html", summary, brief, findings, comparisons)
+
+
+def _level_of_onsets(tables: Tables, metric: str, extras: Extras) -> float | None:
+    """None unless a flag has named the metric or the level, and the metric has a curve."""
+    curves = tables.details.get("curves", pd.DataFrame())
+    if metric not in curves or curves.dropna(subset=metric).step.nunique() < _FEWEST_EVALUATIONS:
+        return None
+    if extras.level is None and extras.metric:
+        return default_level(tables, metric)
+    return extras.level
 
 
 def _recipes(tables: Tables, shown: Sequence[str]) -> Section:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from sgjax.commands.request import Request
-from sgjax.config import grid
+from sgjax.config import grid, user_code
 from sgjax.config.inputs import digest
 from sgjax.config.runs import Run
 from sgjax.engine import distributed
@@ -41,6 +41,8 @@ class Design:
         self.tuning: SuccessiveHalving | None = None
         self._tuned: Mapping[str, grid.Point] | None = None
         self.space = self._space_in(request.store)
+        if measure := request.options.measure:
+            user_code.load("measure", measure)  # A wrong name is refused before anything trains.
         with hub.progress_bars(request.options.progress):
             if request.goal.tune:
                 # Without a search, --metric can only have been meant for the choice.

@@ -23,6 +23,10 @@ def merge(
     target = Store(out)
     sources = list({store.directory: store for store in map(Store, directories)}.values())
     family = reporting.family_of(sources, family)
+    if family.report_folder:  # Only its settings class says which runs are the same.
+        raise UsageError(
+            f"The family {family.name!r} is not built in. Merge it in Python, with family=."
+        )
     target.check_holds(family)
     sources = [store for store in sources if store.directory != target.directory]
     _check_revisions([target, *sources])

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from sgjax.commands.request import Request
 from sgjax.config import grid
 from sgjax.config.runs import Run
 from sgjax.config.settings import columns
-from sgjax.engine import padding, runtime, timing
+from sgjax.engine import observing, padding, runtime, timing
 from sgjax.engine.compile import Compiler
 from sgjax.engine.job import Job
 from sgjax.engine.pretraining import untrained
@@ -42,8 +43,14 @@ def plan(request: Request) -> Plan:
         notes.append("These are the first trials of --tune. The better half goes on.")
     if design.search:
         notes.append(f"The search adds runs as it goes, up to {request.goal.max_runs:,}.")
-    status = {record["run_id"]: record["status"] for record in store.records()}
-    trained, waiting = work_for(family, store, [run for run in runs if run.id not in status])
+    checkpoints = Checkpoints(store.directory / "checkpoints")
+    lacks = functools.partial(observing.lacks, options=request.options, checkpoints=checkpoints)
+    records = store.by_id()
+    pending = observing.unfinished(runs, records, request.options, checkpoints)
+    status = {name: records[name]["status"] for name in records.keys() - {r.id for r in pending}}
+    if again := sum(run.id in records for run in pending):
+        notes.append(f"{again} finished runs would train again, for steps that they lack.")
+    trained, waiting = work_for(family, store, pending, lacks)
     status |= dict.fromkeys([*trained, *waiting], "to score")
     table = pd.DataFrame(
         {

@@ -1,18 +1,19 @@
-"""One figure of a sweep, for a paper."""
+"""Figures of a sweep, for a paper."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 from etils import epath
 
-from sgjax.analysis.narrowing import narrowed
-from sgjax.commands.reporting import family_of
+from sgjax.analysis.cells import cells
+from sgjax.analysis.lines import in_words
+from sgjax.commands.reporting import tables_of
+from sgjax.commands.tabulating import Names, listed
+from sgjax.errors import UsageError
 from sgjax.families import Family
-from sgjax.store.directory import Store
-from sgjax.store.tabulate import read_tables
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,12 +22,14 @@ if TYPE_CHECKING:
 def plot(
     directory: epath.PathLike,
     x: str,
-    y: str = "ood_accuracy",
+    y: Names = "ood_accuracy",
     *,
-    by: str | Sequence[str] | None = None,
+    by: Names | None = None,
     where: str | Mapping[str, Any] | None = None,
     ax: Axes | None = None,
     labels: Mapping[str, str] | None = None,
+    logx: bool = False,
+    logy: bool = False,
     family: Family | None = None,
 ) -> Axes:
     """Draws the mean of `y` over seeds against `x`, with 95% t intervals. Returns the Axes.
@@ -36,37 +39,94 @@ def plot(
 
     Args:
         x: A setting, an attribute of the examples, or "step".
+        y: One metric, or several.
         by: The settings that name the lines. Any other that varies splits them further.
         where: Keeps the runs with these values of some settings.
-        ax: By default a new figure, as wide as a column.
+        ax: By default a new figure, as wide as a column. Given one, it goes on with the colours and
+            the legend of the lines that are there.
         labels: Your words for `x`, `y` and the lines, by ours.
-        family: Needed only for a family that is not built in.
     """
-    from matplotlib import pyplot  # Training need not wait for it to load.
+    from sgjax.analysis import against, attributes, legends, plots  # They load matplotlib.
 
-    from sgjax.analysis import against, attributes, plots
-
-    store = Store(directory)
     labels = labels or {}
-    tables = read_tables(store, family_of([store], family).settings)
-    tables = narrowed(tables, where) if where else tables
-    named = re.split(r"\s*,\s*", by) if isinstance(by, str) else by or ["model"]
-    lines = against.lines_of(tables, x, y, named)
-    if ax is None:
-        ax = pyplot.figure(FigureClass=plots.PaperFigure, figsize=plots.column()).subplots()
-    by_attribute = attributes.VALUE in lines[0].runs
-    reference = "id_accuracy" if by_attribute and y == attributes.TESTS else None
+    tables = tables_of(directory, family, where)
+    if not (metrics := listed(y)):
+        raise UsageError("y is empty. Name a metric, or several.")
+    by_metric = {m: against.lines_of(tables, x, m, listed(by) or ["model"]) for m in metrics}
+    ax = ax or _new_axes()
+    legend = legends.of(ax)
+    every = [line.runs for lines in by_metric.values() for line in lines]
+    by_attribute = attributes.VALUE in every[0]
     column = attributes.VALUE if by_attribute else x
-    keys = against.draw(ax, tables, lines, column, y, reference)[: len(lines)]
-    for name, set_label in ((x, ax.set_xlabel), (y, ax.set_ylabel)):
-        ours = "Accuracy" if name == y and reference else against.in_words(name)
-        set_label(labels.get(name, ours), parse_math=name in labels)
-    (plots.style_accuracy_axes if "accuracy" in y else plots.style_axes)(ax)
-    if len(lines) > 1:
-        names = [labels.get(line.label, line.label) for line in lines]
-        legend = ax.legend(
-            keys, names, **plots.unless_set(fontsize="small", frameon=False, group="legend")
-        )
-        for text, line in zip(legend.get_texts(), lines, strict=True):
-            text.set_parse_math(line.label in labels)
+    if logx:
+        plots.logarithmic(ax, "x", _numbers(x, [runs[column] for runs in every]))
+    if logy:
+        values = [line.runs[metric] for metric, lines in by_metric.items() for line in lines]
+        plots.logarithmic(ax, "y", _numbers("y", values))
+    reference = "id_accuracy" if by_attribute and metrics == [attributes.TESTS] else None
+    for metric, lines in by_metric.items():
+        keys = against.draw(ax, tables, lines, column, metric, reference, legend.next_style)
+        for key, line in zip(keys, lines, strict=False):
+            legend.add(key, line.label, metric, labels)
+    ax.set_xlabel(labels.get(x, in_words(x)), parse_math=x in labels)
+    text, is_users = legend.y_label(labels)
+    ax.set_ylabel("Accuracy" if reference and not is_users else text, parse_math=is_users)
+    if all("accuracy" in metric for metric in legend.metrics) and ax.get_yscale() == "linear":
+        plots.style_accuracy_axes(ax)
+    else:
+        ax.autoscale(axis="y")
+        plots.style_axes(ax)
+    legend.draw(ax)
     return ax
+
+
+def heatmap(
+    directory: epath.PathLike,
+    x: str,
+    y: str,
+    metric: str = "ood_accuracy",
+    *,
+    where: str | Mapping[str, Any] | None = None,
+    ax: Axes | None = None,
+    labels: Mapping[str, str] | None = None,
+    family: Family | None = None,
+) -> Axes:
+    """Draws the mean of a metric over seeds, in a cell for each value of `x` and `y`.
+
+    Example:
+        sgjax.heatmap("runs/mine", "entropy", "learning_rate").figure.savefig("rates.pdf")
+
+    Args:
+        x, y: Each a setting, an attribute of the examples, or "step".
+        where, ax, labels: As for `plot`.
+    """
+    from sgjax.analysis import heat_maps
+
+    tables = tables_of(directory, family, where)
+    found = cells(tables, [y, x], metric)
+    if found.others:
+        name = found.others[0]
+        example = {name: tables.results[name].dropna().tolist()[0]}
+        raise UsageError(
+            f"These runs also differ in {', '.join(found.others)}, and a cell would average over "
+            f"that. Choose some, as with where={example}."
+        )
+    if found.table.empty:
+        raise UsageError(f"None of these runs has a value of {metric}. Choose other runs.")
+    ax = ax or _new_axes()
+    heat_maps.draw(ax, found.table["mean"].unstack(), metric, labels or {})
+    return ax
+
+
+def _new_axes() -> Axes:
+    from matplotlib import pyplot
+
+    from sgjax.analysis import plots
+
+    return pyplot.figure(FigureClass=plots.PaperFigure, figsize=plots.column()).subplots()
+
+
+def _numbers(name: str, parts: list[pd.Series]) -> pd.Series:
+    if (values := pd.concat(parts).dropna()).dtype.kind not in "if":
+        raise UsageError(f"{name} is no number, so its axis cannot be logarithmic. Leave that out.")
+    return values

@@ -7,7 +7,7 @@ import pandas as pd
 from etils import epath
 
 from sgjax import families
-from sgjax.commands.loading import load
+from sgjax.commands.loading import load, of_todays_models
 from sgjax.commands.reporting import family_of
 from sgjax.errors import UsageError
 from sgjax.seq2seq.settings import SequenceSettings
@@ -29,7 +29,7 @@ def predict(
 
     Args:
         inputs: Words separated by spaces.
-        family: Needed only for a family that is not built in.
+        family: Your own, if it splits inputs in its own way.
         **where: Keeps only the runs with these values of `run_id` or of settings. A model of your
             own is imported only if `model` names it, or it was run in this process.
     """
@@ -44,19 +44,8 @@ def predict(
     if not inputs:
         raise UsageError('There is nothing to translate. Give an input, such as "jump and walk".')
     rows = []
-    for run in _usable(load(directory, family=family, **where)):
+    for run in of_todays_models(load(directory, family=family, **where)):
         about = {"run_id": run.run_id, **run.conditions}
         outputs = zip(inputs, run.translate(inputs), strict=True)
         rows += [{**about, "input": given, "output": output} for given, output in outputs]
     return pd.DataFrame(rows)
-
-
-def _usable(runs: Sequence[Any]) -> Sequence[Any]:
-    """Leaves out the runs of other versions of a user's model."""
-    usable = [run for run in runs if run.model_is_unchanged]
-    if changed := {run.settings.model for run in runs} - {run.settings.model for run in usable}:
-        raise UsageError(
-            f"{min(changed)} has changed since these runs. Restore it from the sweep's code/ "
-            "folder."
-        )
-    return usable

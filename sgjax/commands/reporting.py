@@ -9,6 +9,7 @@ from etils import epath
 from sgjax import families, files
 from sgjax.analysis.narrowing import narrowed
 from sgjax.analysis.report import Report, write_report
+from sgjax.commands.general_family import general_family
 from sgjax.commands.report_state import ReportFlags, ReportState
 from sgjax.errors import UsageError
 from sgjax.families import Family
@@ -29,8 +30,9 @@ def publish(
     """Writes a sweep's tables and report, keeping what earlier commands asked for and found."""
     searched = searched or ReportState()
     memory = ReportState.read(directory).forgetting(flags.forget) | searched
-    tables.write(directory)
-    report = _report(family, tables, directory, flags, memory, list(searched.search))
+    place = directory / family.report_folder
+    tables.write(place)
+    report = _report(family, tables, place, flags, memory, list(searched.search))
     (memory | ReportState(flags.options)).write(directory)
     return report
 
@@ -45,13 +47,14 @@ def _report(
 ) -> Report:
     extras, warnings = memory.extras(flags, tables, family.headline)
     tables = dataclasses.replace(tables, warnings=[*tables.warnings, *warnings])
-    sections = family.present(tables)
+    own = [name for name in tables.metrics if name not in tables.measured]
+    sections = family.present(dataclasses.replace(tables, metrics=own))
     last = memory.sections(tables, fresh)
     return write_report(directory, family.title, tables, family.headline, sections, extras, last)
 
 
 def family_of(stores: Sequence[Store], family: Family | None = None) -> Family:
-    """The one family that all these sweeps are of."""
+    """The one family that all these sweeps are of. A user's that is not given has a stand-in."""
     if not stores:
         raise UsageError("No sweep was given. Name its directory.")
     names = {store.finished_family(): store for store in stores}
@@ -62,7 +65,18 @@ def family_of(stores: Sequence[Store], family: Family | None = None) -> Family:
             )
     if len(names) > 1:
         raise UsageError(f"The families {' and '.join(sorted(names))} differ. Give sweeps of one.")
-    return family or families.load(next(iter(names)))
+    (name,) = names
+    if family or name in families.BUILT_IN:
+        return family or families.load(name)
+    return general_family(name, [record for store in stores for record in store.records()])
+
+
+def tables_of(
+    directory: epath.PathLike, family: Family | None, where: str | Mapping[str, Any] | None
+) -> Tables:
+    store = Store(directory)
+    tables = read_tables(store, family_of([store], family).settings)
+    return narrowed(tables, where) if where else tables
 
 
 def redraw(

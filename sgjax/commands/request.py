@@ -55,7 +55,8 @@ class Request:
             spelt = {name: spelling(found, name) for name in names}
             return {name: given.pop(flag) for name, flag in spelt.items() if flag in given}
 
-        options = split_options(take(specs(found.options)), found.options)[0]
+        flagged = [name for name, spec in specs(found.options).items() if not spec.derived]
+        options = split_options(take(flagged), found.options)[0]
         report_flags = ReportFlags.parse(take(report_state.FLAG_HELP))
         search = Goal.parse(take(goal.FLAG_HELP))
         if options.cluster and (search.find or search.within or search.tune):

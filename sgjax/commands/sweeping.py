@@ -10,9 +10,11 @@ import pandas as pd
 from sgjax.analysis.export import tensorboard
 from sgjax.analysis.report import Report
 from sgjax.commands.design import Design
+from sgjax.commands.measuring import Measurer
 from sgjax.commands.report_state import ReportState
 from sgjax.commands.reporting import publish
 from sgjax.commands.request import Request
+from sgjax.commands.trained_runs import Opened
 from sgjax.config.runs import Run
 from sgjax.engine import cluster, distributed, runtime
 from sgjax.engine.sweep import Sweep
@@ -38,8 +40,9 @@ def run(request: Request, command: str) -> Outcome | None:
     # Before a user's code can start JAX.
     (runtime.prepare if options.several_hosts else runtime.configure)(options)
     with distributed.together():
-        steering = (request.goal, request.report_flags.options, options.layout, options.keep_steps)
-        distributed.check_same(repr(steering), "flags")
+        steering = (request.goal, request.report_flags.options, options.layout)
+        observing = options.keep_steps, options.keeps_evaluations, options.measure
+        distributed.check_same(repr((steering, observing)), "flags")
         outcome = _run(request, Design(request, joined=True), command)
     if outcome and not options.quiet:
         print(outcome.report)
@@ -58,19 +61,24 @@ def _run(request: Request, design: Design, command: str) -> Outcome | None:
     kind = cluster.ClusterSweep if options.cluster else Sweep
     with kind.open(family, store, options, command, bool(design.search), on_curves) as sweep:
         sweep.on_evaluation = request.on_evaluation
+        if options.measure:
+            sweep.measure = measurer = Measurer(Opened(family, store), options.measure)
         found = _tune(request, design, command)
         asked = design.runs if request.goal.find is None else []
         if asked:
             sweep.finish(asked)
         if design.search:
             asked = [*asked, *rounds.play(sweep, design.search, design.space.expand)]
+        if options.measure:
+            distributed.broadcast(measurer.renew_others)
         return distributed.on_leader(lambda: _publish(request, design, sweep, asked, found))
 
 
 def _tune(request: Request, design: Design, command: str) -> ReportState:
     if not design.tuning:
         return ReportState()
-    with Sweep.open(request.family, design.trials, request.options, command, rounds=True) as trials:
+    options = dataclasses.replace(request.options, keep_steps=(), keeps_evaluations=False)
+    with Sweep.open(request.family, design.trials, options, command, rounds=True) as trials:
         tuned, rows = design.tuning.choose(trials)
     design.choose_runs(tuned)
     found = ReportState(tuning=rows)

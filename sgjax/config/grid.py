@@ -162,6 +162,9 @@ def _complete(
         fields |= kind.implied(fields)
         proposed = family.preset(preset, kind(**fields))
     recipe = {**{name: spec.default for name, spec in specs(kind).items()}, **proposed}
+    # A flag that only says what to look at is no part of how a condition was chosen.
+    observing = {name for name, spec in specs(kind).items() if spec.incidental}
+    given = {name: value for name, value in given.items() if name not in observing}
     usual = sorted(name for name in given.keys() & recipe.keys() if given[name] == recipe[name])
     origin = Provenance(
         f"{preset}, tuned" if tuned else preset,

@@ -53,7 +53,15 @@ class Options:
         minimum=0,
     )
     keep_steps: tuple[int, ...] = setting(
-        (), "Also keep the weights at these steps, as 0,100,1000, for sgjax.load.", minimum=0
+        (),
+        "Also keep the weights at these steps, as 0,100,1000 or evaluations, for sgjax.load.",
+        minimum=0,
+    )
+    keeps_evaluations: bool = setting(False, "Whether it keeps them at each one.", derived=True)
+    measure: str | None = setting(
+        None,
+        "module:function, which gets the run at each evaluation and returns a dictionary of "
+        "numbers. Those become metrics.",
     )
     deterministic: bool = setting(False, "Make GPU runs repeat bit for bit, at a cost in speed.")
     compilation_cache: str | None = setting(
@@ -125,13 +133,17 @@ def split_options(
     arguments: Mapping[str, Any], kind: type[Options] = Options
 ) -> tuple[Options, dict[str, Any]]:
     """Separates a caller's arguments into checked options and the rest, which are settings."""
-    declared = specs(kind)
+    declared = {name: spec for name, spec in specs(kind).items() if not spec.derived}
     chosen = {
         name: parse_value(declared[name], arguments[name]) for name in arguments if name in declared
     }
-    if listed := chosen.get("keep_steps"):
-        chosen["keep_steps"] = tuple(sorted(parse_list("keep_steps", int, listed, minimum=0)))
-    options = kind(**{"progress": not chosen.get("quiet"), **chosen})
+    listed = chosen.get("keep_steps", ())
+    if steps := [step for step in listed if step != "evaluations"]:
+        steps = sorted(parse_list("keep_steps", int, steps, minimum=0))
+    # A function is measured on kept weights, so that an edit to it trains nothing.
+    keeps = "evaluations" in listed or chosen.get("measure") is not None
+    keeping = {"keep_steps": tuple(steps), "keeps_evaluations": keeps}
+    options = kind(**{"progress": not chosen.get("quiet"), **chosen, **keeping})
     _check_hosts(options)
     _check_cluster(options)
     return options, {name: value for name, value in arguments.items() if name not in chosen}

@@ -27,8 +27,8 @@ def setting(default: Any, help: str, **details: Any) -> Any:
             no flag, because `resolved` fills it in, and `derived_from`, the only settings whose
             comparison may change it; `hashed_as`, the derived setting that tells runs
             apart in its place, as the digest of a file does for its path; `scoring=True` if its
-            value leaves the weights alone; `incidental=True` for a derived setting that only
-            serves the code, and so is in no table; `on_host=True` for text that no traced
+            value leaves the weights alone; `incidental=True` for a setting that tells no runs
+            apart, and so is in no table; `on_host=True` for text that no traced
             method reads, so that runs which differ in it share a program; `conditional=True`
             if `resolved` resets it where it does not apply, and a value that no run keeps is
             to be refused.

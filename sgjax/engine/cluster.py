@@ -188,7 +188,7 @@ class ClusterSweep(Sweep):
 
     def _wait(self, jobs: Sequence[Submission], runs: Sequence[Run]) -> None:
         names = {job.name for job in jobs}
-        pending = {run.id for run in runs}
+        pending = list(runs)
         cancel = " ".join(sorted({f"scancel --name={job.folder.name}" for job in jobs}))
         message = f"Stopped waiting. The jobs go on, unless you run: {cancel}."
         steps = {run.id: getattr(run.settings, "steps", 1) for run in runs}
@@ -203,9 +203,12 @@ class ClusterSweep(Sweep):
                     names &= {job.name for job in self._poll()}
                 except OSError as error:  # A busy controller is no reason to give up.
                     _logger.warning("%s. Trying again.", error)
-                for run_id in pending & {record["run_id"] for record in self.store.records()}:
-                    pending.remove(run_id)
+                left = self._missing(pending)
+                for run_id in {run.id for run in pending} - {run.id for run in left}:
                     progress.finish(run_id)
+                    if self._job.progress:
+                        self._job.progress.finish(run_id)
+                pending = left
                 progress.show(compiling=False)
                 self._refresh_tables()
 
@@ -223,8 +226,9 @@ class ClusterSweep(Sweep):
         return running
 
     def _missing(self, runs: Sequence[Run]) -> list[Run]:
-        finished = {record["run_id"] for record in self.store.records()}
-        return [run for run in runs if run.id not in finished]
+        """A job may have replaced the record of a run that it has trained again."""
+        self.store.forget(run.id for run in super()._missing(runs))
+        return super()._missing(runs)
 
     def _check_finished(self, missing: Sequence[Run]) -> None:
         if not missing:

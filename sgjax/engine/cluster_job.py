@@ -15,12 +15,12 @@ from typing import Any
 from sgjax import files
 from sgjax.config import user_code, user_source
 from sgjax.config.runs import Run
-from sgjax.engine import runtime
+from sgjax.engine import observing, runtime
 from sgjax.engine.compile import Compiler
 from sgjax.engine.job import Experiment, Job
 from sgjax.engine.pretraining import WithBase
 from sgjax.engine.signals import stop_at_once
-from sgjax.engine.sweep import store_result
+from sgjax.engine.sweep import expect, showing_progress, store_result
 from sgjax.engine.users_code import all_inputs
 from sgjax.errors import Interrupted, UsageError
 from sgjax.store.checkpoints import Checkpoints
@@ -43,7 +43,9 @@ class ClusterJob:
         self._cores = cores
         self._import_path = list(sys.path)
         trained = {run.id: job.trained[run.id] for run in runs if run.id in job.trained}
-        fields = {"runs": job.runs, "pending": runs, "options": job.options, "trained": trained}
+        shorter = {run.id: job.shorter[run.id] for run in runs if run.id in job.shorter}
+        fields = {"runs": job.runs, "pending": runs, "options": job.options}
+        fields |= {"trained": trained, "shorter": shorter}
         # Pickled apart, since it can be unpickled only on the submitter's import path.
         self._work = _pickled((experiment, fields, user_code.command().passed_only()))
 
@@ -91,16 +93,20 @@ class ClusterJob:
         runtime.prepare(options)
         if options.asks_for_gpus and runtime.machine().platform == "cpu":
             raise UsageError('The job asked for GPUs, and JAX finds none in it. Install ".[cuda]".')
-        finished = {record["run_id"] for record in store.records()}
+        records = store.by_id()
         checkpoints = Checkpoints(store.directory / "checkpoints")
-        checkpoints.open(finished, shared=True)
+        checkpoints.open(shared=True)
         checkpoints.expect(submission.runs)
-        with contextlib.closing(Compiler(options)) as compiler:
+        fields["pending"] = observing.unfinished(fields["pending"], records, options, checkpoints)
+        checkpoints.release(*records.keys() - {run.id for run in fields["pending"]})
+        with contextlib.ExitStack() as stack:
+            compiler = stack.enter_context(contextlib.closing(Compiler(options)))
             files.write_json(submission.path("machine"), runtime.describe(compiler.native))
             job = Job(
                 **fields, checkpoints=checkpoints, directory=store.directory, compiler=compiler
             )
-            job = job.only(lambda run: run.id not in finished)
+            job = stack.enter_context(showing_progress(job))
+            expect(job, job.pending)
             _check_unchanged(experiment, job.pending)
             if submission.pretrains and isinstance(experiment.execute, WithBase):
                 experiment.execute.pretrain(job)
@@ -108,7 +114,7 @@ class ClusterJob:
             asked = {run.id: run for run in job.pending}
             for result in experiment.execute(job):
                 result = dataclasses.replace(result, run=asked[result.run.id])
-                store_result(experiment, store, checkpoints, result, submission.command)
+                store_result(experiment, store, job, result, submission.command)
 
 
 def _check_unchanged(experiment: Experiment, runs: Sequence[Run]) -> None:

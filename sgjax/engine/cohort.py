@@ -22,7 +22,7 @@ from sgjax.kernels import dispatch
 
 Traced = dict[str, Any]
 # Static settings that change no shape in most tasks.
-LENGTHS = ("steps", "evaluations")
+LENGTHS = ("steps", "evaluations", "evaluate_at")
 _STEPS = "(steps)"
 _PREPARED = "(prepared)"  # No setting can have these names.
 
@@ -77,9 +77,9 @@ class Cohort:
         self.settings: Any = static_part(example)
         self.shape = own_shape(task, example) if shape is None else shape
         self.key = ProgramKey(task, program_key(example), self.shape)
-        self.stops = train_step.evaluation_steps(example.steps, example.evaluations)
-        lengths = {(run.steps, run.evaluations) for run in (example, *related)}
-        schedules = [train_step.evaluation_steps(*length) for length in lengths]
+        self.stops = example.evaluation_steps()
+        lengths = {tuple(getattr(run, n) for n in LENGTHS): run for run in (example, *related)}
+        schedules = [run.evaluation_steps() for run in lengths.values()]
         self.chunk = chunk or train_step.chunk_length(schedules)
         # Where a run has another value than the default, reading the default would be wrong.
         varied: dict[str, Any] = {
@@ -124,10 +124,16 @@ class Cohort:
     def train(
         self, traced: Traced, state: RunState, data: PyTree, shared: PyTree, span: jax.Array
     ) -> tuple[RunState, jax.Array]:
-        """Trains one chunk. `span` [2] holds its first step and the step at which to stop.
+        """Trains one chunk, and returns `state.running` too, to be read after the state is donated.
 
-        Also returns `state.running` separately, to be read after the state is donated.
+        `span` [3] holds its first step, the step at which to stop, and that of the last evaluation.
         """
+        # The running loss is cleared only now, so a longer run can go on without that evaluation.
+        follows_evaluation = span[0] == span[2]
+        state = state._replace(
+            loss_sum=jax.numpy.where(follows_evaluation, 0, state.loss_sum),
+            loss_count=jax.numpy.where(follows_evaluation, 0, state.loss_count),
+        )
         steps = span[0] + np.arange(self.chunk, dtype=np.int32)
         state = train_step.train(self.task_for(traced, shared), state, data, steps, span[1])
         return state, state.running

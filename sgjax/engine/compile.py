@@ -205,7 +205,7 @@ class Compiler:
             host, rows = mesh_of([runtime.host_cpu()]), layout.rows // jax.process_count()
             on_host = functools.partial(self._function, cohort, layout, host, rows)
         starting, traced = cohort.starting([cohort.example]), cohort.traced([cohort.example])
-        shared, span = cohort.shared, np.zeros(2, np.int32)
+        shared, span = cohort.shared, np.zeros(3, np.int32)
         start = on_host("start", starting, np.ones(1, bool), shared)
         draw = (on_host if cohort.task.draws_on_host else on_mesh)("draw", starting, shared)
         state, data = start.results, draw.results

@@ -10,6 +10,7 @@ from sgjax.config.options import Options
 from sgjax.config.runs import FamilySpec, Result, Row, Run
 from sgjax.engine.compile import Compiler
 from sgjax.store.checkpoints import Checkpoints
+from sgjax.store.progress import Writer
 from sgjax.store.records import Record
 
 _logger = logging.getLogger(__name__)
@@ -22,6 +23,8 @@ class Job:
     Attributes:
         runs: All that the command has asked for, finished ones too.
         trained: For a pending run that only needs scoring, the record of the run with its weights.
+        shorter: For a pending run that may go on from one with fewer steps, that one's record.
+        progress: Tells other processes how far each run is.
         watch: Process 0 calls it often, with the curves so far of the runs whose curves have grown.
     """
 
@@ -33,6 +36,8 @@ class Job:
     compiler: Compiler
     watch: Callable[[Mapping[str, Sequence[Row]]], None] | None = None
     trained: Mapping[str, Record] = dataclasses.field(default_factory=dict)
+    shorter: Mapping[str, Record] = dataclasses.field(default_factory=dict)
+    progress: Writer | None = None
     warnings: set[str] = dataclasses.field(default_factory=set)
 
     def warn(self, message: str) -> None:

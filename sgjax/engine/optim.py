@@ -35,7 +35,18 @@ class NetworkSettings(TrainingSettings):
         0.1, "Dropout rate.", traced=True, minimum=0, below=1, conditional=True
     )
     warmup: float = tunable(
-        0.06, "Share of the steps in which the rate rises.", traced=True, minimum=0, maximum=1
+        0.06,
+        "Share of the steps in which the rate rises.",
+        traced=True,
+        minimum=0,
+        maximum=1,
+        conditional=True,
+    )
+    warmup_steps: int | None = tunable(
+        None,
+        "In place of --warmup. With --schedule=constant, a run can then be given more steps.",
+        minimum=0,
+        maximum=10**9,
     )
     clip_norm: float = tunable(5.0, "Largest norm of the gradient.", traced=True, above=0)
     schedule: str | None = tunable(
@@ -57,16 +68,25 @@ class NetworkSettings(TrainingSettings):
         "Stop after so many evaluations without a lower validation loss. auto never stops.",
         minimum=1,
     )
+    patience_at: str | None = setting(
+        None, "--evaluate_at, if that steers --patience.", derived=True, derived_from=["patience"]
+    )
 
     def resolved(self) -> Self:
+        super().resolved()
         changes: dict[str, Any] = {"evaluations": min(self.evaluations, self.steps)}
+        changes["patience_at"] = ",".join(self.evaluate_at) or None if self.patience else None
+        changes["warmup"] = self.warmup if self.warmup_steps is None else 0.0
         for flag, known in {"schedule": SCHEDULES, "optimizer": OPTIMIZERS}.items():
             optimizers.check(flag, getattr(self, flag), known)
         if NetworkSettings.users_code(self):
-            changes["untraced_rates"] = (self.learning_rate, self.warmup, self.weight_decay)
+            changes["untraced_rates"] = (self.learning_rate, changes["warmup"], self.weight_decay)
         if self.optimizer in (None, "adamw"):  # Both spellings must give the same run.
             changes["optimizer"] = specs(type(self))["optimizer"].default and "adamw"
         return dataclasses.replace(self, **changes)
+
+    def can_be_extended(self) -> bool:
+        return self.schedule == "constant" and self.warmup_steps is not None and not self.patience
 
     def users_code(self) -> dict[str, str]:
         named = {"optimizer": self.optimizer, "schedule": self.schedule}
@@ -123,10 +143,13 @@ class NetworkTask(Task[S]):
         settings, name = self.settings, self.settings.schedule
         if name and optimizers.is_users(name):
             (peak, share, _), steps = settings.untraced_rates, settings.steps
-            offered = {"learning_rate": peak, "steps": steps, "warmup_steps": int(share * steps)}
+            rising = settings.warmup_steps or int(share * steps)
+            offered = {"learning_rate": peak, "steps": steps, "warmup_steps": rising}
             return optimizers.users_schedule(name, **offered)(step) / peak
         total = self.steps_of_run
-        warmup = jnp.floor(settings.warmup * total)
+        warmup: Any = settings.warmup_steps
+        if warmup is None:
+            warmup = jnp.floor(settings.warmup * total)
         start = warmup if name else jnp.maximum(warmup, self.held_share * total)
         progress = jnp.maximum(step - start, 0) / jnp.maximum(total - start, 1)
         warmups = step / jnp.maximum(warmup, 1)

@@ -3,7 +3,7 @@
 import collections
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sgjax.config.options import Options
 from sgjax.config.runs import Run
@@ -74,8 +74,9 @@ class _Padded(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        steps = sum(run.settings.steps for run in self.runs)  # type: ignore[attr-defined]
-        evaluations = sum(run.settings.evaluations for run in self.runs)  # type: ignore[attr-defined]
+        settings: list[Any] = [run.settings for run in self.runs]
+        steps = sum(own.steps for own in settings)
+        evaluations = sum(len(own.evaluation_steps()) for own in settings)
         return self.sizes.seconds(steps, evaluations)
 
     def joined(self, other: "_Padded") -> "_Padded":

@@ -99,9 +99,9 @@ class WithBase(TrainingExecutor):
         ids = distributed.broadcast(lambda: [self._id(run, job.checkpoints) for run in bases])
         runs = {base.id: Run(name, base.settings) for name, base in zip(ids, bases, strict=True)}
         pending = [run for base_key, run in runs.items() if base_key not in stored]
-        options = dataclasses.replace(job.options, keep_steps=())
+        options = dataclasses.replace(job.options, keep_steps=(), keeps_evaluations=False)
         return dataclasses.replace(
-            job, runs=list(runs.values()), pending=pending, options=options, watch=None
+            job, runs=list(runs.values()), pending=pending, options=options, watch=None, shorter={}
         )
 
     def _bases(self, runs: Sequence[Run]) -> dict[Settings, Run]:

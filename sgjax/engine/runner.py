@@ -10,14 +10,14 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 from jax.sharding import Mesh
 
 from sgjax.config.options import Options
-from sgjax.config.runs import Result, Row
-from sgjax.engine import distributed, runtime
+from sgjax.config.runs import Result, Row, Run
+from sgjax.engine import distributed, observing, runtime
 from sgjax.engine.cohort import StoredWeights
 from sgjax.engine.compile import Program, mesh_of
 from sgjax.engine.job import Job
@@ -27,7 +27,7 @@ from sgjax.engine.progress import Progress
 from sgjax.engine.signals import stop_requests
 from sgjax.engine.wave import Wave
 from sgjax.errors import Interrupted, OutOfMemory, UsageError
-from sgjax.store.checkpoints import SavedWave
+from sgjax.store.checkpoints import LAST_STATE, SavedWave
 
 T = TypeVar("T")
 
@@ -93,7 +93,8 @@ class Runner:
         while busy:
             busy = bool(concurrent.futures.wait(workers, _POLL_SECONDS).not_done)
             while self._writes and (self._writes[0].done() or not busy):
-                for result in self._writes.popleft().result() or ():
+                written = self._writes.popleft().result()
+                for result in written if isinstance(written, list) else ():
                     self._progress.finish(result.run.id)
                     yield result
             self._show_progress()
@@ -102,7 +103,10 @@ class Runner:
         training = list(self._training.values())
         curves: dict[str, Sequence[Row]] = {}
         for wave in filter(None, training):
-            self._progress.advance([run.id for run in wave.runs], wave.step_done)
+            run_ids = [run.id for run in wave.runs]
+            self._progress.advance(run_ids, wave.step_done)
+            if self._job.progress:
+                self._job.progress.advance(run_ids, wave.step_done)
             if wave.evaluations != self._watched.get(wave.runs[0].id, 0):
                 self._watched[wave.runs[0].id] = wave.evaluations
                 curves |= wave.curves()
@@ -164,16 +168,27 @@ class Runner:
             program = self._compiled(worker, planned)
         self._compile_next(worker, planned)
         runs = [self._runs[run_id] for run_id in planned.run_ids]
-        wave = Wave(program, runs, self._job.options.keep_steps)
+        wave = Wave(program, runs, self._steps_to_keep(program, planned.run_ids))
         if not self._resume(wave):
             return False
         self._training[worker] = wave
         self._take_steps(wave)
+        last_state = None
+        if program.cohort.settings.can_be_extended():
+            last_state = self._write(self._save_last_state, *wave.snapshot())
         results, weights = wave.summarize()
         for stored in weights:
-            self._write(self._save_results, [results[row] for row in stored.rows], stored)
+            own = [results[row] for row in stored.rows]
+            self._write(self._save_results, own, stored, last_state)
         self._programs.finish(planned.cohort, planned.layout, len(runs))
         return True
+
+    def _steps_to_keep(self, program: Program, run_ids: Sequence[str]) -> set[int]:
+        """A run that trains again renews the weights that it kept, since their bits may differ."""
+        kept_steps = self._job.checkpoints.kept_steps
+        earlier = distributed.broadcast(lambda: [s for name in run_ids for s in kept_steps(name)])
+        asked = observing.steps_to_keep(self._job.options, program.cohort.stops)
+        return {*asked, *earlier} - {program.cohort.settings.steps}  # The record has the last.
 
     def _compiled(self, worker: int, planned: PlannedWave) -> Program:
         cohort, layout, _ = planned
@@ -201,8 +216,10 @@ class Runner:
 
     def _resume(self, wave: Wave) -> bool:
         checkpoints, run_ids = self._job.checkpoints, [run.id for run in wave.runs]
-        found = distributed.broadcast(lambda: checkpoints.load_latest(run_ids))
+        found = distributed.broadcast(lambda: self._latest_checkpoint(wave.runs))
         if found is None:
+            if 0 in wave.program.cohort.stops:
+                wave.evaluate_untrained()
             self._keep_weights(wave)
         elif not found:
             return False
@@ -213,6 +230,22 @@ class Runner:
                 checkpoints.reject(found["name"], "it holds other arrays than this version trains")
             return False
         return True
+
+    def _latest_checkpoint(self, runs: Sequence[Run]) -> dict[str, Any] | None:
+        """As `load_latest`. One that has passed over a step that is now asked for is of no use."""
+        checkpoints = self._job.checkpoints
+        if not (found := checkpoints.load_latest([run.id for run in runs])):
+            return found
+        arrays, curves = found["arrays"], found["saved"]["curves"]
+        for row, run in enumerate(runs):
+            kept = [*checkpoints.kept_steps(run.id), run.settings.steps]  # type: ignore[attr-defined]
+            reached = int(arrays["steps_taken"][row]) if arrays["active"][row] else -1
+            if steps := observing.lacking(
+                run.settings, self._job.options, curves[row], kept, reached
+            ):
+                checkpoints.reject(found["name"], f"it lacks step {steps[0]}, which is asked for")
+                return {}
+        return found
 
     def _take_steps(self, wave: Wave) -> None:
         job, steps = self._job, wave.program.cohort.settings.steps
@@ -245,17 +278,26 @@ class Runner:
                     saving.result()
 
     def _keep_weights(self, wave: Wave) -> None:
-        if wave.step in self._job.options.keep_steps:
+        if wave.step in wave.pauses:
             for run_ids, params in wave.weights():
                 self._write(self._job.checkpoints.keep, run_ids, wave.step, params)
 
-    def _save_results(self, results: list[Result], stored: StoredWeights) -> list[Result]:
+    def _save_last_state(self, saved: SavedWave, arrays: dict[str, Any]) -> str:
+        about = {"layout": saved.layout, "curves": saved.curves}
+        return self._job.checkpoints.save_weights(saved.run_ids, arrays, about)
+
+    def _save_results(
+        self, results: list[Result], stored: StoredWeights, last_state: Future[str] | None
+    ) -> list[Result]:
         run_ids = [result.run.id for result in results]
         name = self._job.checkpoints.save_weights(run_ids, stored.params, stored.about)
-        return [
-            dataclasses.replace(result, notes={"weights": name, "row": row, **result.notes})
-            for row, result in enumerate(results)
-        ]
+        saved = []
+        for row, (result, row_of_wave) in enumerate(zip(results, stored.rows, strict=True)):
+            notes: dict[str, Any] = {"weights": name, "row": row, **result.notes}
+            if last_state:
+                notes[LAST_STATE] = {"weights": last_state.result(), "row": row_of_wave}
+            saved.append(dataclasses.replace(result, notes=notes))
+        return saved
 
     def _write(self, function: Callable[..., object], *arguments: object) -> Future | None:
         """Queues a write on process 0, in order. Blocks only if the disk has fallen far behind."""

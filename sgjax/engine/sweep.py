@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import math
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,15 +18,15 @@ from sgjax.config.inputs import digest
 from sgjax.config.options import Options
 from sgjax.config.runs import Result, Row, Run
 from sgjax.config.settings import columns
-from sgjax.engine import distributed, runtime
+from sgjax.engine import distributed, extending, observing, runtime
 from sgjax.engine.compile import Compiler
 from sgjax.engine.job import Experiment, Job
 from sgjax.errors import UsageError
-from sgjax.store import submissions
-from sgjax.store.catalog import work_for
+from sgjax.store import measurements, progress, submissions
+from sgjax.store.catalog import Work, work_for
 from sgjax.store.checkpoints import Checkpoints
 from sgjax.store.directory import Store
-from sgjax.store.records import entry_of, record_of
+from sgjax.store.records import Record, entry_of, record_of
 from sgjax.store.tables import Tables, write_csv
 from sgjax.store.tabulate import planned_tables, read_tables
 
@@ -53,6 +54,10 @@ class Sweep:
         self._command = command
         self._on_curves = on_curves
         self.on_evaluation: Callable[[Row], object] | None = None  # Gets each new row of a curve.
+        # It gets finished runs to measure: all after `finish`, and some as they come.
+        self.measure: Callable[[Sequence[str]], None] | None = None
+        self._unmeasured: list[str] = []
+        self._next_measuring = 0.0
         self._shown: dict[str, int] = {}  # How many rows of each run it has had.
         self._live: dict[str, Sequence[Row]] = {}  # The curves of unfinished runs.
         self._unwritten = False
@@ -92,7 +97,9 @@ class Sweep:
             def hold() -> None:
                 stack.enter_context(store.writing(experiment))
                 running = _running_jobs(store, options)
-                checkpoints.open([record["run_id"] for record in store.records()], shared=running)
+                checkpoints.open(shared=running)
+                if not running:
+                    progress.clear(store.directory)
                 if store.manifest() is None:
                     store.add_commands(experiment.name, [])
 
@@ -101,31 +108,59 @@ class Sweep:
             compiler = Compiler(options, keep=rounds)
             stack.callback(compiler.close)
             job = Job([], [], options, checkpoints, store.directory, compiler)
+            if distributed.is_leader():
+                job = stack.enter_context(showing_progress(job))
             yield cls(experiment, store, job, command, on_curves)
 
     def finish(self, runs: Sequence[Run]) -> None:
-        """Trains or scores those of the runs that the directory lacks."""
-        self._asked |= {run.id: run for run in runs}
+        """Trains or scores those of the runs that the directory lacks, and measures them all."""
         distributed.check_same(digest([run.id for run in runs]), "runs")
+        earlier = distributed.broadcast(lambda: self._evaluated_so_far(runs))
+        runs = [
+            observing.with_earlier_steps(run, earlier[run.id]) if run.id in earlier else run
+            for run in runs
+        ]
+        self._asked |= {run.id: run for run in runs}
         missing = set(distributed.broadcast(lambda: self._begin(runs)))
         pending = [run for run in runs if run.id in missing]
         while pending:  # Runs that only need another's weights wait for a second turn.
-            trained, waiting = distributed.broadcast(
-                lambda pending=pending: work_for(self.experiment, self.store, pending)  # type: ignore[misc]
-            )
-            later = set(waiting)
-            asked = list(self._asked.values())
-            job = dataclasses.replace(self._job, runs=asked, pending=pending, trained=trained)
-            self._execute(job.only(lambda run, later=later: run.id not in later))  # type: ignore[misc]
-            pending = [run for run in pending if run.id in later]
+            pending = self._take_turn(pending)
+        if measure := self.measure:
+            distributed.broadcast(lambda: measure([run.id for run in runs]))
 
     def tables(self) -> Tables:
         return read_tables(self.store, self.experiment.settings)
 
+    def _take_turn(self, pending: Sequence[Run]) -> list[Run]:
+        """Returns the runs that have to wait."""
+        trained, waiting = distributed.broadcast(lambda: self._work_for(pending))
+        shorter = distributed.broadcast(
+            lambda: extending.shorter_runs(self.experiment, self.store.records(), pending)
+        )
+        later, asked = set(waiting), list(self._asked.values())
+        job = dataclasses.replace(self._job, runs=asked, trained=trained, shorter=shorter)
+        self._execute(dataclasses.replace(job, pending=[r for r in pending if r.id not in later]))
+        return [run for run in pending if run.id in later]
+
+    def _work_for(self, pending: Sequence[Run]) -> Work:
+        return work_for(self.experiment, self.store, pending, self._lacks)
+
+    def _lacks(self, record: Record, run: Run) -> bool:
+        return observing.lacks(record, run, self.options, self._job.checkpoints)
+
+    def _missing(self, runs: Sequence[Run]) -> list[Run]:
+        return observing.unfinished(runs, self.store.by_id(), self.options, self._job.checkpoints)
+
+    def _evaluated_so_far(self, runs: Sequence[Run]) -> dict[str, list[int]]:
+        """By id, the evaluated steps of the finished runs that must train again."""
+        records = self.store.by_id()
+        again = (records[run.id] for run in self._missing(runs) if run.id in records)
+        return {one["run_id"]: [row["step"] for row in one["tables"]["curves"]] for one in again}
+
     def _begin(self, runs: Sequence[Run]) -> list[str]:
-        finished = {record["run_id"]: record for record in self.store.records()}
-        missing = [run for run in runs if run.id not in finished]
-        to_score = sum(map(len, work_for(self.experiment, self.store, missing)))
+        finished = self.store.by_id()
+        missing = self._missing(runs)
+        to_score = sum(map(len, self._work_for(missing)))
         _logger.info(
             "Runs in %s: %d finished, %d to go%s.",
             self.store.directory,
@@ -133,6 +168,13 @@ class Sweep:
             len(missing),
             f", of which {to_score} are only scored" if to_score else "",
         )
+        if again := sum(run.id in finished for run in missing):
+            _logger.warning(
+                "%d finished runs train again, since they lack steps that --evaluate_at, "
+                "--keep_steps or --measure asks for. They keep their earlier steps too.",
+                again,
+            )
+        measurements.drop(self.store.directory, {run.id for run in missing} - finished.keys())
         for run in runs:
             if run.id not in finished:
                 self.store.drop_amendment(run.id)
@@ -144,6 +186,8 @@ class Sweep:
         sources = {source for fingerprint in known for source in fingerprint["sources"].values()}
         user_code.save_sources(sources, self.store.directory)
         self._job.checkpoints.expect(entry_of(self.experiment, run) for run in missing)
+        self._job.checkpoints.release(*finished.keys() - {run.id for run in missing})
+        expect(self._job, missing)
         return [run.id for run in missing]
 
     def _execute(self, job: Job) -> None:
@@ -156,9 +200,20 @@ class Sweep:
             if distributed.is_leader():
                 # An executor may have made its own Run, and left the provenance out.
                 result = dataclasses.replace(result, run=self._asked.get(result.run.id, result.run))
-                store_result(self.experiment, self.store, job.checkpoints, result, self._number)
+                store_result(self.experiment, self.store, job, result, self._number)
                 self._announce(result.run, result.tables.get("curves", ()))
+                self._measure_some(result.run.id)
                 self._refresh_tables()
+
+    def _measure_some(self, run_id: str) -> None:
+        """The first run is measured at once, so that a mistake in the function shows early."""
+        if not self.measure or jax.process_count() > 1:  # There all hosts must run alike.
+            return
+        self._unmeasured.append(run_id)
+        if time.monotonic() >= self._next_measuring:
+            self.measure(self._unmeasured)
+            self._unmeasured = []
+            self._next_measuring = time.monotonic() + _SECONDS_BETWEEN_TABLES
 
     def _log_command(self, runs: Sequence[Run]) -> int:
         number = self.store.log_command(self.experiment.name, self._described(runs))
@@ -207,7 +262,7 @@ class Sweep:
             return
         tables = planned_tables(self.store, self.experiment, list(self._asked.values()))
         finished = tables.details.get("curves", pd.DataFrame(columns=["run_id"]))
-        for name in set(finished.run_id):
+        for name in set(finished.run_id):  # One that trains again shows its old rows meanwhile.
             self._live.pop(name, None)
         rows = [
             {"run_id": name, **self._asked[name].settings.curve_row(row)}
@@ -224,8 +279,29 @@ class Sweep:
         self._next_write = ended + (ended - began) / _SHARE_FOR_CURVES
 
 
+@contextlib.contextmanager
+def showing_progress(job: Job) -> Iterator[Job]:
+    """Gives the job the files that `launch.status` reads."""
+    is_slow = files.is_bucket(job.directory) or job.options.state_budget(job.directory) < math.inf
+    writer = progress.Writer(job.directory, is_slow)
+    with writer.running():
+        yield dataclasses.replace(job, progress=writer)
+
+
+def expect(job: Job, runs: Sequence[Run]) -> None:
+    """Tells `launch.status` of runs that are to come."""
+
+    def described(run: Run) -> dict[str, Any]:
+        chosen = {name: value for origin in run.provenance for name, value in origin.chosen.items()}
+        settings = {**chosen, "model": run.settings.model, "seed": run.settings.seed}
+        return {"settings": settings, "steps": getattr(run.settings, "steps", None)}
+
+    if job.progress:
+        job.progress.expect({run.id: described(run) for run in runs})
+
+
 def store_result(
-    experiment: Experiment, store: Store, checkpoints: Checkpoints, result: Result, command: int
+    experiment: Experiment, store: Store, job: Job, result: Result, command: int
 ) -> None:
     """Saves a run's inputs, arrays and record. The record is last, as it marks the run finished."""
     run = result.run
@@ -235,7 +311,9 @@ def store_result(
     if result.arrays:
         store.save_arrays(run.id, result.arrays)
     store.commit(record_of(experiment, dataclasses.replace(result, tables=tables), command))
-    checkpoints.release(run.id)
+    job.checkpoints.release(run.id)
+    if job.progress:
+        job.progress.finish(run.id)
 
 
 def _running_jobs(store: Store, options: Options) -> bool:

@@ -10,6 +10,7 @@ import optax
 
 from sgjax.arrays import MODEL_STATE, PyTree
 from sgjax.config.built_in import built_in
+from sgjax.config.evaluations import MOST_EVALUATIONS, evaluation_steps
 from sgjax.config.inputs import Input
 from sgjax.config.runs import Row
 from sgjax.config.settings import MAX_SEED, Settings, setting
@@ -46,7 +47,15 @@ class TrainingSettings(Settings):
         0.01, "AdamW's weight decay.", traced=True, minimum=0, hyperparameter=True
     )
     evaluations: int = setting(
-        1, "Evenly spaced evaluations, the last at the final step.", minimum=1, maximum=10_000
+        1,
+        "Evenly spaced evaluations, the last at the final step.",
+        minimum=1,
+        maximum=MOST_EVALUATIONS,
+    )
+    evaluate_at: tuple[str, ...] = setting(
+        (),
+        "In place of those: log:40, every:100 or a list of steps. It makes no new run.",
+        incidental=True,
     )
     precision: str = setting(
         "float32",
@@ -54,6 +63,17 @@ class TrainingSettings(Settings):
         "and activations in 16 bits.",
         choices=PRECISIONS,
     )
+
+    def resolved(self) -> Self:
+        self.evaluation_steps()  # It refuses what names none.
+        return self
+
+    def evaluation_steps(self) -> tuple[int, ...]:
+        return evaluation_steps(self.steps, self.evaluations, self.evaluate_at)
+
+    def can_be_extended(self) -> bool:
+        """Whether its last state is kept, for a run with more steps to go on from."""
+        return False
 
     def patch(self) -> int:
         return int(self.precision == "bfloat16")  # It holds activations in 16 bits too.

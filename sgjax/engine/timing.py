@@ -44,7 +44,7 @@ def costs(trainer: Trainer, job: Job) -> list[Cost]:
         if is_new := key not in timed:
             timed[key] = _time(programs, cohort, job)
         start, step, evaluation = timed[key]
-        seconds = settings.steps * step + settings.evaluations * evaluation
+        seconds = settings.steps * step + len(settings.evaluation_steps()) * evaluation
         run_ids = [run.id for run in programs.cohorts[cohort]]
         compiling = start if is_new or not few else 0
         found.append(Cost(run_ids, seconds, compiling, few or is_new))

@@ -1,6 +1,6 @@
 """The training step of one run, and the scan over a chunk of steps. Nothing here is mapped."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import chex
@@ -38,7 +38,7 @@ class RunState(NamedTuple):
     optimizer: optax.OptState
     active: jax.Array  # False for padding, and from the step at which the run diverges.
     steps_taken: jax.Array
-    loss_sum: jax.Array  # Of the steps since the last evaluation.
+    loss_sum: jax.Array  # Of the steps that the next evaluation, or one just made, reports.
     loss_count: jax.Array
     batch_hash: jax.Array  # [2]: a hash of the batches that `loss` has returned, and their number.
     early_stop: EarlyStopState | None
@@ -202,7 +202,7 @@ def _flattened(params: PyTree, gradient: PyTree) -> PyTree:
 
 
 def evaluate(task: Task, state: RunState, data: PyTree) -> tuple[RunState, Metrics, PyTree]:
-    """Returns the state with its running loss cleared, one row of the curve, and its details."""
+    """Returns the state, one row of the curve, and its details."""
     metrics, details = evaluated(task, unflatten(state.params, alike=True), data)
     row = {"train_loss": state.loss_sum / state.loss_count, **metrics}
     if state.early_stop is not None and (rule := task.early_stopping()):
@@ -212,7 +212,7 @@ def evaluate(task: Task, state: RunState, data: PyTree) -> tuple[RunState, Metri
         updated = EarlyStopState(lowest, jnp.where(lower, rule.patience, left - 1))
         counts = state.steps_taken > rule.after
         state = state._replace(early_stop=optax.tree.where(counts, updated, state.early_stop))
-    return state._replace(loss_sum=jnp.float32(0), loss_count=jnp.int32(0)), row, details
+    return state, row, details
 
 
 def evaluated(task: Task, params: PyTree, data: PyTree) -> tuple[Metrics, PyTree]:
@@ -220,12 +220,7 @@ def evaluated(task: Task, params: PyTree, data: PyTree) -> tuple[Metrics, PyTree
         return with_extra(task.evaluate(params, data))
 
 
-def evaluation_steps(steps: int, evaluations: int) -> list[int]:
-    count = min(steps, evaluations)
-    return [steps * (index + 1) // count for index in range(count)]
-
-
-def chunk_length(schedules: Collection[list[int]]) -> int:
+def chunk_length(schedules: Collection[Sequence[int]]) -> int:
     """Steps per scan, for runs with these evaluation steps.
 
     A chunk that overshoots an evaluation idles, so this picks the least wasteful length.

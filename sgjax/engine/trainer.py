@@ -10,11 +10,12 @@ from typing import Any
 from sgjax.arrays import PyTree
 from sgjax.config.runs import Result, Run
 from sgjax.config.settings import Settings, static_part, traced_values
-from sgjax.engine import scoring
+from sgjax.engine import distributed, extending, scoring
 from sgjax.engine.job import Executor, Job
 from sgjax.engine.programs import Programs
 from sgjax.engine.runner import Runner
 from sgjax.engine.task import Task
+from sgjax.errors import UsageError
 
 BaseWeights = Callable[[type[Task], Any], PyTree]  # From the task and settings that pretrain them.
 
@@ -60,16 +61,32 @@ class Trainer(TrainingExecutor):
         for settings in examples:
             for warning in self.task.check(settings):
                 job.warn(warning)
-        longest = max((settings.steps for settings in examples), default=None)
-        if longest and max(job.options.keep_steps, default=0) > longest:
-            job.warn(f"--keep_steps goes past the last step, which is {longest}.")
+        self._check_observing(examples, job)
         to_score: list[Run] = [run for run in job.pending if run.id in job.trained]
         yield from scoring.results(self.task, self.shared, job, to_score)
         if (to_train := job.only(lambda run: run.id not in job.trained)).pending:
+            if job.shorter:
+                distributed.broadcast(
+                    lambda: extending.start_from_shorter(self.task, self.shared, to_train)
+                )
             with contextlib.closing(self.programs(to_train)) as programs:
                 if count := programs.to_compile:
                     _logger.info("Programs to compile: %d.", count)
                 yield from Runner(programs, to_train).results()
+
+    def _check_observing(self, examples: Sequence[Any], job: Job) -> None:
+        longest = max((settings.steps for settings in examples), default=None)
+        listed = {part for settings in examples for part in settings.evaluate_at if part.isdigit()}
+        for flag, steps in {"keep_steps": job.options.keep_steps, "evaluate_at": listed}.items():
+            if longest and max(map(int, steps), default=0) > longest:
+                job.warn(f"--{flag} goes past the last step, which is {longest}.")
+        for settings in examples:
+            is_recorded = getattr(settings, "patience_at", None)
+            if settings.evaluate_at and not is_recorded and self.task(settings).early_stopping():
+                raise UsageError(
+                    "This task stops early by a rule of its own, so --evaluate_at would change its "
+                    "runs. Give --evaluations."
+                )
 
     def programs(self, job: Job) -> Programs:
         return Programs(self.task, self.shared, job)

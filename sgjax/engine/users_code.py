@@ -25,13 +25,10 @@ from sgjax.config.inputs import (
     same_source,
 )
 from sgjax.config.settings import Settings, static_part
-from sgjax.engine import jaxprs, runtime, train_step
-from sgjax.engine.cohort import FAMILY_CODE, Cohort, Traced, own_shape
-from sgjax.engine.flat_params import split_state
+from sgjax.engine import jaxprs, runtime, traces
+from sgjax.engine.cohort import FAMILY_CODE, Cohort, own_shape
 from sgjax.engine.job import Experiment
-from sgjax.engine.optim import NetworkTask
 from sgjax.engine.pretraining import untrained
-from sgjax.engine.task import Task, data_key, named_key, with_extra
 from sgjax.engine.trainer import Trainer, TrainingExecutor
 from sgjax.version import __version__
 
@@ -153,7 +150,7 @@ class UsersCode(Input):
 
     def _trace(self, cohort: Cohort) -> _Digests:
         arguments = cohort.arguments_of(), cohort.shared, np.int32(0)
-        function = functools.partial(_computed, cohort, bool(self._own))
+        function = functools.partial(traces.computed, cohort, bool(self._own))
         with precision.policy(cohort.settings.precision):
             jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
         inputs = []
@@ -219,31 +216,6 @@ def _suspects(names: Mapping[str, str], was: Fingerprint, now: Fingerprint) -> l
     else:
         possible = ["optimizer", FAMILY]
     return [flag for flag in names if flag in possible]
-
-
-def _computed(
-    cohort: Cohort, inspects: bool, traced: Traced, shared: PyTree, step: jax.Array
-) -> tuple[PyTree, PyTree, PyTree]:
-    """Computes one step and one evaluation to hash. It leaves out the engine, which may change."""
-    task: Task = cohort.task_for(traced, shared)
-    key = named_key(task.settings.seed, "init")
-    optimizer = task.optimizer()
-    data = task.data(data_key(task.settings))
-    params = task.init(key)
-
-    found = train_step.differentiate(task, params, data, step, key)
-    trained = split_state(params)[0]
-    state = jax.lax.optimization_barrier(optimizer.init(trained))
-    moved = train_step.updates_of(optimizer, found, state, trained)
-    row, details = with_extra(task.evaluate(params, data))
-    findings = task.inspect(params, data, details) if inspects else None
-    fixed = [jax.tree_util.keystr(path) for path, f in jax.tree.leaves_with_path(found.fixed) if f]
-    untrained_arrays = found.model_state | dict.fromkeys(fixed, True)
-    training = params, (found.loss, found.batch), jax.tree.leaves(moved), untrained_arrays
-    rate = None
-    if isinstance(task, NetworkTask) and "schedule" in task.settings.users_code():
-        rate = task.learning_rate(step)
-    return training, (row, findings), rate
 
 
 def _wrap_user_errors(settings: Settings) -> contextlib.AbstractContextManager:

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -28,7 +28,7 @@ class _Chunk(NamedTuple):
     """The pending outputs of a chunk that was dispatched to the devices."""
 
     step: int
-    active: jax.Array  # [row]
+    active: jax.Array | None  # [row], unless it took no step.
     metrics: Mapping[str, jax.Array] | None  # If it ends on an evaluation.
 
 
@@ -41,10 +41,11 @@ class Wave:
         evaluations: Those that it has added to its curves.
     """
 
-    def __init__(self, program: Program, runs: Sequence[Run], pauses: Sequence[int] = ()) -> None:
+    def __init__(self, program: Program, runs: Sequence[Run], pauses: Collection[int] = ()) -> None:
         """A chunk ends at each of the steps `pauses`."""
-        self.program, self.runs, self._pauses = program, runs, pauses
+        self.program, self.runs, self.pauses = program, runs, pauses
         self.step = self.step_done = self.evaluations = 0
+        self._evaluated_at = 0
         self._curves: list[list[dict[str, Any]]] = [[] for _ in runs]
         self._active = np.ones(len(runs), bool)
         self._unfinished: collections.deque[_Chunk] = collections.deque()
@@ -74,11 +75,14 @@ class Wave:
         """The size of one run's training state."""
         return sum(leaf.nbytes for leaf in jax.tree.leaves(self._state)) // self.program.layout.rows
 
+    def evaluate_untrained(self) -> None:
+        self._unfinished.append(_Chunk(0, None, self._evaluate()))
+
     def advance(self) -> None:
         """Gives the devices one more chunk, and an evaluation if that ends on one."""
         program = self.program
         stop = next(stop for stop in program.cohort.stops if stop > self.step)
-        end = min([stop, *(pause for pause in self._pauses if pause > self.step)])
+        end = min([stop, *(pause for pause in self.pauses if pause > self.step)])
         steps = range(self.step, min(self.step + program.cohort.chunk, end))
         if self.feeder:
             self._data = self._data._replace(stream=put(self.feeder.batches(steps), program.mesh))
@@ -92,7 +96,8 @@ class Wave:
         """Waits for the devices to finish all but their last few chunks, and reads the results."""
         while len(self._unfinished) > but:
             chunk = self._unfinished.popleft()
-            self._active, metrics = self._fetch((chunk.active, chunk.metrics))
+            active, metrics = self._fetch((chunk.active, chunk.metrics))
+            self._active = self._active if active is None else active
             self.step_done = chunk.step
             if not metrics:
                 continue
@@ -141,6 +146,7 @@ class Wave:
         self._state = put(state._replace(active=state.active & self._is_run), self.program.mesh)
         self._active, self._curves = named.running, list(map(list, saved.curves))
         self.step = self.step_done = saved.step
+        self._evaluated_at = max((curve[-1]["step"] for curve in saved.curves if curve), default=0)
         return True
 
     def summarize(self) -> tuple[list[Result], list[StoredWeights]]:
@@ -176,7 +182,7 @@ class Wave:
         )
 
     def _train(self, first: int, stop: int) -> jax.Array:
-        span = np.array([first, stop], np.int32)
+        span = np.array([first, stop, self._evaluated_at], np.int32)
         self._state, active = self.program.train(
             self._traced, self._state, self._data, self.program.shared, span
         )
@@ -186,7 +192,7 @@ class Wave:
         self._state, metrics, details = self.program.evaluate(
             self._traced, self._state, self._data, self.program.shared
         )
-        self._details = self.step, details
+        self._details, self._evaluated_at = (self.step, details), self.step
         return metrics
 
     def _fetch(self, tree: PyTree) -> PyTree:

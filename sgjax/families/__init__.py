@@ -25,17 +25,21 @@ class Family(Experiment):
         title: Heads the report.
         headline: The metrics that the terminal and the report's first table show.
         present: Makes the report's figures and findings from the tables alone.
+        report_folder: Inside the sweep's directory, if the report is not to replace the one there.
         workload: What a dry run adds, given the runs and the directory.
         afterwards: Writes more, once the runs that a command asked for are finished.
         saved_data: For `sgjax.load`: a run's data, if its inputs have kept them in the directory.
+        saved_examples: Likewise, the Corpus of a run on sequences.
     """
 
     title: str
     headline: Sequence[str]
     present: Callable[[Tables], Sequence[Section]]
+    report_folder: str = ""
     workload: Callable[[Sequence[Run], epath.Path], str] = lambda runs, directory: ""
     afterwards: Callable[[Sequence[Run], Any, epath.Path], None] = lambda runs, options, out: None
     saved_data: Callable[[Any, Mapping[str, Fingerprint], epath.Path], Any] = lambda *_: None
+    saved_examples: Callable[[Any, Mapping[str, Fingerprint], epath.Path], Any] = lambda *_: None
 
 
 def presenter(package: str) -> Callable[[Tables], Sequence[Section]]:

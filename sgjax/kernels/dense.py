@@ -118,10 +118,14 @@ def feed_forward(
         return dispatch.with_gradient("feed_forward", inputs, constants, [x.shape], saved, options)[
             0
         ]
-    activate = ACTIVATIONS[activation]
-    hidden = linear(x, *value)
-    hidden = hidden * activate(linear(x, *gate)) if gate else activate(hidden)
+    hidden = activated(activation, linear(x, *value), linear(x, *gate) if gate else None)
     return linear(dropout(hidden, mask), *output)
+
+
+def activated(activation: str, value: jax.Array, gate: jax.Array | None = None) -> jax.Array:
+    """The hidden units of a feed-forward layer."""
+    activate = ACTIVATIONS[activation]
+    return activate(value) if gate is None else value * activate(gate)
 
 
 def gated_convolution(x: jax.Array, taps: Weights, segments: jax.Array, before: int) -> jax.Array:

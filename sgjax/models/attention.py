@@ -12,7 +12,7 @@ from sgjax.data.examples import Tokens
 from sgjax.errors import UsageError
 from sgjax.kernels.attention import HIDDEN_SCORE, AttentionMask, attention
 from sgjax.kernels.gather import avoids_scatters
-from sgjax.models.activations import INTERMEDIATES
+from sgjax.models.activations import intermediate, is_capturing
 from sgjax.models.base import ColumnCache
 from sgjax.models.dropout import Dropout, DropoutRng, for_tokens
 from sgjax.models.layers import Dense, contract, side_by_side, sinusoids
@@ -113,6 +113,9 @@ class Attention(nn.Module):
             rope_args = (self.style.frequencies(channels), self.style.positions == "rope_published")
             query = rotate(query, view.queries.position_ids, *rope_args)
             key = rotate(key, (view.queries if view.cached else view.keys).position_ids, *rope_args)
+        query = intermediate(self, "heads/query", query)
+        key = intermediate(self, "heads/key", key)
+        value = intermediate(self, "heads/value", value)
         if view.cached:
             key, value = ColumnCache(view.keys.ids.shape[1])((key, value))
         scale, bias = self.style.score_scale(channels), view.bias
@@ -135,25 +138,34 @@ class Attention(nn.Module):
             query = to_compute_dtype(query + for_content)
         if view.update_cache:
             key, value = (part.swapaxes(1, 2) for part in view.update_cache(key, value))
-        if self.is_mutable_collection(INTERMEDIATES):
-            self.put_variable(INTERMEDIATES, "weights", _weights(query, key, view, scale, bias))
         mask = drop_weights.mask(rng)
         if mask and mask.token_seeds is not None:
             mask = mask._replace(key_places=view.keys.positions)
-        read = attention(query, key, value, view.mask, scale, bias, mask)
-        return to_output(read.reshape(x.shape))
+        if is_capturing(self) and not mask:
+            read = self._step_by_step(query, key, value, view, scale, bias)
+        else:
+            read = attention(query, key, value, view.mask, scale, bias, mask)
+        return to_output(intermediate(self, "heads/output", read).reshape(x.shape))
 
-
-def _weights(
-    query: jax.Array, key: jax.Array, view: View, scale: float, bias: jax.Array | None
-) -> jax.Array:
-    """Returns [R, H, Q, K], which the operation itself never holds. Padding attends to nothing."""
-    key = key.repeat(query.shape[2] // key.shape[2], 2)
-    scores = scale * to_float32(contract("rqhd,rkhd->rhqk", query, key)) + (
-        0 if bias is None else bias
-    )
-    visible = (jnp.asarray(view.mask.matrix()) & (view.queries.segments > 0)[..., None])[:, None]
-    return visible * masked_softmax(scores, visible)
+    @nn.nowrap
+    def _step_by_step(
+        self,
+        query: jax.Array,
+        key: jax.Array,
+        value: jax.Array,
+        view: View,
+        scale: float,
+        bias: jax.Array | None,
+    ) -> jax.Array:
+        """`attention` by way of its weights [R, H, Q, K], which that operation never holds."""
+        key, value = (part.repeat(query.shape[2] // part.shape[2], 2) for part in (key, value))
+        scores = scale * to_float32(contract("rqhd,rkhd->rhqk", query, key))
+        visible = jnp.asarray(view.mask.matrix())[:, None]
+        weights = masked_softmax(scores if bias is None else scores + bias, visible)
+        # Padding is shown as attending to nothing.
+        is_token = (view.queries.segments > 0)[:, None, :, None]
+        shown = intermediate(self, "weights", jnp.where(is_token & visible, weights, 0))
+        return contract("rkhd,rhqk->rqhd", value, jnp.where(is_token, shown, weights))
 
 
 def _by_sinusoid_offset(query: jax.Array, project: Dense, view: View) -> jax.Array:

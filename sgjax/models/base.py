@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
 from sgjax.kernels.gather import columns_at
-from sgjax.models.activations import INTERMEDIATES
+from sgjax.models.activations import is_capturing
 from sgjax.models.dropout import DropoutRng
 
 CACHE = "cache"
@@ -63,10 +63,18 @@ class EncoderDecoder(nn.Module):
         """Returns logits [..., V] for last states [..., D]."""
         raise NotImplementedError
 
+    def final_norm(self, states: jax.Array, of_source: bool = False) -> jax.Array:
+        """Turns a layer's output into last states, those of `source_states` if `of_source`."""
+        raise NotImplementedError
+
+    def lens(self, states: jax.Array) -> jax.Array:
+        """Returns the outputs that a layer's states [..., D] would give if it were the last."""
+        return self.unembed(self.final_norm(states))
+
     @nn.nowrap
     def unembed_at(self, states: jax.Array, columns: jax.Array) -> jax.Array:
         """Returns logits [R, A, V] for states [R, C, D], at each row's `columns` [R, A]."""
-        if self.is_mutable_collection(INTERMEDIATES):  # Those have the logits of every column.
+        if is_capturing(self):  # Those have the logits of every column.
             return columns_at(self.unembed(states), columns)
         return self.unembed(columns_at(states, columns))
 

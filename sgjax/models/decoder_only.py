@@ -11,7 +11,7 @@ from sgjax.arrays import PyTree, take
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import EOS, PAD
 from sgjax.kernels.gather import columns_at
-from sgjax.models.activations import INTERMEDIATES
+from sgjax.models.activations import as_output
 from sgjax.models.attention import visibility
 from sgjax.models.base import CACHE, EncoderDecoder
 from sgjax.models.dropout import DropoutRng
@@ -77,9 +77,10 @@ class DecoderOnly(EncoderDecoder):
 
     def unembed(self, states: jax.Array) -> jax.Array:
         logits = self.network.unembed(states)
-        if self.folder:  # As if it had been called whole.
-            self.network.sow(INTERMEDIATES, "__call__", logits)
-        return logits
+        return as_output(self.network, logits) if self.folder else logits
+
+    def final_norm(self, states: jax.Array, of_source: bool = False) -> jax.Array:
+        return self.network.final_norm(states)
 
     def both_sides(
         self, source: Tokens, target: Tokens, rng: DropoutRng | None = None

@@ -29,6 +29,7 @@ POSITION_ARGUMENTS = ("positions", "source_positions", "target_positions")
 class Inputs(NamedTuple):
     sides: tuple[jax.Array | Tokens, ...]  # Source and target, or both as one.
     positions: Mapping[str, jax.Array]  # The ids that the module asks for, by argument.
+    replacements: Mapping[str, PyTree]  # The collection that edits a Linen module, if any does.
 
 
 class Variables(NamedTuple):
@@ -78,7 +79,7 @@ class Linen(Adapter):
         rngs = {} if key is None else {"dropout": key, "params": jax.random.fold_in(key, 1)}
         logits, updated = under_policy(
             lambda: self.kind(**self.fields, parent=None).apply(
-                {"params": variables.params, **variables.state},
+                {"params": variables.params, **variables.state, **inputs.replacements},
                 *inputs.sides,
                 **inputs.positions,
                 **self._mode(key is not None),

@@ -12,7 +12,6 @@ from sgjax.data.examples import Tokens
 from sgjax.kernels.dense import Weights, linear, linears
 from sgjax.kernels.gather import rows_at
 from sgjax.kernels.norms import layer_norm, rms_norm
-from sgjax.models.activations import INTERMEDIATES
 from sgjax.precision import to_compute_dtype, to_float32
 
 _MOST_ONE_HOT_ROWS = 128
@@ -52,11 +51,6 @@ class Dense(nn.Module):
         kernel = self.param("kernel", self.kernel_init, (inputs, self.features))
         bias = self.param("bias", self.bias_init, (self.features,)) if self.bias_init else None
         return kernel, bias
-
-    def record(self, output: jax.Array) -> jax.Array:
-        """Notes it among the intermediates, for an operation that took this layer's weights."""
-        self.sow(INTERMEDIATES, "__call__", output)
-        return output
 
 
 def side_by_side(layers: Sequence[Dense], x: jax.Array) -> list[jax.Array]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from sgjax.arrays import MODEL_STATE, PyTree
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import BOS, EOS, PAD
-from sgjax.models.activations import INTERMEDIATES
+from sgjax.models.activations import INTERMEDIATES, is_capturing, replacements_under
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.dropout import DropoutRng
 from sgjax.models.frameworks import Inputs, Variables, adapter_of, named_arguments
@@ -48,8 +48,9 @@ class UsersModule(NamedTuple):
                 owner.put_variable("params", MODEL_STATE, jax.tree.map(jnp.asarray, state))
         state = owner.get_variable("params", MODEL_STATE, {})
         variables = Variables(owner.get_variable("params", MODULE), state)
+        inputs = inputs._replace(replacements=replacements_under(owner, MODULE))
         key = None if rng is None else jax.random.key(rng.seed, impl="threefry2x32")
-        capture = owner.is_mutable_collection(INTERMEDIATES) and not owner.is_initializing()
+        capture = is_capturing(owner)
         outputs, updated, activations = adapter.apply(variables, inputs, key, capture)
         if capture:
             owner.put_variable(INTERMEDIATES, MODULE, activations)
@@ -69,12 +70,12 @@ class UsersModule(NamedTuple):
         asked = named_arguments(self.kind)
         positions = {name: side.position_ids for name, side in sides.items() if name in asked}
         if self.packs:
-            return Inputs(tuple(sides.values()), positions)
+            return Inputs(tuple(sides.values()), positions, {})
         arrays = (
             _filled(side, token) if side.vectors is None else jnp.asarray(side.vectors)
             for side, token in zip(sides.values(), (EOS, BOS), strict=False)
         )
-        return Inputs(tuple(arrays), positions)
+        return Inputs(tuple(arrays), positions, {})
 
 
 class UsersEncoderDecoder(EncoderDecoder):

@@ -62,6 +62,9 @@ class Tagger(EncoderDecoder):
             return to_float32(self.to_values(states))
         return self.model.unembed(states)
 
+    def final_norm(self, states: jax.Array, of_source: bool = False) -> jax.Array:
+        return self.model.final_norm(states, of_source=True)
+
     @nn.nowrap
     def adjust_initial(self, params: PyTree) -> PyTree:
         return self.model.adjust_initial(params)

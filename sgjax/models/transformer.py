@@ -10,8 +10,9 @@ import numpy as np
 
 from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
-from sgjax.kernels.dense import feed_forward
-from sgjax.models.activations import INTERMEDIATES
+from sgjax.kernels.dense import activated, feed_forward
+from sgjax.kernels.dropout import dropout
+from sgjax.models.activations import INTERMEDIATES, intermediate, is_capturing, replacements_under
 from sgjax.models.attention import Attention, View, visibility
 from sgjax.models.base import CACHE, ColumnCache, EncoderDecoder
 from sgjax.models.dropout import Dropout, DropoutRng, for_tokens
@@ -45,15 +46,14 @@ class FeedForward(nn.Module):
         inner, gated = style.feed_forward_width(width), style.activation != "relu"
         names = ("value", "gate") if gated else ("value",)
         layers = [style.dense(name, inner, width) for name in names]
-        if self.is_mutable_collection(INTERMEDIATES):  # The fused operation would not show them.
-            for layer in layers:
-                layer(x)
-        value = layers[0].weights(width)
-        gate = layers[1].weights(width) if gated else None
         mask = Dropout().mask(rng) if style.drops_hidden_units else None
         output = style.dense("output", width, width)
-        weights = value, gate, output.weights(inner)
-        return output.record(feed_forward(x, *weights, style.activation, mask, segments))
+        if is_capturing(self):
+            hidden = activated(style.activation, *(layer(x) for layer in layers))
+            return output(dropout(intermediate(self, "hidden", hidden), mask))
+        value = layers[0].weights(width)
+        gate = layers[1].weights(width) if gated else None
+        return feed_forward(x, value, gate, output.weights(inner), style.activation, mask, segments)
 
 
 class Block(nn.Module):
@@ -153,6 +153,10 @@ class Stack(nn.Module):
         x = x if style.post_norm else style.norm("norm")(x)
         return Memory(Dropout()(x, rng if style.drops_output else None), tokens, table)
 
+    @nn.compact
+    def final_norm(self, x: jax.Array) -> jax.Array:
+        return x if self.style.post_norm else self.style.norm("norm")(x)
+
     @nn.nowrap
     def _random_positions(
         self,
@@ -199,7 +203,18 @@ class Stack(nn.Module):
         if rng is not None:
             rng = rng.replace(seed=hash_bits(rng.seed, stream_id(f"{self.name}/{name}")))
         block = Block(self.heads, self.style, parent=None)
-        x, changed = block.apply(variables, x, view, across, rng, mutable=[CACHE])
+        variables |= replacements_under(self, name)
+        x, changed = block.apply(
+            variables,
+            x,
+            view,
+            across,
+            rng,
+            mutable=[CACHE],
+            capture_intermediates=is_capturing(self),
+        )
+        if is_capturing(self):
+            self.put_variable(INTERMEDIATES, name, changed[INTERMEDIATES])
         if view.cached:
             self.put_variable(CACHE, name, changed[CACHE])
         return x
@@ -266,6 +281,9 @@ class Transformer(EncoderDecoder):
 
     def source_states(self, source: Tokens, rng: DropoutRng | None = None) -> jax.Array:
         return self.encode(source, rng).states.reshape(*source.ids.shape, -1)
+
+    def final_norm(self, states: jax.Array, of_source: bool = False) -> jax.Array:
+        return (self.encoder if of_source else self.decoder).final_norm(states)
 
     def unembed(self, states: jax.Array) -> jax.Array:
         if self.embedding is None:

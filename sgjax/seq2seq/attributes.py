@@ -1,16 +1,19 @@
 """Accuracy and loss by the lengths of an example, and by its other attributes."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+from sgjax.arrays import take
 from sgjax.config.runs import Row
 from sgjax.data.pairs import Pairs
 from sgjax.seq2seq.corpus import Corpus
 from sgjax.seq2seq.marks import Losses, Marks
 
 _SCORES = ("accuracy", "count_unseen", "accuracy_unseen", "chance_unseen", "loss", "loss_unseen")
+_MOST_CELLS = 2500
 
 
 def by_attribute(
@@ -31,25 +34,59 @@ def by_attribute(
     for split, parts in corpus.parts.items():
         if split == "train":
             continue
-        checked = corpus.checked[split]
         for name, values in _attributes(parts).items():
             for value, places in values.groupby(values).indices.items():
-                has_value = np.zeros(len(values), bool)
-                has_value[places] = True
-                if not (count := int((has_value & checked.counted).sum())):
-                    continue
-                unseen = has_value & ~checked.in_training
-                scores = dict.fromkeys(_SCORES, np.nan)
-                scores["count_unseen"] = int((unseen & checked.counted).sum())
-                scores["loss"] = losses[split].mean(has_value)
-                scores["loss_unseen"] = losses[split].mean(unseen)
-                if own := marks.get(split):
-                    scores["accuracy"] = own.accuracy(has_value)
-                    scores["accuracy_unseen"] = own.accuracy(unseen)
-                    scores["chance_unseen"] = own.chance(unseen)
-                rounded = {score: round(number, 6) for score, number in scores.items()}
-                rows.append(_row(split, name, value, count) | rounded)
+                if scores := _scores(corpus, split, places, marks, losses):
+                    rows.append(_row(split, name, value, scores.pop("count")) | scores)
     return rows
+
+
+def by_two_attributes(
+    corpus: Corpus, marks: Mapping[str, Marks], losses: Mapping[str, Losses]
+) -> list[Row]:
+    """The rows of by_two_attributes.csv, for the pairs that have an attribute of the user's."""
+    splits = [split for split in corpus.parts if split != "train"]
+    if not any(pairs.attributes for split in splits for pairs in corpus.parts[split]):
+        return []
+    tables = {split: _attributes(corpus.parts[split]) for split in splits}
+    every = pd.concat(tables.values())
+    rows: list[Row] = []
+    for both in map(list, itertools.combinations(every, 2)):
+        cells = len(every[both].dropna().drop_duplicates())
+        is_grid = every[both].nunique().max() < cells <= _MOST_CELLS
+        if not is_grid or set(both) == {"source_length", "target_length"}:
+            continue
+        for split, table in tables.items():
+            groups = table.groupby(both).indices if set(both) <= set(table) else {}
+            for (first, second), places in groups.items():
+                if scores := _scores(corpus, split, places, marks, losses):
+                    other = {"second": both[1], "second_value": _plain(second)}
+                    rows.append(_row(split, both[0], first, scores.pop("count")) | other | scores)
+    return rows
+
+
+def _scores(
+    corpus: Corpus,
+    split: str,
+    places: np.ndarray,
+    marks: Mapping[str, Marks],
+    losses: Mapping[str, Losses],
+) -> dict[str, float]:
+    """Of the split's rows at these places. It is empty if none of them counts."""
+    checked = corpus.checked[split]
+    counted, unseen = checked.counted[places], ~checked.in_training[places]
+    if not counted.any():
+        return {}
+    scores = dict.fromkeys(_SCORES, np.nan)
+    scores |= {"count": int(counted.sum()), "count_unseen": int((unseen & counted).sum())}
+    own_losses = take(losses[split], places)
+    scores["loss"] = own_losses.mean(np.ones(len(places), bool))
+    scores["loss_unseen"] = own_losses.mean(unseen)
+    if split in marks:
+        own = marks[split].at(places)
+        scores["accuracy"], scores["accuracy_unseen"] = own.accuracy(), own.accuracy(unseen)
+        scores["chance_unseen"] = own.chance(unseen)
+    return {name: round(number, 6) for name, number in scores.items()}
 
 
 def _training_rows(corpus: Corpus, seen: np.ndarray, seen_before: Sequence[Row]) -> list[Row]:
@@ -64,8 +101,11 @@ def _training_rows(corpus: Corpus, seen: np.ndarray, seen_before: Sequence[Row])
 
 
 def _row(split: str, attribute: object, value: object, count: float) -> dict[str, object]:
-    value = value.item() if isinstance(value, np.generic) else value
-    return {"split": split, "attribute": attribute, "value": value, "count": count}
+    return {"split": split, "attribute": attribute, "value": _plain(value), "count": count}
+
+
+def _plain(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _attributes(parts: Sequence[Pairs]) -> pd.DataFrame:

@@ -1,5 +1,7 @@
 """What the data alone say about a test score: leaks from training, and ceilings."""
 
+import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,7 +19,8 @@ _ROUNDING = 1e-9
 _EXAMPLES_TO_COMPARE = 64
 
 
-class Split(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Split:
     """Arrays [row]. An example with several accepted answers has a row for each.
 
     Attributes:
@@ -41,7 +44,7 @@ class Split(NamedTuple):
     contradicted: np.ndarray
     unknown: np.ndarray
 
-    @property
+    @functools.cached_property
     def counted(self) -> np.ndarray:
         """A mask of one row for each example."""
         return self.example == np.arange(len(self.example))

@@ -38,6 +38,10 @@ class Marks(NamedTuple):
     weights: np.ndarray
     constants: np.ndarray | None
 
+    def at(self, rows: np.ndarray) -> "Marks":
+        constants = None if self.constants is None else self.constants[:, rows]
+        return Marks(self.scores[rows], self.weights[rows], constants)
+
     def accuracy(self, among: np.ndarray | bool = True) -> float:
         return float(self._mean(self.scores, among))
 

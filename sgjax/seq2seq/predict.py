@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
 from sgjax import precision
 from sgjax.arrays import PyTree
@@ -27,17 +28,18 @@ from sgjax.data.vocabulary import BOS, PAD, Vocabulary
 from sgjax.engine import jaxprs
 from sgjax.engine.users_code import libraries
 from sgjax.errors import UsageError
-from sgjax.models import activations
+from sgjax.models import activations, editing
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.decoder_only import DecoderOnly
-from sgjax.models.decoding import decode
+from sgjax.models.decoding import decode, greedy, sampling
 from sgjax.models.tagging import Tagger
+from sgjax.prng import hash_bits
 from sgjax.seq2seq.architectures import ARCHITECTURES, build_model, has_fixed_length
 from sgjax.seq2seq.facts import DataFacts, vocabulary_of
 from sgjax.seq2seq.settings import SequenceSettings
 
 _BATCH = 256
-_decode = jax.jit(decode, static_argnums=(0, 3))
+_SIZES_IN_AN_OCTAVE = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,40 +63,110 @@ class Network:
         name = self.about["architecture"]
         return build_model(self.settings, self.facts, name if name in ARCHITECTURES else None)
 
-    def translate(self, params: PyTree, inputs: Sequence[Any]) -> list[str]:
-        """Decodes greedily."""
-        if self.facts.values:
-            raise UsageError("A run with --output=values writes no words. Call its `apply`.")
+    def translate(
+        self,
+        params: PyTree,
+        inputs: Sequence[Any],
+        temperature: float = 0,
+        seed: int = 0,
+        max_new_tokens: int | None = None,
+    ) -> list[str]:
+        """Decodes greedily or, at a temperature above 0, samples."""
+        self._check_writes_words()
         inputs = [inputs] if isinstance(inputs, str | Mapping) else inputs
         params = jax.device_put(params)
         outputs = []
         for first in range(0, len(inputs), _BATCH):
             examples = self.encoded(inputs[first : first + _BATCH])
-            limits = self._limits(examples)
-            with precision.policy(self.settings.precision), activations.eager_if_intercepted():
-                decoded = _decode(self.model, params, examples, max(limits)).tolist()
-            outputs += [row[:end] for row, end in zip(decoded, limits, strict=True)]
+            limits = self._limits(examples, max_new_tokens)
+            examples = _with_usual_rows(examples)
+            draws = None
+            if temperature:
+                seeds = hash_bits(jnp.uint32(seed), first + np.arange(examples.size))
+                draws = seeds, np.float32(temperature)
+            with activations.eager_if_intercepted():
+                decoded = _decode(self.model, max(limits), params, examples, draws).tolist()
+            outputs += [row[:end] for row, end in zip(decoded, limits, strict=False)]
         return list(map(self.vocabulary.decode, outputs))
 
-    def apply(self, params: PyTree, source: Any, target: Any = None) -> activations.Captured:
-        """Returns logits [R, T, V] of each token of the target, and what each layer returned.
+    def apply(
+        self, params: PyTree, source: Any, target: Any = None, edit: editing.Edits | None = None
+    ) -> editing.Outputs:
+        """Returns logits [R, T, V] of each token of the target, and the intermediates.
 
         Both sides are texts, or ids as a run's data has them. `source` may instead hold whole
-        examples. The target is by default the model's own output. In a study of language models,
-        ids without a target are whole rows.
+        examples. The target is by default the model's own output, without the edits. In a study of
+        language models, ids without a target are whole rows.
         """
         params = jax.device_put(params)
         is_ids = not isinstance(source, Examples) and _holds_ids(source)
-        with activations.eager_if_intercepted():
-            if self.settings.is_language_model and is_ids and target is None:
-                return _captured_rows(self.model, params, self._rows(source))
-            examples = self._examples(source, target)
-            if target is None and not _has_targets(source):
-                written = examples.source  # Values are asked for at each of its places.
-                if not self.facts.values:
-                    written = _decode(self.model, params, examples, self.about["longest"])
-                examples = _with_target(examples, written)
-            return _captured(self.model, params, examples)
+        if self.settings.is_language_model and is_ids and target is None:
+            call = editing.Call(_captured_rows, self.model, (params, self._rows(source)))
+            return editing.outputs(call, edit)
+        examples = self._examples(source, target)
+        if target is None and not _has_targets(source):
+            written = examples.source  # Values are asked for at each of its places.
+            if not self.facts.values:
+                with activations.eager_if_intercepted():
+                    padded = _with_usual_rows(examples)
+                    written = _decode(self.model, self.about["longest"], params, padded, None)
+            examples = _with_target(examples, np.asarray(written)[: examples.size])
+        return self._outputs(params, examples, edit)
+
+    def log_prob(
+        self, params: PyTree, source: Any, target: Any = None, edit: editing.Edits | None = None
+    ) -> np.ndarray:
+        """[example]: of the target's tokens that count, and of a sequence's end."""
+        self._check_writes_words()
+        if target is None and not _has_targets(source):
+            raise UsageError("log_prob needs a target for each source, or whole examples.")
+        examples = self._examples(source, target)
+        params = jax.device_put(params)
+        size = examples.size if edit else _BATCH  # An edit gets all the examples at once.
+        found = []
+        for first in range(0, examples.size, size):
+            some = examples.take(slice(first, first + size))
+            logits, _ = self._outputs(params, some, edit)
+            labels = np.asarray(some.target, int)
+            by_token = np.take_along_axis(special.log_softmax(logits, -1), labels[..., None], -1)
+            counts = labels != PAD if some.loss_mask is None else np.asarray(some.loss_mask)
+            found.append(by_token[..., 0].sum(1, where=counts))
+        return np.concatenate(found)
+
+    def unembed(self, params: PyTree, states: Any) -> np.ndarray:
+        """Applies the final norm and the output layer to a layer's states [..., width]."""
+        states = np.asarray(states)
+        try:
+            if states.shape[-1:] != (self.model.width,) and self.model.width:
+                raise UsageError(
+                    f"The states have the shape {states.shape}. Give a layer's output, whose last "
+                    f"axis has {self.model.width} channels."
+                )
+            return np.asarray(_lens(self.model, params, states))
+        except NotImplementedError:
+            raise UsageError(
+                f"The layers of {self.settings.model} have no output layer in common. Edit one "
+                "with `apply`, or use the weights in `params`."
+            ) from None
+
+    def _outputs(
+        self, params: PyTree, examples: Examples, edit: editing.Edits | None
+    ) -> editing.Outputs:
+        def call(examples: Examples) -> editing.Call:
+            return editing.Call(_captured, self.model, (params, examples))
+
+        padded, count = _with_usual_rows(examples), examples.size
+        if padded.size == count:
+            return editing.outputs(call(examples), edit)
+        # An intermediate has a row for each example if its first axis grows with them.
+        shapes, larger = call(padded).shapes(), call(_with_rows(padded, padded.size + 1)).shapes()
+        rows = {name: count for name in shapes if shapes[name].shape[:1] != larger[name].shape[:1]}
+        logits, layers = editing.outputs(call(padded), edit, rows)
+        return logits[:count], layers
+
+    def _check_writes_words(self) -> None:
+        if self.facts.values:
+            raise UsageError("A run with --output=values writes no words. Call its `apply`.")
 
     def encoded(self, inputs: Sequence[Any]) -> Examples:
         """Each input is a source, or an example's dictionary, whose target may be missing."""
@@ -152,6 +224,8 @@ class Network:
             examples = self.encoded([source] if isinstance(source, str | Mapping) else source)
         if target is None:
             return examples
+        if len([target] if isinstance(target, str) else target) != examples.size:
+            raise UsageError(f"There are {examples.size} sources. Give as many targets.")
         if _holds_ids(target):
             return _with_target(examples, _ids(target))
         texts = [target] if isinstance(target, str) else target
@@ -186,7 +260,7 @@ class Network:
             return tokens._replace(given_positions=jnp.zeros_like(tokens.ids))
         return tokens
 
-    def _limits(self, examples: Examples) -> list[int]:
+    def _limits(self, examples: Examples, asked: int | None) -> list[int]:
         """The sweep's own budget, or else one that grows for an input longer than its data's."""
         longest = self.about["longest"]
         most = longest if has_fixed_length(self.settings) else MOST_WORDS + 1
@@ -195,7 +269,9 @@ class Network:
             raise UsageError(
                 f"An input has {max(sizes) - 1} words. Give this model at most {most - 1}."
             )
-        if budget := self.about.get("max_new_tokens"):
+        if asked and asked > most and has_fixed_length(self.settings):
+            raise UsageError(f"max_new_tokens={asked} passes this model's positions. Give {most}.")
+        if budget := asked or self.about.get("max_new_tokens"):
             return [budget] * len(sizes)
         usual = max(1, self.about["longest_source"] - 1)
         factors = (1 if size - 1 <= usual else 2 * math.ceil((size - 1) / usual) for size in sizes)
@@ -218,6 +294,8 @@ def _ids(side: Any) -> jax.Array:
 def _has_targets(source: Any) -> bool:
     if isinstance(source, Examples):
         return True
+    if _holds_ids(source):
+        return False
     first = source if isinstance(source, str | Mapping) else source[0]
     return isinstance(first, Mapping) and bool(first.keys() & {"target", "text"})
 
@@ -232,7 +310,35 @@ def _with_target(examples: Examples, target: Any) -> Examples:
     return examples._replace(target=target, target_positions=positions, loss_mask=None, values=None)
 
 
+def _with_usual_rows(examples: Examples) -> Examples:
+    """Rounds the number of rows up, so that the splits of most seeds share a program."""
+    if activations.is_intercepted():  # Nothing is compiled, and the interceptor sees every row.
+        return examples
+    unit = max(1, 2 ** (examples.size.bit_length() - 1) // _SIZES_IN_AN_OCTAVE)
+    return _with_rows(examples, -(-examples.size // unit) * unit)
+
+
+def _with_rows(examples: Examples, rows: int) -> Examples:
+    return jax.device_get(examples).take(np.minimum(np.arange(rows), examples.size - 1))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _decode(
+    model: EncoderDecoder,
+    max_new_tokens: int,
+    params: PyTree,
+    examples: Examples,
+    draws: tuple[jax.Array, jax.Array] | None,
+) -> jax.Array:
+    """`draws` are the seeds [example] and the temperature, if it samples."""
+    return decode(model, params, examples, max_new_tokens, sampling(*draws) if draws else greedy)
+
+
 @functools.partial(jax.jit, static_argnums=0)
+def _lens(model: EncoderDecoder, params: PyTree, states: jax.Array) -> PyTree:
+    return model.apply({"params": params}, states, method="lens")
+
+
 def _captured(model: EncoderDecoder, params: PyTree, examples: Examples) -> activations.Captured:
     source, labels = examples.source_tokens(), jnp.asarray(examples.target, jnp.int32)
     target = Tokens.one_per_row(
@@ -251,7 +357,6 @@ def _captured(model: EncoderDecoder, params: PyTree, examples: Examples) -> acti
     return logits, layers | activations.by_token(others, rows, columns)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _captured_rows(model: DecoderOnly, params: PyTree, tokens: Tokens) -> activations.Captured:
     logits, found = activations.captured(model, params, tokens, method="next_tokens")
     return logits, activations.by_token(found, *tokens.ids.shape)

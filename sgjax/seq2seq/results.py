@@ -16,7 +16,7 @@ from sgjax.data.batches import epoch_order
 from sgjax.engine import runtime
 from sgjax.engine.task import named_key
 from sgjax.seq2seq import augmentation, metrics
-from sgjax.seq2seq.attributes import by_attribute
+from sgjax.seq2seq.attributes import by_attribute, by_two_attributes
 from sgjax.seq2seq.augmentation import Augmentation
 from sgjax.seq2seq.corpus import SAMPLE, Corpus
 from sgjax.seq2seq.generation import Outputs
@@ -158,6 +158,8 @@ class RunScores:
         row |= _by_split(corpus, marks, self.losses)
         seen = self._seen(last["step"])
         tables["by_attribute"] = by_attribute(corpus, marks, self.losses, seen, seen_before)
+        if by_two := by_two_attributes(corpus, marks, self.losses):
+            tables["by_two_attributes"] = by_two
         test = corpus.checked["ood"]
         row["ood_examples"] = int(test.counted.sum())
         row["ood_unseen_word_examples"] = int((test.counted & ~test.best(test.writable)).sum())

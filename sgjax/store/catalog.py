@@ -216,7 +216,10 @@ class Work(NamedTuple):
     waiting: list[str]
 
 
-def work_for(family: FamilySpec, store: Store, pending: Sequence[Run]) -> Work:
+def work_for(
+    family: FamilySpec, store: Store, pending: Sequence[Run], lacks: Callable[[Record, Run], bool]
+) -> Work:
+    """`lacks` tells whether a finished run has too few evaluations or kept weights for another."""
     work = Work({}, [])
     pending = [run for run in pending if not run.settings.scores_need_training()]
     has_scoring = any(spec.scoring for spec in specs(family.settings).values())
@@ -233,8 +236,9 @@ def work_for(family: FamilySpec, store: Store, pending: Sequence[Run]) -> Work:
     coming = set()
     for run in pending:
         own = training_key(family, identity_of(family, run.settings, run.inputs))
-        if own in stored and checkpoints.has_weights(stored[own]["notes"]):
-            work.trained[run.id] = stored[own]
+        source = stored.get(own)
+        if source and checkpoints.has_weights(source["notes"]) and not lacks(source, run):
+            work.trained[run.id] = source
         elif own in coming:
             work.waiting.append(run.id)
         coming.add(own)

@@ -9,7 +9,7 @@ import hashlib
 import json
 import logging
 import threading
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -21,8 +21,9 @@ from sgjax.arrays import PyTree
 from sgjax.config.inputs import digest
 from sgjax.errors import UsageError
 from sgjax.store import migrations, orbax_io
-from sgjax.store.records import Entry
+from sgjax.store.records import Entry, trained_as
 
+LAST_STATE = "last_state"  # In a record's notes, it names all that training would go on from.
 _INDEX = "wave.json"
 _KEPT_PER_RUN = 2  # The older one stands in when the newer is damaged.
 
@@ -61,13 +62,12 @@ class Checkpoints:
         # A wave's runs share one checkpoint.
         self._last_loaded: tuple[epath.Path | None, PyTree] = (None, None)
 
-    def open(self, finished: Collection[str], shared: bool = False) -> None:
+    def open(self, shared: bool = False) -> None:
         """Finds what can be resumed, and clears away what a killed process left half done.
 
         Args:
             shared: Whether a cluster's jobs write here too. Their waves are then left alone.
         """
-        self._finished = set(finished)
         self._shared = shared
         self._saved = self.waves()
         if shared:
@@ -78,7 +78,6 @@ class Checkpoints:
         for path in files.visible_entries(self._directory / "weights"):
             if ".orbax-checkpoint-tmp" in path.name:
                 files.remove_tree(path)
-        self._prune()
 
     def waves(self) -> list[SavedWave]:
         """Lists the state checkpoints now on disk, and changes nothing."""
@@ -86,7 +85,10 @@ class Checkpoints:
 
     def expect(self, runs: Iterable[Entry]) -> None:
         """Describes the runs whose states may be saved."""
-        self._expected |= {run["run_id"]: run for run in runs}
+        described = {run["run_id"]: run for run in runs}
+        with self._lock:
+            self._expected |= described
+            self._finished -= described.keys()  # A finished run may train again.
 
     def latest(self, run_ids: Container[str]) -> dict[str, SavedWave]:
         """The newest usable checkpoint of each of these runs that has one."""
@@ -147,8 +149,9 @@ class Checkpoints:
 
         The name follows from the weights, so that no others can ever take their place.
         """
-        name = _wave_name([*run_ids, weights_digest(params)])
+        name = _weights_name(run_ids, params)
         orbax_io.save(self._directory / "weights" / name, params)
+        (self._directory / "weights" / f".{name}").unlink(missing_ok=True)  # They are whole now.
         if about is not None:
             files.write_json(self._directory / "weights" / f"{name}.json", about)
         return name
@@ -157,21 +160,64 @@ class Checkpoints:
         """Saves weights from along the way. Each run's note, written last, says where they lie."""
         name = self.save_weights(run_ids, params)
         for row, run_id in enumerate(run_ids):
-            notes = {"weights": name, "row": row}
-            files.write_json(self._directory / "kept" / run_id / f"{step}.json", notes)
+            self.note_kept(run_id, step, {"weights": name, "row": row})
+
+    def note_kept(self, run_id: str, step: int, notes: Mapping[str, Any]) -> None:
+        place = {name: notes[name] for name in ("weights", "row")}
+        files.write_json(self._directory / "kept" / run_id / f"{step}.json", place)
+
+    def kept_steps(self, run_id: str) -> list[int]:
+        return sorted(
+            int(path.stem) for path in files.json_files(self._directory / "kept" / run_id)
+        )
+
+    def steps_with_weights(self, record: Mapping[str, Any]) -> list[int]:
+        last = record["notes"]["steps_taken"]
+        return [*(step for step in self.kept_steps(trained_as(record)) if step < last), last]
 
     def kept(self, run_id: str, step: int) -> dict[str, Any]:
         """Returns the notes with which `load_run` loads the weights kept at this step."""
-        paths = {
-            path.stem: path for path in files.visible_entries(self._directory / "kept" / run_id)
-        }
-        if str(step) not in paths:
-            steps = ", ".join([*sorted(paths, key=lambda name: (len(name), name)), "the last"])
+        if not (path := self._directory / "kept" / run_id / f"{step}.json").exists():
+            steps = ", ".join([*map(str, self.kept_steps(run_id)), "the last"])
             raise UsageError(
-                f"{run_id} kept no weights at step {step}, only at {steps}. Train it in a new "
-                f"directory with --keep_steps={step}."
+                f"{run_id} kept no weights at step {step}, only at {steps}. Give its sweep's "
+                f"command again with --keep_steps={step}."
             )
-        return files.read_json(paths[str(step)], "Restore it from a copy.", dict)
+        return files.read_json(path, "Restore it from a copy.", dict)
+
+    def all_kept(self) -> Iterator[tuple[str, int, dict[str, Any]]]:
+        """The id, the step and the notes of all weights from along the way."""
+        for folder in files.visible_entries(self._directory / "kept"):
+            for step in self.kept_steps(folder.name):
+                yield folder.name, step, self.kept(folder.name, step)
+
+    def drop_kept(self, run_id: str) -> None:
+        files.remove_tree(self._directory / "kept" / run_id)
+
+    def save_without(self, name: str, unused: Container[int]) -> tuple[str, list[int]]:
+        """Saves the other rows of these weights as new ones. Returns their name, and those rows."""
+        params = self._load(name, "Restore them, or remove their other runs too.")
+        rows = [row for row in range(len(jax.tree.leaves(params)[0])) if row not in unused]
+        some = jax.tree.map(lambda leaf: np.asarray(leaf)[rows], params)
+        about = None
+        if (path := self._directory / "weights" / f"{name}.json").exists():
+            about = files.read_json(path, "Restore it from a copy.", lambda stored: stored)
+        if isinstance(about, dict) and about.keys() == {"layout", "curves"}:  # Of a last state.
+            about["curves"] = [about["curves"][row] for row in rows]
+        # Records may name it already, if a kill came after this.
+        if self.has_weights({"weights": (new := _weights_name([name], some))}):
+            if about is not None:
+                files.write_json(path.with_stem(new), about)
+            return new, rows
+        return self.save_weights([name], some, about), rows
+
+    def drop_weights(self, name: str) -> None:
+        """The folder goes under a mark, so that a kill never leaves half of it looking whole."""
+        path = self._directory / "weights" / name
+        files.write_atomically(mark := path.with_name(f".{name}"), "")
+        files.remove_tree(path)
+        path.with_suffix(".json").unlink(missing_ok=True)
+        mark.unlink()
 
     def save_description(self, about: Any) -> str:
         """Saves the description of a run that reuses another's weights, and returns its name."""
@@ -203,7 +249,10 @@ class Checkpoints:
 
     def load_run(self, notes: Mapping[str, Any], remedy: str) -> PyTree:
         """The weights of the finished run whose record has these notes."""
-        path = self._directory / "weights" / notes["weights"]
+        return jax.tree.map(lambda leaf: leaf[notes["row"]], self._load(notes["weights"], remedy))
+
+    def _load(self, name: str, remedy: str) -> PyTree:
+        path = self._directory / "weights" / name
         try:
             if self._last_loaded[0] != path:
                 self._last_loaded = path, orbax_io.load(path)
@@ -212,12 +261,12 @@ class Checkpoints:
         except Exception as error:  # As in load_latest.
             cause = type(error).__name__
             raise UsageError(f"The weights in {path} cannot be read ({cause}). {remedy}") from error
-        return jax.tree.map(lambda leaf: leaf[notes["row"]], self._last_loaded[1])
+        return self._last_loaded[1]
 
-    def release(self, run_id: str) -> None:
-        """Notes that a run is finished, so its optimiser state may go."""
+    def release(self, *run_ids: str) -> None:
+        """Notes that runs are finished, so their optimiser states may go."""
         with self._lock:
-            self._finished.add(run_id)
+            self._finished.update(run_ids)
             self._prune()
 
     def _prune(self) -> None:
@@ -250,6 +299,10 @@ def _index(path: epath.Path) -> SavedWave | None:
         return SavedWave(**migrations.wave(json.loads((path / _INDEX).read_bytes())))
     except (FileNotFoundError, NotADirectoryError, KeyError, TypeError, ValueError):
         return None
+
+
+def _weights_name(run_ids: Sequence[str], params: PyTree) -> str:
+    return _wave_name([*run_ids, weights_digest(params)])
 
 
 def _wave_name(run_ids: Sequence[str]) -> str:

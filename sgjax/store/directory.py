@@ -6,7 +6,7 @@ import dataclasses
 import datetime
 import io
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import filelock
@@ -36,7 +36,7 @@ class Store:
         self._manifest_path = self.directory / "manifest.json"
         self._records = self.directory / "records"
         self._origins = self.directory / "origins"
-        self._read: dict[str, Record] = {}  # By file name. A record never changes.
+        self._read: dict[str, Record] = {}  # By file name.
         self._amendments_path = self.directory / "amendments.json"
         self._amended: dict[str, dict[str, Any]] | None = None
         self._unsaved = False
@@ -122,6 +122,11 @@ class Store:
         """Makes this process the only writer. A bucket cannot be locked, nor can some disks."""
         self.check_holds(family)
         self.directory.mkdir(parents=True, exist_ok=True)
+        with self.locked():
+            yield
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             self.is_locked = not files.is_bucket(self.directory) and _can_be_locked(self.directory)
             if self.is_locked:
@@ -245,13 +250,32 @@ class Store:
         return self._amended
 
     def record(self, run_id: str) -> Record:
-        return {record["run_id"]: record for record in self.records()}[run_id]
+        return self.by_id()[run_id]
 
     def commit(self, record: Record) -> None:
         """Writes a run's record, which marks it finished."""
         if self.drop_amendment(record["run_id"]):
             self.save_amendments()
         files.write_json(self._records / f"{record['run_id']}.json", record)
+        self.forget([record["run_id"]])
+
+    def delete(self, run_ids: Collection[str]) -> None:
+        """Deletes the runs' records, and any copies of them."""
+        self.records()
+        for name in [name for name, record in self._read.items() if record["run_id"] in run_ids]:
+            (self._records / name).unlink(missing_ok=True)
+            del self._read[name]
+        for run_id in run_ids:
+            self.drop_amendment(run_id)
+        self.save_amendments()
+
+    def forget(self, run_ids: Iterable[str]) -> None:
+        """Has these records read again, since a run that trains again gets a new one."""
+        for run_id in run_ids:
+            self._read.pop(f"{run_id}.json", None)
+
+    def by_id(self) -> dict[str, Record]:
+        return {record["run_id"]: record for record in self.records()}
 
     def save_arrays(self, run_id: str, arrays: Mapping[str, Any]) -> None:
         packed = io.BytesIO()

@@ -13,13 +13,14 @@ from sgjax.config.identity import key
 from sgjax.config.inputs import digest
 from sgjax.config.runs import FamilySpec
 from sgjax.config.settings import columns
-from sgjax.store import migrations
+from sgjax.store import measurements, migrations
 from sgjax.store.catalog import free_id
-from sgjax.store.checkpoints import Checkpoints, weights_digest
+from sgjax.store.checkpoints import LAST_STATE, Checkpoints, weights_digest
 from sgjax.store.directory import Store
 from sgjax.store.records import Record
 
 TRIALS = "tuning"  # The sweep of a tuning's trials, inside the sweep's directory.
+GENERAL_REPORT = "general"  # That of a user's family, as it is drawn without its script.
 # These are written anew, or belong to runs that have not finished.
 _NOT_COPIED = (
     "records",
@@ -29,6 +30,7 @@ _NOT_COPIED = (
     "tensorboard",
     "jobs",
     TRIALS,
+    GENERAL_REPORT,
     "checkpoints/state",
     "checkpoints/pretraining",
 )
@@ -60,6 +62,11 @@ def take_over(source: Store, target: Store, family: FamilySpec) -> None:
     _logger.info("%s: %d new runs, and %d that were there.", source.directory, len(new), there)
     if unlike:
         _logger.warning("%d of those have other scores here. The first of each is kept.", unlike)
+    if new and measurements.read(source.directory):
+        _logger.warning(
+            "Its measurements are not merged, since their function may have been edited. Its kept "
+            "weights are, so sgjax.measure gives them again."
+        )
     if new:
         weights = _Weights(source, target, names)
         notes = [weights.moved(record["notes"]) for record in new]
@@ -169,6 +176,8 @@ class _Weights:
 
     def moved(self, notes: Mapping[str, Any]) -> dict[str, Any]:
         moved = self._placed(notes) if "weights" in notes else dict(notes)
+        if LAST_STATE in notes:
+            moved[LAST_STATE] = self._placed(notes[LAST_STATE])
         if "trained_as" in notes:
             moved["trained_as"] = self._names.get(notes["trained_as"], notes["trained_as"])
         if base := notes.get("base"):

@@ -114,11 +114,14 @@ _STUDY: dict[str, Any] = _SCORING | {
     "model_fields": [], "positions": None, "shared_layers": False, "feed_forward": None,
     "label_smoothing": 0.0,
 }
+_TIME: dict[str, Any] = {"evaluate_at": [], "warmup_steps": None, "patience_at": None}
 _LATER_SETTINGS: dict[str, dict[str, Any]] = {
-    "entropy": _SCORING,
-    "pairs": _SCORING | {"text_column": None, "has_accuracy": True},
-    "rules": _STUDY | {"decode_at": "evaluations"},
-    "complexity": _STUDY,
+    "entropy": _TIME | _SCORING,
+    "pairs": _TIME | _SCORING | {"text_column": None, "has_accuracy": True},
+    "rules": _TIME | _STUDY | {"decode_at": "evaluations"},
+    "complexity": _TIME | _STUDY,
+    "diversity": _TIME,
+    "masking": _TIME,
 }
 # fmt: on
 _CODE_FLAGS = ("model", "optimizer", "schedule")
@@ -304,8 +307,8 @@ def base(path: epath.Path) -> dict[str, Any]:
 
     record = files.read_json(path, "Delete it, and that model is pretrained again.", checked)
     if "format" in record:
-        return record
-    values = _PRETRAINING[record["settings"]["model"]] | record["settings"]
+        return record | {"settings": _TIME | record["settings"]}
+    values = _TIME | _PRETRAINING[record["settings"]["model"]] | record["settings"]
     identity = {"revision": 1, "patch": 0, "settings": _without_sources(values), "inputs": {}}
     return {**record, **identity, "format": FORMAT, "run_id": path.stem}
 
@@ -314,7 +317,18 @@ def wave(index: dict[str, Any]) -> dict[str, Any]:
     """A `wave.json`. It named its runs by id alone, so `unfinished_id` must find them."""
     layout = {name: index["layout"][name] for name in ("platform", "width", "threaded")}
     layout["devices"] = index["layout"]["devices"] if "runs" in index else 1
-    return {"runs": [], **index, "layout": layout}
+    runs = [_entry(entry) for entry in index.get("runs", [])]
+    return {**index, "runs": runs, "layout": layout}
+
+
+def _entry(entry: dict[str, Any]) -> dict[str, Any]:
+    """An unfinished run. It names no family."""
+    values = entry["settings"]
+    if values["model"] in _PRETRAINING:
+        return {**entry, "settings": _TIME | values}
+    if family := _typical_family(values):
+        values = _with_later_settings({"family": family, "settings": values})["settings"]
+    return {**entry, "settings": values}
 
 
 def state(arrays: dict[str, Any]) -> dict[str, Any]:
@@ -346,8 +360,9 @@ def bare_ids(waves: Iterable[Any]) -> list[str]:
 def unfinished_id(family: FamilySpec, run: Run, bare: Collection[str]) -> str | None:
     """Which of the `bare_ids` is this run's. None if none can be shown to be."""
     is_patched = any(known.get("patch") for known in run.inputs.values())
-    # A run on pairs drew other batches then, so its saved steps are not this run's.
-    if not bare or is_patched or family.name == "pairs" or FAMILY in run.inputs:
+    # These drew other batches then, so their saved steps are not this run's.
+    is_redrawn = family.name in ("pairs", "rules", "complexity")
+    if not bare or is_patched or is_redrawn or FAMILY in run.inputs:
         return None
     name = _id(family.name, family.revision, run)
     return name if name in bare else None

@@ -33,6 +33,11 @@ _KINDS = {"run_id": str, "revision": int, "command": int, "status": str} | dict.
 )
 
 
+def trained_as(record: Mapping[str, Any]) -> str:
+    """The id under which a run's weights were trained, and any earlier ones kept."""
+    return record["notes"].get("trained_as", record["run_id"])
+
+
 def entry_of(family: FamilySpec, run: Run) -> Entry:
     return strict_json({"run_id": run.id, **identity_of(family, run.settings, run.inputs)})
 

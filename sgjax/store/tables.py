@@ -34,6 +34,7 @@ class Tables:
         derived: The conditions that have no flag, such as digests, each with those it comes from.
         whole: The conditions whose values are integers.
         ranges: The lowest and highest value of each metric that has both.
+        measured: The metrics that users' functions gave.
         warnings: What is wrong with the directory that they were read from.
     """
 
@@ -50,6 +51,7 @@ class Tables:
     whole: Sequence[str] = ()
     ranges: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
+    measured: Sequence[str] = ()
 
     def varying(self) -> list[str]:
         """The conditions that take more than one value."""
@@ -141,5 +143,6 @@ def overlay(sweeps: Mapping[str, Tables]) -> Tables:
         derived={name: sources for t in parts for name, sources in t.derived.items()},
         whole=sorted(set.intersection(*(set(tables.whole) for tables in parts))),
         ranges={name: limits for t in parts for name, limits in t.ranges.items()},
+        measured=list(dict.fromkeys(name for tables in parts for name in tables.measured)),
         warnings=[warning for tables in parts for warning in tables.warnings],
     )

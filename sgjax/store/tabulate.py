@@ -5,11 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
+from etils import epath
 
 from sgjax.config.inputs import CODE, FAMILY
 from sgjax.config.provenance import Provenance
-from sgjax.config.runs import FamilySpec, Result, Run
+from sgjax.config.runs import FamilySpec, Result, Row, Run
 from sgjax.config.settings import Settings, columns, from_record, spec_of_column, specs
+from sgjax.store import measurements
 from sgjax.store.directory import Store
 from sgjax.store.records import Record, record_of
 from sgjax.store.tables import LATEST, Tables
@@ -23,7 +25,7 @@ _BEFORE_A_FIX = (
 
 def read_tables(store: Store, settings: type[Settings] = Settings) -> Tables:
     """The finished runs, sorted by condition and seed."""
-    tables = _tabulate(store.records(), store.provenance(), settings)
+    tables = _tabulate(store.records(), store.provenance(), settings, store.directory)
     if manifest := store.manifest():
         return dataclasses.replace(tables, commands=manifest["commands"])
     warning = (
@@ -39,14 +41,19 @@ def planned_tables(store: Store, family: FamilySpec, runs: Sequence[Run]) -> Tab
     last = max((record["command"] for record in store.records()), default=0)
     coming = [record_of(family, Result(r, {}), last + 1) for r in runs if r.id not in provenance]
     provenance |= {run.id: (*provenance.get(run.id, ()), *run.provenance) for run in runs}
-    return _tabulate([*store.records(), *coming], provenance, family.settings)
+    return _tabulate([*store.records(), *coming], provenance, family.settings, store.directory)
 
 
 def _tabulate(
     records: Sequence[Record],
     provenance: Mapping[str, Sequence[Provenance]],
     settings: type[Settings],
+    directory: epath.Path,
 ) -> Tables:
+    by_run = measurements.by_run(directory)
+    numbers = [by_run.get(record["run_id"], {}) for record in records]
+    measured = _names([row for by_step in numbers for row in by_step.values()])
+    records = list(map(_with_last_measurement, records, numbers))
     records = sorted(records, key=lambda record: record["command"])
     rows = _settings_rows(records, settings)
     runs = [from_record(settings, record["settings"]) for record in records]
@@ -56,7 +63,8 @@ def _tabulate(
     named = _names([columns(settings, defaults), *rows])
     conditions = list(dict.fromkeys(["model", *versions, *(n for n in named if n != "seed")]))
     rows = [row | {n: labels[at] for n, labels in versions.items()} for at, row in enumerate(rows)]
-    metrics = _names([record["metrics"] for record in records])
+    metrics = [n for n in _names([record["metrics"] for record in records]) if n not in measured]
+    metrics += measured
     results = pd.DataFrame(
         [
             {"run_id": record["run_id"], "status": record["status"], **row, **record["metrics"]}
@@ -70,9 +78,10 @@ def _tabulate(
             results[name] = results[name].map(str, na_action="ignore")
     results = results.sort_values([*conditions, "seed"], ignore_index=True)
     by_id = {record["run_id"]: dict(record["tables"]) for record in records}
-    for tables, run in zip(by_id.values(), runs, strict=True):
+    for (run_id, tables), run in zip(by_id.items(), runs, strict=True):
         if "curves" in tables:
-            tables["curves"] = [dict(run.curve_row(row)) for row in tables["curves"]]
+            curve = [dict(run.curve_row(row)) for row in tables["curves"]]
+            tables["curves"] = _with_measurements(curve, by_run.get(run_id, {}))
     details = {}
     for name in _names(list(by_id.values())):
         lines = [{"run_id": i, **row} for i in results.run_id for row in by_id[i].get(name, [])]
@@ -91,6 +100,7 @@ def _tabulate(
         provenance=provenance,
         ranges={name: limits for name in metrics if (limits := settings.metric_range(name))},
         warnings=[_BEFORE_A_FIX.format(unfixed)] if unfixed else [],
+        measured=measured,
         derived=_sources(settings, versions),
         whole=[
             name
@@ -98,6 +108,20 @@ def _tabulate(
             if spec.kind is not float and all(_is_integer(row.get(name)) for row in rows)
         ],
     )
+
+
+def _with_last_measurement(record: Record, by_step: Mapping[int, Row]) -> Record:
+    last = by_step.get(record["notes"].get("steps_taken", -1))
+    return {**record, "metrics": {**record["metrics"], **last}} if last else record
+
+
+def _with_measurements(curve: list[dict[str, Any]], by_step: Mapping[int, Row]) -> list[dict]:
+    """A kept step that was not evaluated gets a row of its own."""
+    if not by_step:
+        return curve
+    rows = {row["step"]: row for row in curve}
+    steps = sorted(rows.keys() | by_step.keys())
+    return [{**rows.get(step, {"step": step}), **by_step.get(step, {})} for step in steps]
 
 
 def _settings_rows(records: Sequence[Record], settings: type[Settings]) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import sgjax
+from sgjax.config.evaluations import evaluation_steps
 from sgjax.engine import train_step
 from sgjax.engine.cohort import Cohort
 from sgjax.engine.task import data_key, named_key
@@ -86,7 +87,7 @@ def test_the_memory_estimate_counts_activations():
 
 @pytest.mark.parametrize(("steps", "evaluations"), [(4608, 24), (1920, 4), (5, 9), (1009, 3)])
 def test_chunks_idle_for_few_steps(steps, evaluations):
-    stops = train_step.evaluation_steps(steps, evaluations)
+    stops = list(evaluation_steps(steps, evaluations))
     assert stops == sorted(set(stops)) and stops[-1] == steps
     chunk = train_step.chunk_length([stops])
     assert sum(-period % chunk for period in np.diff([0, *stops])) <= 0.02 * steps

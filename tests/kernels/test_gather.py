@@ -27,7 +27,7 @@ def test_a_step_without_scatters_gives_the_same_update(flags):
     cohort = Cohort(PairsTask, run.settings, chunk=1)
     traced = cohort.arguments_of()
     state = jax.jit(cohort.start)(traced, True, None)
-    arguments = traced, state, jax.jit(cohort.draw)(traced, None), None, np.array([0, 8])
+    arguments = traced, state, jax.jit(cohort.draw)(traced, None), None, np.array([0, 8, 0])
 
     def step(avoids):
         with policy("float32"), dispatch.native(False), gather.avoiding_scatters(avoids):

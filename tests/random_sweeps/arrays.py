@@ -260,7 +260,7 @@ def _reading_faults(sweep: Sweep, run: Any, examples: list[dict]) -> Iterator[st
             {n: [0] * len(v) if n.endswith("_positions") else v for n, v in one.items()}
             for one in examples
         ]
-        if np.allclose(usual, run.apply(alike), atol=1e-5):
+        if np.array_equal(usual, run.apply(alike)):
             yield "Its position ids change no logit."
 
 

@@ -118,7 +118,7 @@ def first_and_last(model, **flags):
     def train(traced, shared):
         state = cohort.start(traced, jnp.bool_(True), shared)
         data = cohort.draw(traced, shared)
-        last, _ = cohort.train(traced, state, data, shared, np.array([0, STEPS]))
+        last, _ = cohort.train(traced, state, data, shared, np.array([0, STEPS, 0]))
         return unflatten(state.params), unflatten(last.params)
 
     return jax.device_get(train(cohort.arguments_of(), cohort.shared))

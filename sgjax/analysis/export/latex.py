@@ -19,10 +19,18 @@ _ESCAPES = str.maketrans(
 )
 
 
+class Markup(str):
+    """A cell that is already written in its table's language."""
+
+
+def escaped(cell: object) -> str:
+    return cell if isinstance(cell, Markup) else str(cell).translate(_ESCAPES)
+
+
 def to_latex(table: pd.DataFrame) -> str:
-    """Formats a table as a LaTeX tabular, with every cell escaped as plain text."""
+    """Formats a table as a LaTeX tabular, with every cell but Markup escaped as plain text."""
     rows = [table.columns, *table.itertuples(index=False)]
-    head, *body = (" & ".join(str(c).translate(_ESCAPES) for c in row) + r" \\" for row in rows)
+    head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in rows)
     begin = f"\\begin{{tabular}}{{{'l' * len(table.columns)}}}"
     return "\n".join(
         [begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", "\\end{tabular}\n"]

@@ -1,12 +1,11 @@
 """The figures and findings of a sweep over users' files."""
 
 import dataclasses
-import math
 import re
 
 import pandas as pd
 
-from sgjax.analysis import attributes, lexicons, overview, plots, thresholds
+from sgjax.analysis import attributes, lexicons, overview, thresholds, time_figures
 from sgjax.analysis.lines import Line, split_lines
 from sgjax.analysis.section import Section
 from sgjax.analysis.stats import estimates, summarise
@@ -100,30 +99,18 @@ def _attributes(tables: Tables, score: str) -> list[str]:
 
 def _onsets(tables: Tables) -> list[Section]:
     """Plots onsets against each swept number, if some run generalized long after it had fitted."""
-    runs = tables.results
-    if "ood_onset" not in runs or runs.evaluations.min() < _FEWEST_EVALUATIONS:
+    runs, curves = tables.results, tables.details["curves"]
+    if "ood_onset" not in runs or curves.groupby("run_id").size().max() < _FEWEST_EVALUATIONS:
         return []
     if not (runs.ood_onset > _DELAY * runs.id_onset).any():
         return []
+    score = "accuracy" if "ood_accuracy" in curves else EXACT
+    text = f"When the test accuracy first reaches {ONSET_LEVEL}, and the in-distribution one."
     sections = []
     for knob in thresholds.knobs(tables):
-        lines = split_lines(tables, knob)
-        if len(lines) > plots.MOST_LINES:
-            continue
-        figure = plots.panels(1, 1)
-        axes = figure.subplots()
-        keys = plots.draw_lines(axes, lines, knob, "ood_onset", "id_onset", (0, math.inf))
-        axes.set(xlabel=knob, ylabel=f"First step at {ONSET_LEVEL}", ylim=(0, None))
-        plots.style_axes(axes)
-        plots.legend_outside(figure, keys)
-        late = runs.ood_onset.isna().sum()
-        said = (
-            [f"{late} runs never got there, or have no curve, so the means may be too early."]
-            if late
-            else []
-        )
-        text = "When the test accuracy first reaches that level, and the in-distribution one."
-        sections.append(Section("Late generalization", text, said, f"onset_vs_{knob}", figure))
+        metrics = [f"ood_{score}", f"id_{score}"]
+        if figure := time_figures.onset_figure(tables, knob, metrics, ONSET_LEVEL):
+            sections.append(Section("Late generalization", text, (), f"onset_vs_{knob}", figure))
     return sections
 
 

@@ -152,6 +152,14 @@ class Generated(Input):
         if not (path := _examples_path(directory, fingerprint)).exists():
             parts = settings.examples.parts
             files.write_packed(path, {split: _saved(pairs) for split, (pairs,) in parts.items()})
+        # They lie apart, since an added attribute makes no other examples.
+        attributes = {
+            split: {name: values.tolist() for name, values in pairs.attributes.items()}
+            for split, (pairs,) in settings.examples.parts.items()
+        }
+        path = _attributes_path(directory, fingerprint)
+        if any(attributes.values()) and not path.exists():
+            files.write_packed(path, attributes)
         warm_start.save_trained(directory, fingerprint, settings)
 
 
@@ -168,12 +176,23 @@ def _examples_path(directory: epath.Path, fingerprint: Fingerprint) -> epath.Pat
     return directory / "data" / f"{digest(fingerprint.get('splits'), 'd')}.json.gz"
 
 
-def saved_examples(
+def _attributes_path(directory: epath.Path, fingerprint: Fingerprint) -> epath.Path:
+    return directory / "data" / f"{digest(fingerprint['scoring'], 'a')}.json.gz"
+
+
+def saved_data(
     settings: PairsSettings, inputs: Mapping[str, Fingerprint], directory: epath.Path
 ) -> dict[str, Examples] | None:
+    corpus = saved_examples(settings, inputs, directory)
+    return None if corpus is None else corpus.named_splits
+
+
+def saved_examples(
+    settings: PairsSettings, inputs: Mapping[str, Fingerprint], directory: epath.Path
+) -> Corpus | None:
     """Reads a run's files or its saved examples. It needs no generator, and no initial weights."""
     if "generator" not in inputs:
-        return settings.examples.named_splits
+        return settings.examples
     if (sides := files.read_packed(_examples_path(directory, inputs["generator"]))) is None:
         return None
 
@@ -187,5 +206,9 @@ def saved_examples(
         arrays = {name: np.array(own, dtype) for name, (dtype, own) in more["arrays"].items()}
         return dataclasses.replace(pairs, arrays=arrays, is_text=more["is_text"])
 
-    corpus = Corpus({split: [restored(*saved)] for split, saved in sides.items()})
-    return inheriting(corpus, settings.inherited_words).named_splits
+    attributes = files.read_packed(_attributes_path(directory, inputs["generator"])) or {}
+    parts = {}
+    for split, saved in sides.items():
+        own = {name: np.array(values, object) for name, values in attributes.get(split, {}).items()}
+        parts[split] = [dataclasses.replace(restored(*saved), attributes=own)]
+    return inheriting(Corpus(parts), settings.inherited_words)

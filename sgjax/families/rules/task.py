@@ -65,7 +65,8 @@ class RulesTask(CorpusTask[RulesSettings]):
         """Unless --schedule is given: linear warm-up, then the inverse square root."""
         if self.settings.schedule:
             return super().learning_rate(step)
-        progress = (step + 1) / jnp.maximum(self.settings.warmup * self.steps_of_run, 1)
+        warmup = self.settings.warmup_steps or self.settings.warmup * self.steps_of_run
+        progress = (step + 1) / jnp.maximum(warmup, 1)
         return self.settings.learning_rate * jnp.minimum(progress, progress**-0.5)
 
     def training_batch(
@@ -148,7 +149,7 @@ class RulesTask(CorpusTask[RulesSettings]):
         tables = dict(super().summarize(settings, curve, findings)[1])
         if settings.language == "L3":
             start = {"step": 0, dynamics.LOG_PROBABILITIES: findings["untrained"]}
-            tables |= dynamics.tables([start, *curve])
+            tables |= dynamics.tables([start, *(row for row in curve if row["step"])])
         return row, tables
 
 

@@ -60,6 +60,10 @@ class LanguageModel(nn.Module):
         """Returns logits [..., V] for last states [..., D]."""
         raise NotImplementedError
 
+    def final_norm(self, states: jax.Array) -> jax.Array:
+        """Turns a layer's output into last states."""
+        raise NotImplementedError
+
     @nn.nowrap
     def initial(self, key: jax.Array) -> PyTree:
         """Initialises the parameters."""

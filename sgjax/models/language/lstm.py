@@ -53,3 +53,6 @@ class LSTM(LanguageModel):
     @nn.compact
     def unembed(self, states: jax.Array) -> jax.Array:
         return to_float32(plain_dense(self.vocabulary, self.width, "logits")(states))
+
+    def final_norm(self, states: jax.Array) -> jax.Array:
+        return states

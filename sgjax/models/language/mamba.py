@@ -12,7 +12,14 @@ from sgjax.data.examples import Tokens
 from sgjax.kernels.scans import selective_scan
 from sgjax.models.dropout import DropoutRng
 from sgjax.models.language.base import CausalConvolution, LanguageModel, Recurrence
-from sgjax.models.layers import Dense, Embedding, RMSNorm, plain_dense, uniform, with_vectors
+from sgjax.models.layers import (
+    Dense,
+    Embedding,
+    RMSNorm,
+    plain_dense,
+    uniform,
+    with_vectors,
+)
 from sgjax.precision import to_float32
 
 _EPSILON = 1e-5
@@ -88,3 +95,7 @@ class Mamba(LanguageModel):
 
     def unembed(self, states: jax.Array) -> jax.Array:
         return self.embedding.logits(states)
+
+    @nn.compact
+    def final_norm(self, states: jax.Array) -> jax.Array:
+        return RMSNorm(_EPSILON, name="norm")(states)

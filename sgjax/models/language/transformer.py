@@ -66,6 +66,9 @@ class CausalTransformer(LanguageModel):
             return (self.head or self.embedding).logits(states)
         return to_float32(self.logits(states))
 
+    def final_norm(self, states: jax.Array) -> jax.Array:
+        return self.stack.final_norm(states)
+
     @nn.nowrap
     def adjust_initial(self, params: PyTree) -> PyTree:
         if not self.style.clones_layers:

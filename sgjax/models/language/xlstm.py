@@ -17,7 +17,13 @@ from sgjax.kernels.dense import gelu, linear
 from sgjax.kernels.scans import scan_columns
 from sgjax.models.dropout import DropoutRng
 from sgjax.models.language.base import CausalConvolution, LanguageModel, Recurrence
-from sgjax.models.layers import Dense, Embedding, contract, standardised, with_vectors
+from sgjax.models.layers import (
+    Dense,
+    Embedding,
+    contract,
+    standardised,
+    with_vectors,
+)
 from sgjax.precision import to_compute_dtype, to_float32
 
 _SPAN = 4
@@ -195,3 +201,7 @@ class XLSTM(LanguageModel):
     @nn.compact
     def unembed(self, states: jax.Array) -> jax.Array:
         return to_float32(Dense(self.vocabulary, _small(self.width), None, name="logits")(states))
+
+    @nn.compact
+    def final_norm(self, states: jax.Array) -> jax.Array:
+        return Norm(name="norm")(states)
