@@ -35,5 +35,5 @@ if __name__ == "__main__":
     flags |= {"dropout": 0, "seeds": "0-9", "evaluate_at": "every:100", "measure": induction}
     sgjax.sweep("pairs", generator=generate, out="runs/induction", **flags)
     scores = ["prefix_matching", "accuracy", "accuracy_without_head"]
-    sgjax.plot("runs/induction", "step", scores).figure.savefig("induction_heads.png", dpi=200)
-    print(sgjax.onset("runs/induction", "accuracy", 0.5))
+    axes = sgjax.plot("runs/induction", "step", scores, labels={scores[2]: "Without that head"})
+    axes.figure.savefig("induction_heads.png", dpi=200)

@@ -28,6 +28,7 @@ ELSEWHERE = re.compile(r"gcloud |#SBATCH|gs://|--coordinator")  # These need ano
 NOT_OURS = re.compile(
     r"source |python3? -m (venv|pytest|uv venv)|transformers serve|pip install uv"
 )
+BETWEEN_RUNS = ("launch.status", "launch.remove")
 METRICS = (
     "id_accuracy",
     "id_loss",
@@ -126,7 +127,13 @@ def test_a_command_runs(command, a_users_files, monkeypatch, request, capsys):
         for flag, kind in (("--clevr_scenes", "scenes"), ("--clevr_questions", "questions")):
             Path(re.findall(rf"{flag}=(\S+)", command)[0]).write_text(json.dumps({kind: []}))
         importlib.import_module(module).main(flags)
-    elif module in ("launch.report", "launch.predict", "launch.merge", "launch.audit"):
+    elif module in (
+        "launch.report",
+        "launch.predict",
+        "launch.merge",
+        "launch.audit",
+        *BETWEEN_RUNS,
+    ):
         for directory in (flag for flag in flags if flag.startswith("runs/")):
             the_sweep_behind(directory)
         importlib.import_module(module).main(flags)
@@ -164,6 +171,7 @@ BLOCKS = [
     for page in PAGES
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
     if block.startswith(("import", "from")) and "wandb" not in block  # See test_watching.py.
+    if "sgjax." in block and "runs/induction" not in block  # See test_public_parts.py, and below.
 ]
 
 
@@ -182,3 +190,19 @@ def test_a_python_example_runs_on_made_up_scores(block, monkeypatch, no_pictures
     else:
         (report,) = Path("runs").glob("*/report.html")
         assert set(pd.read_csv(report.with_name("results.csv")).status) == {"done"}
+
+
+@pytest.mark.slow
+def test_the_guide_to_induction_heads_runs_from_top_to_bottom(monkeypatch, no_pictures):
+    page = (ROOT / "docs/guide/inside.md").read_text()
+    first, *others = re.findall(r"```python\n(.*?)```", page, re.S)
+    script = (ROOT / "examples/induction_heads.py").read_text()
+    assert script.endswith(first) and len(script.splitlines()) < 40
+    shorter = {'"steps": 3000': '"steps": 200', '"0-9"': '"0-1"', "50_000": "500"}
+    program = "\n".join([first, *others])
+    for long, short in shorter.items():
+        assert long in program
+        program = program.replace(long, short)
+    Path("example.py").write_text(program)
+    runpy.run_path("example.py", run_name="__main__")
+    assert Path("induction_heads.png").exists()

@@ -2,9 +2,10 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from sgjax.families.complexity.corpus import Instances
 from sgjax.families.complexity.problems import PROBLEMS
@@ -336,3 +337,47 @@ def test_the_tables_of_length_generalization(record, row, column):
     for name, own in cells.groupby(level=0):
         line = re.search(rf"`{name}` \|.* ± .*", page)[0]
         assert re.findall(r"[\d.]+ ± [\d.]+", line) == list(own.stack())
+
+
+def recorded(name):
+    return pd.read_csv(ROOT / "experiments/pairs" / name / "results.csv")
+
+
+def test_the_tables_of_coupling_diversity_and_recall():
+    page = (STUDIES / "in-context.md").read_text()
+
+    def has_row(cells):
+        return f"| {' | '.join(map(with_interval, cells))} |\n" in page
+
+    for name in ("position_coupling", "position_coupling_one_layer"):
+        for _, runs in recorded(name).groupby("positions"):
+            assert has_row([runs.id_accuracy, runs.ood_accuracy])
+    for loss in ("id_loss", "ood_loss"):
+        assert has_row(
+            own for _, own in recorded("task_diversity").groupby("generator.tasks")[loss]
+        )
+    recall = recorded("associative_recall")
+    by_pairs = pd.read_csv(ROOT / "experiments/pairs/associative_recall/by_attribute.csv")
+    for _, runs in recall.merge(by_pairs.query("value == 16"), on="run_id").groupby("model"):
+        assert has_row([runs.ood_accuracy, runs.accuracy])
+    by_model = recall.pivot(index="seed", columns="model", values="ood_accuracy")
+    difference = with_interval(by_model.decoder_only - by_model.mamba)
+    assert quoted("in-context", "over all values is {}") == difference
+
+
+@pytest.mark.parametrize("tasks", [4, 16, 64, 256])
+def test_the_bayes_estimators_loss_on_new_tasks(tasks):
+    rng = np.random.default_rng(0)
+    pretraining, x = rng.normal(size=(3000, 4, tasks)), rng.normal(size=(3000, 12, 4))
+    y = x @ rng.normal(size=(3000, 4, 1)) + 0.5 * rng.normal(size=(3000, 12, 1))
+    squares = (x @ pretraining - y) ** 2  # [set, point, task]
+    posterior = special.softmax(-(squares.cumsum(1) - squares) / (2 * 0.25), -1)
+    loss = (((posterior * (x @ pretraining)).sum(-1) - y[..., 0]) ** 2).mean()
+    cells = row_of("in-context", "Task diversity", "The Bayes estimator, on new tasks")
+    assert float(cells[[4, 16, 64, 256].index(tasks)]) == pytest.approx(loss, rel=0.06)
+
+
+def test_the_guide_quotes_the_record_of_induction_heads():
+    runs, page = recorded("induction_heads"), (ROOT / "docs/guide/inside.md").read_text()
+    scores = (runs[name] for name in ("prefix_matching", "accuracy", "accuracy_without_head"))
+    assert re.findall(r"[\d.]+ ± \d\.\d+", page) == list(map(with_interval, scores))

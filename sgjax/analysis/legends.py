@@ -65,6 +65,7 @@ class Legend:
                 p.text.replace("$", r"\$") if is_math and not p.is_users else p.text for p in parts
             )
             names.append(_Text(", ".join(texts), is_math))
+            entry.key.set_label(names[-1].text)  # For a user who then moves the legend.
         style = plots.unless_set(fontsize="small", frameon=False, group="legend")
         keys = [entry.key for entry in self._entries]
         legend = axes.legend(keys, [name.text for name in names], **style)

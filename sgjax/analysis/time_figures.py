@@ -38,7 +38,7 @@ def measurements(tables: Tables) -> Section:
         plots.scale_steps(axes, tables.details["curves"].step)
         keys = against.draw(axes, tables, lines, "step", name)
         axes.set_xlabel("Step")
-        axes.set_ylabel(plots.wrapped(name, 24), parse_math=False)
+        axes.set_ylabel(plots.wrapped(in_words(name), 18), parse_math=False)
         plots.style_axes(axes)
     plots.legend_outside(figure, keys)
     return Section(title, text, (), "measurements", figure)

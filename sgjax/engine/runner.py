@@ -103,10 +103,7 @@ class Runner:
         training = list(self._training.values())
         curves: dict[str, Sequence[Row]] = {}
         for wave in filter(None, training):
-            run_ids = [run.id for run in wave.runs]
-            self._progress.advance(run_ids, wave.step_done)
-            if self._job.progress:
-                self._job.progress.advance(run_ids, wave.step_done)
+            self._progress.advance([run.id for run in wave.runs], wave.step_done)
             if wave.evaluations != self._watched.get(wave.runs[0].id, 0):
                 self._watched[wave.runs[0].id] = wave.evaluations
                 curves |= wave.curves()
@@ -255,6 +252,8 @@ class Runner:
         saved_step, saved_time, saving = wave.step, time.monotonic(), None
         while not wave.finished:
             wave.advance()
+            if job.progress:  # From here, since the main thread may be busy measuring.
+                job.progress.advance([run.id for run in wave.runs], wave.step_done)
             if wave.feeder and wave.feeder.is_slow:
                 job.warn(
                     "Python draws the stream too slowly, and training waits for it. Make that "

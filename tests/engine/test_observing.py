@@ -1,6 +1,5 @@
 """Evaluating at chosen steps, keeping weights, measuring and extending change no run."""
 
-import dataclasses
 import json
 import logging
 from pathlib import Path
@@ -8,36 +7,20 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import sgjax
 from sgjax import extend
 from sgjax.config.evaluations import evaluation_steps
-from sgjax.config.settings import setting
-from sgjax.engine.optim import NetworkSettings, NetworkTask
 from sgjax.engine.task import EarlyStop
 from sgjax.engine.wave import Wave
 from sgjax.store.directory import Store
-from tests.helpers import run_with_a_stop
+from tests.engine.extendable import CONSTANT, FAMILY, Settings, Task, size
+from tests.helpers import finish, run_with_a_stop, start, wait_for
 from tests.toy import ToyTask, toy_family
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
-CONSTANT = {"schedule": "constant", "warmup_steps": 5}
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings(NetworkSettings):
-    model: str = setting("linear", "")
-    noise: float = setting(0.1, "", traced=True)
-    features: int = setting(4, "")
-    poisoned_step: int = setting(10**9, "", traced=True)
-
-
-class Task(ToyTask, NetworkTask):
-    validation_loss = "error"
-
-
-FAMILY = toy_family(Task, settings=Settings)
 
 
 def sweep(out="out", family=FAMILY, **flags):
@@ -54,10 +37,6 @@ def curves(out="out", **where):
 
 def weights(out="out", step=None, **where):
     return [run.params["weights"].tolist() for run in sgjax.load(out, step, family=FAMILY, **where)]
-
-
-def size(run):
-    return {"size": np.abs(run.params["weights"]).sum()}
 
 
 @pytest.fixture
@@ -304,3 +283,29 @@ def test_a_clusters_jobs_extend_and_train_again_as_one_process_does():
     sweep("fresh", steps=80, evaluate_at="10,20,40", measure=size, **CONSTANT)
     assert curves(steps=80).equals(curves("fresh")) and curves().equals(curves("here"))
     assert any("go on from" in log.read_text() for log in Path("out/jobs").rglob("*.out"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["--layout=cores", "--layout=mesh", "--cluster=local"])
+def test_a_sweep_that_is_killed_extended_and_measured_equals_an_unbroken_one(where):
+    if "cluster" in where:
+        pytest.importorskip("submitit")
+    flags = ["--seeds=0-2", "--schedule=constant", "--warmup_steps=5", "--evaluate_at=every:3000"]
+    flags += ["--measure=tests.engine.extendable:size", "--checkpoint_every=0.1", "--quiet", where]
+
+    def command(out, steps):
+        return start("tests.engine.extendable", *flags, f"--out={out}", f"--steps={steps}")
+
+    for steps, kept in ((10_000, 3000), (20_000, 15_000)):
+        process = command("out", steps)
+        wait_for(
+            lambda kept=kept: any(Path("out/checkpoints/kept").glob(f"*/{kept}.json")), process
+        )
+        for part in [*psutil.Process(process.pid).children(recursive=True), process]:
+            part.kill()
+        process.communicate()
+        finish(command("out", steps))
+    finish(command("unbroken", 20_000))
+    assert curves(steps=20_000).equals(curves("unbroken")) and curves()["size"].notna().all()
+    for step in (9000, 20_000):
+        assert weights(step=step, steps=20_000) == weights("unbroken", step)

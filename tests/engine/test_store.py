@@ -92,11 +92,12 @@ def test_a_second_writer_is_refused():
         sgjax.sweep(squares([]), out="out", seeds=1)
 
 
-def test_a_report_imports_no_family_named_by_the_files():
+def test_a_report_imports_no_family_named_by_the_files(monkeypatch):
     sgjax.sweep(squares([]), out="out")
-    edit_manifest(family="tests.toy")
-    with pytest.raises(sgjax.UsageError, match="unknown"):
-        sgjax.report("out")
+    Path("planted.py").write_text("raise SystemExit('It was imported.')")
+    monkeypatch.syspath_prepend(".")
+    edit_manifest(family="planted")
+    assert len(sgjax.report("out"))
 
 
 LONG = {"seeds": "0-1", "steps": 160, "evaluations": 5, "checkpoint_every": 0, "parallel": 2}
@@ -258,7 +259,10 @@ def test_a_disk_without_flock_gets_a_warning_and_no_marker_file(monkeypatch, cap
         yield Result(job.pending[0], {"error": 0})
 
     sgjax.sweep(toy_family(execute=execute), out="out")
-    assert held == ["manifest.json"]  # A kill now would leave nothing in the way.
+    assert sorted(held) == [
+        ".progress",
+        "manifest.json",
+    ]  # A kill now would leave nothing in the way.
     assert "cannot be locked" in caplog.text
 
 

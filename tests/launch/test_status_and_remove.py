@@ -15,7 +15,8 @@ import sgjax
 from launch import remove, report, status
 from sgjax import files
 from sgjax.store import orbax_io
-from tests.engine.test_observing import CONSTANT, FAMILY, size, sweep
+from tests.engine.extendable import CONSTANT, FAMILY, size
+from tests.engine.test_observing import sweep
 from tests.helpers import ROOT, snapshot, start, wait_for
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

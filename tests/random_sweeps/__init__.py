@@ -8,5 +8,6 @@
 `running.py` gives the commands, and `observing.py` reads what a run was trained on and wrote.
 Each part of a sweep draws from a generator of its own, so a new part leaves the others as they are.
 
-With `--arrays` the sweeps are those of arrays.py, whose examples are more than two lists of words.
+`--kind=arrays` draws examples that are more than two lists of words, and `--kind=over_time`
+commands that observe, measure and extend those. Each is one module of that name.
 """

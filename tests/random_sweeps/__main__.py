@@ -1,4 +1,4 @@
-"""Runs many random sweeps: python -m tests.random_sweeps 300 [--arrays] [--first=N] [--jobs=N]."""
+"""Runs many random sweeps: python -m tests.random_sweeps 300 [--kind=K] [--first=N] [--jobs=N]."""
 
 import argparse
 import functools
@@ -10,8 +10,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import tests.conftest  # noqa: F401  It sets XLA's flags, which must precede the import of JAX.
-from tests.random_sweeps import arrays, running
+from tests.random_sweeps import arrays, over_time, running
 
+KINDS = {"words": running.check, "arrays": arrays.check, "over_time": over_time.check}
 MOST_REFUSED = 0.15
 FEWEST_PARTLY_RIGHT = 0.5  # Of the runs. Scores of 0 and 1 would hide most faults.
 _FEWEST_FOR_SHARES = 50
@@ -32,7 +33,7 @@ def _outcomes(
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tests.random_sweeps", description=__doc__)
     parser.add_argument("count", type=int, help="How many seeds to run.")
-    parser.add_argument("--arrays", action="store_true", help="Draw the examples of arrays.py.")
+    parser.add_argument("--kind", choices=KINDS, default="words", help="What the sweeps try out.")
     parser.add_argument("--first", type=int, default=0, help="The first of them.")
     parser.add_argument("--keep", type=Path, help="A new folder in which the sweeps stay.")
     parser.add_argument("--jobs", type=int, default=1, help="Sweeps to run at the same time.")
@@ -40,13 +41,10 @@ def main() -> int:
     began = time.monotonic()
     outcomes, failed = [], []
     seeds = range(arguments.first, arguments.first + arguments.count)
-    check = arrays.check if arguments.arrays else running.check
-    for seed, outcome in _outcomes(check, seeds, arguments.jobs, arguments.keep):
+    for seed, outcome in _outcomes(KINDS[arguments.kind], seeds, arguments.jobs, arguments.keep):
         if isinstance(outcome, str):
             failed.append(seed)
-            rerun = f"{parser.prog} 1 --first={seed} --keep=FOLDER"
-            if arguments.arrays:
-                rerun += " --arrays"
+            rerun = f"{parser.prog} 1 --first={seed} --kind={arguments.kind} --keep=FOLDER"
             print(f"Seed {seed} FAILED\n{outcome}To run it again: {rerun}", flush=True)
             continue
         outcomes.append(outcome)

@@ -112,6 +112,22 @@ def example(sweep: Sweep, rng: random.Random) -> dict[str, Any]:
     return sides | {"first": words[0]}
 
 
+def splits_of(sweep: Sweep, rng: random.Random) -> dict[str, list]:
+    sizes = {"train": 120, "id": 8, "ood": 24}
+    return {name: [example(sweep, rng) for _ in range(size)] for name, size in sizes.items()}
+
+
+def _counts(sweep: Sweep, example: dict[str, Any]) -> list[bool]:
+    """For each place of the target. A sequence's end counts if its last word does."""
+    target = _target(example)
+    counts = example.get("loss_mask", [x != IGNORED and not math.isnan(x) for x in target])
+    return [*counts, counts[-1]] if OUTPUT_OF[sweep.kind] == "sequence" else counts
+
+
+def counted_places(sweep: Sweep, examples: list[dict]) -> int:
+    return sum(sum(_counts(sweep, one)) for one in examples)
+
+
 def _ids(order: str, count: int, rng: random.Random) -> list[int]:
     if order == "tied":
         return [place // 2 for place in range(count)]
@@ -124,7 +140,7 @@ def _target(example: dict[str, Any]) -> list[Any]:
     return example["text"] if "text" in example else example["target"]
 
 
-def _data_flags(sweep: Sweep, splits: dict[str, list], folder: Path) -> dict[str, Any]:
+def data_flags(sweep: Sweep, splits: dict[str, list], folder: Path) -> dict[str, Any]:
     if sweep.form in ("jsonl", "parquet"):
         folder.mkdir(parents=True)
         paths = {name: folder / f"{name}.{sweep.form}" for name in splits}
@@ -157,9 +173,8 @@ def check(seed: int, folder: Path) -> Outcome:
     """Runs the seed's sweep in an empty folder. Raises an AssertionError that lists any faults."""
     began = time.monotonic()
     sweep, rng = draw(seed), random.Random(f"{seed}/examples")
-    sizes = {"train": 120, "id": 8, "ood": 24}
-    splits = {name: [example(sweep, rng) for _ in range(size)] for name, size in sizes.items()}
-    flags = sweep.flags | _data_flags(sweep, splits, folder / "data")
+    splits = splits_of(sweep, rng)
+    flags = sweep.flags | data_flags(sweep, splits, folder / "data")
     out = folder / "sweep"
     results = sgjax.sweep("pairs", out=out, preset="smoke", quiet=True, **flags)
     by_attribute = read_csv(out / "by_attribute.csv")
@@ -188,10 +203,8 @@ def _marks(sweep: Sweep, run: Any, example: dict[str, Any], outputs: list[list[f
     if OUTPUT_OF[sweep.kind] == "values":
         errors = [(own[0] - value) ** 2 for own, value in zip(outputs, target, strict=False)]
         return Marks([error for error in errors if not math.isnan(error)], [])
-    counts = example.get("loss_mask", [word != IGNORED for word in target])
-    labels = run.vocabulary.encode([str(word) for word in target])
-    if OUTPUT_OF[sweep.kind] == "sequence":  # Its end counts if its last word does.
-        labels, counts = [*labels, END], [*counts, counts[-1]]
+    counts = _counts(sweep, example)
+    labels = [*run.vocabulary.encode([str(word) for word in target]), END]
     marks = Marks([], [])
     for logits, label, counted in zip(outputs, labels, counts, strict=False):
         if counted:

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from sgjax.seq2seq.architectures import MODELS, POSITIONS
-from tests.random_sweeps import arrays, drawing, running
+from tests.random_sweeps import arrays, drawing, over_time, running
 
 # Most of these catch a fault that sgjax once had. After a change to what a seed draws, put the
 # fault back and choose a seed that fails again.
@@ -66,3 +66,9 @@ def _first_seed(kind, id_order):
 )
 def test_each_kind_of_example_is_scored_as_plain_python_does(kind, id_order, tmp_path):
     assert arrays.check(_first_seed(kind, id_order), tmp_path).runs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_observing_measuring_and_extending_change_no_weight(seed, tmp_path):
+    assert over_time.check(seed, tmp_path).runs

@@ -84,7 +84,9 @@ def test_every_family_opens_with_its_ids_and_scores_and_its_runs_count_as_finish
 ):
     copied(release)
     stored = assert_reports_as_stored(name)
-    plan = sgjax.plan(name, out=name, seeds=0, **SHORT, **MADE_WITH[release][name])
+    # The rules study once cut the batch size to its number of words.
+    then = {"batch_size": int(stored.batch_size.max())} if name == "rules" else {}
+    plan = sgjax.plan(name, out=name, seeds=0, **SHORT, **MADE_WITH[release][name], **then)
     assert set(plan.status) == {"done"} and set(plan.run_id) == set(stored.run_id)
 
 

@@ -52,7 +52,10 @@ class Linear(LanguageModel):
                 return jnp.broadcast_to(bias[-1], (rows, columns, vocabulary))
             so_far.value += jax.nn.one_hot(tokens.positions, context).mT @ x
             places = jnp.minimum(tokens.positions, context - 1)
-            return contract("rsd,sdrtv->rtv", so_far.value, kernel[:, :, places]) + bias[places]
+            return (
+                contract("rsd,sdrtv->rtv", so_far.value, jnp.asarray(kernel)[:, :, places])
+                + jnp.asarray(bias)[places]
+            )
         # Every row is read as `context` columns, so that its padded length changes nothing.
         spare = max(context - columns, 0)
         x = jnp.concatenate([x[:, :context], embedding(jnp.full((rows, spare), PAD))], 1)
