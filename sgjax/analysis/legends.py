@@ -24,6 +24,7 @@ class _Entry(NamedTuple):
     line: _Text
     metric: str | None = None
     metric_label: _Text | None = None
+    sweep: str = ""
 
 
 class Legend:
@@ -34,10 +35,14 @@ class Legend:
     def metrics(self) -> list[str]:
         return list(dict.fromkeys(entry.metric for entry in self._entries if entry.metric))
 
-    def add(self, key: Artist, line: str, metric: str, labels: Mapping[str, str]) -> None:
+    def add(
+        self, key: Artist, line: str, metric: str, sweep: str, labels: Mapping[str, str]
+    ) -> None:
         of_line = _Text(labels.get(line, line), line in labels)
         of_metric = _Text(labels.get(metric, in_words(metric)), metric in labels)
-        self._entries.append(entry := _Entry(key, of_line, metric, of_metric))
+        self._entries.append(
+            entry := _Entry(key, of_line, metric, of_metric, labels.get(sweep, sweep))
+        )
         _ours[key] = entry._replace(key=None)  # type: ignore[arg-type]
         self.next_style += 1
 
@@ -55,11 +60,15 @@ class Legend:
         if len(self._entries) < 2:
             return
         several_lines = len({entry.line for entry in self._entries if entry.metric}) > 1
+        ours = [entry for entry in self._entries if entry.metric]
+        are_alike = len({(entry.line, entry.metric) for entry in ours}) < len(ours)
         names = []
         for entry in self._entries:
             parts = [entry.line]
             if entry.metric_label and len(self.metrics) > 1:
                 parts = [entry.line, entry.metric_label] if several_lines else [entry.metric_label]
+            if entry.sweep and are_alike and len({one.sweep for one in ours}) > 1:
+                parts.insert(0, _Text(entry.sweep, False))
             is_math = any(part.is_users for part in parts)
             texts = (
                 p.text.replace("$", r"\$") if is_math and not p.is_users else p.text for p in parts

@@ -1,5 +1,6 @@
 """Calls a user's function on the kept weights of finished runs, and stores its numbers."""
 
+import functools
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -20,11 +21,13 @@ from sgjax.engine.results import plain
 from sgjax.errors import UsageError, shown
 from sgjax.families import Family
 from sgjax.store import measurements
+from sgjax.store.tables import SWEEP
 from sgjax.store.tabulate import read_tables
 
 _FLAG = "measure"
 _SECONDS_BETWEEN_SAVES = 10
 _MOST_NUMBERS = 1000
+_RESERVED = ("step", "run", "diverged", "revision", SWEEP)  # Columns that tables gain on the way.
 
 _logger = logging.getLogger(__name__)
 
@@ -79,11 +82,23 @@ class Measurer:
     def __init__(self, opened: Opened, name: str) -> None:
         self._opened, self._name = opened, name
         self._function = user_code.load(_FLAG, name)
-        self._stored_as = name.partition("#")[0]  # An edited function of a notebook gets a number.
-        self._earlier = measurements.read(opened.store.directory).get(self._stored_as, {}).keys()
+        self._stored = measurements.read(opened.store.directory)
         self._rows: dict[str, list[dict[str, Any]]] = {}
         self._tried: set[str] = set()
         self._reserved: set[str] = set()
+
+    @property
+    def _stored_as(self) -> str:
+        """Lambdas have no names of their own, nor have partials. Those of their numbers serve."""
+        name = self._name.partition("#")[0]  # An edited function of a notebook gets a number.
+        if name.endswith("<lambda>") or isinstance(self._function, functools.partial):
+            return f"{name}({', '.join(sorted(measurements.names_in(self._rows)))})"
+        return name
+
+    @property
+    def _earlier(self) -> set[str]:
+        """The runs on which it was measured before."""
+        return set(self._stored.get(self._stored_as, ()))
 
     def __call__(self, run_ids: Sequence[str]) -> None:
         """Measures those of the runs that this command has not measured yet."""
@@ -92,6 +107,19 @@ class Measurer:
     def renew_others(self) -> None:
         """One on which the function now fails only loses its numbers."""
         self._measure(self._earlier - self._rows.keys() - self._tried, required=False)
+        names = measurements.names_in(self._rows)
+        before = measurements.names_in(self._stored.get(self._stored_as, {}))
+        if self._rows and (gone := before - names):
+            _logger.warning(
+                "%s no longer gives %s, so that is dropped.", self._name, ", ".join(sorted(gone))
+            )
+        others = (rows for function, rows in self._stored.items() if function != self._stored_as)
+        if taken := names & set().union(*map(measurements.names_in, others)):
+            _logger.warning(
+                "%s replaces another function's %s on every run.",
+                self._name,
+                ", ".join(sorted(taken)),
+            )
 
     def _measure(self, run_ids: Collection[str], required: bool) -> None:
         if not run_ids:
@@ -105,7 +133,7 @@ class Measurer:
         runs = runs[["weights" in records[run_id]["notes"] for run_id in runs.run_id]]
         if runs.empty:
             return
-        self._reserved = {"step", *tables.results, *tables.details.get("curves", ())}
+        self._reserved = {*_RESERVED, *tables.results, *tables.details.get("curves", ())}
         self._reserved -= set(tables.measured)
         waiting = self._opened.runs(tables.only(runs), measured=False)[::-1]
         _logger.info("Measuring %d runs.", len(waiting))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from etils import epath
 
+from sgjax import files
 from sgjax.analysis.cells import cells
 from sgjax.analysis.lines import in_words
 from sgjax.commands.reporting import tables_of
@@ -67,7 +68,7 @@ def plot(
     for metric, lines in by_metric.items():
         keys = against.draw(ax, tables, lines, column, metric, reference, legend.next_style)
         for key, line in zip(keys, lines, strict=False):
-            legend.add(key, line.label, metric, labels)
+            legend.add(key, line.label, metric, files.as_path(directory).name, labels)
     ax.set_xlabel(labels.get(x, in_words(x)), parse_math=x in labels)
     text, is_users = legend.y_label(labels)
     ax.set_ylabel("Accuracy" if reference and not is_users else text, parse_math=is_users)

@@ -80,6 +80,8 @@ def _obstacle(run: Run, record: Record, job: Job, digests: "_Digests") -> str | 
     reached = _steps(record)
     if not job.checkpoints.has_weights(record["notes"][LAST_STATE]):
         return "the last states of those are missing"
+    if trained_as(record) != record["run_id"]:  # Its last state has that run's curve.
+        return "those were only scored, from weights that were trained with other tests"
     kept = job.checkpoints.steps_with_weights(record)
     curve = _curve(settings, record["tables"]["curves"])
     if observing.lacking(settings, job.options, curve, kept, reached):

@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from sgjax.config.inputs import Fingerprint
 from sgjax.config.options import Options
 from sgjax.config.runs import Row, Run
 from sgjax.store.checkpoints import Checkpoints
@@ -34,7 +35,19 @@ def lacks(record: Record, run: Run, options: Options, checkpoints: Checkpoints) 
         return False
     reached = record["notes"]["steps_taken"]
     kept = [*checkpoints.kept_steps(trained_as(record)), reached]
-    return bool(lacking(run.settings, options, record["tables"]["curves"], kept, reached))
+    *earlier, last = record["tables"]["curves"]
+    if getattr(run.settings, "evaluate_at", ()):
+        # Tests that came after the training have scores at the last step alone.
+        if record["run_id"] != run.id and _tests(record["inputs"]) != _tests(run.inputs):
+            earlier = []
+        elif trained_as(record) != record["run_id"]:
+            scored = [name for name in last if name != "train_loss" and last[name] is not None]
+            earlier = [row for row in earlier if all(row[name] is not None for name in scored)]
+    return bool(lacking(run.settings, options, [*earlier, last], kept, reached))
+
+
+def _tests(inputs: Mapping[str, Fingerprint]) -> set[str]:
+    return {known["scoring"] for known in inputs.values()} - {""}
 
 
 def unfinished(

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -13,17 +13,13 @@ from scipy import special
 
 from sgjax import precision
 from sgjax.arrays import PyTree
-from sgjax.data import parsing
 from sgjax.data.examples import (
-    SIDE_OF,
     Examples,
     Tokens,
     as_int32,
-    in_rows_of,
     lengths,
-    padded_rows,
 )
-from sgjax.data.pairs import MOST_WORDS, stacked
+from sgjax.data.pairs import MOST_WORDS
 from sgjax.data.vocabulary import BOS, PAD, Vocabulary
 from sgjax.engine import jaxprs
 from sgjax.engine.users_code import libraries
@@ -34,8 +30,10 @@ from sgjax.models.decoder_only import DecoderOnly
 from sgjax.models.decoding import decode, greedy, sampling
 from sgjax.models.tagging import Tagger
 from sgjax.prng import hash_bits
+from sgjax.seq2seq import outputs
 from sgjax.seq2seq.architectures import ARCHITECTURES, build_model, has_fixed_length
 from sgjax.seq2seq.facts import DataFacts, vocabulary_of
+from sgjax.seq2seq.inputs import Reader, Written, as_ids, has_targets, with_target
 from sgjax.seq2seq.settings import SequenceSettings
 
 _BATCH = 256
@@ -63,10 +61,14 @@ class Network:
         name = self.about["architecture"]
         return build_model(self.settings, self.facts, name if name in ARCHITECTURES else None)
 
+    @functools.cached_property
+    def reader(self) -> Reader:
+        return Reader(self.settings, self.vocabulary, self.facts)
+
     def translate(
         self,
         params: PyTree,
-        inputs: Sequence[Any],
+        inputs: Any,
         temperature: float = 0,
         seed: int = 0,
         max_new_tokens: int | None = None,
@@ -75,9 +77,11 @@ class Network:
         self._check_writes_words()
         inputs = [inputs] if isinstance(inputs, str | Mapping) else inputs
         params = jax.device_put(params)
-        outputs = []
-        for first in range(0, len(inputs), _BATCH):
-            examples = self.encoded(inputs[first : first + _BATCH])
+        written = []
+        is_split = isinstance(inputs, Examples)
+        for first in range(0, inputs.size if is_split else len(inputs), _BATCH):
+            some = slice(first, first + _BATCH)
+            examples = self.reader.to_translate(inputs.take(some) if is_split else inputs[some])
             limits = self._limits(examples, max_new_tokens)
             examples = _with_usual_rows(examples)
             draws = None
@@ -86,8 +90,8 @@ class Network:
                 draws = seeds, np.float32(temperature)
             with activations.eager_if_intercepted():
                 decoded = _decode(self.model, max(limits), params, examples, draws).tolist()
-            outputs += [row[:end] for row, end in zip(decoded, limits, strict=False)]
-        return list(map(self.vocabulary.decode, outputs))
+            written += [row[:end] for row, end in zip(decoded, limits, strict=False)]
+        return [Written(self.vocabulary.decode(output)) for output in written]
 
     def apply(
         self, params: PyTree, source: Any, target: Any = None, edit: editing.Edits | None = None
@@ -99,18 +103,18 @@ class Network:
         language models, ids without a target are whole rows.
         """
         params = jax.device_put(params)
-        is_ids = not isinstance(source, Examples) and _holds_ids(source)
+        is_ids = not isinstance(source, Examples) and self.reader.holds_ids(source)
         if self.settings.is_language_model and is_ids and target is None:
             call = editing.Call(_captured_rows, self.model, (params, self._rows(source)))
             return editing.outputs(call, edit)
-        examples = self._examples(source, target)
-        if target is None and not _has_targets(source):
+        examples = self.reader.examples(source, target)
+        if target is None and not has_targets(source):
             written = examples.source  # Values are asked for at each of its places.
             if not self.facts.values:
                 with activations.eager_if_intercepted():
                     padded = _with_usual_rows(examples)
                     written = _decode(self.model, self.about["longest"], params, padded, None)
-            examples = _with_target(examples, np.asarray(written)[: examples.size])
+            examples = with_target(examples, np.asarray(written)[: examples.size])
         return self._outputs(params, examples, edit)
 
     def log_prob(
@@ -118,9 +122,13 @@ class Network:
     ) -> np.ndarray:
         """[example]: of the target's tokens that count, and of a sequence's end."""
         self._check_writes_words()
-        if target is None and not _has_targets(source):
+        if target is None and not has_targets(source):
             raise UsageError("log_prob needs a target for each source, or whole examples.")
-        examples = self._examples(source, target)
+        examples = self.reader.examples(source, target)
+        if self.settings.output != "sequence":
+            sizes = (np.asarray(lengths(side)) - 1 for side in examples)
+            if outputs.first_misfit(self.settings.output, *sizes) is not None:
+                raise UsageError("A target does not fit. Give one label, or a tag for each word.")
         params = jax.device_put(params)
         size = examples.size if edit else _BATCH  # An edit gets all the examples at once.
         found = []
@@ -168,94 +176,8 @@ class Network:
         if self.facts.values:
             raise UsageError("A run with --output=values writes no words. Call its `apply`.")
 
-    def encoded(self, inputs: Sequence[Any]) -> Examples:
-        """Each input is a source, or an example's dictionary, whose target may be missing."""
-        sources, targets, arrays = zip(*map(self._parsed, inputs), strict=True)
-        sides = {"source": self._padded(sources), "target": self._padded(targets)}
-        counts = {name: np.asarray(lengths(rows)) for name, rows in sides.items()}
-        optional = {
-            name: in_rows_of(entries, counts[SIDE_OF[name]], sides[SIDE_OF[name]].shape[1])
-            for name, entries in stacked(arrays, counts["target"] - 1, "The inputs").items()
-        }
-        examples = Examples(**sides, **optional)
-        return self._checked(examples.after_start() if self.facts.is_text else examples)
-
-    def _parsed(self, given: Any) -> tuple[list[str], list[str], parsing.Arrays]:
-        if isinstance(given, str):
-            return self._words(given), [], {}
-        example = dict(given) if isinstance(given, Mapping) else {"source": given}
-        is_text = "source" not in example
-        target = example.get("text" if is_text else "target")
-        listed = {name: example[name] for name in parsing.ARRAY_KEYS if name in example}
-        source = example.get("source", "")
-        reading = self.settings.reading
-        if target is None:  # Only its position ids are read, so any words will do.
-            count = len(listed.get("target_positions", ()))
-            if reading.output == "values":
-                target = np.nan
-            else:
-                target = self.vocabulary.ordinary_words[:1] * count
-            listed.pop("loss_mask", None)
-        try:
-            source, target, arrays = parsing.read_sides(source, target, listed, reading, is_text)
-        except ValueError as error:
-            raise UsageError(f"An input cannot be read: {error}") from None
-        arrays.pop("values", None)
-        return source.split(), target.split(), arrays
-
-    def _words(self, text: str) -> list[str]:
-        return self.settings.tokens_of_input(text, dict.fromkeys(self.vocabulary.ordinary_words))
-
-    def _padded(self, rows: Sequence[Sequence[str]]) -> np.ndarray:
-        words = [word for row in rows for word in row]
-        if self.vocabulary.closed:  # It refuses the words that it lacks.
-            self._words(" ".join(words))
-        counts = np.array(list(map(len, rows)))
-        return padded_rows(
-            np.array(self.vocabulary.encode(words), np.int32), counts, counts.max() + 1
-        )
-
-    def _examples(self, source: Any, target: Any) -> Examples:
-        if isinstance(source, Examples):
-            examples = self._checked(source)
-        elif _holds_ids(source):
-            examples = self._checked(Examples(_ids(source), _ids(source)))
-        else:
-            examples = self.encoded([source] if isinstance(source, str | Mapping) else source)
-        if target is None:
-            return examples
-        if len([target] if isinstance(target, str) else target) != examples.size:
-            raise UsageError(f"There are {examples.size} sources. Give as many targets.")
-        if _holds_ids(target):
-            return _with_target(examples, _ids(target))
-        texts = [target] if isinstance(target, str) else target
-        if self.settings.output == "label":  # A label is one token, also among characters.
-            return _with_target(examples, self._padded([text.split() for text in texts]))
-        return _with_target(examples, self._padded(list(map(self._words, texts))))
-
-    def _checked(self, examples: Examples) -> Examples:
-        """Refuses inputs without an array that the run has read, or with one that it has not."""
-        how = "Give whole examples: dictionaries as in its data, or a split such as run.data['id']."
-        features = 0 if examples.vectors is None else examples.vectors.shape[-1]
-        if features != self.facts.features:
-            wanted = (
-                f"vectors of {self.facts.features} features" if self.facts.features else "words"
-            )
-            raise UsageError(f"This run reads {wanted}. {how}")
-        ids = [examples.source_positions, examples.target_positions]
-        if self.facts.has_position_ids and ids[0] is None:
-            raise UsageError(f"This run was trained with position ids, and needs them. {how}")
-        fixed = has_fixed_length(self.settings)
-        largest = max((int(own.max()) for own in ids if own is not None), default=0)
-        if largest >= self.about["longest"] and (fixed or self.settings.positions == "randomized"):
-            raise UsageError(
-                f"An input has the position id {largest}. Give this model ids below "
-                f"{self.about['longest']}."
-            )
-        return examples
-
     def _rows(self, ids: Any) -> Tokens:
-        tokens = Tokens.one_per_row(_ids(ids))
+        tokens = Tokens.one_per_row(as_ids(ids))
         if self.facts.has_position_ids:
             return tokens._replace(given_positions=jnp.zeros_like(tokens.ids))
         return tokens
@@ -276,38 +198,6 @@ class Network:
         usual = max(1, self.about["longest_source"] - 1)
         factors = (1 if size - 1 <= usual else 2 * math.ceil((size - 1) / usual) for size in sizes)
         return [min(most, longest * factor) for factor in factors]
-
-
-def _holds_ids(side: Any) -> bool:
-    """Whether it is an array or nested lists of integers, and not texts, examples or vectors."""
-    while isinstance(side, list | tuple) and len(side):
-        side = side[0]
-    return not isinstance(side, str | Mapping) and np.asarray(side).dtype.kind in "iu"
-
-
-def _ids(side: Any) -> jax.Array:
-    if np.ndim(side) != 2:
-        raise UsageError(f"An input has the shape {np.shape(side)}. Give [example, token].")
-    return jnp.asarray(side, jnp.int32)
-
-
-def _has_targets(source: Any) -> bool:
-    if isinstance(source, Examples):
-        return True
-    if _holds_ids(source):
-        return False
-    first = source if isinstance(source, str | Mapping) else source[0]
-    return isinstance(first, Mapping) and bool(first.keys() & {"target", "text"})
-
-
-def _with_target(examples: Examples, target: Any) -> Examples:
-    """Tokens past the end of the target's position ids keep the last one."""
-    positions = examples.target_positions
-    if positions is not None:
-        last = np.asarray(lengths(examples.target))[:, None] - 1
-        columns = np.minimum(np.arange(target.shape[1]), last)
-        positions = np.take_along_axis(np.asarray(positions), columns, 1)
-    return examples._replace(target=target, target_positions=positions, loss_mask=None, values=None)
 
 
 def _with_usual_rows(examples: Examples) -> Examples:

@@ -1,5 +1,6 @@
 """What users' functions have measured on the weights of finished runs, in `measurements.json`."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -29,14 +30,18 @@ def by_run(directory: epath.Path) -> dict[str, dict[int, dict[str, Any]]]:
     for runs in read(directory).values():
         for run_id, rows in runs.items():
             for row in rows:
-                numbers = {name: value for name, value in row.items() if name != "step"}
+                numbers = {n: math.nan if x is None else x for n, x in row.items() if n != "step"}
                 found.setdefault(run_id, {}).setdefault(row["step"], {}).update(numbers)
     return found
 
 
+def names_in(measured: Rows) -> set[str]:
+    return {name for rows in measured.values() for row in rows for name in row} - {"step"}
+
+
 def replace(directory: epath.Path, function: str, measured: Rows) -> None:
     """Drops all that the function gave before, and what others gave under the same names."""
-    names = {name for rows in measured.values() for row in rows for name in row} - {"step"}
+    names = names_in(measured)
     others = {
         other: {
             run_id: [{n: value for n, value in row.items() if n not in names} for row in rows]

@@ -1,5 +1,6 @@
 """Evaluating at chosen steps, keeping weights, measuring and extending change no run."""
 
+import functools
 import json
 import logging
 from pathlib import Path
@@ -196,7 +197,10 @@ def test_numbers_become_metrics_at_each_evaluation_and_change_no_weight():
 
 def test_an_edited_function_leaves_no_stale_number_on_any_run(steps_taken):
     def function(**numbers):
-        return lambda run: numbers
+        def probe(run):
+            return numbers
+
+        return probe
 
     sweep(measure=function(old=1, both=1))
     steps_taken.clear()
@@ -209,6 +213,18 @@ def test_an_edited_function_leaves_no_stale_number_on_any_run(steps_taken):
     sgjax.measure("out", another, family=FAMILY, quiet=True)
     assert curves().groupby("seed").both.count().tolist() == [0, 2]
     assert set(curves().more) == {4}
+
+
+def test_lambdas_and_partials_keep_each_others_numbers_and_a_blank_is_a_number():
+    def layer(run, number):
+        return {f"layer_{number}": number}
+
+    sweep(keep_steps="evaluations")
+    functions = [lambda run: {"one": 1}, lambda run: {"none": np.nan}]
+    for function in (*functions, *(functools.partial(layer, number=n) for n in (2, 3))):
+        results = sgjax.measure("out", function, family=FAMILY, quiet=True)
+    assert results[["one", "layer_2", "layer_3"]].to_numpy().tolist() == [[1, 2, 3]] * 2
+    assert results.none.isna().all()
 
 
 def test_a_function_in_a_file_is_followed_and_kept_steps_get_rows_of_their_own():
@@ -227,7 +243,7 @@ def test_a_function_in_a_file_is_followed_and_kept_steps_get_rows_of_their_own()
     [
         (0.5, "Return a dictionary"),
         ({"error": 1}, "no column"),
-        ({"seed": 1}, "no column"),
+        ({"sweep": 1}, "no column"),
         ({"x": np.ones(3)}, r"shape \(3,\)"),
         ({"x": "high"}, "one number"),
     ],

@@ -8,9 +8,11 @@ import math
 import flax.linen as nn
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import sgjax
+from tests.helpers import write_pairs
 
 TINY = {"preset": "smoke", "width": 8, "layers": 2, "steps": 30, "evaluations": 1, "quiet": True}
 SOURCES, TARGETS = ["a b c", "c a", "b"], ["c b a", "a c", "b"]
@@ -181,3 +183,60 @@ def test_so_it_does_in_each_kind_of_model(trained, model):
     logits, layers = run.apply(SOURCES[:1], TARGETS[:1], intermediates=True)
     last = [name for name in layers if name.endswith("layer_1") and "encoder" not in name]
     np.testing.assert_allclose(run.unembed(layers[last[0]])[:, -4:], logits, atol=1e-4)
+
+
+def numbers(rng):
+    def example():
+        words = rng.choices(range(8), k=3)
+        return {"source": words, "target": [-100, *words[:2]]}
+
+    return {name: [example() for _ in range(20)] for name in ("train", "id", "ood")}
+
+
+@pytest.mark.slow
+def test_every_way_to_give_an_example_has_one_probability_or_is_refused(trained):
+    (run,) = sgjax.load(trained(generator=numbers, output="tags", layers=1))
+    whole = run.log_prob({"source": [3, 4, 5], "target": [-100, 3, 4]})
+    assert run.log_prob("3 4 5", "-100 3 4") == whole
+    assert run.log_prob([["3", "4", "5"]], [["-100", "3", "4"]]) == whole
+    masked = {"source": "3 4 5", "target": "0 0 0", "loss_mask": [0, 1, 1]}
+    assert run.log_prob(masked, "7 3 4") == whole
+    assert run.translate(run.data["ood"]) == run.translate(run.examples())
+    mistakes = {
+        "words or token ids": lambda: run.log_prob([[3, 4, 5]], [[5, 4, 3]]),
+        "An array may hold": lambda: run.translate(run.data["ood"].source),
+        "a tag for each word": lambda: run.log_prob("3 4 5", "3"),
+        "0 sources": lambda: run.log_prob([], []),
+    }
+    for complaint, call in mistakes.items():
+        with pytest.raises(sgjax.UsageError, match=complaint):
+            call()
+
+
+@pytest.mark.slow
+def test_an_output_in_characters_can_be_scored_as_it_was_written(trained):
+    def spelling(rng):
+        pairs = [("ab c", "c ba"), ("c a", "a c")]
+        return {"train": pairs * 16, "id": pairs, "ood": pairs}
+
+    (run,) = sgjax.load(trained(generator=spelling, characters=True, layers=1, steps=100))
+    assert {one["target"] for one in run.examples()} == {"c ba", "a c"}
+    assert (written := run.translate("ab c")) == ["c ▁ b a"]
+    assert run.log_prob("ab c", written) == run.log_prob("ab c", "c ba")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [{}, {"evaluate_at": "0,10"}], ids=["scored", "chosen"])
+def test_no_curve_has_the_scores_of_an_earlier_test_file(flags, no_pictures):
+    def curve(out, steps):
+        files = {"train": "train.tsv", "dev": "train.tsv", "test": "test.tsv", "seeds": 0}
+        own = TINY | files | flags | {"schedule": "constant", "warmup_steps": 2, "steps": steps}
+        (run_id,) = sgjax.sweep("pairs", out=out, **own | {"evaluations": 2, "layers": 1}).run_id
+        return pd.read_csv(f"{out}/curves.csv").query("run_id == @run_id").ood_loss.tolist()
+
+    write_pairs("train.tsv", zip(SOURCES, TARGETS, strict=True))
+    write_pairs("test.tsv", [("a b", "b a")])
+    curve("out", 20)
+    write_pairs("test.tsv", [("c c c", "a a")])
+    assert np.isnan(curve("out", 20)).any() == (not flags)
+    assert curve("out", 40) == curve("fresh", 40)
