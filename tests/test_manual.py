@@ -17,6 +17,7 @@ import pytest
 import sgjax
 from sgjax.engine.trainer import Trainer
 from sgjax.families import pairs
+from sgjax.families.pairs.generator import Generator
 from tests.families.complexity.test_endpoint import server  # noqa: F401
 from tests.helpers import ROOT, write_pairs
 from tests.planted import planted
@@ -114,6 +115,8 @@ def test_a_command_runs(command, a_users_files, monkeypatch, request, capsys):
     if "--endpoint" in command:
         address = request.getfixturevalue("server").flags["endpoint"]
         command = re.sub(r"--endpoint=\S+", f"--endpoint={address}", command)
+    if "--flagfile=" in command:  # A dry run would draw each recorded stream whole.
+        monkeypatch.setattr(Generator, "for_training", lambda self, *budget: self)
     command = command.replace("=FILE", "=train.tsv")
     python, first, *flags = shlex.split(command)
     assert python == "python"

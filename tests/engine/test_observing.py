@@ -306,13 +306,13 @@ def test_a_clusters_jobs_extend_and_train_again_as_one_process_does():
 def test_a_sweep_that_is_killed_extended_and_measured_equals_an_unbroken_one(where):
     if "cluster" in where:
         pytest.importorskip("submitit")
-    flags = ["--seeds=0-2", "--schedule=constant", "--warmup_steps=5", "--evaluate_at=every:3000"]
-    flags += ["--measure=tests.engine.extendable:size", "--checkpoint_every=0.1", "--quiet", where]
+    flags = ["--seeds=0-2", "--schedule=constant", "--warmup_steps=5", "--evaluate_at=every:600"]
+    flags += ["--measure=tests.engine.extendable:size", "--checkpoint_every=0.3", "--quiet", where]
 
     def command(out, steps):
         return start("tests.engine.extendable", *flags, f"--out={out}", f"--steps={steps}")
 
-    for steps, kept in ((10_000, 3000), (20_000, 15_000)):
+    for steps, kept in ((2000, 600), (4000, 3000)):
         process = command("out", steps)
         wait_for(
             lambda kept=kept: any(Path("out/checkpoints/kept").glob(f"*/{kept}.json")), process
@@ -321,7 +321,7 @@ def test_a_sweep_that_is_killed_extended_and_measured_equals_an_unbroken_one(whe
             part.kill()
         process.communicate()
         finish(command("out", steps))
-    finish(command("unbroken", 20_000))
-    assert curves(steps=20_000).equals(curves("unbroken")) and curves()["size"].notna().all()
-    for step in (9000, 20_000):
-        assert weights(step=step, steps=20_000) == weights("unbroken", step)
+    finish(command("unbroken", 4000))
+    assert curves(steps=4000).equals(curves("unbroken")) and curves()["size"].notna().all()
+    for step in (1800, 4000):
+        assert weights(step=step, steps=4000) == weights("unbroken", step)

@@ -55,7 +55,7 @@ def test_a_reader_that_stops_early_gets_no_error():
 def test_every_sweep_refuses_each_mistake_in_a_line_under_caps_on_memory_and_time():
     data = write_pairs("data.tsv", [(f"a{n}", f"b{n}") for n in range(30)]).resolve()
     needs = {"dataset_sweep": [f"--train={data}", f"--test={data}"]}
-    sweeps = launchers().keys() - {"audit", "merge", "predict", "report"}
+    sweeps = launchers().keys() - {"audit", "merge", "predict", "remove", "report", "status"}
     cases = [(name, mistake) for name in sorted(sweeps) for mistake in MISTAKES]
     out = f"--out={Path('out').resolve()}"
     commands = [(name, [*needs.get(name, []), out, *mistake.split()]) for name, mistake in cases]

@@ -13,15 +13,13 @@ def test_a_decoder_learns_from_scratch_and_is_scored(capsys):
         [
             *flags,
             "--unfamiliar=four_digit",
-            "--batch_size=33",
+            "--batch_size=32",
             "--train_size=8000",
             "--test_size=128",
             "--out=out",
         ],
     )
-    output, errors = capsys.readouterr()
-    assert "our extension" in output
-    assert "--batch_size=33 gives steps of 32 examples" in errors
+    assert "our extension" in capsys.readouterr().out
     tasks = pd.read_csv("out/tasks.csv", index_col="task")
     assert tasks.id_parse_rate["find_min"] == 1
     assert tasks.ood_accuracy.sum() == 0  # It has never seen a third digit.

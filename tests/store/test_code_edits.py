@@ -183,7 +183,7 @@ def test_a_model_follows_what_it_computes_and_across_libraries_its_source(monkey
         return sgjax.plan("pairs", model="mine:Lookup", **FILES).status[0]
 
     def predicted_with_other_libraries():
-        monkeypatch.setattr("sgjax.commands.loading.libraries", lambda: "jax==99")
+        monkeypatch.setattr("sgjax.commands.trained_runs.libraries", lambda: "jax==99")
         return sgjax.predict("out", "a b c").output[0]
 
     write_pairs("train.tsv", TRAIN)

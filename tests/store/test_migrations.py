@@ -71,6 +71,11 @@ def assert_reports_as_stored(directory, **family):
     return stored
 
 
+def batch_size_of(name, stored):
+    """The rules study once cut it to its number of words."""
+    return {"batch_size": int(stored.batch_size.max())} if name == "rules" else {}
+
+
 @pytest.fixture
 def without_the_padding_fix(monkeypatch):
     """That fix makes every stored run on packed examples train again, which hides any mismatch."""
@@ -84,8 +89,7 @@ def test_every_family_opens_with_its_ids_and_scores_and_its_runs_count_as_finish
 ):
     copied(release)
     stored = assert_reports_as_stored(name)
-    # The rules study once cut the batch size to its number of words.
-    then = {"batch_size": int(stored.batch_size.max())} if name == "rules" else {}
+    then = batch_size_of(name, stored)
     plan = sgjax.plan(name, out=name, seeds=0, **SHORT, **MADE_WITH[release][name], **then)
     assert set(plan.status) == {"done"} and set(plan.run_id) == set(stored.run_id)
 
@@ -230,7 +234,7 @@ def test_every_family_loads_and_grows(release, name, steps_taken, without_the_pa
     if name == "pairs":
         assert sgjax.predict(name, "a twice").output.tolist() == [" ".join("C" * 9)]
     check_applies(name, sgjax.load(name, precision="float32")[0])
-    flags = SHORT | MADE_WITH[release][name]
+    flags = SHORT | MADE_WITH[release][name] | batch_size_of(name, stored)
     # These name the stored run a second time, so that its base serves again.
     more = {"seeds": 0, "data_seed": "0"} if name in ("masking", "diversity") else {"seeds": "0,1"}
     assert (sgjax.sweep(name, out=name, **flags, **more).status == "done").all()

@@ -232,7 +232,8 @@ def test_no_curve_has_the_scores_of_an_earlier_test_file(flags, no_pictures):
         files = {"train": "train.tsv", "dev": "train.tsv", "test": "test.tsv", "seeds": 0}
         own = TINY | files | flags | {"schedule": "constant", "warmup_steps": 2, "steps": steps}
         (run_id,) = sgjax.sweep("pairs", out=out, **own | {"evaluations": 2, "layers": 1}).run_id
-        return pd.read_csv(f"{out}/curves.csv").query("run_id == @run_id").ood_loss.tolist()
+        curves = pd.read_csv(f"{out}/curves.csv")
+        return curves.ood_loss[curves.run_id == run_id].tolist()
 
     write_pairs("train.tsv", zip(SOURCES, TARGETS, strict=True))
     write_pairs("test.tsv", [("a b", "b a")])

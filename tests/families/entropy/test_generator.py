@@ -16,7 +16,6 @@ from sgjax.families.entropy import export_data, grammar
 from sgjax.families.entropy.scalings import SCALINGS, Scaling
 from sgjax.families.entropy.settings import EntropySettings
 from sgjax.families.entropy.task import EntropyTask
-from sgjax.seq2seq.task import Seq2SeqTask
 from tests.families.entropy import oracle
 from tests.helpers import reference_file
 
@@ -105,7 +104,9 @@ def test_no_duplicate_and_no_leak_under_any_knob(s):
     @jax.jit
     def draw(key):
         data = task.data(key)
-        return task.draw(key), Seq2SeqTask.inspect(task, None, data, None)["overflow"]
+        training, evaluation = task.packings(data)
+        overflow = training.overflow(data.train.examples)
+        return task.draw(key), overflow + evaluation.overflow(data.held_out.examples)
 
     (drawn, facts), overflow = draw(jax.random.key(s.seed))
     train, held_out, test = (lines_of(drawn[name], s.num_verbs) for name in ("train", "id", "ood"))
