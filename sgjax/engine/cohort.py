@@ -16,7 +16,14 @@ from sgjax.config.settings import Settings, specs, static_part, traced_values
 from sgjax.engine import train_step
 from sgjax.engine.flat_params import unflatten
 from sgjax.engine.stand_ins import Unreadable
-from sgjax.engine.task import Task, TrainingSettings, data_key, seed_of_data, with_extra
+from sgjax.engine.task import (
+    STREAM_STEPS,
+    Task,
+    TrainingSettings,
+    data_key,
+    seed_of_data,
+    with_extra,
+)
 from sgjax.engine.train_step import RunState
 from sgjax.kernels import dispatch
 
@@ -68,6 +75,7 @@ class Cohort:
         related: Sequence[TrainingSettings] = (),
         chunk: int | None = None,
         shape: Hashable = None,
+        on_cpu: bool = False,
     ) -> None:
         """`example` is any of its runs, and `related` are all that may share its program.
 
@@ -78,9 +86,12 @@ class Cohort:
         self.shape = own_shape(task, example) if shape is None else shape
         self.key = ProgramKey(task, program_key(example), self.shape)
         self.stops = example.evaluation_steps()
+        # A CPU's loop ends at its stop. It then has one program wherever the evaluations lie, and
+        # so the same bits. An accelerator would wait for the host at each test of that condition.
+        self.ends_at_stop = on_cpu
         lengths = {tuple(getattr(run, n) for n in LENGTHS): run for run in (example, *related)}
         schedules = [run.evaluation_steps() for run in lengths.values()]
-        self.chunk = chunk or train_step.chunk_length(schedules)
+        self.chunk = chunk or (STREAM_STEPS if on_cpu else train_step.chunk_length(schedules))
         # Where a run has another value than the default, reading the default would be wrong.
         varied: dict[str, Any] = {
             name: Unreadable(name, isinstance(value, int | float))
@@ -135,7 +146,8 @@ class Cohort:
             loss_count=jax.numpy.where(follows_evaluation, 0, state.loss_count),
         )
         steps = span[0] + np.arange(self.chunk, dtype=np.int32)
-        state = train_step.train(self.task_for(traced, shared), state, data, steps, span[1])
+        task = self.task_for(traced, shared)
+        state = train_step.train(task, state, data, steps, span[1], self.ends_at_stop)
         return state, state.running
 
     def evaluate(self, traced: Traced, state: RunState, data: PyTree, shared: PyTree) -> PyTree:

@@ -75,10 +75,12 @@ class Programs:
             counts = self._full_sizes[runs[0].id], len(job.runs)
         return machine.layout(job.options, *counts, lambda: self.load(cohort).bytes_per_run())
 
-    def load(self, cohort: int, chunk: int | None = None) -> Cohort:
+    def load(self, cohort: int, chunk: int | None = None, platform: str | None = None) -> Cohort:
         key = self.keys[cohort]
         related = self._related[key.settings]
-        return Cohort(self._task, self._examples[cohort], self._shared, related, chunk, key.shape)
+        on_cpu = (platform or runtime.machine().platform) == "cpu"
+        example = self._examples[cohort]
+        return Cohort(self._task, example, self._shared, related, chunk, key.shape, on_cpu)
 
     def request(self, cohort: int, layout: Layout, mesh: Mesh) -> Future[Program]:
         """Returns a future of the program. Programs are traced in the order of their requests."""
@@ -114,5 +116,5 @@ class Programs:
 
     def _trace(self, cohort: int, layout: Layout, mesh: Mesh) -> Program:
         if cohort not in self._loaded:
-            self._loaded[cohort] = self.load(cohort)
+            self._loaded[cohort] = self.load(cohort, platform=layout.platform)
         return self._job.compiler.program(self._loaded[cohort], layout, mesh)

@@ -81,8 +81,15 @@ def start(task: Task, active: jax.Array) -> RunState:
     return RunState(params, optimizer.init(split_state(params)[0]), active, *counters, early_stop)
 
 
-def train(task: Task, state: RunState, data: PyTree, steps: jax.Array, stop: jax.Array) -> RunState:
-    """Takes those of `steps` [chunk] that come before `stop`."""
+def train(
+    task: Task,
+    state: RunState,
+    data: PyTree,
+    steps: jax.Array,
+    stop: jax.Array,
+    ends_at_stop: bool = False,
+) -> RunState:
+    """Takes those of `steps` [chunk] that come before `stop`. The loop may idle through the rest."""
     chex.assert_rank([steps, stop], [1, 0])
     optimizer = task.optimizer()
     key = named_key(task.settings.seed, "steps")
@@ -120,6 +127,11 @@ def train(task: Task, state: RunState, data: PyTree, steps: jax.Array, stop: jax
         ), None
 
     step_keys = jax.vmap(jax.random.fold_in, (None, 0))(key, steps)
+    if ends_at_stop:
+        count = (steps < stop).sum()
+        return jax.lax.fori_loop(
+            0, count, lambda at, state: take(state, (steps[at], step_keys[at]))[0], state
+        )
     return jax.lax.scan(take, state, (steps, step_keys))[0]
 
 

@@ -69,6 +69,6 @@ def test_each_kind_of_example_is_scored_as_plain_python_does(kind, id_order, tmp
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [1, 2])  # The second caught a loop whose length changed its bits.
 def test_observing_measuring_and_extending_change_no_weight(seed, tmp_path):
     assert over_time.check(seed, tmp_path).runs
