@@ -89,7 +89,7 @@ def train(
     stop: jax.Array,
     ends_at_stop: bool = False,
 ) -> RunState:
-    """Takes those of `steps` [chunk] that come before `stop`. The loop may idle through the rest."""
+    """Takes those of `steps` [chunk] that come before `stop`, and may idle through the rest."""
     chex.assert_rank([steps, stop], [1, 0])
     optimizer = task.optimizer()
     key = named_key(task.settings.seed, "steps")
