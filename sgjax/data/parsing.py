@@ -292,7 +292,7 @@ def _masked(words: list[str], mask: Any, arrays: Arrays, output: str) -> tuple[s
         values = np.where(_with_end(counts)[:, None], arrays["values"], np.float32("nan"))
         return " ".join(words), arrays | {"values": values}
     if output == "tags":
-        counts &= [word != IGNORED for word in words]
+        counts &= [word not in (IGNORED, f"{IGNORED}.0") for word in words]  # Floats, from pandas.
         words = [word if counted else IGNORED for word, counted in zip(words, counts, strict=True)]
     # A sequence's end counts if its last word does.
     end_counts = counts[-1] if words else True

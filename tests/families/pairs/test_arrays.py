@@ -47,6 +47,14 @@ def test_a_tag_of_minus_100_is_a_loss_mask():
     assert ignored.content == masked.content
 
 
+def test_tags_that_were_saved_as_floats_keep_their_mask():
+    rows = [{"source": [n, 2, 3], "target": [-100.0, 5.0, -100.0]} for n in range(30)]
+    Path("a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    source, target = sgjax.read_pairs("a.jsonl").to_numpy().tolist()[0]
+    example = parsed((source, target), Reading(output="tags"))
+    assert example.arrays["loss_mask"][:3].tolist() == [False, True, False]
+
+
 PAIR = {"source": "a b", "target": "c"}
 
 
