@@ -26,6 +26,7 @@ from tests.helpers import ROOT, reference_file
 
 RECORDS = sorted(path.parent for path in ROOT.glob("experiments/*/*/study.flags"))
 NAMES = [f"{record.parent.name}/{record.name}" for record in RECORDS]
+MUCH_TO_DRAW = ("task_diversity", "induction_heads")
 
 
 def run_example(monkeypatch, name, *arguments):
@@ -33,7 +34,14 @@ def run_example(monkeypatch, name, *arguments):
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
 
 
-@pytest.mark.parametrize("record", RECORDS, ids=NAMES)
+@pytest.mark.parametrize(
+    "record",
+    [
+        pytest.param(record, marks=pytest.mark.slow) if record.name in MUCH_TO_DRAW else record
+        for record in RECORDS
+    ],
+    ids=NAMES,
+)
 def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
     text = (record / "study.flags").read_text()
     family = families.load(record.parent.name)

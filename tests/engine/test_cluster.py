@@ -37,6 +37,7 @@ def test_jobs_share_the_runs_and_split_only_large_cohorts(sizes, jobs):
         assert size > fair or sum(holders) == 1
 
 
+@pytest.mark.slow
 def test_jobs_train_a_family_as_it_was_passed_and_end_in_one_directory():
     offset = 3
 

@@ -63,7 +63,8 @@ class Directional(reversal.ReversalTask):
         return loss + 0.1 * slope**2
 
 
-@pytest.mark.parametrize("task", [Penalized, pytest.param(Directional, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("task", [Penalized, Directional])
 def test_a_task_that_needs_higher_derivatives_is_told_to_say_so(task):
     def sweep(task):
         family = dataclasses.replace(reversal.REVERSAL, execute=extend.Trainer(task))
