@@ -53,6 +53,11 @@ def describe_pairs(preset: str, flags: dict[str, Any]) -> dict[str, Any]:
     return {"machine": _machine(), "conditions": conditions}
 
 
+def describe_machine() -> dict[str, Any]:
+    runtime.prepare(Options(compilation_cache="off"))
+    return _machine()
+
+
 def _machine() -> dict[str, Any]:
     return {**runtime.describe(runtime.load_kernels("auto")), "cores": runtime.core_count()}
 

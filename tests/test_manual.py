@@ -153,7 +153,8 @@ def test_a_command_runs(command, a_users_files, monkeypatch, request, capsys):
 
 def check_benchmark(module, flags, monkeypatch):
     """It gets as far as measuring, and the flags that it passes on make a sweep."""
-    if module.removeprefix("benchmarks.") in ("speed", "accelerator", "addition", "generation"):
+    with_a_peer = ("speed", "accelerator", "addition", "generation", "tasks")
+    if module.removeprefix("benchmarks.") in with_a_peer:
         pytest.importorskip("torch")
     parse = argparse.ArgumentParser.parse_known_args
 
@@ -182,7 +183,7 @@ BLOCKS = [
 def test_a_python_example_runs_on_made_up_scores(block, monkeypatch, no_pictures, capsys):
     monkeypatch.setattr(Trainer, "__call__", lambda _, job: planted(made_up).execute(job))
     Path("example.py").write_text(block)
-    if "sgjax.load(" in block or "sgjax.plot(" in block:
+    if re.search(r"sgjax\.(load|plot|table)\(", block):
         shutil.copytree(ROOT / "tests/fixtures/format_1", "runs/entropy-quick")
     runpy.run_path("example.py", run_name="__main__")
     if "print(" in block:
