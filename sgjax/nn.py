@@ -1,6 +1,7 @@
 """The public models and layers, as Flax Linen modules. docs/reference/layers.md describes them."""
 
 from sgjax.data.examples import Tokens
+from sgjax.kernels.losses import cross_entropy
 from sgjax.models.attention import Attention, View
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.cnn import ConvSeq2Seq
@@ -13,7 +14,6 @@ from sgjax.models.language.mamba import Mamba
 from sgjax.models.language.transformer import CausalTransformer
 from sgjax.models.language.xlstm import XLSTM
 from sgjax.models.layers import Dense, Embedding, LayerNorm, RMSNorm
-from sgjax.models.losses import cross_entropy
 from sgjax.models.recurrent import CELLS, RecurrentSeq2Seq
 from sgjax.models.style import (
     CogsStyle,

@@ -9,7 +9,7 @@ from sgjax.config.settings import Settings
 from sgjax.engine.task import Task
 from tests.helpers import ROOT
 
-BASE = {"arrays", "errors", "files", "precision", "prng", "version"}
+BASE = {"arrays", "blocks", "errors", "files", "precision", "prng", "version"}
 MAY_IMPORT = {
     "config": set(),
     "store": {"config"},

@@ -194,7 +194,7 @@ class TrainedRun:
             edit: By an intermediate's name, a function from its array to the one that the model
                 goes on with, in this call alone.
         """
-        with precision.policy(self.settings.precision):
+        with precision.local_policy(self.settings.precision):
             logits, layers = self._apply(inputs, edit)
         return (logits, layers) if intermediates else logits
 
@@ -324,7 +324,7 @@ class TrainedTranslator(TrainedRun):
     def _in_use(self) -> Iterator[predict.Network]:
         if not self.model_is_unchanged:
             raise self._changed(self.settings.model)
-        with precision.policy(self.settings.precision):
+        with precision.local_policy(self.settings.precision):
             yield self._network
 
     @_for_all_steps

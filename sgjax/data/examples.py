@@ -1,7 +1,7 @@
 """Pairs of token sequences, as a set of examples and as a batch."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax.arrays import Array, resized
+from sgjax.blocks import by_blocks
 from sgjax.data.vocabulary import BOS, EOS, PAD, Vocabulary
 
 # The optional arrays of an example, and the side for whose columns each has an entry.
@@ -162,8 +163,24 @@ class Tokens(NamedTuple):
 
     def after(self, source: "Tokens") -> "Tokens":
         """Counts each example's positions on from the end of its source."""
-        own = self.segments[:, :, None] == source.segments[:, None]
-        return self._replace(positions=self.positions + own.sum(-1))
+        return self._replace(positions=self.positions + self.sum_over(source))
+
+    def sum_over(self, source: "Tokens", values: Array | int = 1) -> jax.Array:
+        """For each token [R, C], sums integers [R, S] over the source of its example."""
+        return self._reduced(jnp.sum, source, values)
+
+    def max_over(self, source: "Tokens", values: Array) -> jax.Array:
+        """As `sum_over`, for the largest of those that are above 0."""
+        return self._reduced(jnp.max, source, values)
+
+    def _reduced(self, reduce: Callable, source: "Tokens", values: Array | int) -> jax.Array:
+        by_column = jnp.broadcast_to(values, source.ids.shape)[:, None]
+
+        def of_block(segments: jax.Array) -> jax.Array:
+            is_own = segments[:, :, None] == source.segments[:, None]
+            return reduce(jnp.where(is_own, by_column, 0), -1)
+
+        return by_blocks(of_block, self.segments, source.ids.shape[1])
 
     def followed_by(self, other: "Tokens") -> "Tokens":
         if self.vectors is not None:

@@ -72,6 +72,10 @@ class Packing(NamedTuple):
             self.target.widened(rows, target),
         )
 
+    def of_labels(self) -> "Packing":
+        """Where each target is one word and EOS, it leaves out the columns of the EOS."""
+        return self._replace(target=_Side(*(array[:, ::2] for array in self.target)))
+
     def pack(self, examples: Examples) -> Batch:
         """Lays out one example [slot, token] for each slot."""
         source = self.source.lay_out(examples.source, examples.source_positions, examples.vectors)

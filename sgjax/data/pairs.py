@@ -17,7 +17,7 @@ from sgjax.data.vocabulary import EOS, PAD
 from sgjax.errors import UsageError
 
 MOST_EXAMPLES = 2_000_000
-MOST_WORDS = 1000  # In one input or output.
+MOST_WORDS = 8192  # In one input or output.
 MOST_VOCABULARY = 50_000
 MOST_CATEGORIES = 1000
 

@@ -167,12 +167,13 @@ class Compiler:
         return self._options.deterministic and jax.default_backend() == "gpu"
 
     @contextlib.contextmanager
-    def tracing(self, cohort: Cohort, name: str, threaded: bool) -> Iterator[None]:
+    def tracing(self, cohort: Cohort, name: str, platform: str, threaded: bool) -> Iterator[None]:
         """Sets the precision and the kernels under which one of a cohort's functions is traced."""
-        policy = cohort.settings.precision
         # Data and initial weights are the same in every precision.
-        matmuls = precision.policy("float32" if name in _STARTING else policy)
-        kernels = dispatch.native(policy != "bfloat16" and self.native, threaded)
+        matmuls = precision.policy(
+            "float32" if name in _STARTING else cohort.settings.precision, platform
+        )
+        kernels = dispatch.native(self.native, threaded)
         with FAMILY_CODE, matmuls, kernels, gather.avoiding_scatters(self._avoids_scatters):
             yield
 
@@ -230,7 +231,9 @@ class Compiler:
         known = self._traces.setdefault(cohort.key, {})
         traces = known.setdefault(signature, {})
         if cohort.settings not in traces:
-            tracing = functools.partial(self.tracing, cohort, name, layout.threaded)
+            tracing = functools.partial(
+                self.tracing, cohort, name, layout.platform, layout.threaded
+            )
             new = _Trace(cohort, name, mesh, arguments, tracing)
             alike = (trace for trace in traces.values() if trace.computation == new.computation)
             traces[cohort.settings] = next(alike, new)

@@ -59,13 +59,13 @@ class _Scorer:
             }
         remedy = "Restore them, or delete that folder to train again."
         params = self._job.checkpoints.load_run(notes, remedy)
-        traced = cohort.arguments_of(run.settings)
+        traced, platform = cohort.arguments_of(run.settings), jax.default_backend()
         with FAMILY_CODE:
             own: Any = run.settings
             params = cohort.task_on_host(own).with_padding(params)
-            with self._job.compiler.tracing(cohort, "draw", threaded=True):
+            with self._job.compiler.tracing(cohort, "draw", platform, threaded=True):
                 data = self._draw(traced, cohort.shared)
-            with self._job.compiler.tracing(cohort, "evaluate", threaded=True):
+            with self._job.compiler.tracing(cohort, "evaluate", platform, threaded=True):
                 row, findings = jax.device_get(self._score(traced, params, data, cohort.shared))
             if (about := cohort.describe(own)) is not None:
                 notes["description"] = self._job.checkpoints.save_description(about)

@@ -1,18 +1,20 @@
 """Attention that stays inside each packed example."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from sgjax.arrays import Array
+from sgjax.arrays import Array, PyTree
+from sgjax.blocks import by_blocks, is_long
 from sgjax.kernels import dispatch
 from sgjax.kernels.dense import Arrays, Cotangents, barrier, summed_over_rows
 from sgjax.kernels.dropout import Mask, kernel_arguments
 from sgjax.precision import to_float32
+from sgjax.prng import element_numbers, hash_bits
 
 HIDDEN_SCORE = -1e30
-_MOST_LANES = 16
 
 
 class AttentionMask(NamedTuple):
@@ -41,21 +43,78 @@ class AttentionMask(NamedTuple):
         return visible
 
 
+class Bias(NamedTuple):
+    """What is added to the scores, in a form that need not be held for all queries at once.
+
+    Attributes:
+        function: Maps `by_query`, or a block of it, to what broadcasts to [R, H, its queries, K].
+        by_query: Arrays [R or 1, Q, ...].
+    """
+
+    function: Callable[[PyTree], jax.Array]
+    by_query: PyTree
+
+    @classmethod
+    def of(cls, whole: jax.Array) -> "Bias":
+        """From an array [R or 1, H or 1, Q, K]."""
+        return cls(lambda by_query: by_query.swapaxes(1, 2), whole.swapaxes(1, 2))
+
+    def whole(self) -> jax.Array:
+        return self.function(self.by_query)
+
+
 def attention(
     query: jax.Array,
     key: jax.Array,
     value: jax.Array,
     visibility: AttentionMask,
     scale: float,
-    bias: jax.Array | None = None,
+    bias: Bias | None = None,
     mask: Mask | None = None,
 ) -> jax.Array:
     """Computes dropout(softmax(scale × query · key + bias)) @ value, as [R, Q, H, d].
 
     Args:
         query: [R, Q, H, d]. `key` and `value` are [R, K, G, d], and H / G heads share each.
-        bias: It broadcasts to [R, H, Q, K].
     """
+    (rows, queries), keys = query.shape[:2], key.shape[1]
+    if mask and mask.token_seeds is None and is_long(queries, keys):
+        # A weight's index in its block would repeat from block to block.
+        mask = mask._replace(
+            token_seeds=hash_bits(mask.seed, element_numbers((rows, queries))),
+            key_places=jnp.broadcast_to(jnp.arange(keys), (rows, keys)),
+        )
+
+    def of_block(by_query: PyTree) -> jax.Array:
+        query, of_visibility, of_bias, token_seeds = by_query
+        return _all_at_once(
+            query,
+            key,
+            value,
+            visibility._replace(**of_visibility),
+            scale,
+            bias and bias.function(of_bias),
+            mask and mask._replace(token_seeds=token_seeds),
+        )
+
+    of_visibility = {
+        name: getattr(visibility, name) for name in ("query_segments", "query_positions", "visible")
+    }
+    by_query = query, of_visibility, bias and bias.by_query, mask and mask.token_seeds
+    if bias is None and dispatch.use_native_kernel(query, key, value):  # It has its own blocks.
+        return of_block(by_query)
+    return by_blocks(of_block, by_query, keys)
+
+
+def _all_at_once(
+    query: jax.Array,
+    key: jax.Array,
+    value: jax.Array,
+    visibility: AttentionMask,
+    scale: float,
+    bias: jax.Array | None,
+    mask: Mask | None,
+) -> jax.Array:
     rows, queries, heads, channels = query.shape
     _, keys, groups, _ = key.shape
     shape = (rows, heads, queries, keys)
@@ -64,11 +123,15 @@ def attention(
         dropout_inputs, stream = kernel_arguments(mask)
         key_places = dispatch.cast(mask.key_places if mask else None, jnp.int32)
         constants = [*_mask_arguments(visibility, rows, queries, keys), *dropout_inputs, key_places]
-        # Room for one example that fills the row. Only as much as the true lengths need is touched.
-        saved = [(rows, heads, keys, queries + _MOST_LANES - 1)]
-        options = [stream, scale]
+        saved = [(rows, heads, queries, 2)]
         return dispatch.with_gradient(
-            "attention", inputs, constants, [query.shape], saved, options
+            "attention",
+            inputs,
+            constants,
+            [query.shape],
+            saved,
+            [stream, scale],
+            rereads_outputs=True,
         )[0]
     # Heads that share their keys are laid out as further queries of one head.
     grouped = (rows, groups, heads // groups * queries, keys)
@@ -133,7 +196,7 @@ def _attend_backward(residuals: Arrays, g: jax.Array) -> Cotangents:
     g = barrier((g * inv_sum).astype(g.dtype))
     d_score = used * to_float32(g @ value.mT) - weights * mean
     rounded = d_score.astype(g.dtype)
-    d_key, d_value = summed_over_rows(rounded, query), summed_over_rows(used, g)
+    d_key, d_value = summed_over_rows(rounded, query, g.dtype), summed_over_rows(used, g, g.dtype)
     return rounded @ key, d_key, d_value, d_score, None
 
 

@@ -15,26 +15,40 @@ import numpy as np
 
 from sgjax.kernels import dispatch
 from sgjax.kernels.dropout import Mask, dropout, kernel_arguments
-from sgjax.precision import force_rounding, to_compute_dtype, to_float32
+from sgjax.kernels.gather import rows_at
+from sgjax.precision import force_rounding, matmul_type, to_compute_dtype, to_float32
 
 Weights = tuple[jax.Array, jax.Array | None]  # A kernel [inputs, outputs] and a bias [outputs].
 Arrays = tuple[jax.Array, ...]
 Cotangents = tuple[jax.Array | None, ...]
 barrier = jax.lax.optimization_barrier  # XLA must hold such an array in its own shape and type.
+_MOST_ONE_HOT_ROWS = 128
 _GROUP = 64  # The values that the native kernel activates at once, at most.
-_SPREAD = 16  # Added to a saved row, since rows at a stride of 2ⁿ would share lines of the cache.
+SPREAD = 16  # Added to a saved row, since rows at a stride of 2ⁿ would share lines of the cache.
 
 
-@jax.jit
-def summed_over_rows(a: jax.Array, b: jax.Array) -> jax.Array:
+def rounded(x: jax.Array) -> jax.Array:
+    """An activation or a weight, as it enters a linear layer's matmul."""
+    return x if x.dtype == matmul_type() else force_rounding(x.astype(matmul_type()))
+
+
+def matmul(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """x @ kernel in the policy's precision, as an activation. It has no native kernel."""
+    x, kernel = to_compute_dtype(x), to_compute_dtype(kernel)
+    return jnp.matmul(rounded(x), rounded(kernel), preferred_element_type=x.dtype)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def summed_over_rows(a: jax.Array, b: jax.Array, dtype: np.dtype) -> jax.Array:
     """Returns [..., A, B] from a [..., N, A] and b [..., N, B]."""
+    product = functools.partial(jnp.matmul, preferred_element_type=dtype)
 
     def by_transposing(a: jax.Array, b: jax.Array) -> jax.Array:
         if a.shape[-1] <= b.shape[-1]:
-            return barrier(a.mT) @ b
-        return barrier(barrier(b.mT) @ a).mT
+            return product(barrier(a.mT), b)
+        return barrier(product(barrier(b.mT), a)).mT
 
-    direct = functools.partial(jnp.einsum, "...na,...nb->...ab")
+    direct = functools.partial(jnp.einsum, "...na,...nb->...ab", preferred_element_type=dtype)
     return jax.lax.platform_dependent(a, b, cpu=by_transposing, default=direct)
 
 
@@ -52,7 +66,7 @@ def linears(x: jax.Array, layers: Sequence[Weights]) -> list[jax.Array]:
         inputs = [rows, *(array for layer in layers for array in layer)]
         shapes = [(len(rows), width) for width in widths]
         outputs = dispatch.with_gradient(
-            "linear", inputs, [], shapes, (), [len(layers)], sparse=True
+            "linear", inputs, [], shapes, (), [dispatch.rounds(), len(layers)], sparse=True
         )
     elif len(layers) > 1 and len(rows) < x.shape[-1]:  # Joining them would be most of the work.
         outputs = [linear(rows, *layer) for layer in layers]
@@ -66,19 +80,28 @@ def linears(x: jax.Array, layers: Sequence[Weights]) -> list[jax.Array]:
 
 @jax.custom_vjp
 def _linear(x: jax.Array, kernel: jax.Array, bias: jax.Array | None) -> jax.Array:
-    return (
-        x @ kernel if bias is None else (to_float32(x @ kernel) + to_float32(bias)).astype(x.dtype)
-    )
+    y = matmul(x, kernel)
+    return y if bias is None else (to_float32(y) + to_float32(bias)).astype(x.dtype)
 
 
 def _linear_backward(residuals: Arrays, g: jax.Array) -> Cotangents:
     x, kernel, bias = residuals
     g = force_rounding(g)
     d_bias = None if bias is None else to_float32(g).sum(0).astype(bias.dtype)
-    return jnp.einsum("no,io->ni", g, kernel), summed_over_rows(x, g), d_bias
+    g = rounded(g)
+    d_x = jnp.einsum("no,io->ni", g, rounded(kernel), preferred_element_type=x.dtype)
+    return d_x, summed_over_rows(rounded(x), g, kernel.dtype), d_bias
 
 
 _linear.defvjp(lambda *args: (_linear.fun(*args), args), _linear_backward)
+
+
+def look_up(table: jax.Array, ids: jax.Array) -> jax.Array:
+    """Returns the embeddings [..., D] of ids [...]."""
+    if len(table) > _MOST_ONE_HOT_ROWS or dispatch.is_native():
+        return to_compute_dtype(rows_at(table, ids))
+    # Indexing has a scatter-add for a gradient, which costs more than a small matmul.
+    return linear(jax.nn.one_hot(ids, len(table)), table)
 
 
 def gelu(x: jax.Array) -> jax.Array:
@@ -112,8 +135,8 @@ def feed_forward(
         dropout_inputs, stream = kernel_arguments(mask)
         gate_or_empty = gate or (np.zeros((x.shape[1], 0), np.float32), None)
         inputs = [x, *value, *gate_or_empty, *output]
-        saved = [(len(x), (3 if gate else 2) * (inner + -inner % _GROUP) + _SPREAD)]
-        options = [stream, list(ACTIVATIONS).index(activation)]
+        saved = [(len(x), (3 if gate else 2) * (inner + -inner % _GROUP) + SPREAD)]
+        options = [dispatch.rounds(), stream, list(ACTIVATIONS).index(activation)]
         constants = [dispatch.cast(segments, jnp.int32), *dropout_inputs]
         return dispatch.with_gradient("feed_forward", inputs, constants, [x.shape], saved, options)[
             0
@@ -143,7 +166,7 @@ def gated_convolution(x: jax.Array, taps: Weights, segments: jax.Array, before: 
             constants=[dispatch.cast(segments, jnp.int32)],
             outputs=[(rows, columns, outputs // 2)],
             saved=[(rows * columns, outputs)],
-            options=[before],
+            options=[dispatch.rounds(), before],
         )[0]
     size = len(taps[0]) // width
     margins = ((0, 0), (before, size - 1 - before))

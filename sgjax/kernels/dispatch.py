@@ -19,6 +19,7 @@ from jax.typing import DTypeLike
 
 from sgjax.arrays import Array
 from sgjax.errors import UsageError
+from sgjax.precision import matmul_type
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -85,6 +86,11 @@ def use_native_matmul(x: Array, *kernels: Array) -> bool:
     return use_native_kernel(x, *kernels) and weights <= _MOST_WEIGHTS and not shared_out
 
 
+def rounds() -> float:
+    """The first option of a kernel that multiplies weights."""
+    return matmul_type() == jnp.bfloat16
+
+
 def maybe_custom(custom_vjp: jax.custom_vjp[jax.Array]) -> Callable[..., jax.Array]:
     """Returns a `jax.custom_vjp` function, without its rule unless the code is `optimized`."""
     return custom_vjp if _optimized.get() else custom_vjp.fun
@@ -124,6 +130,7 @@ def with_gradient(
     saved: Sequence[Shape] = (),
     options: Sequence[float] = (),
     sparse: bool = False,
+    rereads_outputs: bool = False,
 ) -> Sequence[jax.Array]:
     """Calls a kernel whose gradient by each of its `inputs` comes from `<kernel>_backward`.
 
@@ -131,6 +138,7 @@ def with_gradient(
         inputs: They are cast to float32.
         saved: What it keeps for that, after its outputs. Without a gradient it keeps nothing.
         sparse: Whether the backward kernel can skip unused outputs, and a constant first input.
+        rereads_outputs: Whether the backward kernel takes the outputs, before what was saved.
     """
 
     def run(inputs: Given, constants: Given, kept: Sequence[Shape]) -> tuple[list, list]:
@@ -143,6 +151,7 @@ def with_gradient(
         inputs = [x.value for x in primals]
         constants = [x.value for x in fixed]
         results, kept = run(inputs, constants, saved)
+        kept = [*results, *kept] if rereads_outputs else kept
         # A list of None passes through JAX as a constant, where a bool would be traced.
         skipped = [None] if sparse and not primals[0].perturbed else []
         return results, (inputs, constants, kept, skipped)

@@ -8,6 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from sgjax.arrays import Array
+from sgjax.blocks import by_blocks
+
+Columns = Array | slice  # Each row's own [R, A], or the same of every row.
 
 _avoided = contextvars.ContextVar("scatters_avoided", default=False)
 
@@ -34,9 +37,15 @@ def rows_at(table: jax.Array, index: Array) -> jax.Array:
     return jnp.tensordot(chosen, table, 1, precision="highest")
 
 
-def columns_at(x: jax.Array, columns: Array) -> jax.Array:
-    """Returns [R, A, V], the vectors of x [R, C, V] at each row's `columns` [R, A]."""
-    if not avoids_scatters():
-        return jnp.take_along_axis(x, columns[..., None], 1)
-    chosen = jax.nn.one_hot(columns, x.shape[1], dtype=x.dtype)
-    return jnp.einsum("rac,rcv->rav", chosen, x, precision="highest")
+def columns_at(x: jax.Array, columns: Columns) -> jax.Array:
+    """Returns [R, A, ...], the entries of x [R, C, ...] at each row's `columns`."""
+    if isinstance(columns, slice):
+        return x[:, columns]
+    if not (avoids_scatters() and jnp.issubdtype(x.dtype, jnp.floating)):
+        return jnp.take_along_axis(x, jnp.expand_dims(columns, range(2, x.ndim)), 1)
+
+    def selected(columns: jax.Array) -> jax.Array:
+        chosen = jax.nn.one_hot(columns, x.shape[1], dtype=x.dtype)
+        return jnp.einsum("rac,rc...->ra...", chosen, x, precision="highest")
+
+    return by_blocks(selected, columns, x.shape[1])

@@ -1,13 +1,14 @@
 """The recurrences of the LSTM and of Mamba, over arrays [R, T, ...]."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from sgjax.arrays import PyTree
 from sgjax.kernels import dispatch
-from sgjax.precision import to_compute_dtype
+from sgjax.kernels.dense import SPREAD, Weights, linear, look_up, matmul
 
 State = tuple[jax.Array, ...]  # The output, and for an LSTM its cell. Each is [R, D].
 
@@ -28,14 +29,48 @@ def lstm_cell(x: jax.Array, h: jax.Array, state: State) -> State:
     return jax.nn.sigmoid(show) * jnp.tanh(cell), cell
 
 
+class Inputs(NamedTuple):
+    """What a recurrence reads, and how it is projected to the gates.
+
+    Attributes:
+        x: [R, T, I], or with `ids` [R, T] a table [V, I] of embeddings.
+        weights: None if x is projected already.
+    """
+
+    x: jax.Array
+    weights: Weights | None = None
+    ids: jax.Array | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Its rows and steps."""
+        return self.x.shape[:2] if self.ids is None else self.ids.shape
+
+    def with_projected_table(self) -> "Inputs":
+        """Projects each word's embedding once, if that is less work than each token's."""
+        if self.ids is None or self.weights is None:
+            return self
+        words, width = self.x.shape
+        # An accelerator looks a projection up by a matmul, whose depth is the vocabulary.
+        if 2 * words <= self.ids.size and (words <= width or dispatch.is_native()):
+            return Inputs(linear(self.x, *self.weights), None, self.ids)
+        return self
+
+    def projected(self) -> jax.Array:
+        """[R, T, gates × D]"""
+        x, weights, ids = self.with_projected_table()
+        x = x if ids is None else look_up(x, ids)
+        return x if weights is None else linear(x, *weights)
+
+
 def lstm(
     kernel: jax.Array,
     bias: jax.Array,
     state: State,
-    projected: jax.Array,
+    inputs: Inputs,
     starts: jax.Array | None = None,
 ) -> tuple[State, State]:
-    """Scans the inputs' projections [R, T, 4D]. `kernel` [D, 4D] and `bias` project the output.
+    """Scans the inputs. `kernel` [D, 4D] and `bias` project the output.
 
     Args:
         starts: [R, T], for packed rows: the columns before which the state is set to zero.
@@ -45,19 +80,29 @@ def lstm(
         example may end at any column.
     """
     parts = 1 if starts is None else 2
-    if dispatch.use_native_matmul(state[0], kernel) and dispatch.use_native_kernel(projected):
-        rows, steps, _ = projected.shape
-        width = len(kernel)
+    if dispatch.use_native_kernel(inputs.x) and dispatch.use_native_matmul(state[0], kernel):
+        (rows, steps), width = inputs.shape, len(kernel)
+        x, weights, ids = inputs.with_projected_table()
+        input_kernel, input_bias = weights or (None, None)
+        if ids is None:
+            x, ids = x.reshape(rows * steps, -1), jnp.arange(rows * steps).reshape(rows, steps)
         of_cells = dispatch.NOTHING if starts is None else (rows, steps, width)
         outputs, cells, last_output, last_cell = dispatch.with_gradient(
             "lstm",
-            inputs=[projected, kernel, bias, *state],
-            constants=[dispatch.cast(starts, bool)],
+            inputs=[
+                x,
+                *state,
+                input_kernel,
+                kernel,
+                bias if input_bias is None else bias + input_bias,
+            ],
+            constants=[dispatch.cast(ids, jnp.int32), dispatch.cast(starts, bool)],
             outputs=[(rows, steps, width), of_cells, (rows, width), (rows, width)],
-            saved=[(steps, rows, 6 * width)],
+            saved=[(rows * steps, 6 * width + SPREAD)],
+            options=[dispatch.rounds()],
         )
         return (last_output, last_cell), (outputs, cells)[:parts]
-    last, states = recurrence(lstm_cell, kernel, bias, state, projected, starts)
+    last, states = recurrence(lstm_cell, kernel, bias, state, inputs, starts)
     return last, states[:parts]
 
 
@@ -66,7 +111,7 @@ def recurrence(
     kernel: jax.Array,
     bias: jax.Array,
     state: State,
-    projected: jax.Array,
+    inputs: Inputs,
     starts: jax.Array | None = None,
 ) -> tuple[State, State]:
     """As `lstm`, for any cell. It returns every part of the state at each column."""
@@ -75,11 +120,11 @@ def recurrence(
         x, start = column
         if start is not None:
             state = tuple(jnp.where(start[:, None], 0, part) for part in state)
-        h = (to_compute_dtype(state[0]) @ to_compute_dtype(kernel)).astype(state[0].dtype) + bias
+        h = matmul(state[0], kernel).astype(state[0].dtype) + bias
         state = cell(x, h, state)
         return state, state
 
-    return scan_columns(step, state, (projected, starts))
+    return scan_columns(step, state, (inputs.projected(), starts))
 
 
 def selective_scan(

@@ -131,6 +131,11 @@ def is_intercepted() -> bool:
     return len(_interceptors) > 0
 
 
+def is_watched(module: nn.Module) -> bool:
+    """Whether a user may read or edit what its layers return, which must then all be computed."""
+    return is_capturing(module) or is_intercepted()
+
+
 def eager_if_intercepted() -> contextlib.AbstractContextManager:
     """Turns `jit` off inside `nn.intercept_methods`.
 

@@ -7,15 +7,17 @@ import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from sgjax.data.examples import Tokens
 from sgjax.errors import UsageError
-from sgjax.kernels.attention import HIDDEN_SCORE, AttentionMask, attention
+from sgjax.kernels.attention import HIDDEN_SCORE, AttentionMask, Bias, attention
+from sgjax.kernels.dense import linear
 from sgjax.kernels.gather import avoids_scatters
 from sgjax.models.activations import intermediate, is_capturing
 from sgjax.models.base import ColumnCache
 from sgjax.models.dropout import Dropout, DropoutRng, for_tokens
-from sgjax.models.layers import Dense, contract, side_by_side, sinusoids
+from sgjax.models.layers import contract, side_by_side, sinusoids
 from sgjax.models.positions import relative_rows, rotate
 from sgjax.models.style import Style
 from sgjax.precision import to_compute_dtype, to_float32
@@ -53,7 +55,8 @@ class View(NamedTuple):
 
     Attributes:
         cached: Whether `keys` lists all columns so far, of which a layer gets only the newest.
-        bias: Added to the scores, [R, H, Q, K], by a style without other relative positions.
+        bias: Added to the scores, [R, H, Q, K], by a style without other relative positions. For
+            long rows, give the function that makes it of the `offsets` of any block of queries.
         tables: The relative-position tables of the queries' side and of the keys'.
         visible: [R, Q, K], in place of what the segments and `causal` allow.
         update_cache: Stores a layer's new keys and values [R, Q, H, d] in the caller's cache, and
@@ -65,7 +68,7 @@ class View(NamedTuple):
     keys: Tokens
     causal: bool = False
     cached: bool = False
-    bias: jax.Array | None = None
+    bias: jax.Array | Callable[[jax.Array], jax.Array] | None = None
     tables: tuple[jax.Array, jax.Array] | None = None
     visible: jax.Array | None = None
     update_cache: Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]] | None = None
@@ -81,7 +84,11 @@ class View(NamedTuple):
     @property
     def offsets(self) -> jax.Array:
         """[R, Q, K]: each query's position id minus each key's."""
-        return self.queries.position_ids[:, :, None] - self.keys.position_ids[:, None, :]
+        return self.offsets_of(self.queries.position_ids)
+
+    def offsets_of(self, position_ids: jax.Array) -> jax.Array:
+        """As `offsets`, for some of the queries."""
+        return position_ids[:, :, None] - self.keys.position_ids[:, None, :]
 
 
 class Attention(nn.Module):
@@ -118,22 +125,23 @@ class Attention(nn.Module):
         value = intermediate(self, "heads/value", value)
         if view.cached:
             key, value = ColumnCache(view.keys.ids.shape[1])((key, value))
-        scale, bias = self.style.score_scale(channels), view.bias
+        scale, bias = self.style.score_scale(channels), _given_bias(view)
         if view.tables is not None:
             offset_query, offset_key = (
                 project(Dropout()(table, for_tokens(rng, None))).reshape(-1, *head_shape)
                 for project, table in zip((to_query, to_key), view.tables, strict=True)
             )
-            from_keys = _by_offset(key, offset_query, view.offsets.swapaxes(1, 2)).swapaxes(2, 3)
-            bias = scale * (_by_offset(query, offset_key, view.offsets) + from_keys)
+            bias = _by_tables(query, key, offset_query, offset_key, view, scale)
         if self.style.positions == "transformer_xl" and context is x:
             for_content, for_offset = (
                 self.param(name, nn.initializers.zeros, head_shape)
                 for name in ("content_bias", "offset_bias")
             )
             to_offset = self.style.dense("offset", width, width, self.heads)
-            bias = scale * _by_sinusoid_offset(
-                to_compute_dtype(query + for_offset), to_offset, view
+            kernel, offset = to_offset.weights(width)  # No module can be called inside a loop.
+            project = to_offset if is_capturing(self) else lambda x: linear(x, kernel, offset)
+            bias = _by_sinusoid_offset(
+                to_compute_dtype(scale * (query + for_offset)), project, view
             )
             query = to_compute_dtype(query + for_content)
         if view.update_cache:
@@ -155,40 +163,85 @@ class Attention(nn.Module):
         value: jax.Array,
         view: View,
         scale: float,
-        bias: jax.Array | None,
+        bias: Bias | None,
     ) -> jax.Array:
         """`attention` by way of its weights [R, H, Q, K], which that operation never holds."""
         key, value = (part.repeat(query.shape[2] // part.shape[2], 2) for part in (key, value))
         scores = scale * to_float32(contract("rqhd,rkhd->rhqk", query, key))
         visible = jnp.asarray(view.mask.matrix())[:, None]
-        weights = masked_softmax(scores if bias is None else scores + bias, visible)
+        weights = masked_softmax(scores if bias is None else scores + bias.whole(), visible)
         # Padding is shown as attending to nothing.
         is_token = (view.queries.segments > 0)[:, None, :, None]
         shown = intermediate(self, "weights", jnp.where(is_token & visible, weights, 0))
         return contract("rkhd,rhqk->rqhd", value, jnp.where(is_token, shown, weights))
 
 
-def _by_sinusoid_offset(query: jax.Array, project: Dense, view: View) -> jax.Array:
-    """Scores [R, H, Q, K] query [R, Q, H, d] against projected sinusoids (Dai et al., 2019).
+def _given_bias(view: View) -> Bias | None:
+    if callable(function := view.bias):
+        return Bias(lambda ids: function(view.offsets_of(ids)), view.queries.position_ids)
+    if view.bias is None:
+        return None
+    scores = (1, 1, view.queries.ids.shape[1], view.keys.ids.shape[1])
+    return Bias.of(jnp.broadcast_to(view.bias, jnp.broadcast_shapes(view.bias.shape, scores)))
+
+
+def _by_tables(
+    query: jax.Array,
+    key: jax.Array,
+    offset_query: jax.Array,
+    offset_key: jax.Array,
+    view: View,
+    scale: float,
+) -> Bias:
+    """Scores each side against the other's table [N, H, d] of offsets (He et al., 2021)."""
+
+    def scores(by_query: tuple[jax.Array, jax.Array]) -> jax.Array:
+        query, position_ids = by_query
+        offsets = view.offsets_of(position_ids)
+        from_keys = _by_offset(key, offset_query, offsets.swapaxes(1, 2)).swapaxes(2, 3)
+        return scale * (_by_offset(query, offset_key, offsets) + from_keys)
+
+    return Bias(scores, (query, view.queries.position_ids))
+
+
+def _by_sinusoid_offset(
+    query: jax.Array, project: Callable[[jax.Array], jax.Array], view: View
+) -> Bias:
+    """Scores query [R, Q, H, d] against projected sinusoids (Dai et al., 2019).
 
     Unless the examples have position ids, offsets are differences of columns. The scores are then
     a shear, and need no gather.
     """
-    rows, queries, heads, channels = query.shape
-    columns = view.keys.ids.shape[1]
-    if view.queries.given_positions is not None:
-        offsets = jnp.arange(1 - view.longest, view.longest)
-        table = project(sinusoids(offsets, heads * channels)).reshape(-1, heads, channels)
-        return _at_rows(query, table, view.offsets + view.longest - 1)
-    if view.cached:  # Each row holds one example, and all are at the same step.
-        offsets = view.queries.positions[0, :, None] - jnp.arange(columns)
-        table = project(sinusoids(offsets, heads * channels)).reshape(*offsets.shape, heads, -1)
+    rows, _, heads, channels = query.shape
+    keys = view.keys.ids.shape[1]
+
+    def table_of(offsets: jax.Array) -> jax.Array:
+        return project(sinusoids(offsets, heads * channels)).reshape(*offsets.shape, heads, -1)
+
+    def by_ids(by_query: tuple[jax.Array, jax.Array]) -> jax.Array:
+        query, position_ids = by_query
+        table = table_of(jnp.arange(1 - view.longest, view.longest))
+        return _at_rows(query, table, view.offsets_of(position_ids) + view.longest - 1)
+
+    def stepwise(by_query: tuple[jax.Array, jax.Array]) -> jax.Array:
+        """Each row holds one example, and all are at the same step."""
+        query, positions = by_query
+        table = table_of(positions[0, :, None] - jnp.arange(keys))
         return to_float32(contract("rqhd,qkhd->rhqk", query, table))
-    offsets = jnp.arange(columns - 1, -columns - 1, -1)
-    table = project(sinusoids(offsets, heads * channels)).reshape(-1, heads, channels)
-    scores = to_float32(contract("rqhd,nhd->rhqn", query, table)).reshape(rows, heads, -1)
-    sheared = scores[..., columns - 1 : columns - 1 + queries * (2 * columns - 1)]
-    return sheared.reshape(rows, heads, queries, -1)[..., :columns]
+
+    def sheared(by_query: tuple[jax.Array, jax.Array]) -> jax.Array:
+        query, columns = by_query
+        queries = query.shape[1]
+        table = table_of(columns[0, 0] + jnp.arange(queries - 1, -keys - 1, -1))
+        scores = to_float32(contract("rqhd,nhd->rhqn", query, table)).reshape(rows, heads, -1)
+        shifted = scores[..., queries - 1 : queries - 1 + queries * (queries + keys - 1)]
+        return shifted.reshape(rows, heads, queries, -1)[..., :keys]
+
+    if view.queries.given_positions is not None:
+        return Bias(by_ids, (query, view.queries.position_ids))
+    if view.cached:
+        return Bias(stepwise, (query, view.queries.positions))
+    return Bias(sheared, (query, np.arange(query.shape[1])[None]))
 
 
 def _by_offset(content: jax.Array, table: jax.Array, offsets: jax.Array) -> jax.Array:

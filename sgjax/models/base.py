@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
-from sgjax.kernels.gather import columns_at
+from sgjax.kernels.gather import Columns, columns_at
 from sgjax.models.activations import is_capturing
 from sgjax.models.dropout import DropoutRng
 
@@ -59,6 +59,12 @@ class EncoderDecoder(nn.Module):
         """Returns the last states [R, S, D] at each token of the source, for labels and tags."""
         raise NotImplementedError
 
+    def source_states_at(
+        self, source: Tokens, columns: Columns, rng: DropoutRng | None = None
+    ) -> jax.Array:
+        """Returns those at some columns, [R, A, D]. A model may then skip work on the others."""
+        return columns_at(self.source_states(source, rng), columns)
+
     def unembed(self, states: jax.Array) -> jax.Array:
         """Returns logits [..., V] for last states [..., D]."""
         raise NotImplementedError
@@ -72,8 +78,8 @@ class EncoderDecoder(nn.Module):
         return self.unembed(self.final_norm(states))
 
     @nn.nowrap
-    def unembed_at(self, states: jax.Array, columns: jax.Array) -> jax.Array:
-        """Returns logits [R, A, V] for states [R, C, D], at each row's `columns` [R, A]."""
+    def unembed_at(self, states: jax.Array, columns: Columns) -> jax.Array:
+        """Returns logits [R, A, V] for states [R, C, D], at some columns."""
         if is_capturing(self):  # Those have the logits of every column.
             return columns_at(self.unembed(states), columns)
         return self.unembed(columns_at(states, columns))

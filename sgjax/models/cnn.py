@@ -60,7 +60,10 @@ class GatedConvolution(nn.Module):
 
 
 class Side(nn.Module):
-    """The encoder or, given a memory, the decoder. Returns its output and its projected input."""
+    """The encoder or, given a memory and its tokens, the decoder.
+
+    Returns its output and its projected input.
+    """
 
     vocabulary: int
     width: int
@@ -72,7 +75,7 @@ class Side(nn.Module):
         self,
         tokens: Tokens,
         rng: DropoutRng | None,
-        across: tuple[Memory, AttentionMask] | None = None,
+        across: tuple[Memory, Tokens] | None = None,
         cached: bool = False,
     ) -> tuple[jax.Array, jax.Array]:
         width, decoding = self.width, across is not None
@@ -90,14 +93,15 @@ class Side(nn.Module):
             x = convolve(x, tokens, rng, cached)
             if across is not None:
                 query = (_dense(f"query_{layer}", width)(x) + embedded) * _HALF
-                x = (x + _attend(query, *across)) * _HALF
+                x = (x + _attend(query, *across, tokens)) * _HALF
             x = (x + residual) * _HALF
         return _dense("output", width, rng=rng if decoding else None)(x), projected
 
 
-def _attend(query: jax.Array, memory: Memory, mask: AttentionMask) -> jax.Array:
+def _attend(query: jax.Array, memory: Memory, source: Tokens, target: Tokens) -> jax.Array:
     """One head, scaled by the root of the source's length."""
-    lengths = mask.matrix().sum(-1)[..., None, None]  # [R, T, 1, 1]
+    lengths = target.sum_over(source)[..., None, None]  # [R, T, 1, 1]
+    mask = AttentionMask(target.segments, source.segments)
     keys, values = (part[:, :, None] for part in memory)
     read = attention(query.reshape(*lengths.shape[:3], -1), keys, values, mask, 1)
     return to_compute_dtype(read * jnp.sqrt(lengths)).reshape(query.shape)
@@ -125,8 +129,7 @@ class ConvSeq2Seq(EncoderDecoder):
         rng: DropoutRng | None = None,
         cache_length: int = 0,
     ) -> jax.Array:
-        across = memory, AttentionMask(target.segments, source.segments)
-        x, _ = self.decoder(target, rng, across, cache_length > 0)
+        x, _ = self.decoder(target, rng, (memory, source), cache_length > 0)
         x = Dropout()(x, for_tokens(rng, target))
         logits = _dense("logits", self.vocabulary, rng=rng)(x)
         return to_float32(logits).reshape(*target.ids.shape, -1)

@@ -10,9 +10,8 @@ import jax.numpy as jnp
 from sgjax.arrays import PyTree, take
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import EOS, PAD
-from sgjax.kernels.gather import columns_at
-from sgjax.models.activations import as_output
-from sgjax.models.attention import visibility
+from sgjax.kernels.gather import Columns, columns_at
+from sgjax.models.activations import as_output, is_capturing
 from sgjax.models.base import CACHE, EncoderDecoder
 from sgjax.models.dropout import DropoutRng
 from sgjax.models.language.base import LanguageModel
@@ -63,10 +62,10 @@ class DecoderOnly(EncoderDecoder):
         cache_length: int = 0,
     ) -> jax.Array:
         if not cache_length:
-            states, columns = self._states(source, target, rng)
-            if columns is None:
-                return self.unembed(states[:, source.ids.shape[1] :])
-            return self.unembed_at(states, columns)
+            tokens, columns = self._laid_out(source, target)
+            if is_capturing(self) and not self.packs:
+                return self.unembed_at(self.network.states(tokens, rng, 0, source), columns)
+            return self.unembed(self.network.states_at(tokens, columns, rng, source))
         if not self.language_model.has_cache:
             return self.step_without_cache(source, target, cache_length)
         step = self._packed_step if self.packs else self._recurrent_step
@@ -74,6 +73,11 @@ class DecoderOnly(EncoderDecoder):
 
     def source_states(self, source: Tokens, rng: DropoutRng | None = None) -> jax.Array:
         return self.network.states(source, rng)
+
+    def source_states_at(
+        self, source: Tokens, columns: Columns, rng: DropoutRng | None = None
+    ) -> jax.Array:
+        return self.network.states_at(source, columns, rng)
 
     def unembed(self, states: jax.Array) -> jax.Array:
         logits = self.network.unembed(states)
@@ -86,11 +90,9 @@ class DecoderOnly(EncoderDecoder):
         self, source: Tokens, target: Tokens, rng: DropoutRng | None = None
     ) -> tuple[jax.Array, jax.Array]:
         """Returns the next token's logits [R, S, V] and [R, T, V]."""
-        states, columns = self._states(source, target, rng)
-        logits, width = self.unembed(states), source.ids.shape[1]
-        return logits[:, :width], logits[:, width:] if columns is None else columns_at(
-            logits, columns
-        )
+        tokens, columns = self._laid_out(source, target)
+        logits = self.unembed(self.network.states(tokens, rng, 0, source))
+        return logits[:, : source.ids.shape[1]], columns_at(logits, columns)
 
     def next_tokens(self, tokens: Tokens) -> jax.Array:
         """Returns logits [R, C, V] for rows that are already laid out."""
@@ -107,15 +109,12 @@ class DecoderOnly(EncoderDecoder):
         return (source, target) if self.separators else without_separators(source, target)
 
     @nn.nowrap
-    def _states(
-        self, source: Tokens, target: Tokens, rng: DropoutRng | None
-    ) -> tuple[jax.Array, jax.Array | None]:
-        """Returns [R, S + T, D], and the target's columns [R, T] unless those are the last T."""
+    def _laid_out(self, source: Tokens, target: Tokens) -> tuple[Tokens, Columns]:
+        """Returns both sides [R, S + T], and the target's columns among them."""
         first, second = self._sides(source, target)
         if self.packs:
-            return self.network.states(first.followed_by(second.after(first)), rng, 0, source), None
-        states = self.network.states(joined(first, second), rng, 0, source)
-        return states, _lengths(first) + jnp.arange(second.ids.shape[1])
+            return first.followed_by(second.after(first)), slice(first.ids.shape[1], None)
+        return joined(first, second), _lengths(first) + jnp.arange(second.ids.shape[1])
 
     @nn.nowrap
     def _packed_step(self, source: Tokens, target: Tokens, length: int) -> jax.Array:
@@ -164,7 +163,7 @@ class DecoderOnly(EncoderDecoder):
 def without_separators(source: Tokens, target: Tokens) -> tuple[Tokens, Tokens]:
     """Drops each source's EOS, and moves the token before it to the place of the target's BOS."""
     is_last = jnp.pad(source.ids[:, 1:], ((0, 0), (0, 1))) == EOS
-    last = jnp.where(visibility(target, source) & is_last[:, None], source.ids[:, None], 0).sum(-1)
+    last = target.sum_over(source, jnp.where(is_last, source.ids, 0))
     starts = (target.positions == 0) & (target.segments > 0)
     dropped = is_last | (source.ids == EOS)
     shortened: dict[str, Any] = {

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from sgjax.arrays import Array, PyTree
 from sgjax.data.examples import SIDE_OF, Examples, Tokens, lengths
 from sgjax.data.vocabulary import BOS, EOS, PAD
+from sgjax.kernels.losses import barring
 from sgjax.models.base import CACHE, EncoderDecoder
-from sgjax.models.losses import barring
 from sgjax.prng import hash_bits
 
 _ROWS_AT_ONCE = 64

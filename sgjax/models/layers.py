@@ -9,12 +9,9 @@ import numpy as np
 from jax.nn.initializers import Initializer
 
 from sgjax.data.examples import Tokens
-from sgjax.kernels.dense import Weights, linear, linears
-from sgjax.kernels.gather import rows_at
+from sgjax.kernels.dense import Weights, linear, linears, look_up
 from sgjax.kernels.norms import layer_norm, rms_norm
 from sgjax.precision import to_compute_dtype, to_float32
-
-_MOST_ONE_HOT_ROWS = 128
 
 
 def uniform(bound: float) -> Initializer:
@@ -29,13 +26,6 @@ def contract(subscripts: str, a: jax.Array, b: jax.Array | np.ndarray) -> jax.Ar
     return jnp.einsum(subscripts, to_compute_dtype(a), to_compute_dtype(b)).astype(
         jnp.result_type(a)
     )
-
-
-def look_up(table: jax.Array, ids: jax.Array) -> jax.Array:
-    if len(table) > _MOST_ONE_HOT_ROWS:
-        return to_compute_dtype(rows_at(table, ids))
-    # Indexing has a scatter-add for a gradient, which costs more than a small matmul.
-    return linear(jax.nn.one_hot(ids, len(table)), table)
 
 
 class Dense(nn.Module):
@@ -87,7 +77,7 @@ class Embedding(nn.Module):
         return look_up(self.table, ids)
 
     def logits(self, x: jax.Array) -> jax.Array:
-        return to_float32(contract("...d,vd->...v", x, self.table))
+        return to_float32(linear(x, self.table.T))
 
 
 def standardised(x: jax.Array, epsilon: float) -> jax.Array:

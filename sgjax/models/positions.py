@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sgjax.blocks import by_blocks
 from sgjax.models.layers import LayerNorm
 from sgjax.precision import to_compute_dtype
 from sgjax.prng import hash_bits, stream_id
@@ -59,14 +60,20 @@ def randomized(positions: jax.Array, counts: jax.Array, most: int, seed: jax.Arr
         most: A bound on `positions`.
         seed: One for all, or [R, C].
     """
-    places = jnp.arange(most)
+    places = jnp.arange(min(most, _RANDOM_RANGE))  # Any later token has the last position.
     counts = jnp.minimum(counts, _RANDOM_RANGE)
-    bits = hash_bits(hash_bits(seed, stream_id("positions"))[..., None], places)  # [..., most]
-    to_come = jnp.maximum(counts[..., None] - places, 1)
-    gaps = -jnp.log(((bits >> 8) + 1) / 2**24) / to_come
-    # Integers, so that the order of the sum changes no position.
-    gaps = jnp.round(gaps * _GAP_UNITS).astype(jnp.int32)
-    total = jnp.where(places <= positions[..., None], gaps, 0).sum(-1)
+
+    def summed_gaps(by_token: tuple[jax.Array, jax.Array, jax.Array | None]) -> jax.Array:
+        positions, counts, own_seeds = by_token
+        seeds = hash_bits(seed if own_seeds is None else own_seeds, stream_id("positions"))
+        bits = hash_bits(seeds[..., None], places)  # [..., most]
+        to_come = jnp.maximum(counts[..., None] - places, 1)
+        gaps = -jnp.log(((bits >> 8) + 1) / 2**24) / to_come
+        # Integers, so that the order of the sum changes no position.
+        gaps = jnp.round(gaps * _GAP_UNITS).astype(jnp.int32)
+        return jnp.where(places <= positions[..., None], gaps, 0).sum(-1)
+
+    total = by_blocks(summed_gaps, (positions, counts, seed if jnp.ndim(seed) else None), most)
     share = -jnp.expm1(-total / _GAP_UNITS)  # Distributed as sorted uniform draws.
     skipped = jnp.floor(share * (_RANDOM_RANGE - counts + 1))
     return jnp.minimum(positions + skipped, _RANDOM_RANGE - 1)
@@ -104,9 +111,17 @@ class BucketBias(nn.Module):
     buckets: int = 32
     farthest: int = 128
 
-    @nn.compact
+    def setup(self) -> None:
+        self.table = self.param(
+            "table", nn.initializers.normal(self.std), (self.buckets, self.heads)
+        )
+
     def __call__(self, offsets: jax.Array) -> jax.Array:
-        table = self.param("table", nn.initializers.normal(self.std), (self.buckets, self.heads))
+        return self.from_table(self.table, offsets)
+
+    @nn.nowrap
+    def from_table(self, table: jax.Array, offsets: jax.Array) -> jax.Array:
+        """It reads no variable, so a loop may call it."""
         per_side = self.buckets if self.causal else self.buckets // 2
         exact, distance = per_side // 2, np.arange(self.farthest + 1)
         scale = np.log2(np.maximum(distance, exact) / exact) / math.log2(self.farthest / exact)

@@ -5,13 +5,15 @@ import jax
 import jax.numpy as jnp
 
 from sgjax.arrays import PyTree
+from sgjax.blocks import by_blocks
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import EOS
+from sgjax.kernels.losses import BARRED
+from sgjax.models.activations import is_watched
 from sgjax.models.attention import visibility
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.dropout import DropoutRng
 from sgjax.models.layers import Dense
-from sgjax.models.losses import BARRED
 from sgjax.precision import to_float32
 
 
@@ -34,6 +36,12 @@ class Tagger(EncoderDecoder):
     def packs(self) -> bool:
         return self.model.packs
 
+    def __call__(self, source: Tokens, target: Tokens, rng: DropoutRng | None = None) -> jax.Array:
+        if not self.one_label or is_watched(self):
+            return self.decode(self.encode(source, rng), source, target, rng)
+        states = self.model.source_states_at(source, self._columns(source, target), rng)
+        return self._ending(self.unembed(states), source, target)
+
     def encode(self, source: Tokens, rng: DropoutRng | None = None) -> PyTree:
         return self.model.source_states(source, rng)
 
@@ -45,15 +53,28 @@ class Tagger(EncoderDecoder):
         rng: DropoutRng | None = None,
         cache_length: int = 0,
     ) -> jax.Array:
-        own = visibility(target, source)  # [R, T, S]
-        words = own.sum(-1) - 1
-        read, count = (words, 1) if self.one_label else (target.positions, words)
-        column = (own & (source.positions[:, None] == read[..., None])).argmax(-1)
-        outputs = self.unembed_at(memory, column)
+        outputs = self.unembed_at(memory, self._columns(source, target))
+        return self._ending(outputs, source, target)
+
+    @nn.nowrap
+    def _columns(self, source: Tokens, target: Tokens) -> jax.Array:
+        """[R, T]: the column of the source that each of the target reads."""
+        if self.one_label:
+            return target.max_over(source, jnp.arange(source.ids.shape[1]))
+
+        def of_block(target: Tokens) -> jax.Array:
+            same_place = source.positions[:, None] == target.positions[..., None]
+            return (visibility(target, source) & same_place).argmax(-1)
+
+        return by_blocks(of_block, target, source.ids.shape[1])
+
+    @nn.nowrap
+    def _ending(self, outputs: jax.Array, source: Tokens, target: Tokens) -> jax.Array:
+        """The output's length is given, so the end token is never predicted, and always written."""
         if self.values:
             return outputs
+        count = 1 if self.one_label else target.sum_over(source) - 1
         is_end = jnp.arange(self.vocabulary) == EOS
-        # The output's length is given, so the end token is never predicted, and always written.
         ended = (target.positions >= count)[..., None]
         return jnp.where(ended == is_end, jnp.where(ended, 0, outputs), BARRED)
 

@@ -1,6 +1,7 @@
 """The layers of every Transformer, and the encoder-decoder in each style."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -9,10 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from sgjax.arrays import PyTree
+from sgjax.blocks import by_blocks, is_long
 from sgjax.data.examples import Tokens
-from sgjax.kernels.dense import activated, feed_forward
+from sgjax.kernels import dispatch
+from sgjax.kernels.dense import activated, barrier, feed_forward
 from sgjax.kernels.dropout import dropout
-from sgjax.models.activations import INTERMEDIATES, intermediate, is_capturing, replacements_under
+from sgjax.kernels.gather import Columns, columns_at
+from sgjax.models.activations import (
+    INTERMEDIATES,
+    intermediate,
+    is_capturing,
+    is_watched,
+    replacements_under,
+)
 from sgjax.models.attention import Attention, View, visibility
 from sgjax.models.base import CACHE, ColumnCache, EncoderDecoder
 from sgjax.models.dropout import Dropout, DropoutRng, for_tokens
@@ -69,15 +79,30 @@ class Block(nn.Module):
         view: View,
         across: tuple[jax.Array, View] | None,
         rng: DropoutRng | None,
+        columns: Columns | None = None,
     ) -> jax.Array:
-        def add(x: jax.Array, name: str, branch: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        """Transforms x [R × C, D]. Given the `columns` of the view's queries, it returns those."""
+
+        def of_queries(x: jax.Array) -> jax.Array:
+            if columns is None:
+                return x
+            by_row = x.reshape(*view.keys.ids.shape, -1)
+            return columns_at(by_row, columns).reshape(-1, x.shape[-1])
+
+        def add(
+            x: jax.Array,
+            name: str,
+            branch: Callable[[jax.Array], jax.Array],
+            residual: jax.Array | None = None,
+        ) -> jax.Array:
             norm = self.style.norm(f"{name}_norm")
+            residual = x if residual is None else residual
             if self.style.post_norm:
-                return norm(Dropout().added(x, branch(x), rng))
-            return Dropout().added(x, branch(norm(x)), rng)
+                return norm(Dropout().added(residual, branch(x), rng))
+            return Dropout().added(residual, branch(norm(x)), rng)
 
         attention = Attention(self.heads, self.style, name="attention")
-        x = add(x, "attention", lambda y: attention(y, y, view, rng))
+        x = add(x, "attention", lambda y: attention(of_queries(y), y, view, rng), of_queries(x))
         if across is not None:
             cross_attention = Attention(self.heads, self.style, name="cross_attention")
             x = add(x, "cross_attention", lambda y: cross_attention(y, *across, rng))
@@ -107,8 +132,15 @@ class Stack(nn.Module):
         embedding: Callable[[jax.Array], jax.Array] | None = None,
         visible: jax.Array | None = None,
         prompt: Tokens | None = None,
+        columns: Columns | None = None,
     ) -> Memory:
-        """`prompt` is the source, if this stack reads that and then the target."""
+        """Returns the last states.
+
+        Args:
+            prompt: The source, if this stack reads that and then the target.
+            columns: The only ones whose states are wanted, if `can_skip_columns`. The last layer
+                then computes no others. They go with no memory, cache or `visible`.
+        """
         style = self.style
         rng = for_tokens(rng, tokens)
         if embedding is None:
@@ -122,21 +154,22 @@ class Stack(nn.Module):
             tokens, keys, self.causal, cache_length > 0, visible=visible, longest=self.longest
         )
         table = None
+        bias: Callable[[jax.Array], jax.Array] | None = None  # Of the offsets.
         position_ids = tokens.position_ids.ravel()
         if style.positions == "sinusoid":
-            x += style.position_scale(self.width) * sinusoids(position_ids, self.width)
+            x += style.position_scale(self.width) * _sinusoids_of(tokens, keys, self.width)
         elif style.positions == "learned":
             init = nn.initializers.normal(1.0)
             x += Embedding(self.longest, self.width, init, name="positions")(position_ids)
         elif style.positions == "relative":
-            buckets = _SOURCE_BUCKETS if memory is None else _TARGET_BUCKETS
-            table = RelativeTable(buckets, self.width, name="positions")()
+            count = _SOURCE_BUCKETS if memory is None else _TARGET_BUCKETS
+            table = RelativeTable(count, self.width, name="positions")()
             view = view._replace(tables=(table, table))
         elif style.positions == "buckets":
-            bias = BucketBias(self.heads, self.causal, self.width**-0.5, name="positions")
-            view = view._replace(bias=bias(view.offsets))
+            buckets = BucketBias(self.heads, self.causal, self.width**-0.5, name="positions")
+            bias = buckets if is_watched(self) else partial(buckets.from_table, buckets.table)
         elif style.positions == "alibi":
-            view = view._replace(bias=alibi(view.offsets, self.heads))
+            bias = partial(alibi, heads=self.heads)
         elif style.positions == "randomized":
             spread = self._random_positions(tokens, memory, prompt, rng, keys.ids.shape[1])
             x += sinusoids(spread.ravel(), self.width)
@@ -145,17 +178,42 @@ class Stack(nn.Module):
             tables = None if table is None or memory.table is None else (table, memory.table)
             across = (memory.states, View(tokens, memory.tokens, tables=tables))
         x = Dropout()(to_compute_dtype(x), rng if style.drops_embeddings else None)
+        view = self._with_bias(view, bias)
         for layer in range(self.layers):
+            own = columns if layer == self.layers - 1 else None
+            if own is not None:
+                tokens = jax.tree.map(partial(columns_at, columns=own), tokens)
+                view, rng = (
+                    self._with_bias(view._replace(queries=tokens), bias),
+                    for_tokens(rng, tokens),
+                )
             if layer and style.shared_layers:
-                x = self._shared_layer(layer, x, view, across, rng)
+                x = self._shared_layer(layer, x, view, across, rng, own)
             else:
-                x = Block(self.heads, style, name=f"layer_{layer}")(x, view, across, rng)
+                x = Block(self.heads, style, name=f"layer_{layer}")(x, view, across, rng, own)
         x = x if style.post_norm else style.norm("norm")(x)
         return Memory(Dropout()(x, rng if style.drops_output else None), tokens, table)
 
     @nn.compact
     def final_norm(self, x: jax.Array) -> jax.Array:
         return x if self.style.post_norm else self.style.norm("norm")(x)
+
+    @nn.nowrap
+    def can_skip_columns(self, rng: DropoutRng | None) -> bool:
+        """Whether leaving columns out of the last layer changes nothing that anyone can see."""
+        same_masks = rng is None or rng.by_token
+        shears = self.style.positions == "transformer_xl"  # That needs a query for each key.
+        return self.layers > 0 and same_masks and not shears and not is_watched(self)
+
+    @nn.nowrap
+    def _with_bias(self, view: View, bias: Callable[[jax.Array], jax.Array] | None) -> View:
+        """A bias that is small enough to hold is computed once, for all layers."""
+        if bias is None:
+            return view
+        in_blocks = is_long(view.queries.ids.shape[1], view.keys.ids.shape[1])
+        return view._replace(
+            bias=bias if in_blocks and not is_watched(self) else bias(view.offsets)
+        )
 
     @nn.nowrap
     def _random_positions(
@@ -173,16 +231,15 @@ class Stack(nn.Module):
             source, room = memory.tokens, self.style.output_ratio
         else:
             source, room = tokens, 1
-        own = visibility(tokens, source)  # [R, C, S]
         if rng is None:
             words = hash_bits(hash_bits(jnp.uint32(0), source.ids), source.positions)
-            seed = jnp.where(own, words[:, None], 0).sum(-1)
+            seed = tokens.sum_over(source, words)
         else:
             seed = rng.seed
         seed = hash_bits(seed, stream_id(str(self.name)))
-        counts = room * own.sum(-1)
+        counts = room * tokens.sum_over(source)
         if source.given_positions is not None:  # The target's may not decide how much is left.
-            counts += jnp.where(own, source.given_positions[:, None], 0).max(-1)
+            counts += tokens.max_over(source, source.given_positions)
             most = self.longest
         return randomized(tokens.position_ids, counts, most, seed)
 
@@ -194,6 +251,7 @@ class Stack(nn.Module):
         view: View,
         across: tuple[jax.Array, View] | None,
         rng: DropoutRng | None,
+        columns: Columns | None,
     ) -> jax.Array:
         """Applies layer 0's weights again, with this layer's own cache and dropout masks."""
         name = f"layer_{layer}"
@@ -210,6 +268,7 @@ class Stack(nn.Module):
             view,
             across,
             rng,
+            columns,
             mutable=[CACHE],
             capture_intermediates=is_capturing(self),
         )
@@ -218,6 +277,19 @@ class Stack(nn.Module):
         if view.cached:
             self.put_variable(CACHE, name, changed[CACHE])
         return x
+
+
+def _sinusoids_of(tokens: Tokens, keys: Tokens, width: int) -> jax.Array:
+    """Returns [R × C, D]. A CPU takes a sine slowly, so rows share those of their positions."""
+    position_ids = tokens.position_ids.ravel()
+    columns = keys.ids.shape[1]
+    if columns >= position_ids.size or not dispatch.is_native():
+        return sinusoids(position_ids, width)
+    return jax.lax.cond(
+        ((position_ids >= 0) & (position_ids < columns)).all(),
+        lambda: barrier(sinusoids(jnp.arange(columns), width))[position_ids],
+        lambda: sinusoids(position_ids, width),
+    )
 
 
 class Pointer(nn.Module):
@@ -235,15 +307,20 @@ class Pointer(nn.Module):
         """Mixes copying into logits [R, T, V], given the decoder's states [R × T, D]."""
         rows, width = len(logits), x.shape[-1]
         query = Dense(width, nn.initializers.lecun_normal(), name="query")(x) * width**-0.5
-        sides = (states.reshape(rows, -1, width) for states in (query, memory.states))
-        scores = to_float32(contract("rtd,rsd->rts", *sides))
-        scores = jnp.where(visibility(target, memory.tokens), scores, -jnp.inf)
-        top = jax.lax.stop_gradient(jnp.maximum(logits.max(-1), scores.max(-1)))[..., None]
+        states = memory.states.reshape(rows, -1, width)
         written, changed = np.arange(logits.shape[-1]), dict(self.translations)
         written[list(changed)] = list(changed.values())
         words = jax.nn.one_hot(jnp.take(written, memory.tokens.ids), len(written))
-        odds = jnp.exp(logits - top) + jnp.einsum("rts,rsv->rtv", jnp.exp(scores - top), words)
-        return jnp.log(odds + _LEAST_ODDS) + top
+
+        def mixed(by_query: tuple[jax.Array, jax.Array, Tokens]) -> jax.Array:
+            logits, query, target = by_query
+            scores = to_float32(contract("rtd,rsd->rts", query, states))
+            scores = jnp.where(visibility(target, memory.tokens), scores, -jnp.inf)
+            top = jax.lax.stop_gradient(jnp.maximum(logits.max(-1), scores.max(-1)))[..., None]
+            odds = jnp.exp(logits - top) + jnp.einsum("rts,rsv->rtv", jnp.exp(scores - top), words)
+            return jnp.log(odds + _LEAST_ODDS) + top
+
+        return by_blocks(mixed, (logits, query.reshape(rows, -1, width), target), states.shape[1])
 
 
 class Transformer(EncoderDecoder):
@@ -281,6 +358,15 @@ class Transformer(EncoderDecoder):
 
     def source_states(self, source: Tokens, rng: DropoutRng | None = None) -> jax.Array:
         return self.encode(source, rng).states.reshape(*source.ids.shape, -1)
+
+    def source_states_at(
+        self, source: Tokens, columns: Columns, rng: DropoutRng | None = None
+    ) -> jax.Array:
+        if not self.encoder.can_skip_columns(rng):
+            return super().source_states_at(source, columns, rng)
+        embedding = self.embedding if self.style.tied else None
+        memory = self.encoder(source, None, rng, embedding=embedding, columns=columns)
+        return memory.states.reshape(len(source.ids), -1, self.width)
 
     def final_norm(self, states: jax.Array, of_source: bool = False) -> jax.Array:
         return (self.encoder if of_source else self.decoder).final_norm(states)

@@ -20,10 +20,10 @@ from sgjax.data.vocabulary import EOS, PAD, Vocabulary
 from sgjax.engine import optimizers
 from sgjax.engine.optim import NetworkTask
 from sgjax.engine.task import FOR_HOST, STREAM_STEPS, named_key
+from sgjax.kernels.losses import barring
 from sgjax.models import decoding
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.dropout import DropoutRng
-from sgjax.models.losses import barring
 from sgjax.models.plain import MODULE, NEXT_STATE
 from sgjax.prng import hash_bits, stream_id
 from sgjax.seq2seq import metrics, outputs, predict, results, scoring, user_models, weights
@@ -192,9 +192,7 @@ class SequenceTask(NetworkTask[S]):
             allowed = not_the_end if allowed is None else allowed & not_the_end
         token_weights = None if by_example is None else jnp.asarray(by_example)[slots]
         smoothing = self.settings.label_smoothing
-        return scoring.mean_token_loss(
-            barring(logits, allowed), labels, smoothing, token_weights, counted, allowed
-        )
+        return scoring.mean_token_loss(logits, labels, smoothing, token_weights, counted, allowed)
 
     def next_model_state(
         self, params: PyTree, data: Seq2SeqData, step: jax.Array, key: jax.Array

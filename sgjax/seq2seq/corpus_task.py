@@ -133,6 +133,8 @@ class CorpusTask(SequenceTask[S]):
 
     def packings(self, data: Seq2SeqData) -> Packings:
         assert data.packings is not None
+        if self.settings.output == "label":
+            return Packings(*(packing.of_labels() for packing in data.packings))
         return data.packings
 
     @classmethod

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from sgjax.data.packing import Packing
 from sgjax.data.vocabulary import EOS, PAD, UNKNOWN
-from sgjax.models.losses import cross_entropy
+from sgjax.kernels.losses import cross_entropy
 
 NOT_RECREATED = "ood_accuracy_not_recreated"
 

@@ -1,14 +1,12 @@
 """Seeded calls of each operation. A case gives a function and the arrays to differentiate it by."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sgjax.kernels import adamw, dense, dispatch, norms, scans
-from sgjax.kernels.attention import AttentionMask, attention
+from sgjax.kernels import adamw, dense, dispatch, losses, norms, scans
+from sgjax.kernels.attention import AttentionMask, Bias, attention
 from sgjax.kernels.dropout import Mask, dropout
 
 WIDTHS = (1, 3, 8, 10, 16, 33, 64, 70)
@@ -91,7 +89,7 @@ def gated_convolution(draw):
 
 
 def attend(draw):
-    """Seed 0 is one causal example of 1,001 tokens, the longest that a file may have."""
+    """Seed 0 is one causal example of 1,001 tokens."""
     rows, groups, sharing = (draw.size((1, 2, 3), 1) for _ in range(3))
     queries, channels = draw.size((1, 6, 40, 75), 1001), draw.size(WIDTHS, 16)
     kind = ("causal", "across", "visible")[draw.seed % 3]
@@ -108,7 +106,9 @@ def attend(draw):
     bias = draw.array(1, groups * sharing, queries, keys) if draw.seed % 4 > 1 else None
 
     def function(query, key, value, bias):
-        return used * attention(query, key, value, scope, channels**-0.5, bias, mask)
+        return used * attention(
+            query, key, value, scope, channels**-0.5, None if bias is None else Bias.of(bias), mask
+        )
 
     query = draw.array(rows, queries, groups * sharing, channels, scale=2)
     return function, query, *(draw.array(rows, keys, groups, channels) for _ in range(2)), bias
@@ -129,16 +129,38 @@ def drop(draw):
     return lambda x, residual: dropout(x, mask, residual), draw.array(*shape), residual
 
 
-def lstm(draw):
-    rows, steps, width = draw.size((1, 3, 14)), draw.size((1, 2, 9), 257), draw.size(WIDTHS, 20)
+def lstm(draw, packed=False):
+    rows, steps, width = (
+        draw.size((1, 3, 14, 101), 14),
+        draw.size((1, 2, 9), 257),
+        draw.size(WIDTHS, 20),
+    )
     state = draw.array(rows, width), draw.array(rows, width)
-    return scans.lstm, *draw.layer(width, 4 * width), state, draw.array(rows, steps, 4 * width)
+    # By the seed: vectors, a table of few words, one of many, and inputs that are projected.
+    words = (None, 3, 200, None)[draw.seed % 4]
+    channels = 4 * width if draw.seed % 4 == 3 else draw.size(WIDTHS)
+    to_gates = None if draw.seed % 4 == 3 else draw.layer(channels, 4 * width)
+    ids = words and draw.rng.integers(words, size=(rows, steps))
+    x = draw.array(words, channels) if words else draw.array(rows, steps, channels)
+    starts = draw.array(rows, steps) > 0.5 if packed else None
+
+    def function(kernel, bias, state, x, to_gates):
+        return scans.lstm(kernel, bias, state, scans.Inputs(x, to_gates, ids), starts)
+
+    return function, *draw.layer(width, 4 * width), state, x, to_gates
 
 
 def packed_lstm(draw):
-    _, *arguments = lstm(draw)
-    starts = draw.array(*arguments[-1].shape[:2]) > 0.5
-    return functools.partial(scans.lstm, starts=starts), *arguments
+    return lstm(Draw(draw.seed + 4), packed=True)
+
+
+def cross_entropy(draw):
+    rows, words = draw.size(ROWS), draw.size(WIDTHS, 300)
+    allowed = (draw.rng.random(words) < 0.7) | (np.arange(words) == 0) if draw.seed % 2 else None
+    labels = draw.rng.choice(words if allowed is None else np.flatnonzero(allowed), (2, rows))
+    smoothing = 0.1 if draw.seed % 4 > 1 else 0
+    logits = draw.array(2 - draw.seed // 3 % 2, rows, words, scale=5)
+    return lambda logits: losses.cross_entropy(logits, labels, smoothing, allowed), logits
 
 
 def selective_scan(draw):
@@ -190,11 +212,11 @@ def optimiser_steps(case, seed):
 
 
 OPERATIONS = {
-    **{case.__name__: (with_gradients, case, 4) for case in (linears, norm, gated_convolution)},
     **{
-        case.__name__: (with_gradients, case, 3)
-        for case in (drop, lstm, packed_lstm, selective_scan)
+        case.__name__: (with_gradients, case, 4)
+        for case in (linears, norm, gated_convolution, lstm, cross_entropy)
     },
+    **{case.__name__: (with_gradients, case, 3) for case in (drop, packed_lstm, selective_scan)},
     "feed_forward": (with_gradients, feed_forward, 6),
     "attention": (with_gradients, attend, 10),
     "adamw": (optimiser_steps, None, 2),

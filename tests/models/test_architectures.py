@@ -245,7 +245,7 @@ def test_a_setting_that_does_not_apply_repeats_no_run():
 def test_transformer_xl_scores_are_each_querys_product_with_its_offsets_sinusoid():
     query = np.random.default_rng(0).normal(size=(2, 5, 3, 4)).astype("f")
     tokens = Tokens.one_per_row(np.ones((2, 5), int))
-    found = _by_sinusoid_offset(query, lambda table: table, View(tokens, tokens))
+    found = _by_sinusoid_offset(query, lambda table: table, View(tokens, tokens)).whole()
     for i, j in np.ndindex(5, 5):
         table = np.asarray(sinusoids(np.array(i - j), 12)).reshape(3, 4)
         np.testing.assert_allclose(found[:, :, i, j], (query[:, i] * table).sum(-1), atol=1e-5)

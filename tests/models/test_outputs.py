@@ -141,7 +141,7 @@ def test_alibi_has_the_slopes_of_the_authors_code(heads, exponents):
 @pytest.mark.parametrize("count", [10, 100, 1001])
 def test_randomized_positions_are_distributed_as_a_sorted_sample_without_replacement(count):
     def draw(seed):
-        return randomized(jnp.arange(count), jnp.full(count, count), count, seed)
+        return randomized(jnp.arange(count)[None], jnp.full((1, count), count), count, seed)[0]
 
     seeds = 400 if count < 1000 else 20
     found = np.asarray(jax.jit(jax.vmap(draw))(jnp.arange(seeds, dtype=jnp.uint32)))

@@ -21,7 +21,7 @@ from sgjax.families.diversity import rendering, splits
 from sgjax.families.diversity.attributes import PAIRS, TYPE_OF, TYPES, VALUES, Pair
 from sgjax.families.diversity.scenes import Scene
 from sgjax.families.diversity.settings import DiversitySettings
-from sgjax.models.losses import cross_entropy
+from sgjax.kernels.losses import cross_entropy
 from sgjax.models.visual.sight import CELL, Objects, RegionEncoder
 from sgjax.prng import cheap_key, stream_id
 

@@ -25,9 +25,9 @@ from sgjax.families.diversity.programs import ARITY
 from sgjax.families.diversity.questions import Questions
 from sgjax.families.diversity.scenes import Scene
 from sgjax.families.diversity.settings import DiversitySettings
+from sgjax.kernels.losses import cross_entropy
 from sgjax.models import activations
 from sgjax.models.dropout import DropoutRng
-from sgjax.models.losses import cross_entropy
 from sgjax.models.visual.cross_modal import CrossModal, QuestionOnly
 from sgjax.models.visual.module_network import ModuleNetwork
 from sgjax.models.visual.sight import Objects

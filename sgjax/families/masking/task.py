@@ -22,9 +22,9 @@ from sgjax.families.masking.sentences import PHRASINGS, TINY, text
 from sgjax.families.masking.settings import MaskingSettings
 from sgjax.families.masking.society import Rules, Society, Transplant
 from sgjax.families.masking.world import MODULUS, World, world
+from sgjax.kernels.losses import cross_entropy
 from sgjax.models import activations, hub
 from sgjax.models.language import llama_checkpoint
-from sgjax.models.losses import cross_entropy
 from sgjax.prng import cheap_key
 
 _AUXILIARY_WEIGHT = 0.5

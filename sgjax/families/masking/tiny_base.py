@@ -17,9 +17,9 @@ from sgjax.families.masking import lessons
 from sgjax.families.masking.sentences import PHRASINGS, TINY, WORDS, text
 from sgjax.families.masking.society import VECTORS
 from sgjax.families.masking.world import world
+from sgjax.kernels.losses import cross_entropy
 from sgjax.models.language.transformer import CausalTransformer
 from sgjax.models.layers import look_up
-from sgjax.models.losses import cross_entropy
 from sgjax.models.style import LlamaStyle
 from sgjax.prng import cheap_key
 

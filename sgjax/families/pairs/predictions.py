@@ -42,7 +42,7 @@ def save(runs: Sequence[Run], options: PairsOptions, directory: epath.Path) -> N
 def _table(settings: Any, params: Any) -> pd.DataFrame:
     task = PairsTask(settings)
     task.padded_shape = task.sizes(settings, decodes=True).shape
-    with precision.policy(settings.precision):
+    with precision.local_policy(settings.precision):
         decoded = jax.jit(task.every_output)(task.with_padding(params), task.laid_out())
     generated = task.generated(settings, jax.device_get(decoded))
     corpus, tests = generated.corpus, generated.corpus.parts["ood"]

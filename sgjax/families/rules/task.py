@@ -17,7 +17,7 @@ from sgjax.families.rules import dynamics, examples, metrics, words
 from sgjax.families.rules.examples import VALIDATION
 from sgjax.families.rules.languages import LANGUAGES
 from sgjax.families.rules.settings import RulesSettings
-from sgjax.models.losses import barring, cross_entropy
+from sgjax.kernels.losses import cross_entropy
 from sgjax.prng import hash_bits, stream_id
 from sgjax.seq2seq import metrics as output_metrics
 from sgjax.seq2seq.architectures import has_fixed_length
@@ -113,7 +113,7 @@ class RulesTask(CorpusTask[RulesSettings]):
             numbers = np.arange(len(rows))[:, None] % _words_per_batch(data)
             tokens = tokens._replace(given_positions=jnp.broadcast_to(numbers, tokens.ids.shape))
         logits: Any = self.model.apply({"params": params}, tokens, method="next_tokens")
-        return -cross_entropy(barring(logits, self.own_tokens(data)), rows[:, 1:]).sum(1)
+        return -cross_entropy(logits, rows[:, 1:], allowed=self.own_tokens(data)).sum(1)
 
     @classmethod
     def verify(

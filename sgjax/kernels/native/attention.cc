@@ -1,12 +1,12 @@
 // Attention, example by example at its true length. Scores lie [key, query], so that the softmax
 // and the dropout run along the lanes, and a chunk of kPanel queries is done at a time.
+// The backward pass computes the weights again, so memory grows linearly with the length.
 #include "matmul.h"
 
 namespace sgjax {
 
 constexpr float kHidden = -1e30f;
-constexpr Size kMostLanes = 16;  // Of any build. Python sizes the saved weights by it.
-static_assert(LANES <= kMostLanes);
+constexpr Size kFewQueries = LANES / 4;  // So few would leave most lanes of a matmul idle.
 
 // What both passes are given, and their walk over examples, heads and chunks.
 struct Attention {
@@ -144,97 +144,157 @@ struct Attention {
     }
     return spare;
   }
-  // across [channel, query] = chunk [query, channel], with zeros in the spare lanes.
-  void lay_across(Matrix across, Matrix chunk, Size count) const {
-    for (Size c = 0; c < channels && count % LANES; c++)
+  // Where the two saved numbers of a query lie: its largest score, and 1 / its weights' sum.
+  Size saved_at(Size head, Size q) const {
+    return 2 * ((row * heads + head) * queries + query_columns[q]);
+  }
+
+  // across [width, query] = chunk [query, width], with zeros in the spare lanes.
+  static void lay_across(Matrix across, Matrix chunk, Size count, Size width) {
+    for (Size c = 0; c < width && count % LANES; c++)
       store(across[c] + count / LANES * LANES, Vec{});
-    transpose(across, chunk, count, channels);
+    transpose(across, chunk, count, width);
+  }
+
+  ScratchMatrix across{channels, kPanel}, scores{keys, kPanel};
+  ScratchMatrix bias_rows{bias.data ? kPanel : 0, keys};  // [query, key]
+
+  // sums [key, query] = factor × of_keys · of_queries, or that added to them. Spare lanes get 0.
+  void multiply(Matrix sums, bool adds, Matrix of_keys, Size reach, Matrix of_queries, Size count,
+                float factor) const {
+    if (count <= kFewQueries) {
+      for (Size k = 0; k < reach; k++) {
+        Vec products = adds ? load(sums[k]) : Vec{};
+        for (Size q = 0; q < count; q++) {
+          const float product = factor * dot(of_keys[k], of_queries[q], channels);
+          products += lane_numbers() == uint32_t(q) ? splat(product) : Vec{};
+        }
+        store(sums[k], products);
+      }
+      return;
+    }
+    const Size lanes = round_up(count, LANES);
+    lay_across(across, of_queries, count, channels);
+    for (Size c = 0; c < channels && factor != 1; c++)
+      for (Size at = 0; at < lanes; at += LANES)
+        store(across[c] + at, load(across[c] + at) * factor);
+    matmul(reach, lanes, channels, of_keys, across, sums, adds ? sums : Matrix{});
+  }
+
+  // Fills `scores` [key, query] for a chunk of queries, before any is hidden.
+  void score(Size head, Size first, Size count, Size reach, Matrix query_rows, Matrix key_rows) {
+    if (bias.data) {
+      for (Size q = 0; q < count; q++) {
+        const float* own = bias.data + element(head, first + q);
+        for (Size k = 0; k < reach; k++) bias_rows[q][k] = own[key_columns[k]];
+      }
+      lay_across(scores, bias_rows, count, reach);
+    }
+    multiply(scores, bias.data, key_rows, reach, query_rows, count, scale);
   }
 };
 
 static Panels panels(Matrix whole_vectors) { return {whole_vectors.data, whole_vectors.row}; }
 
-// Turns scores [key, query] into weights, for one vector of queries. `saved` gets them without
-// dropout, and negative where that drops them.
-static void softmax(const Attention& a, Size head, Size first, Size reach, Matrix scores,
-                    Matrix saved) {
-  int32_t columns[LANES];  // Spare lanes repeat the last query.
-  for (int lane = 0; lane < LANES; lane++)
-    columns[lane] = a.query_columns[min(first + lane, a.query_count - 1)];
-  const Size keys = a.keys, origin = (a.row * a.heads + head) * a.queries * keys;
-  Bits counters = load<Bits>(columns) * uint32_t(keys) + uint32_t(origin);
-  const int32_t* places = a.key_places ? a.key_places + a.row * keys : nullptr;
-  if (places)
-    counters = by_lane<Bits>([&](int lane) {
-      return a.dropout.token_seeds[a.row * a.queries + columns[lane]] + uint32_t(head << 16);
-    });
-  const int32_t *key_columns = a.key_columns, *own = a.query_positions;
-  Ints positions = {};
-  if (own)
-    positions = by_lane<Ints>([&](int lane) {
-      return own[a.row * a.queries + columns[lane]];
-    });
-  const float* bias = a.bias.data;
-  const float scale = a.scale;
-  const Dropout dropout = a.dropout;
-  Vec top = splat(kHidden), total = {};
-  for (Size k = 0; k < reach; k++) {
-    Vec score = load(scores[k]) * scale;
-    Size column = key_columns[k];
-    if (bias)
-      score += by_lane<Vec>([&](int lane) {
-        return bias[origin + columns[lane] * keys + column];
-      });
-    if (own) score = positions >= a.key_position(k) ? score : splat(kHidden);
-    if (a.visible) score = load(a.sees[k] + first) != 0.f ? score : splat(kHidden);
-    top = top > score ? top : score;
-    store(scores[k], score);
+// One vector of queries: the keys that each sees, and the weights that its dropout keeps.
+struct Queries {
+  Queries(const Attention& a, Size head, Size first)
+      : key_columns(a.key_columns),
+        key_positions(a.query_positions ? a.key_positions + a.row * a.keys : nullptr),
+        key_places(a.key_places ? a.key_places + a.row * a.keys : nullptr),
+        sees(a.visible ? a.sees.from(0, first) : Matrix{}),
+        dropout(a.dropout) {
+    int32_t own_positions[LANES] = {};
+    uint32_t first_counters[LANES] = {};
+    for (Size lane = 0; lane < min(LANES, a.query_count - first); lane++) {
+      const Size q = first + lane;
+      if (key_positions) own_positions[lane] = a.query_position(q);
+      if (!dropout.threshold) continue;
+      first_counters[lane] =
+          key_places ? dropout.token_seeds[a.row * a.queries + a.query_columns[q]] + (head << 16)
+                     : a.element(head, q);
+    }
+    positions = load<Ints>(own_positions);
+    counters = load<Bits>(first_counters);
   }
-  for (Size k = reach; k % kGroup; k++) store(scores[k], splat(-__builtin_inff()));
-  for (Size k = 0; k < reach; k += kGroup) {
-    Vec weights[kGroup];
-    UNROLLED(int i = 0; i < kGroup; i++) weights[i] = (load(scores[k + i]) - top) * kLog2E;
-    exp2<kGroup>(weights);
-    UNROLLED(int i = 0; i < kGroup; i++) {
-      total += weights[i];
-      store(scores[k + i], weights[i]);
+
+  INLINE Vec unless_hidden(Size k, Vec score) const {
+    if (key_positions) return positions >= key_positions[key_columns[k]] ? score : splat(kHidden);
+    return sees.data ? (load(sees[k]) != 0.f ? score : splat(kHidden)) : score;
+  }
+  // Dropout, without its gain.
+  INLINE Vec if_kept(Size k, Vec weight) const {
+    if (!dropout.threshold) return weight;
+    const uint32_t place = key_places ? key_places[key_columns[k]] : key_columns[k];
+    return dropout.kept(counters + place) ? weight : Vec{};
+  }
+  // Calls body(key, exp(score - top)) for the keys within reach.
+  template <class Body>
+  INLINE void each_weight(Matrix scores, Size reach, Vec top, Body body) const {
+    for (Size k = 0; k < reach; k += kGroup) {
+      Vec weights[kGroup];
+      UNROLLED(int i = 0; i < kGroup; i++) {
+        const Size key = min(k + i, reach - 1);
+        weights[i] = (unless_hidden(key, load(scores[key])) - top) * kLog2E;
+      }
+      exp2<kGroup>(weights);
+      UNROLLED(int i = 0; i < kGroup; i++) {
+        if (k + i < reach) body(k + i, weights[i]);
+      }
     }
   }
-  Vec share = 1.f / total;
-  for (Size k = 0; k < reach; k++) {
-    Vec weight = load(scores[k]) * share;
-    const uint32_t place = places ? places[key_columns[k]] : key_columns[k];
-    Ints kept = dropout.threshold ? dropout.kept(counters + place) : ~Ints{};
-    if (saved.data) store(saved[k], kept ? weight : -weight);
-    store(scores[k], kept ? weight * dropout.gain : Vec{});
-  }
-}
+
+  const int32_t *key_columns, *key_positions, *key_places;
+  Matrix sees;
+  Dropout dropout;
+  Ints positions;
+  Bits counters;
+};
 
 KERNEL(attention) {
   Attention a(call);
   const Array output = call.result(a.query.shape);
-  float* saved = call.optional_result({a.rows, a.heads, a.keys, a.queries + kMostLanes - 1}).data;
-  Size channels = a.channels;
+  float* saved = call.optional_result({a.rows, a.heads, a.queries, 2}).data;
+  const Size channels = a.channels;
   ScratchMatrix keys(a.keys, channels), values(a.keys, channels), queries(kPanel, channels),
       read(kPanel, channels);
-  ScratchMatrix across(channels, kPanel), scores(a.keys + kGroup, kPanel);
   a.each_example({output}, [&] {
     for (Size head = 0; head < a.heads; head++) {
       Matrix key = a.rows_of(a.head_of(a.key, head / a.sharing), a.key_columns, a.key_count, keys);
       Matrix value =
           a.rows_of(a.head_of(a.value, head / a.sharing), a.key_columns, a.key_count, values);
       a.each_chunk([&](Size first, Size count, Size reach) {
-        Size lanes = round_up(count, LANES);
         const int32_t* columns = a.query_columns + first;
-        a.lay_across(across, a.rows_of(a.head_of(a.query, head), columns, count, queries), count);
-        matmul(reach, lanes, channels, key, across, scores);
-        for (Size at = 0; at < lanes; at += LANES)
-          softmax(a, head, first + at, reach, scores.from(0, at),
-                  {saved ? saved + at : nullptr, lanes});
-        if (saved) saved += reach * lanes;
-        matmul(count, round_up(channels, LANES), reach, scores.transposed(), panels(value), read);
+        Matrix query = a.rows_of(a.head_of(a.query, head), columns, count, queries);
+        a.score(head, first, count, reach, query, key);
+        float tops[kPanel], shares[kPanel];
+        for (Size at = 0; at < count; at += LANES) {
+          const Queries own(a, head, first + at);
+          const Matrix scores = a.scores.from(0, at);
+          Vec top = splat(kHidden), total = {};
+          for (Size k = 0; k < reach; k++) {
+            const Vec score = own.unless_hidden(k, load(scores[k]));
+            top = top > score ? top : score;
+          }
+          // The weights stay unnormalised, since dividing what they read is less work.
+          own.each_weight(scores, reach, top, [&](Size k, Vec weight) ALWAYS_INLINE {
+            total += weight;
+            store(scores[k], own.if_kept(k, weight));
+          });
+          store(tops + at, top);
+          store(shares + at, 1.f / total);
+        }
+        matmul(count, channels, reach, a.scores.transposed(), panels(value), read);
         Matrix out = a.head_of(output, head);
-        for (Size q = 0; q < count; q++) copy(out[columns[q]], read[q], channels);
+        for (Size q = 0; q < count; q++) {
+          const float factor = shares[q] * a.dropout.gain;
+          each_vector(channels, [&](Size at, Size lanes) ALWAYS_INLINE {
+            store(out[columns[q]] + at, load(read[q] + at, lanes) * factor, lanes);
+          });
+          if (!saved) continue;
+          saved[a.saved_at(head, first + q)] = tops[q];
+          saved[a.saved_at(head, first + q) + 1] = shares[q];
+        }
       });
     }
   });
@@ -242,17 +302,18 @@ KERNEL(attention) {
 
 KERNEL(attention_backward) {
   Attention a(call);
-  const float* saved = call.argument({a.rows, a.heads, a.keys, a.queries + kMostLanes - 1}).data;
+  const Array output = call.argument(a.query.shape);
+  const float* saved = call.argument({a.rows, a.heads, a.queries, 2}).data;
   const Array g = call.argument(a.query.shape);
   const Array d_query = call.result(a.query.shape);
   const Array d_key = call.result(a.key.shape);
   const Array d_value = call.result(a.value.shape);
   float* d_bias = call.result(a.bias.shape).zeroed();
-  Size channels = a.channels, padded = round_up(channels, LANES);
+  const Size channels = a.channels;
   ScratchMatrix keys(a.keys, channels), values(a.keys, channels), d_keys(a.keys, channels),
       d_values(a.keys, channels);
   ScratchMatrix queries(kPanel, channels), d_reads(kPanel, channels), d_queries(kPanel, channels);
-  ScratchMatrix across(channels, kPanel), used(a.keys, kPanel), d_scores(a.keys, kPanel);
+  ScratchMatrix d_scores(a.keys, kPanel);
   const float gain = a.dropout.gain, scale = a.scale;
   a.each_example({d_query, d_key, d_value}, [&] {
     for (Size head = 0; head < a.heads; head++) {
@@ -260,44 +321,50 @@ KERNEL(attention_backward) {
       Matrix value =
           a.rows_of(a.head_of(a.value, head / a.sharing), a.key_columns, a.key_count, values);
       a.each_chunk([&](Size first, Size count, Size reach) {
-        Size lanes = round_up(count, LANES);
         const int32_t* columns = a.query_columns + first;
         Matrix query = a.rows_of(a.head_of(a.query, head), columns, count, queries);
         Matrix d_read = a.rows_of(a.head_of(g, head), columns, count, d_reads);
-        a.lay_across(across, d_read, count);
-        matmul(reach, lanes, channels, value, across, d_scores);
-        for (Size at = 0; at < lanes; at += LANES) {
-          Vec mean = {};
-          for (Size k = 0; k < reach; k++) {
-            Vec weight = load(saved + k * lanes + at);
-            weight = weight < 0.f ? Vec{} : weight * gain;
-            Vec product = weight * load(d_scores[k] + at);
-            store(used[k] + at, weight);
-            store(d_scores[k] + at, product);
-            mean += product;
-          }
-          for (Size k = 0; k < reach; k++) {
-            Vec d_score = load(d_scores[k] + at) - abs(load(saved + k * lanes + at)) * mean;
-            store(d_scores[k] + at, d_score * scale);
-            for (Size lane = 0; d_bias && lane < min(LANES, count - at); lane++)
-              d_bias[a.element(head, first + at + lane) + a.key_columns[k]] = d_score[lane];
+        a.score(head, first, count, reach, query, key);
+        a.multiply(d_scores, false, value, reach, d_read, count, 1);
+        // The softmax subtracts the weighted mean of the weights' gradients, which is read · d_read.
+        float tops[kPanel] = {}, shares[kPanel] = {}, means[kPanel] = {};
+        for (Size q = 0; q < count; q++) {
+          means[q] = dot(a.head_of(output, head)[columns[q]], d_read[q], channels);
+          tops[q] = saved[a.saved_at(head, first + q)];
+          shares[q] = saved[a.saved_at(head, first + q) + 1];
+        }
+        for (Size at = 0; at < count; at += LANES) {
+          const Queries own(a, head, first + at);
+          const Matrix scores = a.scores.from(0, at), d_own = d_scores.from(0, at);
+          const Vec share = load(shares + at), mean = load(means + at);
+          own.each_weight(scores, reach, load(tops + at), [&](Size k, Vec weight) ALWAYS_INLINE {
+            weight *= share;
+            const Vec used = own.if_kept(k, weight) * gain;
+            store(scores[k], used);
+            store(d_own[k], used * load(d_own[k]) - weight * mean);
+          });
+        }
+        if (d_bias) {
+          transpose(a.bias_rows, d_scores, reach, count);
+          for (Size q = 0; q < count; q++) {
+            float* own = d_bias + a.element(head, first + q);
+            for (Size k = 0; k < reach; k++) own[a.key_columns[k]] = a.bias_rows[q][k];
           }
         }
-        saved += reach * lanes;
         auto accumulate = [&](Matrix sums, Matrix weights, Matrix rows) {
           if (!first) memset(sums[reach], 0, (a.key_count - reach) * sums.row * sizeof(float));
-          matmul(reach, padded, count, weights, panels(rows), sums, first ? sums : Matrix{});
+          matmul(reach, channels, count, weights, panels(rows), sums, first ? sums : Matrix{});
         };
-        accumulate(d_values, used, d_read);
+        accumulate(d_values, a.scores, d_read);
         accumulate(d_keys, d_scores, query);
-        matmul(count, padded, reach, d_scores.transposed(), panels(key), d_queries);
+        matmul(count, channels, reach, d_scores.transposed(), panels(key), d_queries);
         Matrix out = a.head_of(d_query, head);
-        for (Size q = 0; q < count; q++) copy(out[columns[q]], d_queries[q], channels);
+        for (Size q = 0; q < count; q++) add_to(out[columns[q]], d_queries[q], channels, scale);
       });
       Matrix to_key = a.head_of(d_key, head / a.sharing);
       Matrix to_value = a.head_of(d_value, head / a.sharing);
       for (Size k = 0; k < a.key_count; k++) {
-        add_to(to_key[a.key_columns[k]], d_keys[k], channels);
+        add_to(to_key[a.key_columns[k]], d_keys[k], channels, scale);
         add_to(to_value[a.key_columns[k]], d_values[k], channels);
       }
     }

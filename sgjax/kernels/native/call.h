@@ -152,6 +152,7 @@ struct Dropout {
   }
   // `first` is the counter of x's first lane.
   INLINE Vec operator()(Vec x, Size first) const {
+    if (!threshold) return x * gain;
     return kept(lane_numbers() + uint32_t(first)) ? x * gain : Vec{};
   }
 

@@ -1,148 +1,187 @@
 #include "matmul.h"
 
+#include "bfloat16.h"
+
 namespace sgjax {
 
-constexpr Size kDeepest = 256;  // So that a panel stays in the first cache.
+constexpr Size kDeepest = 256;  // So that a panel stays in the cache.
 
-// `count` tiles, one below the other. Afterwards a, c and start lie below the last.
-template <int kRows, int kVectors>
-static void tiles(Size count, Size depth, Matrix& a, const Panels& b, Matrix& c, Matrix& start) {
-  const float *left = a.data, *right = b.data;
-  const Size left_row = a.row, left_step = a.column, right_step = b.row;
-  Matrix to = c, from = start;
+// A product with one panel. Its tiles lie one below the other, and each moves a, c and start on.
+struct Strip {
+  Size depth;
+  Size last_lanes;  // Of the last vector in a row of c.
+  Matrix a;
+  const float* b;
+  Size b_row;
+  Matrix c, start;
+};
+
+// With kWords, a and b hold the words of bfloat16.h.
+template <bool kWords, int kRows, int kVectors>
+static void tiles(Size count, Strip& strip) {
+  const float *left = strip.a.data, *right = strip.b;
+  const Size left_row = strip.a.row, left_step = strip.a.column, right_step = strip.b_row;
+  const Size depth = strip.depth, last_lanes = strip.last_lanes;
+  Matrix to = strip.c, from = strip.start;
   for (Size tile = 0; tile < count; tile++) {
     Vec sums[kRows][kVectors] = {};
-    if (from.data) {
-      UNROLLED(int i = 0; i < kRows; i++) {
-        UNROLLED(int j = 0; j < kVectors; j++) sums[i][j] = load(from.data + j * LANES);
-        from.data += from.row;
-      }
+    // The tile's part of c arrives while the sums are made.
+    UNROLLED(int i = 0; i < kRows; i++) {
+      for (int at = 0; at < kVectors * LANES; at += 16) __builtin_prefetch(to[i] + at, 1);
     }
     for (Size k = 0; k < depth; k++) {
       Vec across[kVectors];
       UNROLLED(int j = 0; j < kVectors; j++) across[j] = load(right + k * right_step + j * LANES);
       UNROLLED(int i = 0; i < kRows; i++) {
         Vec factor = splat(left[i * left_row + k * left_step]);
-        UNROLLED(int j = 0; j < kVectors; j++) sums[i][j] += factor * across[j];
+        UNROLLED(int j = 0; j < kVectors; j++) {
+          sums[i][j] = kWords ? add_word_products(sums[i][j], factor, across[j])
+                              : sums[i][j] + factor * across[j];
+        }
       }
     }
     UNROLLED(int i = 0; i < kRows; i++) {
-      UNROLLED(int j = 0; j < kVectors; j++) store(to.data + j * LANES, sums[i][j]);
+      UNROLLED(int j = 0; j < kVectors; j++) {
+        const Size lanes = j + 1 < kVectors ? LANES : last_lanes;
+        if (from.data) sums[i][j] += load(from.data + j * LANES, lanes);
+        store(to.data + j * LANES, sums[i][j], lanes);
+      }
       to.data += to.row;
+      if (from.data) from.data += from.row;
     }
     left += kRows * left_row;
   }
-  a.data = const_cast<float*>(left);
-  c.data = to.data;
-  start.data = from.data;
+  strip.a.data = const_cast<float*>(left);
+  strip.c.data = to.data;
+  strip.start.data = from.data;
 }
 
-using Tiles = decltype(&tiles<1, 1>);
-template <int kVectors>
-constexpr Tiles kByRows[kTileRows] = {tiles<1, kVectors>, tiles<2, kVectors>, tiles<3, kVectors>,
-                                      tiles<4, kVectors>, tiles<5, kVectors>, tiles<6, kVectors>};
+using Tiles = void (*)(Size, Strip&);
+template <bool kWords, int kVectors>
+constexpr Tiles kByRows[kTileRows] = {tiles<kWords, 1, kVectors>, tiles<kWords, 2, kVectors>,
+                                      tiles<kWords, 3, kVectors>, tiles<kWords, 4, kVectors>,
+                                      tiles<kWords, 5, kVectors>, tiles<kWords, 6, kVectors>};
 constexpr int kUpToThree = kTileVectors < 3 ? kTileVectors : 3;
-constexpr const Tiles* kByVectors[] = {kByRows<1>, kByRows<2>, kByRows<kUpToThree>,
-                                       kByRows<kTileVectors>};
+template <bool kWords>
+constexpr const Tiles* kByVectors[] = {kByRows<kWords, 1>, kByRows<kWords, 2>,
+                                       kByRows<kWords, kUpToThree>, kByRows<kWords, kTileVectors>};
 
-// All rows of up to kPanel columns, in whole vectors.
-INLINE void strip(Size rows, Size columns, Size depth, Matrix a, Panels b, Matrix c, Matrix start) {
-  const Tiles* of_height = kByVectors[(columns - 1) / LANES];
+template <bool kWords>
+static void multiply(Size rows, Size columns, Size depth, const Matrix& a, const Panels& b,
+                     const Matrix& c, const Matrix& start) {
   Size full = rows / kTileRows, rest = rows % kTileRows;
   // A low tile is slow, so it shares its rows with the one before.
-  Size lower = full && rest && rest < 4 ? (kTileRows + rest) / 2 : 0;
+  const Size lower = full && rest && rest < 4 ? (kTileRows + rest) / 2 : 0;
   if (lower) {
     full--;
     rest += kTileRows - lower;
   }
-  if (full) of_height[kTileRows - 1](full, depth, a, b, c, start);
-  if (rest) of_height[rest - 1](1, depth, a, b, c, start);
-  if (lower) of_height[lower - 1](1, depth, a, b, c, start);
-}
-
-static void ragged_strip(Size rows, Size columns, Size depth, Matrix a, Panels b, Matrix c,
-                         Matrix start) {
-  float memory[kTileRows * kPanel] = {};
-  Matrix whole = {memory, kPanel};
-  for (Size first = 0; first < rows; first += kTileRows) {
-    Size height = min(kTileRows, rows - first);
-    for (Size i = 0; i < height && start.data; i++) copy(whole[i], start[first + i], columns);
-    strip(height, columns, depth, a.from(first), b, whole, start.data ? whole : start);
-    for (Size i = 0; i < height; i++) copy(c[first + i], whole[i], columns);
+  for (Size k = 0; k < depth; k += kDeepest) {
+    for (Size j = 0; j < columns; j += kPanel) {
+      const Size last_column = min(kPanel, columns - j) - 1;
+      const Matrix from = k ? c.from(0, j) : start.data ? start.from(0, j) : start;
+      const float* panel = b.data + j / kPanel * b.panel + k * b.row;
+      Strip strip = {min(kDeepest, depth - k), last_column % LANES + 1, a.from(0, k), panel, b.row,
+                     c.from(0, j), from};
+      const Tiles* of_height = kByVectors<kWords>[last_column / LANES];
+      if (full) of_height[kTileRows - 1](full, strip);
+      if (rest) of_height[rest - 1](1, strip);
+      if (lower) of_height[lower - 1](1, strip);
+    }
   }
 }
 
 void matmul(Size rows, Size columns, Size depth, const Matrix& a, const Panels& b, const Matrix& c,
             const Matrix& start) {
-  for (Size k = 0; k < depth; k += kDeepest) {
-    for (Size j = 0; j < columns; j += kPanel) {
-      Size width = min(kPanel, columns - j), part = min(kDeepest, depth - k);
-      Panels panel(b.data + j / kPanel * b.panel + k * b.row, b.row);
-      Matrix from = k ? c.from(0, j) : start.data ? start.from(0, j) : start;
-      if (width % LANES) {
-        ragged_strip(rows, width, part, a.from(0, k), panel, c.from(0, j), from);
-      } else {
-        strip(rows, width, part, a.from(0, k), panel, c.from(0, j), from);
-      }
+  if (b.precision == Precision::kFloat32)
+    return multiply<false>(rows, columns, depth, a, b, c, start);
+  if (!columns) return;
+  constexpr bool kWords = kPerWord > 1;  // A word of one value needs no tiles of its own.
+  const Size words = words_for(depth);
+  if (a.column == 1) {
+    ScratchMatrix left(rows, words);
+    round_along(left, a, rows, depth);
+    return multiply<kWords>(rows, columns, words, left, b, c, start);
+  }
+  ScratchMatrix left(words, rows);
+  round_down(left, a.transposed(), depth, rows);
+  multiply<kWords>(rows, columns, words, left.transposed(), b, c, start);
+}
+
+Size Packed::size_of_copy(Matrix b, Size rows, Size columns, Size uses, Precision precision) {
+  if (precision == Precision::kBfloat16) return words_for(rows) * round_up(columns, kPanel);
+  const bool copies =
+      b.column != 1 || columns % LANES || (uses > 8 * kTileRows && b.row % 128 == 0);
+  return copies ? rows * round_up(columns, kPanel) : 0;
+}
+
+Packed::Packed(Matrix b, Size rows, Size columns, Size uses, Precision wanted)
+    : Panels(b.data, b.row), memory_(size_of_copy(b, rows, columns, uses, wanted)) {
+  precision = wanted;
+  if (!size_of_copy(b, rows, columns, uses, wanted)) return;
+  const bool rounds = precision == Precision::kBfloat16;
+  const Size depth = rounds ? words_for(rows) : rows;
+  data = memory_;
+  row = kPanel;
+  panel = depth * kPanel;
+  ScratchMatrix words(rounds && b.column != 1 ? kPanel : 0, depth);
+  for (Size j = 0; j < columns; j += kPanel) {
+    const Matrix to = {memory_ + j * depth, kPanel}, from = b.from(0, j);
+    const Size width = min(kPanel, columns - j);
+    if (width % LANES) memset(to.data, 0, panel * sizeof(float));
+    if (from.column == 1 && rounds) {
+      round_down(to, from, rows, width);
+    } else if (from.column == 1) {
+      for (Size i = 0; i < rows; i++) copy(to[i], from[i], width);
+    } else if (rounds) {
+      round_along(words, from.transposed(), width, rows);
+      transpose(to, words, width, depth);
+    } else {
+      transpose(to, from.transposed(), width, depth);
     }
   }
 }
 
-bool Packed::copies(Matrix b, Size columns, Size uses) {
-  return b.column != 1 || columns % LANES || (uses > 8 * kTileRows && b.row % 128 == 0);
-}
-
-Packed::Packed(Matrix b, Size rows, Size columns, Size uses)
-    : Panels(b.data, b.row),
-      memory_(copies(b, columns, uses) ? rows * round_up(columns, kPanel) : 0) {
-  if (!copies(b, columns, uses)) return;
-  data = memory_;
-  row = kPanel;
-  panel = rows * kPanel;
-  for (Size j = 0; j < columns; j += kPanel) {
-    Matrix to = {memory_ + j * rows, kPanel}, from = b.from(0, j);
-    Size width = min(kPanel, columns - j);
-    if (width < kPanel) memset(to.data, 0, panel * sizeof(float));
-    if (from.column == 1) {
-      for (Size i = 0; i < rows; i++) copy(to[i], from[i], width);
-    } else {
-      transpose(to, from.transposed(), width, rows);
+// Interleaving a square's upper rows with its lower ones, once for each bit of an index,
+// transposes it.
+INLINE void transpose_square(Matrix to, Matrix from, Size rows, Size columns) {
+  Vec v[LANES], mixed[LANES];
+  UNROLLED(int i = 0; i < LANES; i++) v[i] = i < rows ? load(from[i], columns) : Vec{};
+  UNROLLED(int bit = 1; bit < LANES; bit *= 2) {
+    UNROLLED(int i = 0; i < LANES / 2; i++) {
+      mixed[2 * i] = interleaved<0>(v[i], v[i + LANES / 2]);
+      mixed[2 * i + 1] = interleaved<LANES / 2>(v[i], v[i + LANES / 2]);
     }
+    UNROLLED(int i = 0; i < LANES; i++) v[i] = mixed[i];
+  }
+  UNROLLED(int i = 0; i < LANES; i++) {
+    if (i < columns) store(to[i], v[i], rows);
   }
 }
 
 void transpose(Matrix to, Matrix from, Size rows, Size columns) {
-  typedef float Four __attribute__((vector_size(16)));
-  Size i = 0, whole = columns / 4 * 4;
-  for (; i + 4 <= rows; i += 4) {
-    for (Size j = 0; j < whole; j += 4) {
-      Four v[4];
-      UNROLLED(int n = 0; n < 4; n++) memcpy(&v[n], from[i + n] + j, sizeof(Four));
-      UNROLLED(int round = 0; round < 2; round++) {  // Interleaving twice transposes.
-        Four a = v[0], b = v[1], c = v[2], d = v[3];
-        v[0] = Four{a[0], c[0], a[1], c[1]};
-        v[1] = Four{a[2], c[2], a[3], c[3]};
-        v[2] = Four{b[0], d[0], b[1], d[1]};
-        v[3] = Four{b[2], d[2], b[3], d[3]};
+  for (Size i = 0; i < rows; i += LANES) {
+    for (Size j = 0; j < columns; j += LANES) {
+      if (i + LANES <= rows && j + LANES <= columns) {
+        transpose_square(to.from(j, i), from.from(i, j), LANES, LANES);
+      } else {
+        transpose_square(to.from(j, i), from.from(i, j), rows - i, columns - j);
       }
-      UNROLLED(int n = 0; n < 4; n++) memcpy(to[j + n] + i, &v[n], sizeof(Four));
     }
   }
-  for (Size row = 0; row < rows; row++)
-    for (Size j = row < i ? whole : 0; j < columns; j++) to[j][row] = from[row][j];
 }
 
 void add_rows(float* sums, Matrix a, Size rows, Size columns) {
-  each_vector(columns, [&](Size at, Size count) ALWAYS_INLINE {
-    Vec even = {}, odd = {};
-    Size i = 0;
-    for (; i + 1 < rows; i += 2) {
-      even += load(a[i] + at, count);
-      odd += load(a[i + 1] + at, count);
-    }
-    if (i < rows) even += load(a[i] + at, count);
-    store(sums + at, load(sums + at, count) + even + odd, count);
-  });
+  constexpr int kAtOnce = 4;
+  Size i = 0;
+  for (; i + kAtOnce <= rows; i += kAtOnce) {
+    each_vector(columns, [&](Size at, Size count) ALWAYS_INLINE {
+      Vec total = load(sums + at, count);
+      UNROLLED(int n = 0; n < kAtOnce; n++) total += load(a[i + n] + at, count);
+      store(sums + at, total, count);
+    });
+  }
+  for (; i < rows; i++) add_to(sums, a[i], columns);
 }
 
 }  // namespace sgjax

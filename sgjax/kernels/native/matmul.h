@@ -13,6 +13,14 @@ constexpr int kTileVectors = 4;
 #endif
 constexpr int kTileRows = 6, kPanel = kTileVectors * LANES;
 
+// Of a matmul's operands. Its sums are always float32.
+enum class Precision { kFloat32, kBfloat16 };
+
+// Takes the option `rounds`.
+inline Precision precision_of(Call& call) {
+  return call.option() ? Precision::kBfloat16 : Precision::kFloat32;
+}
+
 // Given by two strides, so that a transpose copies nothing.
 struct Matrix {
   float* data = nullptr;
@@ -37,6 +45,7 @@ struct ScratchMatrix : Matrix {
 struct Panels {
   const float* data;
   Size row, panel;
+  Precision precision = Precision::kFloat32;
 
   Panels(const float* data, Size row, Size panel = kPanel) : data(data), row(row), panel(panel) {}
   Panels(const ScratchMatrix& b) : Panels(b.data, b.row) {}
@@ -46,15 +55,15 @@ struct Panels {
 // that.
 class Packed : public Panels {
  public:
-  Packed(Matrix b, Size rows, Size columns, Size uses);
+  Packed(Matrix b, Size rows, Size columns, Size uses, Precision precision);
 
  private:
-  static bool copies(Matrix b, Size columns, Size uses);
+  static Size size_of_copy(Matrix b, Size rows, Size columns, Size uses, Precision precision);
   Scratch<> memory_;
 };
 
-// c [rows, columns] = start + a [rows, depth] b [depth, columns]. `start` may be c, a bias as a
-// matrix whose rows have stride 0, or nothing.
+// c [rows, columns] = start + a [rows, depth] b [depth, columns], in b's precision. `start` may be
+// c, a bias as a matrix whose rows have stride 0, or nothing.
 void matmul(Size rows, Size columns, Size depth, const Matrix& a, const Panels& b, const Matrix& c,
             const Matrix& start = {});
 
@@ -63,5 +72,13 @@ void transpose(Matrix to, Matrix from, Size rows, Size columns);
 
 // sums [columns] += the rows of a.
 void add_rows(float* sums, Matrix a, Size rows, Size columns);
+
+// Calls body(first, count) for blocks of about equal size, of at most `most` rows.
+template <class Body>
+void each_block(Size rows, Size most, Body body) {
+  Size blocks = (rows + most - 1) / most;
+  Size size = blocks ? min(most, round_up((rows + blocks - 1) / blocks, kTileRows)) : 0;
+  for (Size first = 0; first < rows; first += size) body(first, min(size, rows - first));
+}
 
 }  // namespace sgjax

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
+#include <utility>
 
 #ifndef LANES
 #if defined(__AVX512F__)
@@ -16,9 +17,14 @@
 #endif
 #endif
 
+// The sanitizers do not see what a masked load or store touches.
+#if defined(__AVX512F__) && LANES == 16 && !defined(WITHOUT_MASKS)
+#define HAS_MASKS
+#endif
+
 #define ALWAYS_INLINE __attribute__((always_inline))
 #define INLINE inline ALWAYS_INLINE
-#define UNROLLED _Pragma("GCC unroll 8") for
+#define UNROLLED _Pragma("GCC unroll 16") for
 
 namespace sgjax {
 
@@ -39,10 +45,14 @@ INLINE V load(const T* from, Size count = LANES) {
     memcpy(&v, from, sizeof v);
     return v;
   }
+#ifdef HAS_MASKS
+  return (V)__builtin_ia32_loadups512_mask((const float*)from, Vec{}, (1u << count) - 1);
+#else
   T few[LANES] = {};
   memcpy(few, from, count * sizeof(T));
   memcpy(&v, few, sizeof v);
   return v;
+#endif
 }
 
 INLINE void store(float* to, Vec v, Size count = LANES) {
@@ -50,9 +60,28 @@ INLINE void store(float* to, Vec v, Size count = LANES) {
     memcpy(to, &v, sizeof v);
     return;
   }
+#ifdef HAS_MASKS
+  __builtin_ia32_storeups512_mask(to, v, (1u << count) - 1);
+#else
   float few[LANES];
   memcpy(few, &v, sizeof v);
   memcpy(to, few, count * sizeof(float));
+#endif
+}
+
+template <int kFirst, int... kLanes>
+INLINE Vec interleaved(Vec a, Vec b, std::integer_sequence<int, kLanes...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (kFirst + kLanes / 2 + kLanes % 2 * LANES)...);
+#else
+  return __builtin_shuffle(a, b, Ints{(kFirst + kLanes / 2 + kLanes % 2 * LANES)...});
+#endif
+}
+
+// a[kFirst], b[kFirst], a[kFirst + 1], b[kFirst + 1], and so on.
+template <int kFirst>
+INLINE Vec interleaved(Vec a, Vec b) {
+  return interleaved<kFirst>(a, b, std::make_integer_sequence<int, LANES>());
 }
 
 // Calls body(offset, count) for each vector of `size` values. Only the last count is not constant,
@@ -70,9 +99,9 @@ INLINE void copy(float* to, const float* from, Size size) {
   });
 }
 
-INLINE void add_to(float* to, const float* from, Size size) {
+INLINE void add_to(float* to, const float* from, Size size, float factor = 1) {
   each_vector(size, [&](Size at, Size count) ALWAYS_INLINE {
-    store(to + at, load(to + at, count) + load(from + at, count), count);
+    store(to + at, load(to + at, count) + load(from + at, count) * factor, count);
   });
 }
 
@@ -89,12 +118,18 @@ INLINE float sum(Vec v) {
   return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
 }
 
-// A vector of value(lane).
-template <class V, class Value>
-INLINE V by_lane(Value value) {
-  decltype(value(0)) values[LANES];
-  for (int lane = 0; lane < LANES; lane++) values[lane] = value(lane);
-  return load<V>(values);
+INLINE float dot(const float* a, const float* b, Size size) {
+  Vec products = {};
+  each_vector(size, [&](Size at, Size count) ALWAYS_INLINE {
+    products += load(a + at, count) * load(b + at, count);
+  });
+  return sum(products);
+}
+
+INLINE float largest(Vec v) {
+  float found = v[0];
+  UNROLLED(int lane = 1; lane < LANES; lane++) found = v[lane] > found ? v[lane] : found;
+  return found;
 }
 
 INLINE Bits lane_numbers() {

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
+from sgjax.kernels.gather import Columns, columns_at
 from sgjax.models.base import CACHE
 from sgjax.models.dropout import DropoutRng
 from sgjax.models.layers import uniform
@@ -55,6 +56,16 @@ class LanguageModel(nn.Module):
             prompt: The examples' sources, from which randomized positions take their range.
         """
         raise NotImplementedError
+
+    def states_at(
+        self,
+        tokens: Tokens,
+        columns: Columns,
+        rng: DropoutRng | None = None,
+        prompt: Tokens | None = None,
+    ) -> jax.Array:
+        """Returns those at some columns, [R, A, D]. A model may then skip work on the others."""
+        return columns_at(self.states(tokens, rng, 0, prompt), columns)
 
     def unembed(self, states: jax.Array) -> jax.Array:
         """Returns logits [..., V] for last states [..., D]."""

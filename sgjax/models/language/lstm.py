@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 
 from sgjax.data.examples import Tokens
-from sgjax.kernels.scans import State, lstm
+from sgjax.kernels.scans import Inputs, State, lstm
+from sgjax.models.activations import is_watched
 from sgjax.models.dropout import Dropout, DropoutRng, for_tokens
 from sgjax.models.language.base import LanguageModel, Recurrence
 from sgjax.models.layers import Embedding, plain_dense, uniform, with_vectors
@@ -17,19 +18,24 @@ class Layer(nn.Module):
     cache_length: int
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, ids: jax.Array | None = None) -> jax.Array:
+        """Scans x [R, T, E] or, given ids [R, T], their rows of a table x [V, E]."""
         gates = 4 * self.width
         init = uniform(self.width**-0.5)
         kernel = self.param("kernel", init, (self.width, gates))
         bias = self.param("bias", init, (gates,))
 
-        def scan(state: State, projected: jax.Array) -> tuple[State, jax.Array]:
-            last, (outputs,) = lstm(kernel, bias, state, projected)
+        def scan(state: State, inputs: Inputs) -> tuple[State, jax.Array]:
+            last, (outputs,) = lstm(kernel, bias, state, inputs)
             return last, outputs
 
-        zeros = (jnp.zeros((len(x), self.width)),) * 2
-        projected = plain_dense(gates, self.width, "input")(x)
-        return Recurrence(self.cache_length)(scan, zeros, projected)
+        project = plain_dense(gates, self.width, "input")
+        if is_watched(self):
+            inputs = Inputs(project(x), None, ids)
+        else:
+            inputs = Inputs(x, project.weights(x.shape[-1]), ids)
+        zeros = (jnp.zeros((inputs.shape[0], self.width)),) * 2
+        return Recurrence(self.cache_length)(scan, zeros, inputs)
 
 
 class LSTM(LanguageModel):
@@ -44,9 +50,13 @@ class LSTM(LanguageModel):
         prompt: Tokens | None = None,
     ) -> jax.Array:
         init = nn.initializers.normal(1.0)
-        x = Embedding(self.vocabulary, self.embedding_width, init, name="embedding")(tokens.ids)
-        x = with_vectors(x, tokens)
-        for layer in range(self.layers):
+        embedding = Embedding(self.vocabulary, self.embedding_width, init, name="embedding")
+        first = Layer(self.width, cache_length, name="layer_0")
+        if tokens.vectors is None and not is_watched(self):
+            x = first(embedding.table, tokens.ids)
+        else:
+            x = first(with_vectors(embedding(tokens.ids), tokens))
+        for layer in range(1, self.layers):
             x = Layer(self.width, cache_length, name=f"layer_{layer}")(x)
         return Dropout()(x, for_tokens(rng, tokens))
 

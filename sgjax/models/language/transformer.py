@@ -5,6 +5,7 @@ import jax
 
 from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
+from sgjax.kernels.gather import Columns
 from sgjax.models.dropout import DropoutRng
 from sgjax.models.language.base import LanguageModel
 from sgjax.models.layers import Embedding
@@ -60,6 +61,20 @@ class CausalTransformer(LanguageModel):
         embed = own if inputs is None else lambda _: inputs.reshape(-1, self.width)
         states = self.stack(tokens, None, rng, cache_length, embed, visible, prompt).states
         return states.reshape(*tokens.ids.shape, -1)
+
+    def states_at(
+        self,
+        tokens: Tokens,
+        columns: Columns,
+        rng: DropoutRng | None = None,
+        prompt: Tokens | None = None,
+    ) -> jax.Array:
+        has_other_states = type(self).states is not CausalTransformer.states  # In a subclass.
+        if has_other_states or not self.stack.can_skip_columns(rng):
+            return super().states_at(tokens, columns, rng, prompt)
+        own = self.embedding if self.style.has_tables else None
+        memory = self.stack(tokens, None, rng, embedding=own, prompt=prompt, columns=columns)
+        return memory.states.reshape(len(tokens.ids), -1, self.width)
 
     def unembed(self, states: jax.Array) -> jax.Array:
         if self.style.has_tables:

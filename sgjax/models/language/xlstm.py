@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.nn.initializers import Initializer
 
+from sgjax.blocks import by_blocks
 from sgjax.data.examples import Tokens
 from sgjax.kernels.dense import gelu, linear
 from sgjax.kernels.scans import scan_columns
@@ -75,12 +76,19 @@ def _all_at_once(*columns: jax.Array) -> jax.Array:
     query, key, value, write, keep = columns
     write = write.swapaxes(1, 2)
     kept = keep.swapaxes(1, 2).cumsum(-1)
-    weights = kept[..., None] + (write - kept)[..., None, :]  # [R, H, Q, K], as logarithms.
-    weights = jnp.where(np.tri(query.shape[1], dtype=bool), weights, _NO_PEAK)
-    peak = jax.lax.stop_gradient(weights.max(-1, keepdims=True))
-    scores = contract("rqhd,rkhd->rhqk", query, key) * jnp.exp(weights - peak)
-    scores /= jnp.maximum(abs(scores.sum(-1, keepdims=True)), jnp.exp(-peak))
-    return contract("rhqk,rkhd->rqhd", scores, value)
+    places = np.arange(query.shape[1])
+
+    def read(by_query: Arrays) -> jax.Array:
+        query, own_kept, own_places = by_query
+        # [R, H, Q, K], as logarithms.
+        weights = own_kept.swapaxes(1, 2)[..., None] + (write - kept)[..., None, :]
+        weights = jnp.where(own_places[0, :, None] >= places, weights, _NO_PEAK)
+        peak = jax.lax.stop_gradient(weights.max(-1, keepdims=True))
+        scores = contract("rqhd,rkhd->rhqk", query, key) * jnp.exp(weights - peak)
+        scores /= jnp.maximum(abs(scores.sum(-1, keepdims=True)), jnp.exp(-peak))
+        return contract("rhqk,rkhd->rqhd", scores, value)
+
+    return by_blocks(read, (query, kept.swapaxes(1, 2), places[None]), len(places))
 
 
 def _stabilised(write: jax.Array, keep: jax.Array, peak: jax.Array) -> Arrays:

@@ -10,8 +10,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from sgjax.kernels.dense import look_up
 from sgjax.models.dropout import DropoutRng
-from sgjax.models.layers import contract, look_up, standardised
+from sgjax.models.layers import contract, standardised
 from sgjax.models.visual.sight import Objects, Outputs, Sight, dense
 from sgjax.precision import to_compute_dtype, to_float32
 
