@@ -21,7 +21,10 @@ def peak_memory_mib() -> float:
 def call_elsewhere(function: str, *arguments: object) -> Any:
     """Calls "module:function" in a new process, which takes its imports and devices with it."""
     with _SPAWN.Pool(1) as pool:
-        return pool.apply(_call, (function, arguments))
+        result = pool.apply(_call, (function, arguments))
+        pool.close()
+        pool.join()  # Killed, the process would leave its semaphores behind.
+        return result
 
 
 class Contender:

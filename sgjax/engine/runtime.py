@@ -9,7 +9,7 @@ import os
 import platform
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from sgjax.config.options import Options
 from sgjax.engine import cgroups, distributed
 from sgjax.engine.plan import Machine
 from sgjax.errors import UsageError
-from sgjax.kernels import build
+from sgjax.kernels import build, processor
 from sgjax.version import __version__
 
 _RECORDED_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -104,11 +104,26 @@ def machine() -> Machine:
     return Machine(device.platform, jax.device_count(), core_count() * hosts, memory, hosts)
 
 
-def has_faster_precisions() -> bool:
-    """GPUs before compute capability 8.0, such as Colab's T4, gain nothing, nor do CPUs."""
+def advice_on_precision(precisions: Collection[str], native: bool) -> str | None:
+    """Says which precision is faster on this machine, unless that is the only one in use."""
     device = jax.local_devices()[0]
-    capability = str(getattr(device, "compute_capability", "")).partition(".")[0]
-    return device.platform != "cpu" and not (capability.isdigit() and int(capability) < 8)
+    if device.platform != "cpu":
+        # GPUs before compute capability 8.0, such as Colab's T4, gain nothing.
+        capability = str(getattr(device, "compute_capability", "")).partition(".")[0]
+        if "float32" not in precisions or (capability.isdigit() and int(capability) < 8):
+            return None
+        return (
+            f"The {device.platform.upper()} is running in float32, its slowest precision: try "
+            "--precision=bfloat16 or tensorfloat32."
+        )
+    if native and processor.multiplies_pairs():
+        is_slow = any(name != "bfloat16" for name in precisions)
+        return "This CPU is faster with --precision=bfloat16." if is_slow else None
+    if "bfloat16" not in precisions:
+        return None
+    if processor.has_matrix_unit():
+        return "On this CPU, bfloat16 can be faster than float32 only for wide layers."
+    return "On this CPU, bfloat16 is no faster than float32."
 
 
 def load_kernels(choice: str) -> bool:
@@ -236,8 +251,4 @@ def describe(native: bool) -> dict[str, Any]:
 
 
 def _processor() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else []:
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
+    return processor.describe("model name") or platform.processor() or platform.machine()

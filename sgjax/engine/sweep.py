@@ -217,12 +217,10 @@ class Sweep:
 
     def _log_command(self, runs: Sequence[Run]) -> int:
         number = self.store.log_command(self.experiment.name, self._described(runs))
-        if runtime.has_faster_precisions() and "float32" in _precisions(runs):
-            _logger.warning(
-                "The %s is running in float32, its slowest precision: try --precision=bfloat16 or "
-                "tensorfloat32.",
-                runtime.machine().platform.upper(),
-            )
+        if advice := runtime.advice_on_precision(_precisions(runs), self._job.compiler.native):
+            # An accelerator gains severalfold, and its hours cost money.
+            on_cpu = jax.default_backend() == "cpu"
+            _logger.log(logging.INFO if on_cpu else logging.WARNING, advice)
         return number
 
     def _described(self, runs: Sequence[Run]) -> dict[str, Any]:

@@ -32,12 +32,6 @@ def rounded(x: jax.Array) -> jax.Array:
     return x if x.dtype == matmul_type() else force_rounding(x.astype(matmul_type()))
 
 
-def matmul(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """x @ kernel in the policy's precision, as an activation. It has no native kernel."""
-    x, kernel = to_compute_dtype(x), to_compute_dtype(kernel)
-    return jnp.matmul(rounded(x), rounded(kernel), preferred_element_type=x.dtype)
-
-
 @functools.partial(jax.jit, static_argnums=2)
 def summed_over_rows(a: jax.Array, b: jax.Array, dtype: np.dtype) -> jax.Array:
     """Returns [..., A, B] from a [..., N, A] and b [..., N, B]."""
@@ -80,7 +74,7 @@ def linears(x: jax.Array, layers: Sequence[Weights]) -> list[jax.Array]:
 
 @jax.custom_vjp
 def _linear(x: jax.Array, kernel: jax.Array, bias: jax.Array | None) -> jax.Array:
-    y = matmul(x, kernel)
+    y = jnp.matmul(rounded(x), rounded(kernel), preferred_element_type=x.dtype)
     return y if bias is None else (to_float32(y) + to_float32(bias)).astype(x.dtype)
 
 

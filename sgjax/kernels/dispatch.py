@@ -19,6 +19,7 @@ from jax.typing import DTypeLike
 
 from sgjax.arrays import Array
 from sgjax.errors import UsageError
+from sgjax.kernels import processor
 from sgjax.precision import matmul_type
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ TARGET = "sgjax"
 NOTHING: Shape = (0,)  # The shape in which None reaches a kernel.
 # Matmuls that are left to XLA: its blocking wins on large weights, and its threads on idle cores.
 _MOST_WEIGHTS, _MOST_WORK_BESIDE_IDLE_CORES = 2**22, 2**26
+_MOST_WEIGHTS_BESIDE_AMX = 2**16
 # JAX has no class for either error.
 _NO_SUCH_DERIVATIVE = re.compile(f"to a custom_vjp function|`{TARGET}` cannot be differentiated")
 
@@ -83,7 +85,8 @@ def use_native_matmul(x: Array, *kernels: Array) -> bool:
     shared_out = (
         _threaded.get() and math.prod(x.shape[:-1]) * weights > _MOST_WORK_BESIDE_IDLE_CORES
     )
-    return use_native_kernel(x, *kernels) and weights <= _MOST_WEIGHTS and not shared_out
+    most = _MOST_WEIGHTS_BESIDE_AMX if rounds() and processor.has_matrix_unit() else _MOST_WEIGHTS
+    return use_native_kernel(x, *kernels) and weights <= most and not shared_out
 
 
 def rounds() -> float:

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from sgjax.arrays import PyTree
 from sgjax.kernels import dispatch
-from sgjax.kernels.dense import SPREAD, Weights, linear, look_up, matmul
+from sgjax.kernels.dense import SPREAD, Weights, linear, look_up
+from sgjax.precision import to_compute_dtype
 
 State = tuple[jax.Array, ...]  # The output, and for an LSTM its cell. Each is [R, D].
 
@@ -120,7 +121,7 @@ def recurrence(
         x, start = column
         if start is not None:
             state = tuple(jnp.where(start[:, None], 0, part) for part in state)
-        h = matmul(state[0], kernel).astype(state[0].dtype) + bias
+        h = (to_compute_dtype(state[0]) @ to_compute_dtype(kernel)).astype(state[0].dtype) + bias
         state = cell(x, h, state)
         return state, state
 

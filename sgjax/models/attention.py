@@ -177,12 +177,13 @@ class Attention(nn.Module):
 
 
 def _given_bias(view: View) -> Bias | None:
-    if callable(function := view.bias):
-        return Bias(lambda ids: function(view.offsets_of(ids)), view.queries.position_ids)
-    if view.bias is None:
+    given = view.bias
+    if given is None:
         return None
+    if callable(given):
+        return Bias(lambda ids: given(view.offsets_of(ids)), view.queries.position_ids)
     scores = (1, 1, view.queries.ids.shape[1], view.keys.ids.shape[1])
-    return Bias.of(jnp.broadcast_to(view.bias, jnp.broadcast_shapes(view.bias.shape, scores)))
+    return Bias.of(jnp.broadcast_to(given, jnp.broadcast_shapes(given.shape, scores)))
 
 
 def _by_tables(

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from sgjax.arrays import Array, PyTree
 from sgjax.data.examples import SIDE_OF, Examples, Tokens, lengths
 from sgjax.data.vocabulary import BOS, EOS, PAD
+from sgjax.kernels.argmax import argmax
 from sgjax.kernels.losses import barring
 from sgjax.models.base import CACHE, EncoderDecoder
 from sgjax.prng import hash_bits
@@ -23,7 +24,7 @@ Choose = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 def greedy(logits: jax.Array, step: jax.Array) -> jax.Array:
-    return logits.argmax(-1)
+    return argmax(logits)
 
 
 def sampling(seeds: jax.Array, temperature: jax.Array | float) -> Choose:
@@ -32,7 +33,7 @@ def sampling(seeds: jax.Array, temperature: jax.Array | float) -> Choose:
     def choose(logits: jax.Array, step: jax.Array) -> jax.Array:
         bits = hash_bits(hash_bits(seeds, step)[:, None], jnp.arange(logits.shape[-1]))
         uniform = ((bits >> 9) + 0.5) / 2**23
-        return (logits / temperature - jnp.log(-jnp.log(uniform))).argmax(-1)
+        return argmax(logits / temperature - jnp.log(-jnp.log(uniform)))
 
     return choose
 

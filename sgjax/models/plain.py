@@ -1,5 +1,6 @@
 """Lets a user's ordinary module, which maps token ids to logits, stand as one of our models."""
 
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,11 +11,12 @@ import jax.numpy as jnp
 from sgjax.arrays import MODEL_STATE, PyTree
 from sgjax.data.examples import Tokens
 from sgjax.data.vocabulary import BOS, EOS, PAD
-from sgjax.models.activations import INTERMEDIATES, is_capturing, replacements_under
+from sgjax.models.activations import INTERMEDIATES, is_capturing, is_watched, replacements_under
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.dropout import DropoutRng
 from sgjax.models.frameworks import Inputs, Variables, adapter_of, named_arguments
 from sgjax.models.language.base import LanguageModel
+from sgjax.models.products import with_our_matmuls
 
 MODULE = "module"  # The entry of a run's parameters that holds the module's own.
 NEXT_STATE = "next_state"  # A collection. If it is mutable, it gets the state after the call.
@@ -51,7 +53,8 @@ class UsersModule(NamedTuple):
         inputs = inputs._replace(replacements=replacements_under(owner, MODULE))
         key = None if rng is None else jax.random.key(rng.seed, impl="threefry2x32")
         capture = is_capturing(owner)
-        outputs, updated, activations = adapter.apply(variables, inputs, key, capture)
+        apply = functools.partial(adapter.apply, variables, inputs, key, capture)
+        outputs, updated, activations = apply() if is_watched(owner) else with_our_matmuls(apply)
         if capture:
             owner.put_variable(INTERMEDIATES, MODULE, activations)
         if owner.is_mutable_collection(NEXT_STATE) and not owner.is_initializing():

@@ -12,7 +12,7 @@ from sgjax.models.layers import LayerNorm
 from sgjax.precision import to_compute_dtype
 from sgjax.prng import hash_bits, stream_id
 
-_RANDOM_RANGE = 2048  # As in Ruoss et al. (2023).
+RANDOM_RANGE = 2048  # As in Ruoss et al. (2023).
 _GAP_UNITS = 2**16
 _FARTHEST_OFFSET = 1023  # Where DeBERTa's logarithmic buckets end.
 
@@ -60,8 +60,8 @@ def randomized(positions: jax.Array, counts: jax.Array, most: int, seed: jax.Arr
         most: A bound on `positions`.
         seed: One for all, or [R, C].
     """
-    places = jnp.arange(min(most, _RANDOM_RANGE))  # Any later token has the last position.
-    counts = jnp.minimum(counts, _RANDOM_RANGE)
+    places = jnp.arange(most)
+    counts = jnp.minimum(counts, RANDOM_RANGE)
 
     def summed_gaps(by_token: tuple[jax.Array, jax.Array, jax.Array | None]) -> jax.Array:
         positions, counts, own_seeds = by_token
@@ -75,8 +75,8 @@ def randomized(positions: jax.Array, counts: jax.Array, most: int, seed: jax.Arr
 
     total = by_blocks(summed_gaps, (positions, counts, seed if jnp.ndim(seed) else None), most)
     share = -jnp.expm1(-total / _GAP_UNITS)  # Distributed as sorted uniform draws.
-    skipped = jnp.floor(share * (_RANDOM_RANGE - counts + 1))
-    return jnp.minimum(positions + skipped, _RANDOM_RANGE - 1)
+    skipped = jnp.floor(share * (RANDOM_RANGE - counts + 1))
+    return jnp.minimum(positions + skipped, RANDOM_RANGE - 1)
 
 
 class RelativeTable(nn.Module):

@@ -59,14 +59,15 @@ class Tagger(EncoderDecoder):
     @nn.nowrap
     def _columns(self, source: Tokens, target: Tokens) -> jax.Array:
         """[R, T]: the column of the source that each of the target reads."""
+        columns = jnp.arange(source.ids.shape[1])
         if self.one_label:
-            return target.max_over(source, jnp.arange(source.ids.shape[1]))
+            return target.max_over(source, columns)
 
         def of_block(target: Tokens) -> jax.Array:
             same_place = source.positions[:, None] == target.positions[..., None]
-            return (visibility(target, source) & same_place).argmax(-1)
+            return jnp.where(visibility(target, source) & same_place, columns, 0).max(-1)
 
-        return by_blocks(of_block, target, source.ids.shape[1])
+        return by_blocks(of_block, target, len(columns))
 
     @nn.nowrap
     def _ending(self, outputs: jax.Array, source: Tokens, target: Tokens) -> jax.Array:

@@ -13,7 +13,7 @@ from sgjax.arrays import PyTree
 from sgjax.blocks import by_blocks, is_long
 from sgjax.data.examples import Tokens
 from sgjax.kernels import dispatch
-from sgjax.kernels.dense import activated, barrier, feed_forward
+from sgjax.kernels.dense import activated, feed_forward
 from sgjax.kernels.dropout import dropout
 from sgjax.kernels.gather import Columns, columns_at
 from sgjax.models.activations import (
@@ -287,8 +287,9 @@ def _sinusoids_of(tokens: Tokens, keys: Tokens, width: int) -> jax.Array:
         return sinusoids(position_ids, width)
     return jax.lax.cond(
         ((position_ids >= 0) & (position_ids < columns)).all(),
-        lambda: barrier(sinusoids(jnp.arange(columns), width))[position_ids],
-        lambda: sinusoids(position_ids, width),
+        lambda table: table[position_ids],
+        lambda _: sinusoids(position_ids, width),
+        sinusoids(jnp.arange(columns), width),
     )
 
 

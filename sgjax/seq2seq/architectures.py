@@ -1,9 +1,10 @@
 """The one registry of models: each value of `--model`, and the module that it builds."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from sgjax.errors import UsageError
 from sgjax.models import hub
 from sgjax.models.base import EncoderDecoder
 from sgjax.models.cnn import ConvSeq2Seq
@@ -15,6 +16,7 @@ from sgjax.models.language.lstm import LSTM
 from sgjax.models.language.mamba import Mamba
 from sgjax.models.language.transformer import CausalTransformer
 from sgjax.models.language.xlstm import XLSTM
+from sgjax.models.positions import RANDOM_RANGE
 from sgjax.models.recurrent import CELLS, RecurrentSeq2Seq
 from sgjax.models.style import (
     CogsStyle,
@@ -194,6 +196,23 @@ def draws_output_positions(settings: Any) -> bool:
 def has_fixed_length(settings: Any) -> bool:
     """Checks whether the model has weights for each position, and so none for later ones."""
     return architecture_of(settings.architecture).fixed_length or learns_positions(settings)
+
+
+def check_lengths(settings: Any, lengths: Iterable[tuple[int, int]]) -> None:
+    """Refuses sources and targets, of so many tokens, that the positions cannot tell apart."""
+    if settings.positions != "randomized":
+        return
+    if settings.output != "sequence":
+        tokens = max(source for source, _ in lengths)
+    elif architecture_of(settings.architecture).decoder_only:
+        tokens = max(source + target for source, target in lengths)
+    else:
+        tokens = max(max(sides) for sides in lengths)
+    if tokens > RANDOM_RANGE:
+        raise UsageError(
+            f"--positions=randomized has {RANDOM_RANGE:,} positions, and the model would read "
+            f"{tokens:,} tokens. Shorten the examples, or give other --positions."
+        )
 
 
 def reads_position_ids(settings: Any) -> bool:

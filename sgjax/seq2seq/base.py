@@ -36,7 +36,7 @@ from sgjax.seq2seq.metric_input import Metric
 from sgjax.seq2seq.results import Decoded, Findings
 from sgjax.seq2seq.settings import GENERATED, SequenceSettings
 
-_MOST_EVALUATION_SLOTS = 64
+_MOST_EVALUATION_SLOTS, _MOST_EVALUATED_TOKENS = 64, 2**15
 
 S = TypeVar("S", bound=SequenceSettings)
 
@@ -387,8 +387,11 @@ def _rows_of(data: Seq2SeqData) -> Rows:
     return data.rows
 
 
-def evaluation_slots(settings: SequenceSettings) -> int:
-    return min(_MOST_EVALUATION_SLOTS, 2 * settings.batch_size)
+def evaluation_slots(settings: SequenceSettings, longest: tuple[int, int]) -> int:
+    """How many examples are scored at once, given the `longest` source and target."""
+    # A power of two, so that runs of about one length can share a program.
+    fitting = _MOST_EVALUATED_TOKENS >> (sum(longest) - 1).bit_length()
+    return max(1, min(_MOST_EVALUATION_SLOTS, 2 * settings.batch_size, fitting))
 
 
 def description(

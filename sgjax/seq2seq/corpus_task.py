@@ -22,6 +22,7 @@ from sgjax.seq2seq import augmentation, base, checks, generation, leaks, user_mo
 from sgjax.seq2seq.architectures import (
     architecture_of,
     build_model,
+    check_lengths,
     draws_output_positions,
     has_fixed_length,
 )
@@ -101,7 +102,9 @@ class CorpusTask(SequenceTask[S]):
         reads_all = architecture_of(settings.architecture).fixed_length
         needs = Needs(
             batch_size=settings.batch_size,
-            evaluation_slots=base.evaluation_slots(settings),
+            evaluation_slots=base.evaluation_slots(
+                settings, cls.summary(settings).held_out.longest
+            ),
             layers=settings.layers,
             width=settings.width,
             packs=build_model(settings, facts).packs,
@@ -141,6 +144,7 @@ class CorpusTask(SequenceTask[S]):
     def check(cls, settings: S) -> list[str]:
         summary, facts = cls.summary(settings), cls.own_facts(settings)
         lengths = [summary.train.longest, summary.held_out.longest]
+        check_lengths(settings, lengths)
         if settings.decodes and (most := cls.budget(settings)):
             lengths.append((summary.decoded.longest[0], most))
         leaks.check(settings, facts, lengths, causal=summary.values_come_next)
@@ -181,7 +185,7 @@ class CorpusTask(SequenceTask[S]):
                 corpus.splits["train"],
                 corpus.training_origins(settings.batch_size),
             )
-        slots = base.evaluation_slots(settings)
+        slots = shape.kind.evaluation_slots
         origin = origins(corpus.held_out, slots)
         packings = Packings(
             shape.training.holding(training_slots(summary, settings.batch_size), shape.train.slots),

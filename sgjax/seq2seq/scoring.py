@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from sgjax.data.packing import Packing
 from sgjax.data.vocabulary import EOS, PAD, UNKNOWN
+from sgjax.kernels.argmax import argmax
 from sgjax.kernels.losses import cross_entropy
 
 NOT_RECREATED = "ood_accuracy_not_recreated"
@@ -59,7 +60,7 @@ def score(logits: jax.Array, labels: jax.Array, packing: Packing, closed: bool =
     Unless the vocabulary is `closed`, the token for unknown words is never right.
     """
     real = labels != PAD
-    chosen = logits.argmax(-1)
+    chosen = argmax(logits)
     chosen = jnp.where(chosen == PAD, EOS, chosen)  # Decoding ends at either.
     wrong = chosen != labels
     if not closed:

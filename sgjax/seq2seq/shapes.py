@@ -69,6 +69,7 @@ class Kind(NamedTuple):
     arrays: tuple[tuple[str, tuple[int, ...]], ...]
     streamed: bool
     starts_from_weights: bool
+    evaluation_slots: int
     facts: DataFacts
 
 
@@ -233,7 +234,12 @@ def sizes_of(data: Summary, facts: DataFacts, needs: Needs) -> Sizes:
     )
     return Sizes(
         Kind(
-            data.evaluated, data.arrays, bool(data.stream_slots), needs.starts_from_weights, exact
+            data.evaluated,
+            data.arrays,
+            bool(data.stream_slots),
+            needs.starts_from_weights,
+            needs.evaluation_slots,
+            exact,
         ),
         words,
         longest,

@@ -28,6 +28,7 @@ from sgjax.engine.task import FOR_HOST, batch_size_warnings, data_key
 from sgjax.errors import UsageError
 from sgjax.models import hub, t5_checkpoint
 from sgjax.seq2seq import augmentation, base, generation, leaks, user_models
+from sgjax.seq2seq.architectures import check_lengths
 from sgjax.seq2seq.base import Evaluated, Packings, Rows, Seq2SeqData, SequenceTask
 from sgjax.seq2seq.corpus import Corpus
 from sgjax.seq2seq.facts import DataFacts
@@ -106,6 +107,7 @@ class Seq2SeqTask(SequenceTask[S]):
                 "launch.dataset_sweep, from a generator or a file."
             )
         lengths = [task._longest_trained, task.longest_sides]
+        check_lengths(settings, lengths)
         if settings.decodes and task._budget:
             lengths.append((task.longest_sides[0], task._budget))
         leaks.check(settings, task.data_facts, lengths)
@@ -150,7 +152,7 @@ class Seq2SeqTask(SequenceTask[S]):
         learned = self.prepared if self.settings.augment != "none" else None
         train = stratify(splits["train"], self.settings.batch_size)
         evaluated = concatenate([splits[name] for name in self._held_out_bounds])
-        held_out = stratify(evaluated, base.evaluation_slots(self.settings))
+        held_out = stratify(evaluated, base.evaluation_slots(self.settings, self.longest_sides))
         data = Seq2SeqData(train, held_out, facts, rows=self._rows(evaluated, held_out))
         if self.settings.decodes:
             is_blank = held_out.examples.target[..., 0] == PAD
@@ -242,7 +244,9 @@ class Seq2SeqTask(SequenceTask[S]):
     @functools.cached_property
     def _evaluation_packing(self) -> Packing:
         together = functools.reduce(operator.add, self._held_out_bounds.values())
-        return self._packing(together.slot_lengths(base.evaluation_slots(self.settings)))
+        return self._packing(
+            together.slot_lengths(base.evaluation_slots(self.settings, self.longest_sides))
+        )
 
     @property
     def _longest_trained(self) -> tuple[int, int]:

@@ -63,7 +63,7 @@ def test_a_flag_typed_twice_gets_a_warning_and_one_that_overrides_a_flagfile_non
     ("arguments", "remedy"),
     [
         (["jmup and walk"], "Did you mean jump"),
-        (["jump " * 1001], "1001 words"),
+        (["jump " * 8193], "8193 words"),
         (["jump", "--where=entropy=1"], "Choose from: 0, 3"),
         (["jump", "--where=sead=1"], "Did you mean seed"),
         (["jump", "--where=seed=0,seed=1"], "each name once"),

@@ -50,6 +50,7 @@ def _csv_rows(path: Path, delimiter: str) -> Iterator[Record]:
             starts_a_row = number == first_line and '" ' in line
             yield (quoted_cell.sub(r"\1", line) if starts_a_row else line) + "\n"
 
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_LINE_CHARACTERS))
     reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
     first_line = 1
     try:

@@ -10,7 +10,7 @@ from typing import IO
 from sgjax.errors import UsageError
 
 MOST_BYTES = 2**29
-MOST_LINE_CHARACTERS = 100_000
+MOST_LINE_CHARACTERS = 1_000_000
 
 
 class FileError(UsageError):

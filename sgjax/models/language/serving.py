@@ -20,6 +20,7 @@ import numpy as np
 from sgjax import precision
 from sgjax.arrays import PyTree
 from sgjax.data.examples import Tokens
+from sgjax.kernels.argmax import argmax
 from sgjax.models.attention import View
 from sgjax.models.language.transformer import CausalTransformer
 from sgjax.models.layers import contract
@@ -210,7 +211,7 @@ def _next_tokens(
     normed: Any = model.style.norm("norm").apply({"params": norm}, states)
     logits = precision.to_float32(contract("rd,vd->rv", normed, table))
     if sampling is None:
-        return logits.argmax(-1)
+        return argmax(logits)
 
     def draw(of_row: jax.Array, seed: jax.Array, turn: jax.Array) -> jax.Array:
         key = jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), turn)
