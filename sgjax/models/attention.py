@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 
 from sgjax.data.examples import Tokens
 from sgjax.errors import UsageError
@@ -22,6 +23,7 @@ from sgjax.models.positions import relative_rows, rotate
 from sgjax.models.style import Style
 from sgjax.precision import to_compute_dtype, to_float32
 
+ATTENDED = "attended"  # Names the heads' outputs, for a policy of `jax.checkpoint`.
 _HEAD_WIDTH = 64
 
 
@@ -153,6 +155,7 @@ class Attention(nn.Module):
             read = self._step_by_step(query, key, value, view, scale, bias)
         else:
             read = attention(query, key, value, view.mask, scale, bias, mask)
+            read = checkpoint_name(read, ATTENDED)
         return to_output(intermediate(self, "heads/output", read).reshape(x.shape))
 
     @nn.nowrap

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -23,7 +23,7 @@ from sgjax.models.activations import (
     is_watched,
     replacements_under,
 )
-from sgjax.models.attention import Attention, View, visibility
+from sgjax.models.attention import ATTENDED, Attention, View, visibility
 from sgjax.models.base import CACHE, ColumnCache, EncoderDecoder
 from sgjax.models.dropout import Dropout, DropoutRng, for_tokens
 from sgjax.models.layers import Dense, Embedding, contract, sinusoids, with_vectors
@@ -190,7 +190,8 @@ class Stack(nn.Module):
             if layer and style.shared_layers:
                 x = self._shared_layer(layer, x, view, across, rng, own)
             else:
-                x = Block(self.heads, style, name=f"layer_{layer}")(x, view, across, rng, own)
+                block = Block(self.heads, style, name=f"layer_{layer}")
+                x = self._through(block, x, view, across, rng, own)
         x = x if style.post_norm else style.norm("norm")(x)
         return Memory(Dropout()(x, rng if style.drops_output else None), tokens, table)
 
@@ -204,6 +205,18 @@ class Stack(nn.Module):
         same_masks = rng is None or rng.by_token
         shears = self.style.positions == "transformer_xl"  # That needs a query for each key.
         return self.layers > 0 and same_masks and not shears and not is_watched(self)
+
+    @nn.nowrap
+    def _through(self, block: Block, x: jax.Array, view: View, *others: Any) -> jax.Array:
+        """In long rows, the gradient computes a layer again from its input and what it attended to.
+
+        An accelerator then has room for more runs at once. A core has only one.
+        """
+        columns = view.keys.ids.shape[1]
+        if not is_long(columns, columns) or view.cached or dispatch.is_native() or is_watched(self):
+            return block(x, view, *others)
+        policy = jax.checkpoint_policies.save_only_these_names(ATTENDED)
+        return nn.remat(lambda block, x: block(x, view, *others), policy=policy)(block, x)
 
     @nn.nowrap
     def _with_bias(self, view: View, bias: Callable[[jax.Array], jax.Array] | None) -> View:

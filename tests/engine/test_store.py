@@ -16,7 +16,9 @@ import sgjax
 from sgjax import files
 from sgjax.config.options import Options
 from sgjax.config.runs import Result
+from sgjax.engine import runtime
 from sgjax.engine.wave import Wave
+from sgjax.kernels import processor
 from sgjax.store import checkpoints, orbax_io
 from tests.helpers import snapshot
 from tests.toy import TOY, toy_family
@@ -290,3 +292,19 @@ def test_an_accelerator_in_its_slowest_precision_says_so(
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
     sgjax.sweep(squares([]), precision=precision)
     assert caplog.text.count("slowest precision") == told
+
+
+@pytest.mark.parametrize(
+    ("instructions", "precision", "advice"),
+    [
+        ("sse4a avx512_bf16", "float32", "is faster with --precision=bfloat16"),
+        ("sse4a avx512_bf16", "bfloat16", None),
+        ("avx512_bf16 amx_bf16", "bfloat16", "only for wide layers"),
+        ("avx2", "bfloat16", "no faster than float32"),
+        ("avx2", "float32", None),
+    ],
+)
+def test_a_cpu_says_which_precision_is_faster(monkeypatch, instructions, precision, advice):
+    monkeypatch.setattr(processor, "_instructions", lambda: frozenset(instructions.split()))
+    found = runtime.advice_on_precision([precision], native=True)
+    assert advice in found if advice else found is None

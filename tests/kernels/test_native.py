@@ -15,17 +15,21 @@ import numpy as np
 import pytest
 
 from sgjax.engine import runtime
-from sgjax.kernels import build, dispatch
+from sgjax.kernels import build, dense, dispatch
+from sgjax.precision import policy
 from tests.kernels import cases
 
 pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 MORE = int(os.environ.get("SGJAX_KERNEL_SEEDS", 0))
 CASES = [(name, s) for name, (*_, seeds) in cases.OPERATIONS.items() for s in range(seeds + MORE)]
+ROUNDING = ("linears", "feed_forward", "gated_convolution", "lstm")
+ROUNDED_CASES = [(name, seed) for name in ROUNDING for seed in (0, 2, 3, *range(6, 6 + MORE))]
 SANITIZED = "-DALIGNMENT=1 -O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 BUILDS = {  # The compiler, and what runs its program.
     "gcc with AVX2, sanitized": (f"g++ -march=haswell {SANITIZED}", ""),
     "clang with 16 lanes, sanitized": (f"clang++ -march=haswell -DLANES=16 {SANITIZED}", ""),
-    "clang with AVX2": ("clang++ -march=haswell", ""),
+    "gcc for this processor, sanitized": (f"g++ -march=native -DWITHOUT_MASKS {SANITIZED}", ""),
+    "clang for this processor": ("clang++ -march=native", ""),
     "gcc with NEON": ("aarch64-linux-gnu-g++ -static", "qemu-aarch64"),
 }
 XLA_TYPES = {"bool": 1, "int8": 2, "int32": 4, "uint32": 8, "float32": 11}  # XLA_FFI_DataType
@@ -44,9 +48,13 @@ def call_of(name, seed):
 
 
 @functools.cache
-def defined(name, seed):
+def defined(name, seed, precision="float32"):
     function, inputs = call_of(name, seed)
-    with dispatch.native(False):
+    with (
+        policy(precision, "cpu"),
+        dispatch.native(False),
+        dispatch.optimized(precision != "float32"),
+    ):
         traced = jax.jit(function).trace(inputs)
     assert "ffi_call" not in str(traced.jaxpr)
     return traced.lower().compile()(inputs)
@@ -66,6 +74,40 @@ def test_values_and_gradients_are_the_definitions(name, seed):
         traced = jax.jit(function).trace(inputs)
         assert "ffi_call" in str(traced.jaxpr)
         assert_close(traced.lower().compile()(inputs), defined(name, seed), name)
+
+
+def assert_rounded_alike(found, name, seed):
+    """A linear layer rounds the same numbers as its definition. The others round their own sums."""
+    expected = defined(name, seed, "bfloat16")
+    if name == "linears":
+        assert_close(found, expected, f"{name}, seed {seed}")
+    errors = []
+    for ours, theirs, exact in zip(
+        *map(jax.tree.leaves, (found, expected, defined(name, seed))), strict=True
+    ):
+        size = max(1e-3, np.linalg.norm(theirs))
+        assert np.linalg.norm(ours - theirs) < 0.02 * size, (name, seed)
+        errors.append(np.linalg.norm(ours - exact) / size)
+    assert max(errors) > 2e-4, "Nothing was rounded."
+
+
+@pytest.mark.parametrize(("name", "seed"), ROUNDED_CASES)
+def test_in_bfloat16_they_are_the_definitions_too(name, seed):
+    function, inputs = call_of(name, seed)
+    with policy("bfloat16", "cpu"), natively():
+        traced = jax.jit(function).trace(inputs)
+        assert "ffi_call" in str(traced.jaxpr)
+        assert_rounded_alike(traced.lower().compile()(inputs), name, seed)
+
+
+@pytest.mark.parametrize("kernels", [natively, contextlib.nullcontext])
+def test_bfloat16_rounds_to_the_nearest_even_as_numpy_does(kernels):
+    ties = 1 + np.arange(1, 38, dtype="f") / 256  # Every second lies between two bfloat16s.
+    x = np.stack([ties, -ties, np.random.default_rng(0).normal(size=37).astype("f")])
+    with policy("bfloat16", "cpu"), kernels():
+        found = jax.jit(lambda x: dense.linear(x, np.eye(37, dtype="f")))(x)
+    assert found.dtype == "f"
+    np.testing.assert_array_equal(found, x.astype(jnp.bfloat16).astype("f"))
 
 
 @pytest.mark.parametrize("name", [name for name in cases.OPERATIONS if name != "adamw"])
@@ -203,11 +245,17 @@ def test_other_builds_agree_and_pass_the_sanitizers(title, monkeypatch):
         for name, seed in CASES:
             function, inputs = call_of(name, seed)
             expected = defined(name, seed)
-            tries_mistakes = SANITIZED in compiler and seed > 0
+            tries_mistakes = title == "gcc with AVX2, sanitized" and seed > 0
             call = check_that_mistakes_are_refused if tries_mistakes else through
             monkeypatch.setattr(dispatch, "call", functools.partial(call, process))
             with dispatch.native(), dispatch.optimized():
                 assert_close(function(inputs), expected, f"{name}, seed {seed}")
+        monkeypatch.setattr(dispatch, "call", functools.partial(through, process))
+        for name, seed in ROUNDED_CASES:
+            function, inputs = call_of(name, seed)
+            with policy("bfloat16", "cpu"), dispatch.native(), dispatch.optimized():
+                found = function(inputs)
+            assert_rounded_alike(found, name, seed)
     assert process.returncode == 0
 
 
@@ -215,5 +263,5 @@ def test_other_builds_agree_and_pass_the_sanitizers(title, monkeypatch):
 @on_x86
 @pytest.mark.parametrize("compiler", ["g++", "clang++"])
 def test_it_builds_for_avx_512(compiler):
-    """No emulator runs that, so its 16 lanes are tested in another build."""
-    assert build_driver(f"{compiler} -O1 -march=skylake-avx512").exists()
+    """No emulator runs that. Where this processor does not, another build tests the 16 lanes."""
+    assert build_driver(f"{compiler} -O1 -march=cooperlake -msse4a").exists()

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from sgjax.data.readers.lines import FileError, numbered_lines
+from sgjax.data.readers.lines import MOST_LINE_CHARACTERS, FileError, numbered_lines
 
 Record = tuple[int, list[str]]  # A line's number, and its cells.
 

@@ -326,7 +326,8 @@ KERNEL(attention_backward) {
         Matrix d_read = a.rows_of(a.head_of(g, head), columns, count, d_reads);
         a.score(head, first, count, reach, query, key);
         a.multiply(d_scores, false, value, reach, d_read, count, 1);
-        // The softmax subtracts the weighted mean of the weights' gradients, which is read · d_read.
+        // The softmax subtracts the weighted mean of the weights' gradients, which is read ·
+        // d_read.
         float tops[kPanel] = {}, shares[kPanel] = {}, means[kPanel] = {};
         for (Size q = 0; q < count; q++) {
           means[q] = dot(a.head_of(output, head)[columns[q]], d_read[q], channels);

@@ -49,7 +49,9 @@ INLINE Vec words_along(const float* row, Size count) {
   return x == x ? rounded : x;
 }
 
-INLINE Vec words_down(const float* row, const float*, Size count) { return words_along(row, count); }
+INLINE Vec words_down(const float* row, const float*, Size count) {
+  return words_along(row, count);
+}
 
 #endif
 

@@ -129,8 +129,8 @@ class Scratch {
   T* data_;
 };
 
-// The C++ form of kernels.dropout.Mask. It takes the arguments `seed`, `rate` and `token_seeds`, which
-// has one value for each of so many `tokens`, and the option `stream`.
+// The C++ form of kernels.dropout.Mask. It takes the arguments `seed`, `rate` and `token_seeds`,
+// which has one value for each of so many `tokens`, and the option `stream`.
 struct Dropout {
   Dropout(Call& call, Size tokens) {
     const uint32_t* step_seed = call.optional_argument<uint32_t>({}).data;

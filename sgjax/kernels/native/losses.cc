@@ -66,8 +66,8 @@ KERNEL(cross_entropy_backward) {
     float* d_row = d_logits + i * given.words;
     const float top = saved[2 * i], share = 1 / saved[2 * i + 1], d_loss = g[i];
     each_vector(given.words, [&](Size at, Size count) ALWAYS_INLINE {
-      const Vec slope = exp(given.barred(row, at, count) - top) * share -
-                        load(given.spread + at, count);
+      const Vec slope =
+          exp(given.barred(row, at, count) - top) * share - load(given.spread + at, count);
       const Ints is_allowed = load<Ints>(given.allowed + at, count) != 0;
       store(d_row + at, is_allowed ? slope * d_loss : Vec{}, count);
     });

@@ -189,7 +189,8 @@ KERNEL(lstm_backward) {
       if (t % steps_at_once) continue;
       const Size count = min(steps_at_once, steps - t), waiting = count * size;
       const Packed d_waiting(d_sums, waiting, gates, width, given.precision);
-      matmul(width, gates, waiting, step.from(0, gates).transposed(), d_waiting, d_kernel, d_kernel);
+      matmul(width, gates, waiting, step.from(0, gates).transposed(), d_waiting, d_kernel,
+             d_kernel);
       add_rows(d_bias, d_sums, waiting, gates);
       if (inputs) {
         given.gather(x, t, count, first, size);

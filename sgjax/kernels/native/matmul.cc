@@ -81,8 +81,13 @@ static void multiply(Size rows, Size columns, Size depth, const Matrix& a, const
       const Size last_column = min(kPanel, columns - j) - 1;
       const Matrix from = k ? c.from(0, j) : start.data ? start.from(0, j) : start;
       const float* panel = b.data + j / kPanel * b.panel + k * b.row;
-      Strip strip = {min(kDeepest, depth - k), last_column % LANES + 1, a.from(0, k), panel, b.row,
-                     c.from(0, j), from};
+      Strip strip = {min(kDeepest, depth - k),
+                     last_column % LANES + 1,
+                     a.from(0, k),
+                     panel,
+                     b.row,
+                     c.from(0, j),
+                     from};
       const Tiles* of_height = kByVectors<kWords>[last_column / LANES];
       if (full) of_height[kTileRows - 1](full, strip);
       if (rest) of_height[rest - 1](1, strip);
