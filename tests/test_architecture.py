@@ -18,9 +18,9 @@ MAY_IMPORT = {
     "data": set(),
     "analysis": {"config", "store"},
     "models": {"data", "kernels"},
-    "seq2seq": {"config", "engine", "models", "data"},
+    "seq2seq": {"config", "engine", "models", "kernels", "data"},
     "search": {"config", "store", "engine", "analysis"},
-    "families": {"config", "store", "engine", "models", "data", "analysis", "seq2seq"},
+    "families": {"config", "store", "engine", "models", "kernels", "data", "analysis", "seq2seq"},
     **{name: set() for name in BASE},
 }
 

@@ -104,7 +104,7 @@ def machine() -> Machine:
     return Machine(device.platform, jax.device_count(), core_count() * hosts, memory, hosts)
 
 
-def advice_on_precision(precisions: Collection[str], native: bool) -> str | None:
+def advice_on_precision(precisions: Collection[str]) -> str | None:
     """Says which precision is faster on this machine, unless that is the only one in use."""
     device = jax.local_devices()[0]
     if device.platform != "cpu":
@@ -116,7 +116,7 @@ def advice_on_precision(precisions: Collection[str], native: bool) -> str | None
             f"The {device.platform.upper()} is running in float32, its slowest precision: try "
             "--precision=bfloat16 or tensorfloat32."
         )
-    if native and processor.multiplies_pairs():
+    if processor.multiplies_pairs():
         is_slow = any(name != "bfloat16" for name in precisions)
         return "This CPU is faster with --precision=bfloat16." if is_slow else None
     if "bfloat16" not in precisions:

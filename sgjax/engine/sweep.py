@@ -217,9 +217,9 @@ class Sweep:
 
     def _log_command(self, runs: Sequence[Run]) -> int:
         number = self.store.log_command(self.experiment.name, self._described(runs))
-        if advice := runtime.advice_on_precision(_precisions(runs), self._job.compiler.native):
+        if advice := runtime.advice_on_precision(_precisions(runs)):
             # An accelerator gains severalfold, and its hours cost money.
-            on_cpu = jax.default_backend() == "cpu"
+            on_cpu = jax.local_devices()[0].platform == "cpu"
             _logger.log(logging.INFO if on_cpu else logging.WARNING, advice)
         return number
 

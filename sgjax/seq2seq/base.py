@@ -36,7 +36,7 @@ from sgjax.seq2seq.metric_input import Metric
 from sgjax.seq2seq.results import Decoded, Findings
 from sgjax.seq2seq.settings import GENERATED, SequenceSettings
 
-_MOST_EVALUATION_SLOTS, _MOST_EVALUATED_TOKENS = 64, 2**15
+_MOST_EVALUATION_SLOTS, _MOST_EVALUATED_TOKENS = 64, 2**16
 
 S = TypeVar("S", bound=SequenceSettings)
 

@@ -306,5 +306,5 @@ def test_an_accelerator_in_its_slowest_precision_says_so(
 )
 def test_a_cpu_says_which_precision_is_faster(monkeypatch, instructions, precision, advice):
     monkeypatch.setattr(processor, "_instructions", lambda: frozenset(instructions.split()))
-    found = runtime.advice_on_precision([precision], native=True)
+    found = runtime.advice_on_precision([precision])
     assert advice in found if advice else found is None

@@ -8,20 +8,27 @@ constexpr Size kDeepest = 256;  // So that a panel stays in the cache.
 
 // A product with one panel. Its tiles lie one below the other, and each moves a, c and start on.
 struct Strip {
-  Size depth;
-  Size last_lanes;  // Of the last vector in a row of c.
+  Size depth, columns;
   Matrix a;
   const float* b;
   Size b_row;
   Matrix c, start;
 };
 
+// to = start + sums, where the columns are no whole vectors.
+static void store_ragged(Matrix to, Matrix start, Matrix sums, Size rows, Size columns) {
+  for (Size i = 0; i < rows; i++) {
+    if (start.data) add_to(sums[i], start[i], columns);
+    copy(to[i], sums[i], columns);
+  }
+}
+
 // With kWords, a and b hold the words of bfloat16.h.
 template <bool kWords, int kRows, int kVectors>
 static void tiles(Size count, Strip& strip) {
   const float *left = strip.a.data, *right = strip.b;
   const Size left_row = strip.a.row, left_step = strip.a.column, right_step = strip.b_row;
-  const Size depth = strip.depth, last_lanes = strip.last_lanes;
+  const Size depth = strip.depth, columns = strip.columns;
   Matrix to = strip.c, from = strip.start;
   for (Size tile = 0; tile < count; tile++) {
     Vec sums[kRows][kVectors] = {};
@@ -40,15 +47,23 @@ static void tiles(Size count, Strip& strip) {
         }
       }
     }
-    UNROLLED(int i = 0; i < kRows; i++) {
-      UNROLLED(int j = 0; j < kVectors; j++) {
-        const Size lanes = j + 1 < kVectors ? LANES : last_lanes;
-        if (from.data) sums[i][j] += load(from.data + j * LANES, lanes);
-        store(to.data + j * LANES, sums[i][j], lanes);
+    if (columns == kVectors * LANES) {
+      UNROLLED(int i = 0; i < kRows; i++) {
+        UNROLLED(int j = 0; j < kVectors; j++) {
+          if (from.data) sums[i][j] += load(from[i] + j * LANES);
+          store(to[i] + j * LANES, sums[i][j]);
+        }
       }
-      to.data += to.row;
-      if (from.data) from.data += from.row;
+    } else {
+      // Part of a vector may take a call, and sums that outlived one would not stay in registers.
+      float whole[kRows * kPanel];
+      UNROLLED(int i = 0; i < kRows; i++) {
+        UNROLLED(int j = 0; j < kVectors; j++) store(whole + i * kPanel + j * LANES, sums[i][j]);
+      }
+      store_ragged(to, from, {whole, kPanel}, kRows, columns);
     }
+    to.data += kRows * to.row;
+    if (from.data) from.data += kRows * from.row;
     left += kRows * left_row;
   }
   strip.a.data = const_cast<float*>(left);
@@ -78,17 +93,12 @@ static void multiply(Size rows, Size columns, Size depth, const Matrix& a, const
   }
   for (Size k = 0; k < depth; k += kDeepest) {
     for (Size j = 0; j < columns; j += kPanel) {
-      const Size last_column = min(kPanel, columns - j) - 1;
+      const Size width = min(kPanel, columns - j);
       const Matrix from = k ? c.from(0, j) : start.data ? start.from(0, j) : start;
       const float* panel = b.data + j / kPanel * b.panel + k * b.row;
-      Strip strip = {min(kDeepest, depth - k),
-                     last_column % LANES + 1,
-                     a.from(0, k),
-                     panel,
-                     b.row,
-                     c.from(0, j),
-                     from};
-      const Tiles* of_height = kByVectors<kWords>[last_column / LANES];
+      Strip strip = {
+          min(kDeepest, depth - k), width, a.from(0, k), panel, b.row, c.from(0, j), from};
+      const Tiles* of_height = kByVectors<kWords>[(width - 1) / LANES];
       if (full) of_height[kTileRows - 1](full, strip);
       if (rest) of_height[rest - 1](1, strip);
       if (lower) of_height[lower - 1](1, strip);
