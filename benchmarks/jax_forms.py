@@ -69,7 +69,9 @@ def wave(
     runtime.prepare(options := Options(compilation_cache="off", kernels=kernels))
     # So many steps that no evaluation falls within the benchmark.
     flags = {**flags, "steps": 2**24, "evaluations": 1}
-    flags |= {} if family == "entropy" else {"seeds": "0-34"}
+    if family != "entropy":  # Enough runs to fill the machine. Each may draw data of its own.
+        on_cpu = jax.default_backend() == "cpu"
+        flags["seeds"] = list(range(runtime.core_count() if on_cpu else 35))
     study = families.load(family)
     compiler = Compiler(options)
     nowhere = epath.Path(os.devnull)

@@ -26,7 +26,7 @@ WORKLOADS = {  # The family, its preset and flags.
     "rules mamba": ("rules", "quick", {"model": "mamba", "language": "L3"}),
     "masking society": ("masking", "quick", {"arm": "restricted"}),
     "diversity": ("diversity", "quick", {}),
-    "complexity": ("complexity", "quick", {}),
+    "complexity": ("complexity", "quick", {"width": 64, "train_size": 20_000}),
 }
 _WAVE = "benchmarks.jax_forms:wave"
 
