@@ -1,5 +1,6 @@
 """sgjax's side of `benchmarks.tasks`. It uses only `sgjax.sweep`, so an older one can run it."""
 
+import importlib
 import itertools
 import math
 import random
@@ -9,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -83,14 +85,18 @@ def same(output: str, target: str) -> bool:
     return output == target
 
 
+def _sgjax_of(checkout: Path | None) -> Any:
+    """Imports that package alone. The checkout's `benchmarks` must not hide ours."""
+    paths = [str(checkout), *sys.path] if checkout else sys.path
+    with mock.patch.object(sys, "path", paths):
+        return importlib.import_module("sgjax")
+
+
 def batches_per_second(
     shape: Shape, precision: str, cores: int, batches: int, checkout: Path | None = None
 ) -> float:
     """A round of so many `batches` lies between two evaluations. Each run's median round counts."""
-    if checkout:
-        sys.path.insert(0, str(checkout))
-    import sgjax
-
+    sgjax = _sgjax_of(checkout)
     steps, tests = (batches, 1) if shape.work == "training" else (1, batches * shape.batch_size)
     times: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory() as folder:

@@ -59,8 +59,8 @@ class TrainingSettings(Settings):
     )
     precision: str = setting(
         "float32",
-        "tensorfloat32 rounds the inputs of matmuls on an accelerator. bfloat16 holds matmuls "
-        "and activations in 16 bits.",
+        "tensorfloat32 rounds the inputs of matmuls on an accelerator. bfloat16 holds them "
+        "in 16 bits on any device, and on an accelerator the activations too.",
         choices=PRECISIONS,
     )
 
