@@ -34,10 +34,11 @@ def generate(
     tests: int = 1,
     stream: bool = False,
 ) -> dict:
-    """Random words or vectors. With one test, evaluating takes none of the timed seconds."""
+    """Random words or vectors, in as few batches as hold every word.
 
-    def text(rng: random.Random, length: int) -> str:
-        return " ".join(f"w{rng.randrange(words)}" for _ in range(length))
+    Each evaluation also scores a sample of the training examples. With few of those and one test,
+    it costs less than a step.
+    """
 
     def example(rng: random.Random, step: int = 0) -> tuple[Any, Any]:
         if output == "values":
@@ -46,7 +47,12 @@ def generate(
         written = {"sequence": target, "label": 1, "tags": source}[output]
         return text(rng, source), text(rng, written)
 
-    sizes = {"train": batch * math.ceil(max(1024, 2 * words) / batch), "id": 1, "ood": tests}
+    def text(rng: random.Random, length: int) -> str:
+        drawn = (unused.pop() if unused else rng.randrange(words) for _ in range(length))
+        return " ".join(f"w{word}" for word in drawn)
+
+    unused = rng.sample(range(words), words)
+    sizes = {"train": batch * math.ceil(words / (batch * source)), "id": 1, "ood": tests}
     splits = {split: [example(rng) for _ in range(size)] for split, size in sizes.items()}
     return {**splits, "train": example} if stream else splits
 

@@ -28,6 +28,7 @@ from benchmarks.shapes import Shape
 _PEERS = ("eager", "compile")
 _PRECISIONS = ("float32", "bfloat16")
 _WITHOUT_PEER = ("llama", "t5", "mamba", "xlstm")
+_FEWEST_BATCHES = 8  # In our round, which also holds an evaluation.
 _BATCHES_WITHOUT_PEER = 50  # In a second, to size the rounds by.
 
 
@@ -47,7 +48,7 @@ def compare(
     peers = () if shape.model in _WITHOUT_PEER else options.peers
     rates = {peer: time_peer(shape, precision, peer, cores, options.seconds) for peer in peers}
     best = max(rates.values(), default=cores * _BATCHES_WITHOUT_PEER)
-    batches = max(2, round(options.seconds * best / cores))
+    batches = max(_FEWEST_BATCHES, round(options.seconds * best / cores))
     ours = "benchmarks.sgjax_tasks:batches_per_second", shape, precision, cores, batches
     found = {"sgjax": call_elsewhere(*ours), **rates}
     if options.baseline:
