@@ -20,6 +20,7 @@ from benchmarks.shapes import Shape
 ROUNDS = 3
 # The first round compiles. A sweep reports up to two evaluations late, and so the last two at once.
 _EVALUATIONS = 2 + ROUNDS + 2
+_FEWEST_EXAMPLES = 16  # sgjax 0.2 fills fewer up with blanks, and its batches then do less work.
 _WITHOUT_HEADS = ("decoder_only_lstm", "cnn", "gru", "lstm", "mamba")
 _WITHOUT_DROPOUT = ("mamba", "xlstm", *shapes.USERS_MODELS)
 
@@ -37,7 +38,7 @@ def generate(
     """Random words or vectors, in as few batches as hold every word.
 
     Each evaluation also scores a sample of the training examples. With few of those and one test,
-    it costs less than a step.
+    it costs about as much as a step.
     """
 
     def example(rng: random.Random, step: int = 0) -> tuple[Any, Any]:
@@ -52,7 +53,8 @@ def generate(
         return " ".join(f"w{word}" for word in drawn)
 
     unused = rng.sample(range(words), words)
-    sizes = {"train": batch * math.ceil(words / (batch * source)), "id": 1, "ood": tests}
+    fewest = max(_FEWEST_EXAMPLES, words / source)
+    sizes = {"train": batch * math.ceil(fewest / batch), "id": 1, "ood": tests}
     splits = {split: [example(rng) for _ in range(size)] for split, size in sizes.items()}
     return {**splits, "train": example} if stream else splits
 

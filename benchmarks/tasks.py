@@ -28,7 +28,7 @@ from benchmarks.shapes import Shape
 _PEERS = ("eager", "compile")
 _PRECISIONS = ("float32", "bfloat16")
 _WITHOUT_PEER = ("llama", "t5", "mamba", "xlstm")
-_FEWEST_BATCHES = 8  # In our round, which also holds an evaluation.
+_FEWEST_BATCHES = 12  # In our round, which also holds an evaluation.
 _BATCHES_WITHOUT_PEER = 50  # In a second, to size the rounds by.
 
 
