@@ -1,10 +1,8 @@
 """sgjax's side of `benchmarks.tasks`. It uses only `sgjax.sweep`, so an older one can run it."""
 
 import importlib
-import itertools
 import math
 import random
-import statistics
 import sys
 import tempfile
 import time
@@ -20,7 +18,8 @@ from benchmarks.shapes import Shape
 ROUNDS = 3
 # The first round compiles. A sweep reports up to two evaluations late, and so the last two at once.
 _EVALUATIONS = 2 + ROUNDS + 2
-_FEWEST_EXAMPLES = 16  # sgjax 0.2 fills fewer up with blanks, and its batches then do less work.
+_SHORTEST_ROUND = 0.6  # In seconds. A sweep looks for new evaluations ten times a second.
+_FEWEST_EXAMPLES = 32  # sgjax 0.2 fills fewer up with blanks, and its batches then do less work.
 _WITHOUT_HEADS = ("decoder_only_lstm", "cnn", "gru", "lstm", "mamba")
 _WITHOUT_DROPOUT = ("mamba", "xlstm", *shapes.USERS_MODELS)
 
@@ -38,7 +37,7 @@ def generate(
     """Random words or vectors, in as few batches as hold every word.
 
     Each evaluation also scores a sample of the training examples. With few of those and one test,
-    it costs about as much as a step.
+    it costs a few steps at most.
     """
 
     def example(rng: random.Random, step: int = 0) -> tuple[Any, Any]:
@@ -103,8 +102,19 @@ def _sgjax_of(checkout: Path | None) -> Any:
 def batches_per_second(
     shape: Shape, precision: str, cores: int, batches: int, checkout: Path | None = None
 ) -> float:
-    """A round of so many `batches` lies between two evaluations. Each run's median round counts."""
+    """Times rounds of so many `batches`, or of more if those are too short to be timed."""
     sgjax = _sgjax_of(checkout)
+    rounds = _seconds_of_rounds(sgjax, shape, precision, cores, batches)
+    while rounds.min() < _SHORTEST_ROUND:
+        batches *= 3
+        rounds = _seconds_of_rounds(sgjax, shape, precision, cores, batches)
+    return float((batches / rounds.mean(1)).sum())
+
+
+def _seconds_of_rounds(
+    sgjax: Any, shape: Shape, precision: str, cores: int, batches: int
+) -> np.ndarray:
+    """Returns [run, round]. A round lies between two evaluations."""
     steps, tests = (batches, 1) if shape.work == "training" else (1, batches * shape.batch_size)
     times: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -119,6 +129,4 @@ def batches_per_second(
             on_evaluation=lambda row: times.setdefault(row["run_id"], []).append(time.time()),
             **flags_of(shape, Path(folder), tests),
         )
-    spans = (itertools.pairwise(own[1:-2]) for own in times.values())
-    rounds = [[end - start for start, end in own] for own in spans]
-    return sum(batches / statistics.median(own) for own in rounds)
+    return np.diff([own[1:-2] for own in times.values()])

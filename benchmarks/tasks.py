@@ -12,6 +12,7 @@ import argparse
 import contextlib
 import importlib.metadata
 import importlib.util
+import math
 import os
 import random
 import statistics
@@ -28,7 +29,7 @@ from benchmarks.shapes import Shape
 _PEERS = ("eager", "compile")
 _PRECISIONS = ("float32", "bfloat16")
 _WITHOUT_PEER = ("llama", "t5", "mamba", "xlstm")
-_FEWEST_BATCHES = 12  # In our round, which also holds an evaluation.
+_HOPED_LEAD = 4
 _BATCHES_WITHOUT_PEER = 50  # In a second, to size the rounds by.
 
 
@@ -48,11 +49,11 @@ def compare(
     peers = () if shape.model in _WITHOUT_PEER else options.peers
     rates = {peer: time_peer(shape, precision, peer, cores, options.seconds) for peer in peers}
     best = max(rates.values(), default=cores * _BATCHES_WITHOUT_PEER)
-    batches = max(_FEWEST_BATCHES, round(options.seconds * best / cores))
-    ours = "benchmarks.sgjax_tasks:batches_per_second", shape, precision, cores, batches
-    found = {"sgjax": call_elsewhere(*ours), **rates}
+    batches = math.ceil(options.seconds * best / cores)
+    ours = "benchmarks.sgjax_tasks:batches_per_second", shape, precision, cores
+    found = {"sgjax": call_elsewhere(*ours, _HOPED_LEAD * batches), **rates}
     if options.baseline:
-        found["baseline"] = call_elsewhere(*ours, options.baseline.resolve())
+        found["baseline"] = call_elsewhere(*ours, 2 * batches, options.baseline.resolve())
     return found | {"lead": found["sgjax"] / best} if peers else found
 
 
