@@ -24,6 +24,11 @@ def means(record, query, metric="ood_accuracy"):
     return runs.groupby("seed")[metric].mean(), sizes.iloc[0]
 
 
+def differences(sides):
+    first, second = (means(*side)[0] for side in sides)
+    return first - second
+
+
 def with_interval(values, digits=2):
     half = stats.t.ppf(0.975, len(values) - 1) * values.sem()
     return f"{values.mean():.{digits}f} ± {half:.{digits}f}".replace("-", "−")
@@ -99,6 +104,7 @@ VERTICAL = "entropy/vertical"
 POSITIONS = "entropy/positions_at_scale"
 FRESH = "entropy/scaling_and_width"
 RANKING = "rules/ranking"
+HORIZONTAL_RISE = of(FRESH, "entropy == 2", "entropy == 1", "scaling == 'horizontal'")
 # By page, the words around each difference, and its two sides.
 QUOTED = {
     "claims": {
@@ -117,13 +123,14 @@ QUOTED = {
         "| Absolute positions beat ... their RoPE {}": models(
             POSITIONS, "transformer_rope_published", "transformer"
         ),
-        "| The number of examples does not matter |...{}": of(
+        "| The number of examples does not matter |... and 1.5: {}": of(
             "entropy/sample_size_fresh", "train_size == 3000", "train_size == 6000"
         ),
-        "| Nor does the model's size |...{}": of(
+        "| Nor does the model's size |... and 2: {}": of(
             FRESH, "width == 64", "width == 32", "scaling == 'vertical'"
         ),
-        "| The two scalings agree |...{}": of(
+        "| Accuracy also rises as verbs ... From H = 1 to 2: {}": HORIZONTAL_RISE,
+        "| Accuracy also rises as verbs ... over these levels is {}": of(
             FRESH, "scaling == 'horizontal'", "scaling == 'vertical'", "width == 32"
         ),
         "| Models keep rule 1 ... Transformer {}": above_chance("transformer"),
@@ -137,7 +144,6 @@ QUOTED = {
             "rules/parity", "lstm", "xlstm", "language == 'L1'", "ood_r1"
         ),
         "| Restricted societies generalize better ...{}": arms("restricted", "global"),
-        "| Marking a cell's slot ...{}": arms("restricted_marked", "global_marked"),
     },
     "entropy-records": {
         "adds little...{} for the Transformer": gain_from_choosing_on_the_test("transformer"),
@@ -246,12 +252,14 @@ def test_half_the_examples():
 
 def test_the_gaps_of_complexity():
     runs = pd.read_csv(ROOT / "experiments/complexity/learnable/results.csv")
-    hardest = ("four_sum", "four_sum_in_range")
+    by_task = pd.read_csv(ROOT / "experiments/complexity/learnable/chance.csv")
+    hardest = by_task.query("task in ('four_sum', 'four_sum_in_range')")
+    first = hardest.iloc[0]
     tasks = tuple(runs.tasks[0].split(","))
-    chance = {}
-    for seed in runs.seed.unique():
-        corpus = Instances(tasks, int(seed), 600_000, 256, "four_digit", 0.1, 4)
-        chance[seed] = sum(corpus.test(PROBLEMS[name]).chance["ood"] for name in hardest) / 2
+    corpus = Instances(tasks, int(first.seed), 600_000, 256, "four_digit", 0.1, 4)
+    drawn = corpus.test(PROBLEMS[first.task]).chance["ood"]
+    assert first.ood_chance == pytest.approx(drawn, abs=1e-6)
+    chance = hardest.groupby("seed").ood_chance.mean()
     runs = runs.set_index(["width", "seed"])
     gaps = runs.filter(like="corrected_gap_level").set_axis([1, 2, 3, 4], axis=1)
     above = runs.ood_accuracy_level4 - runs.index.get_level_values("seed").map(chance)
@@ -265,25 +273,109 @@ def test_the_gaps_of_complexity():
     assert quoted("claims", "| The peak moves ...{}") == with_interval(peaks[128] - peaks[64], 1)
 
 
+def verdicts():
+    row = r"^\| ([^|]+) \| \**(Holds|Does not hold|Measured|Open|Not tested)"
+    table = (STUDIES / "claims.md").read_text().split("## Entropy")[1]
+    return pd.Series(dict(re.findall(row, table, re.MULTILINE)))
+
+
 def test_the_count_of_open_claims():
-    page = (STUDIES / "claims.md").read_text()
-    verdicts = re.findall(
-        r"^\|[^|]+\| \**(Holds|Does not hold|Open|Not tested)", page, re.MULTILINE
+    total, counts = len(verdicts()), verdicts().value_counts()
+    unsettled = counts["Open"], counts["Not tested"]
+    sentence = "Of the {} claims, {} are open and {} are not tested".format(total, *unsettled)
+    assert sentence in (STUDIES / "claims.md").read_text()
+    sentence = f"Of the {total} claims, {sum(unsettled)} are open or not tested"
+    assert sentence in (ROOT / "README.md").read_text()
+
+
+def is_settled(values, comparisons):
+    """Whether they lie above 0 after Bonferroni's correction, with all units and without each."""
+    subsets = [values, *(values.drop(unit) for unit in values.index)]
+    level = 1 - 0.025 / comparisons
+    return all(own.mean() > stats.t.ppf(level, len(own) - 1) * own.sem() for own in subsets)
+
+
+def test_each_verdict_survives_the_correction_and_dropping_a_seed():
+    networks = ("transformer", "lstm", "xlstm", "mamba")
+    relative = ("transformer_relative", "transformer_rope_published")
+    on_l2 = "language == 'L2' and model == '{}'"
+    # The comparisons in each row, and the values that its verdict needs above 0.
+    evidence = {
+        "Accuracy rises with entropy": (3, [differences(rise(m)) for m in ("transformer", "cnn")]),
+        "An equivariant model succeeds at H = 0": (
+            1,
+            [means(VERTICAL, "model == 'equivariant' and entropy == 0")[0] - 0.9],
+        ),
+        "Absolute positions beat relative ones": (
+            2,
+            [differences(models(POSITIONS, "transformer", name)) for name in relative],
+        ),
+        "Accuracy also rises as verbs are added (horizontal scaling)": (
+            2,
+            [differences(HORIZONTAL_RISE)],
+        ),
+        "Models keep rule 1 when a prompt breaks rule 2": (
+            4,
+            [differences(above_chance(name)) for name in networks],
+        ),
+        "Recurrent models extrapolate on L2": (
+            2,
+            [0.5 - means("rules/parity", on_l2.format(m), "ood_r1")[0] for m in ("lstm", "xlstm")],
+        ),
+        "Rule 2 is learned first": (2, [steps_earlier(name) for name in ("transformer", "lstm")]),
+        "A held-out pair leaves a gap": (1, [-gaps_of_pairs("gap")[100_000].ffill(axis=1)[24]]),
+        "With the types fixed, more combinations narrow it": (2, [narrowing("gap")]),
+    }
+    assert set(verdicts().loc[lambda own: own.isin(["Holds", "Does not hold"])].index) == {
+        *evidence
+    }
+    for claim, (comparisons, each) in evidence.items():
+        assert all(is_settled(values, comparisons) for values in each), claim
+    assert not is_settled(differences(rise("rnn")), 3)
+    for name in networks[1:]:
+        assert not is_settled(differences(lead_over(name, "ood_r1")), 3)
+
+
+def test_the_effects_of_size():
+    fresh = differences(of("entropy/sample_size_fresh", "train_size == 3000", "train_size == 6000"))
+    whole = VERTICAL, "model == 'transformer' and entropy in (1, 1.5)"
+    earlier = differences((("entropy/sample_size_at_scale", "seed >= 0"), whole))
+    assert quoted("claims", "of five seeds: {}") == with_interval(pd.concat([fresh, earlier]))
+    large, _ = means(VERTICAL, f"model == 'transformer' and {MIDDLE}")
+    small, _ = means(FRESH, "scaling == 'vertical' and width == 32")
+    low, high = stats.ttest_ind(large, small, equal_var=False).confidence_interval()
+    assert (
+        quoted("claims", "beats width 32 by {}")
+        == f"{(high + low) / 2:.2f} ± {(high - low) / 2:.2f}"
     )
-    counts = len(verdicts), verdicts.count("Open"), verdicts.count("Not tested")
-    assert "Of the {} claims, {} are open and {} is not tested".format(*counts) in page
+    published = pd.read_csv(ROOT / "sgjax/families/entropy/published.csv")
+    theirs = published.query("train_size == 3086 and entropy in (1, 1.5)").accuracy.mean()
+    ours, _ = means("entropy/sample_size_fresh", "train_size == 3000")
+    assert quoted("entropy-records", "published means by {}") == with_interval(ours - theirs)
+
+
+def gaps_of_pairs(metric):
+    """In points, with a row for each pair and a column for each size and diversity."""
+    runs = pd.read_csv(ROOT / "experiments/diversity/familiar_encoder/results.csv")
+    runs["question_only"] = runs.ood_accuracy_question_only - runs.id_accuracy_question_only
+    return 100 * runs.pivot_table(metric, "pair", ["train_size", "diversity"])
+
+
+def narrowing(metric):
+    usual = gaps_of_pairs(metric)[100_000]
+    return (usual[24] - usual[4]).dropna()
 
 
 def test_the_gaps_of_diversity_over_pairs():
-    runs = pd.read_csv(ROOT / "experiments/diversity/familiar_encoder/results.csv")
-    gaps = 100 * runs.pivot_table("gap", "pair", ["train_size", "diversity"])
+    gaps = gaps_of_pairs("gap")
     usual = gaps[100_000]
     fewer = gaps[25_000][4].dropna()
     natural = usual.ffill(axis=1)[24]  # Each pair's highest diversity.
-    control = (usual[24] - usual[4]).dropna()
     places = {
         "| A held-out pair leaves a gap |...{}": natural,
-        "| With the types fixed... From 4 to 24: {}": control,
+        "| With the types fixed... From 4 to 24: {}": narrowing("gap"),
+        "| With the types fixed... baseline's gap narrows by {}": narrowing("question_only"),
+        "| With the types fixed... still narrows by {}": narrowing("gap_matched"),
         "| More data does not close it |... change it by {}": natural[fewer.index] - fewer,
         "| More data does not close it |... and leave {}": natural[fewer.index],
     }
@@ -291,6 +383,9 @@ def test_the_gaps_of_diversity_over_pairs():
         assert quoted("claims", words) == with_interval(values, 1)
     slope = "{slope:.1f} ± {margin:.1f}".format(**trend(natural))
     assert quoted("claims", "each doubling narrows it by {}") == slope
+    without_one = [trend(natural.drop(pair)) for pair in natural.index]
+    lost = sum(fit["slope"] < fit["margin"] for fit in without_one)
+    assert f"without any one of {lost} pairs" in (STUDIES / "claims.md").read_text()
 
 
 def test_the_control_with_lxmert():
@@ -308,20 +403,24 @@ def test_the_control_with_lxmert():
         assert quoted(page, words) == with_interval(values, 1)
 
 
-@pytest.mark.parametrize(
-    ("model", "words"), [("transformer", "{} steps in the Transformer"), ("lstm", "{} in the LSTM")]
-)
-def test_how_much_earlier_rule_2_is_learned(model, words):
+def steps_earlier(model):
+    """For each run, how long before rule 1 it learns rule 2."""
     record = ROOT / "experiments/rules/dynamics"
-    runs = pd.read_csv(record / "results.csv").query("model == @model")
+    runs = pd.read_csv(record / "results.csv").query(f"model == '{model}'")
     shares = pd.read_csv(record / "dynamics.csv").merge(runs.run_id)
     first, second = (
         shares[shares.both_rules + shares[f"rule_{n}_only"] >= 0.9].groupby("run_id").step.min()
         for n in (1, 2)
     )
     assert len(first) == len(second) == len(runs)
-    low, high = stats.ttest_rel(first, second).confidence_interval()
-    earlier = f"{(high + low) / 2:.0f} ± {(high - low) / 2:.0f}"
+    return first - second
+
+
+@pytest.mark.parametrize(
+    ("model", "words"), [("transformer", "{} steps in the Transformer"), ("lstm", "{} in the LSTM")]
+)
+def test_how_much_earlier_rule_2_is_learned(model, words):
+    earlier = with_interval(steps_earlier(model), 0)
     assert quoted("claims", f"| Rule 2 is learned first |...{words}") == earlier
 
 
@@ -341,6 +440,12 @@ def test_the_tables_of_length_generalization(record, row, column):
 
 def recorded(name):
     return pd.read_csv(ROOT / "experiments/pairs" / name / "results.csv")
+
+
+def test_batches_of_one_length():
+    page = (STUDIES / "length-generalization.md").read_text()
+    for _, runs in recorded("regular_one_length").groupby("model"):
+        assert f"{with_interval(runs.id_accuracy)}, {with_interval(runs.ood_accuracy)} for" in page
 
 
 def test_the_tables_of_coupling_diversity_and_recall():
