@@ -26,7 +26,7 @@ from tests.helpers import ROOT, reference_file
 
 RECORDS = sorted(path.parent for path in ROOT.glob("experiments/*/*/study.flags"))
 NAMES = [f"{record.parent.name}/{record.name}" for record in RECORDS]
-MUCH_TO_DRAW = ("task_diversity", "induction_heads")
+MUCH_TO_DRAW = ("task_diversity", "induction_heads", "predictors")
 
 
 def run_example(monkeypatch, name, *arguments):
@@ -44,7 +44,7 @@ def run_example(monkeypatch, name, *arguments):
 )
 def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
     text = (record / "study.flags").read_text()
-    family = families.load(record.parent.name)
+    family = families.load("pairs" if "--generator=" in text else record.parent.name)
     results = pd.read_csv(path) if (path := record / "results.csv").exists() else None
     if "hf:" in text:  # Gigabytes of weights, which the record has the digests of.
         pytest.importorskip("safetensors", reason="needs the hf extra")
@@ -60,6 +60,9 @@ def test_a_flagfile_gives_its_recorded_runs(record, monkeypatch):
         files = ("scan/tasks_train_length.txt", "scan/tasks_test_length.txt")
         run_example(monkeypatch, "scan_cutoffs.py", *files)
     flags = cli.SweepLauncher(family, "").parse_flags([f"--flagfile={record}/study.flags"])
+    if record.name == "predictors":  # Planning all ten seeds would take minutes.
+        flags["seeds"] = 300
+        results = results if results is None else results.query("seed == 300")
     if knob := flags.get("find"):  # Its values and seeds are those that the search chose.
         flags = {
             name: value for name, value in flags.items() if name not in (*goal.FLAG_HELP, "model")
