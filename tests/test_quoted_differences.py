@@ -145,6 +145,11 @@ QUOTED = {
         ),
         "| Restricted societies generalize better ...{}": arms("restricted", "global"),
     },
+    "entropy": {
+        "they differ by {}": of(
+            "entropy/precision", "precision == 'bfloat16'", "precision == 'float32'", MIDDLE
+        ),
+    },
     "entropy-records": {
         "adds little...{} for the Transformer": gain_from_choosing_on_the_test("transformer"),
         "adds little...{} for the CNN": gain_from_choosing_on_the_test("cnn"),
