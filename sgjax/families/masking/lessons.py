@@ -1,5 +1,7 @@
 """What the tiny base is pretrained on. No lesson composes two operations."""
 
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -51,17 +53,20 @@ def running_text(
     return jnp.where(ids < 0, PAD, ids)[:, :longest]
 
 
-def for_every_arm(
-    keys: list[jax.Array], setup: World, words: Text, count: int, phrasings: range
+def for_arms(
+    arms: Sequence[str],
+    keys: list[jax.Array],
+    setup: World,
+    words: Text,
+    count: int,
+    phrasings: range,
 ) -> Batch:
-    """Draws one cell's job in a random arm: its own slot's step, on the value in the packet.
+    """Draws one cell's job in one of the arms: its own slot's step, on the value in the packet.
 
     The slots are unrelated. Where neither mask nor header says which is the cell's own, the
     packet's first vector does, and the cell counts it on.
     """
     for_arm, for_own, for_values = jax.random.split(keys[0], 3)
-    # To one cell, a shuffled arm looks like a marked one.
-    arms = [arm for arm in ARMS if "shuffled" not in arm]
     arm = jax.random.randint(for_arm, (count, 1), 0, len(arms))
     rules = Rules(*(jnp.array(flags)[arm] for flags in zip(*map(Rules.of, arms), strict=True)))
     plain = jnp.array([ARMS[name] == "plain" for name in arms])[arm]
@@ -86,6 +91,11 @@ def for_every_arm(
         own[:, None] > 0,
         jnp.column_stack([jnp.where(unmarked[:, 0], own + 1, result), result]),
     )
+
+
+# To one cell, a shuffled arm looks like a marked one.
+for_every_arm = functools.partial(for_arms, [arm for arm in ARMS if "shuffled" not in arm])
+for_marked_arms = functools.partial(for_arms, [arm for arm in ARMS if "marked" in arm])
 
 
 def for_restricted(

@@ -64,8 +64,8 @@ class MaskingSettings(NetworkSettings):
     pretrain_for: str | None = setting(
         "no_arm",
         "Whose job the tiny base learns: no cell's, as a language model of running text, a cell's "
-        "in every arm alike, or a restricted cell's.",
-        choices=("no_arm", "every_arm", "restricted"),
+        "in every arm alike, a cell's in the marked arms, or a restricted cell's.",
+        choices=("no_arm", "every_arm", "marked_arms", "restricted"),
     )
     rank: int = tunable(8, "Rank of the adapter.", minimum=1, maximum=1024)
     adapt_feed_forward: bool = tunable(False, "Adapt the feed-forward layers too.")

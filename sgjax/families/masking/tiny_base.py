@@ -1,6 +1,7 @@
 """Pretrains the tiny base on single operations. It never sees two composed."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +26,11 @@ from sgjax.prng import cheap_key
 
 _VALIDATION_SIZE = 1024
 _NOISE = 0.5  # A society's packets are never exactly a number's embedding.
+_LESSONS: dict[str, Callable[..., lessons.Batch]] = {
+    "every_arm": lessons.for_every_arm,
+    "marked_arms": lessons.for_marked_arms,
+    "restricted": lessons.for_restricted,
+}
 
 
 @built_in
@@ -74,8 +80,7 @@ class BaseTask(NetworkTask[BaseSettings]):
         setup = world(self.settings.world)
         words = text(TINY, self.settings.world)
         *keys, for_noise = jax.random.split(cheap_key(key), 4)
-        restricted = self.settings.pretrain_for == "restricted"
-        draw = lessons.for_restricted if restricted else lessons.for_every_arm
+        draw = _LESSONS[self.settings.pretrain_for]
         ids, numbers, hears, answers = draw(keys, setup, words, count, PHRASINGS[split])
         table = params["embedding"]["table"]
         labels = table[words.labels]

@@ -155,6 +155,18 @@ def test_the_base_learns_each_arms_job_equally_and_never_two_steps():
         assert views[view] == pytest.approx(300, abs=50)
 
 
+def test_lessons_of_the_marked_arms_show_the_marker_and_never_count_slots():
+    words, setup = text("tiny", 0), world(0)
+    keys = list(jax.random.split(jax.random.key(0), 3))
+    draw = jax.jit(lambda keys: lessons.for_marked_arms(keys, setup, words, 400, range(64)))
+    ids, packet, _, answers = jax.device_get(draw(keys))
+    is_mine = ids[:, 2:].reshape(400, 4, -1)[..., 0] == WORDS.words.index("mine:")
+    assert (is_mine.sum(1) == 1).all()
+    assert is_mine.sum(0) == pytest.approx([100] * 4, abs=30)
+    for vectors in (packet, answers):  # Elsewhere the first may hold a slot's number.
+        np.testing.assert_array_equal(vectors[:, 0], vectors[:, 1])
+
+
 def test_running_text_is_worked_examples_whose_markers_mean_nothing():
     words = text("tiny", 0)
     setup = world(0)
