@@ -18,7 +18,7 @@ from typing import Any
 from benchmarks.contender import Contender, call_elsewhere
 from benchmarks.figures import publish
 
-WORKLOADS = {  # The family, its preset and flags.
+WORKLOADS: dict[str, tuple[str, str, dict[str, Any]]] = {  # The family, its preset and flags.
     "entropy paper": ("entropy", "paper", {"model": "transformer"}),
     "entropy transformer": ("entropy", "quick", {"model": "transformer"}),
     "entropy cnn": ("entropy", "quick", {"model": "cnn"}),
