@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from sgjax.engine import runtime
-from sgjax.kernels import build, dense, dispatch
+from sgjax.kernels import build, dense, dispatch, processor
 from sgjax.precision import policy
 from tests.kernels import cases
 
@@ -261,6 +261,7 @@ def test_other_builds_agree_and_pass_the_sanitizers(title, monkeypatch):
 
 @pytest.mark.slow
 @on_x86
+@pytest.mark.skipif(processor.multiplies_pairs(), reason="the builds for this processor cover it")
 @pytest.mark.parametrize("compiler", ["g++", "clang++"])
 def test_it_builds_for_avx_512(compiler):
     """No emulator runs that. Where this processor does not, another build tests the 16 lanes."""
