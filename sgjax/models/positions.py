@@ -73,7 +73,8 @@ def randomized(positions: jax.Array, counts: jax.Array, most: int, seed: jax.Arr
         gaps = jnp.round(gaps * _GAP_UNITS).astype(jnp.int32)
         return jnp.where(places <= positions[..., None], gaps, 0).sum(-1)
 
-    total = by_blocks(summed_gaps, (positions, counts, seed if jnp.ndim(seed) else None), most)
+    by_token = positions, counts, seed if jnp.ndim(seed) else None
+    total = by_blocks(summed_gaps, jax.tree.map(jnp.atleast_2d, by_token), most)
     share = -jnp.expm1(-total / _GAP_UNITS)  # Distributed as sorted uniform draws.
     skipped = jnp.floor(share * (RANDOM_RANGE - counts + 1))
     return jnp.minimum(positions + skipped, RANDOM_RANGE - 1)

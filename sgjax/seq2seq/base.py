@@ -389,8 +389,9 @@ def _rows_of(data: Seq2SeqData) -> Rows:
 
 def evaluation_slots(settings: SequenceSettings, longest: tuple[int, int]) -> int:
     """How many examples are scored at once, given the `longest` source and target."""
-    # A power of two, so that runs of about one length can share a program.
-    fitting = _MOST_EVALUATED_TOKENS >> (sum(longest) - 1).bit_length()
+    # A power of two, so that runs of about one length can share a program. It halves at 1,536,
+    # 3,072 and so on, since the seeds of a task of 512 + 512 would lie on both sides of 1,024.
+    fitting = _MOST_EVALUATED_TOKENS >> (2 * sum(longest) // 3).bit_length()
     return max(1, min(_MOST_EVALUATION_SLOTS, 2 * settings.batch_size, fitting))
 
 

@@ -1,6 +1,7 @@
 """Long rows go through attention in blocks, which changes no result and bounds the memory."""
 
 import math
+import types
 
 import chex
 import jax
@@ -17,6 +18,7 @@ from sgjax.models.dropout import DropoutRng
 from sgjax.models.tagging import Tagger
 from sgjax.seq2seq import weights
 from sgjax.seq2seq.architectures import build_model
+from sgjax.seq2seq.base import evaluation_slots
 from tests.kernels.test_native import natively
 from tests.models.test_architectures import (
     SWITCHED,
@@ -105,6 +107,13 @@ def long_file(tmp_path, words, suffix=".tsv"):
 def test_a_file_may_have_8192_words_in_a_cell(tmp_path, suffix):
     path = long_file(tmp_path, 8192, suffix)
     assert len(sgjax.plan("pairs", train=path, dev=path, test=path, seeds=0, steps=1)) == 1
+
+
+def test_seeds_on_both_sides_of_a_round_length_are_scored_in_one_shape():
+    settings = types.SimpleNamespace(batch_size=32)
+    for length in (512, 1024, 2048, 4096):
+        slots = {evaluation_slots(settings, (own, own)) for own in range(length - 8, length + 2)}
+        assert len(slots) == 1
 
 
 def test_randomized_positions_refuse_more_tokens_than_they_have_places(tmp_path):
