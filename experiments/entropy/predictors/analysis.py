@@ -1,6 +1,6 @@
 """Fits each predictor to the first half, and writes what it predicts for every distribution.
 
-python -m experiments.entropy.predictors.analysis first_half.csv
+python -m experiments.entropy.predictors.analysis results.csv
 """
 
 import itertools
