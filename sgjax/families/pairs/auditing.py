@@ -20,6 +20,7 @@ from sgjax.errors import UsageError
 from sgjax.families.pairs import contexts
 from sgjax.families.pairs.reading import columns_of
 from sgjax.families.pairs.settings import PairsSettings
+from sgjax.families.pairs.slots import TESTED_RANGE, compile_slots, slot_tables
 
 _NOTABLE = 0.01  # Of the test examples.
 _MOSTLY = 0.5
@@ -39,6 +40,7 @@ class Audit:
         lengths: For each side and length, the examples in training and in the test files.
         words: Each word of the test inputs, riskiest first.
         slots: Each named group of `slots`, if that was given.
+        held_out: Each slot whose new test fillers are trained in another, with the counterexamples.
     """
 
     warnings: Mapping[str, str]
@@ -47,6 +49,7 @@ class Audit:
     lengths: pd.DataFrame
     words: pd.DataFrame
     slots: pd.DataFrame | None
+    held_out: pd.DataFrame | None
 
     def to_json(self) -> str:
         parts = {
@@ -60,10 +63,12 @@ class Audit:
     def __str__(self) -> str:
         counts = pd.Series(self.counts).map("{:,}".format).to_string()
         spans = (f"Words in an {side}: {_spans(own)}" for side, own in self.lengths.groupby("side"))
-        tables = [self.words.head(_WORDS_SHOWN), *([] if self.slots is None else [self.slots])]
         verdict = [f"Warning: {text}" for text in self.warnings.values()] or ["Nothing alarming."]
-        parts = [counts, "\n".join(spans)]
-        parts += [table.to_string(index=False, float_format="{:.3f}".format) for table in tables]
+        parts = [counts, "\n".join(spans), _printed(self.words.head(_WORDS_SHOWN))]
+        if self.slots is not None:
+            parts.append(_printed(self.slots))
+        if self.held_out is not None and not self.held_out.empty:
+            parts += [_printed(self.held_out), TESTED_RANGE]
         return "\n\n".join([*parts, "\n".join(verdict)])
 
 
@@ -87,7 +92,7 @@ def audit(
             which are named as in a sweep: `**{"generator.size": 100}`.
         slots: A regular expression, searched for in each input. Each named group is a slot.
     """
-    pattern = None if slots is None else contexts.compile_slots(slots)
+    pattern = None if slots is None else compile_slots(slots)
     if generator is not None or knobs:
         given: dict[str, object] = {"train": train, "test": test, "generator": generator}
         given |= {"source_column": source_column, "target_column": target_column, "header": header}
@@ -107,13 +112,15 @@ def audit(
         unseen[side] = sorted({w for t in tests for w in t.used(getattr(t, field))} - known)
         lacking = sum(int(t.outside(getattr(t, field), known).sum()) for t in tests)
         counts[f"test_with_unseen_{side}_word"] = lacking
+    by_slot, held_out = (None, None) if pattern is None else slot_tables(trained, tests, pattern)
     found = Audit(
         warnings={},
         counts=counts,
         unseen=unseen,
         lengths=_lengths(trained, tests),
         words=contexts.word_table(trained, tests),
-        slots=None if pattern is None else contexts.slot_table(trained, tests, pattern),
+        slots=by_slot,
+        held_out=held_out,
     )
     return dataclasses.replace(found, warnings=dict(_warnings(found)))
 
@@ -163,6 +170,10 @@ def _lengths(train: Pairs, tests: Sequence[Pairs]) -> pd.DataFrame:
         table = pd.DataFrame(counts).fillna(0).astype(int).sort_index()
         tables.append(table.rename_axis("length").reset_index().assign(side=side))
     return pd.concat(tables, ignore_index=True)[["side", "length", "train", "test"]]
+
+
+def _printed(table: pd.DataFrame) -> str:
+    return table.to_string(index=False, float_format="{:.3f}".format)
 
 
 def _spans(lengths: pd.DataFrame) -> str:

@@ -1,15 +1,12 @@
-"""How varied the company of each input word, or the fillers of each slot, is in training."""
+"""How varied the company of each input word is in training."""
 
-import collections
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from sgjax.data.pairs import Pairs
-from sgjax.errors import UsageError, shown
 
 _BLOCK = 100_000  # Examples at a time, to bound the memory.
 
@@ -57,63 +54,3 @@ def _context_counts(files: Sequence[Pairs], index: dict[str, int]) -> pd.Series:
                 pd.Series((word * (edge + 1) + before) * (edge + 1) + after).value_counts()
             )
     return pd.concat(counts).groupby(level=0).sum()
-
-
-def compile_slots(pattern: str) -> re.Pattern:
-    try:
-        compiled = re.compile(pattern)
-    except (re.error, OverflowError) as error:
-        raise UsageError(f"--slots={shown(pattern)} is no regular expression: {error}.") from None
-    if not compiled.groupindex:
-        raise UsageError(
-            f"--slots={shown(pattern)} has no named group. Mark each slot as in (?P<verb>\\w+)."
-        )
-    return compiled
-
-
-def slot_table(train: Pairs, tests: Sequence[Pairs], slots: re.Pattern) -> pd.DataFrame:
-    """A row for each named group, from the first match in each input."""
-    seen, tested = _fillers([train], slots), _fillers(tests, slots)
-    if not any(seen.values()):
-        raise UsageError(
-            f"--slots={shown(slots.pattern)} matches no training input, such as "
-            f"{shown(train.text(train.source, 0))!r}. Mend the expression."
-        )
-    rows = []
-    for name in slots.groupindex:
-        new = sum(count for filler, count in tested[name].items() if filler not in seen[name])
-        rows.append(
-            {
-                "slot": name,
-                "train_matches": seen[name].total(),
-                "train_fillers": len(seen[name]),
-                "entropy": _entropy(seen[name]),
-                "test_matches": tested[name].total(),
-                "test_entropy": _entropy(tested[name]),
-                "new_share": new / tested[name].total() if tested[name] else np.nan,
-            }
-        )
-    return pd.DataFrame(rows)
-
-
-def _fillers(files: Sequence[Pairs], slots: re.Pattern) -> dict[str, collections.Counter]:
-    counts: dict[str, collections.Counter] = {
-        name: collections.Counter() for name in slots.groupindex
-    }
-    for match in filter(None, map(slots.search, _inputs(files))):
-        for name, filler in match.groupdict().items():
-            if filler is not None:
-                counts[name][filler] += 1
-    return counts
-
-
-def _inputs(files: Sequence[Pairs]) -> Iterator[str]:
-    for pairs in files:
-        words, lengths = np.array(pairs.words, object), pairs.source.lengths
-        for end, length in zip(lengths.cumsum().tolist(), lengths.tolist(), strict=True):
-            yield " ".join(words[pairs.source.tokens[end - length : end]])
-
-
-def _entropy(counts: collections.Counter) -> float:
-    shares = np.array(list(counts.values())) / counts.total()
-    return float(special.entr(shares).sum() / np.log(2)) + 0.0 if counts else np.nan
