@@ -173,13 +173,15 @@ QUOTED = {
             "entropy/horizontal", "cnn", "transformer", MIDDLE
         ),
     },
-    "questions": {
-        "Over H = 1 and 2 that adds {}": of(
+    "predictors": {
+        "Accuracy rises by {}": of(
             "entropy/rebalance", "augment == 'rebalance'", "augment == 'none'", MIDDLE
         ),
-        "`--scaling=zipf` changes accuracy by {}": of(
+        "Accuracy changes by {}": of(
             "entropy/zipf", "scaling == 'zipf'", "scaling == 'vertical'", MIDDLE
         ),
+    },
+    "questions": {
         "executed second changes accuracy by {}": of(
             "entropy/barred_slot", "barred_slot == 'second'", "barred_slot == 'first'", MIDDLE
         ),
