@@ -133,6 +133,7 @@ def main() -> None:
     runs = read_runs("results")
     tables = {"held_out": judge(predicted, runs[runs.row >= HALF])}
     refitted = {
+        "paper_size": read_runs("paper_size"),
         "cnn": read_runs("cnn"),
         # This subset was chosen after the results were in, so it has no verdict.
         "learned_in_distribution": only_fitted(runs, "id_accuracy"),
