@@ -73,6 +73,15 @@ def test_the_distributions_that_were_memorised():
     assert f"its `train_accuracy` is {underfit:.2f}" in PAGE
 
 
+def test_the_papers_transformer_agrees_with_the_small_one():
+    large = distributions("paper_size")
+    small = distributions().loc[large.index]
+    assert len(large) == 10 and large.train_accuracy.min() >= 0.95
+    memorised = large.query("id_accuracy < 0.95").index
+    assert len(memorised) == 4 and memorised.equals(small.query("id_accuracy < 0.95").index)
+    assert f"is within {(large - small).ood_accuracy.abs().max():.2f} of the small" in PAGE
+
+
 def test_how_few_were_enough():
     table = distributions()
     cells = table.groupby(["generator.repeats", "generator.rare_share"]).mean()
