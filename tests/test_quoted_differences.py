@@ -331,7 +331,6 @@ def test_each_verdict_survives_the_correction_and_dropping_a_seed():
         ),
         "Rule 2 is learned first": (2, [steps_earlier(name) for name in ("transformer", "lstm")]),
         "A held-out pair leaves a gap": (1, [-gaps_of_pairs("gap")[100_000].ffill(axis=1)[24]]),
-        "With the types fixed, more combinations narrow it": (2, [narrowing("gap")]),
     }
     assert set(verdicts().loc[lambda own: own.isin(["Holds", "Does not hold"])].index) == {
         *evidence
@@ -339,6 +338,7 @@ def test_each_verdict_survives_the_correction_and_dropping_a_seed():
     for claim, (comparisons, each) in evidence.items():
         assert all(is_settled(values, comparisons) for values in each), claim
     assert not is_settled(differences(rise("rnn")), 3)
+    assert not is_settled(narrowing("gap"), 5)
     for name in networks[1:]:
         assert not is_settled(differences(lead_over(name, "ood_r1")), 3)
 
@@ -383,6 +383,7 @@ def test_the_gaps_of_diversity_over_pairs():
         "| With the types fixed... From 4 to 24: {}": narrowing("gap"),
         "| With the types fixed... baseline's gap narrows by {}": narrowing("question_only"),
         "| With the types fixed... still narrows by {}": narrowing("gap_matched"),
+        "| With the types fixed... minimal questions by {}": narrowing("minimal_balanced_gap"),
         "| More data does not close it |... change it by {}": natural[fewer.index] - fewer,
         "| More data does not close it |... and leave {}": natural[fewer.index],
     }

@@ -52,6 +52,19 @@ def test_the_table_of_errors():
         assert row_of("predictors", "The errors", title) == cells
 
 
+def test_the_constant():
+    accuracy = distributions().ood_accuracy
+    error = ((accuracy[30:] - accuracy[:30].mean()) ** 2).mean() ** 0.5
+    held_out_cell, *_ = row_of("predictors", "The errors", "A constant, for comparison")
+    assert held_out_cell.startswith(f"{error:.2f} ")
+
+
+def test_the_correlations_with_entropy():
+    correlations = recorded("statistics").corr().shannon
+    sentence = "of {:.2f} with Rényi's and {:.2f} with the share, but of only {:.2f} with"
+    assert sentence.format(*correlations[["renyi_4", "rare_share", WINNER]]) in PAGE
+
+
 def test_the_verdict():
     squared = squared_errors()
     low, high = stats.ttest_rel(squared.shannon, squared[WINNER]).confidence_interval(0.99)

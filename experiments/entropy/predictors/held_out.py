@@ -86,7 +86,8 @@ def leave_one_out(statistics: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     def without_each(names: list[str]) -> dict[int, float]:
         return {row: fit(statistics[names], measured.drop(row))[row] for row in measured.index}
 
-    return pd.DataFrame({name: without_each(name.split("+")) for name in TITLES})
+    predicted = pd.DataFrame({name: without_each(name.split("+")) for name in TITLES})
+    return predicted.assign(constant=(measured.sum() - measured) / (len(measured) - 1))
 
 
 def draw(predicted: pd.DataFrame, runs: pd.DataFrame, verdicts: pd.DataFrame) -> Figure:
@@ -131,12 +132,15 @@ def main() -> None:
     predicted = pd.read_csv(HERE / "predictions.csv")[list(TITLES)]
     statistics = pd.read_csv(HERE / "statistics.csv")
     runs = read_runs("results")
+    # A baseline, which was not among the committed predictions.
+    predicted["constant"] = runs[runs.row < HALF].ood_accuracy.mean()
     tables = {"held_out": judge(predicted, runs[runs.row >= HALF])}
     refitted = {
         "paper_size": read_runs("paper_size"),
         "cnn": read_runs("cnn"),
-        # This subset was chosen after the results were in, so it has no verdict.
+        # These subsets were chosen after the results were in, so they have no verdict.
         "learned_in_distribution": only_fitted(runs, "id_accuracy"),
+        "not_repeated": runs[runs["generator.repeats"] == 1],
     }
     for name, own in refitted.items():
         tables[name] = error_table(errors(leave_one_out(statistics, own), own))

@@ -24,9 +24,9 @@ _HELD_OUT_COLUMNS = [
 TESTED_RANGE = """\
 A counterexample is a training example that fills `trained_in` with something that `slot` has too.
 In a study of one grammar, with 19 to 5,000 distinct ones among 6,000 examples, their number
-predicted accuracy better than entropy did. Their share mattered too. A small Transformer scored
-under 0.1 with 80 or fewer, 0.67 with 370 at a share of 0.5, and 0.05 with 600 at a share of 0.1.
-Other data may differ."""
+predicted accuracy better than entropy did, by telling when a model would memorise. Their share
+mattered too. A small Transformer scored under 0.1 with 80 or fewer, 0.67 with 370 at a share of
+0.5, and 0.05 with 600 at a share of 0.1. Other data may differ."""
 
 
 def compile_slots(pattern: str) -> re.Pattern:
