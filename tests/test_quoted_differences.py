@@ -74,6 +74,10 @@ def rise(model):
     return of(VERTICAL, "entropy == 3", "entropy == 0", f"model == '{model}'")
 
 
+def horizontal_rise(model):
+    return of(HORIZONTAL, "entropy == 2", "entropy == 1", f"model == '{model}'")
+
+
 def gain_from_choosing_on_the_test(model):
     return metrics(VERTICAL, model, "ood_accuracy_test_selected", "ood_accuracy")
 
@@ -104,7 +108,7 @@ VERTICAL = "entropy/vertical"
 POSITIONS = "entropy/positions_at_scale"
 FRESH = "entropy/scaling_and_width"
 RANKING = "rules/ranking"
-HORIZONTAL_RISE = of(FRESH, "entropy == 2", "entropy == 1", "scaling == 'horizontal'")
+HORIZONTAL = "entropy/horizontal_at_scale"
 # By page, the words around each difference, and its two sides.
 QUOTED = {
     "claims": {
@@ -129,10 +133,8 @@ QUOTED = {
         "| Nor does the model's size |... and 2: {}": of(
             FRESH, "width == 64", "width == 32", "scaling == 'vertical'"
         ),
-        "| Accuracy also rises as verbs ... From H = 1 to 2: {}": HORIZONTAL_RISE,
-        "| Accuracy also rises as verbs ... over these levels is {}": of(
-            FRESH, "scaling == 'horizontal'", "scaling == 'vertical'", "width == 32"
-        ),
+        "| Accuracy also rises as verbs ... to 2: CNN {}": horizontal_rise("cnn"),
+        "| Accuracy also rises as verbs ... and Transformer {}": horizontal_rise("transformer"),
         "| Models keep rule 1 ... Transformer {}": above_chance("transformer"),
         "| Models keep rule 1 ... LSTM {}": above_chance("lstm"),
         "| Models keep rule 1 ... xLSTM {}": above_chance("xlstm"),
@@ -163,6 +165,12 @@ QUOTED = {
         ),
         "how far a rerun agrees... the mean moves by {}": of(
             POSITIONS, "seed >= 0", "entropy in (1.5, 2)", "model == 'transformer'", other=VERTICAL
+        ),
+        "the Transformer gains {} from H = 1 to 2": of(
+            FRESH, "entropy == 2", "entropy == 1", "scaling == 'horizontal'"
+        ),
+        "differs from vertical scaling by {}": of(
+            FRESH, "scaling == 'horizontal'", "scaling == 'vertical'", "width == 32"
         ),
         "horizontal minus vertical is {} for the CNN": horizontal_minus_vertical("cnn"),
         "horizontal minus vertical is ...{} for the RNN": horizontal_minus_vertical("rnn"),
@@ -246,6 +254,22 @@ def test_the_table_of_rules(language):
     assert [cell.split()[0] for cell in row[1:]] == list(cells)
 
 
+@pytest.mark.parametrize(("model", "title"), [("transformer", "Transformer"), ("cnn", "CNN")])
+def test_the_table_of_horizontal_scaling(model, title):
+    runs = pd.read_csv(ROOT / "experiments" / HORIZONTAL / "results.csv")
+    levels = runs[runs.model == model].groupby("entropy")
+    published = pd.read_csv(ROOT / "sgjax/families/entropy/published.csv")
+    theirs = published.query(f"scaling == 'horizontal' and model == '{model}'").set_index("entropy")
+    rows = {
+        title: levels.ood_accuracy.agg(with_interval),
+        "… chosen on test loss": levels.ood_accuracy_test_selected.agg(with_interval),
+        "… published": theirs.accuracy.loc[[0, 1, 2, 3]].map("{:.2f}".format),
+    }
+    lines = (f"| {name} | {' | '.join(cells)} |\n" for name, cells in rows.items())
+    assert "".join(lines) in (STUDIES / "entropy-records.md").read_text()
+    assert levels.id_accuracy.mean().min() >= 0.995
+
+
 def test_half_the_examples():
     runs = pd.read_csv(ROOT / "experiments/entropy/sample_size_fresh/results.csv")
     cells = runs.pivot_table("ood_accuracy", "train_size", "entropy", aggfunc=with_interval)
@@ -319,7 +343,7 @@ def test_each_verdict_survives_the_correction_and_dropping_a_seed():
         ),
         "Accuracy also rises as verbs are added (horizontal scaling)": (
             2,
-            [differences(HORIZONTAL_RISE)],
+            [differences(horizontal_rise("cnn"))],
         ),
         "Models keep rule 1 when a prompt breaks rule 2": (
             4,
@@ -338,6 +362,7 @@ def test_each_verdict_survives_the_correction_and_dropping_a_seed():
     for claim, (comparisons, each) in evidence.items():
         assert all(is_settled(values, comparisons) for values in each), claim
     assert not is_settled(differences(rise("rnn")), 3)
+    assert not is_settled(differences(horizontal_rise("transformer")), 2)
     assert not is_settled(narrowing("gap"), 5)
     for name in networks[1:]:
         assert not is_settled(differences(lead_over(name, "ood_r1")), 3)
