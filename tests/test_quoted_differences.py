@@ -242,6 +242,18 @@ def test_the_masking_societies_of_one_seed_saw_the_same_examples():
     assert (runs.groupby("seed").stream_hash.nunique() == 1).all()
 
 
+def test_masking_on_the_base_that_was_taught_only_the_markers():
+    record, page = ROOT / "experiments/masking/markers_and_time", STUDIES / "masking.md"
+    runs = pd.read_csv(record / "finished_runs.csv").query("steps == 20_000")
+    twins = runs.pivot(index="seed", columns="arm")
+    assert twins.stream_hash["restricted"].equals(twins.stream_hash["global"])
+    lead = twins.ood_accuracy["restricted"] - twins.ood_accuracy["global"]
+    assert quoted("masking", "twins in `ood_accuracy` by {}") == with_interval(lead)
+    assert f"is {twins.train_accuracy_depth3['global'].max():.2f} at most" in page.read_text()
+    (followed,) = pd.read_csv(record / "markers_check.csv").marker_followed_accuracy
+    assert f"`marker_followed_accuracy` of {followed:.2f}" in page.read_text()
+
+
 @pytest.mark.parametrize("language", ["L1", "L2", "L3", "L4", "L5", "L6"])
 def test_the_table_of_rules(language):
     folders = [ROOT / "experiments/rules" / name for name in ("ranking", "parity", "baselines")]
