@@ -238,7 +238,9 @@ def test_the_means_of_masking(split, depth):
 
 
 def test_the_masking_societies_of_one_seed_saw_the_same_examples():
-    runs = pd.concat(map(pd.read_csv, ROOT.glob("experiments/masking/*/results.csv")))
+    unfinished = ROOT / "experiments/masking/markers_and_time/finished_runs.csv"
+    tables = [*ROOT.glob("experiments/masking/*/results.csv"), unfinished]
+    runs = pd.concat(map(pd.read_csv, tables))
     assert (runs.groupby("seed").stream_hash.nunique() == 1).all()
 
 
@@ -246,7 +248,6 @@ def test_masking_on_the_base_that_was_taught_only_the_markers():
     record, page = ROOT / "experiments/masking/markers_and_time", STUDIES / "masking.md"
     runs = pd.read_csv(record / "finished_runs.csv").query("steps == 20_000")
     twins = runs.pivot(index="seed", columns="arm")
-    assert twins.stream_hash["restricted"].equals(twins.stream_hash["global"])
     lead = twins.ood_accuracy["restricted"] - twins.ood_accuracy["global"]
     assert quoted("masking", "twins in `ood_accuracy` by {}") == with_interval(lead)
     assert f"is {twins.train_accuracy_depth3['global'].max():.2f} at most" in page.read_text()

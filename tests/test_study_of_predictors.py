@@ -30,7 +30,9 @@ def distributions(name="results"):
 
 def squared_errors():
     predicted = recorded("predictions")[list(held_out.TITLES)]
-    return (predicted.sub(distributions().ood_accuracy, axis=0) ** 2)[30:]
+    accuracy = distributions().ood_accuracy
+    predicted = predicted.assign(constant=accuracy[:30].mean())
+    return (predicted.sub(accuracy, axis=0) ** 2)[30:]
 
 
 def test_the_predictions_follow_from_the_first_half_alone():
@@ -41,7 +43,8 @@ def test_the_predictions_follow_from_the_first_half_alone():
 
 def test_the_table_of_errors():
     errors = recorded("errors").set_index(["predictor", "runs"])
-    for name, title in held_out.TITLES.items():
+    titles = {"constant": "A constant, for comparison", **held_out.TITLES}
+    for name, title in titles.items():
         rows = errors.loc[name]
         assert rows.error["held_out"] == pytest.approx(
             squared_errors()[name].mean() ** 0.5, abs=1e-4
@@ -50,13 +53,6 @@ def test_the_table_of_errors():
             f"{r.error:.2f} ({r.error_low:.2f} to {r.error_high:.2f})" for r in rows.itertuples()
         ]
         assert row_of("predictors", "The errors", title) == cells
-
-
-def test_the_constant():
-    accuracy = distributions().ood_accuracy
-    error = ((accuracy[30:] - accuracy[:30].mean()) ** 2).mean() ** 0.5
-    held_out_cell, *_ = row_of("predictors", "The errors", "A constant, for comparison")
-    assert held_out_cell.startswith(f"{error:.2f} ")
 
 
 def test_the_correlations_with_entropy():
