@@ -56,6 +56,12 @@ def sections(studies: Sequence[Line], arms: Sequence[Line]) -> list[Section]:
                 verdict += "passes." if judged.passed.all() else "fails."
                 shown = judged.round(4).map(show_value).assign(contrast=name)
                 verdicts.append(shown[["contrast", *judged.columns]])
+            # No gate asks whether the second arm fits, so a passed battery could hide that.
+            if underfit := (pairs.train_accuracy_twin < gates.FITTED).sum():
+                verdict += (
+                    f" {underfit} of the {len(pairs)} {second} societies underfit, so a lead may "
+                    "be one of training and not of generalization."
+                )
             medians = (gates.advantage(pairs, f"accuracy_depth{d}").median() for d in DEPTHS)
             both = " and ".join(f"{median:+.3f}" for median in medians)
             said.append(f"{name}: the median advantage is {both} at depths 2 and 3. {verdict}")

@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 
 import sgjax
-from sgjax.families.masking import audit, episodes, gates
+from sgjax.analysis.lines import Line
+from sgjax.families.masking import audit, episodes, findings, gates
 from sgjax.families.masking.sentences import PHRASINGS, TEMPLATES
 from sgjax.families.masking.world import world
-from tests.helpers import reference_file
+from tests.helpers import ROOT, reference_file
 from tests.toy import ToyTask, toy_family
 
 ARMS = {"R": "restricted", "R-": "restricted", "G": "global", "G-": "global"}
@@ -41,6 +42,19 @@ def test_the_follow_up_gets_the_authors_verdicts():
     contrasts = [gates.twins(published("followup"), *arms) for arms in list(gates.CONTRASTS)[:5]]
     verdicts = [gates.judge(pairs, gates.FOLLOW_UP).passed.all() for pairs in contrasts]
     assert verdicts == [True, True, False, False, False]
+
+
+def test_a_verdict_says_if_the_losing_arm_did_not_fit():
+    runs = pd.read_csv(ROOT / "experiments/masking/base_or_budget/results.csv")
+    runs = runs[runs.arm.isin(["restricted", "global"])].assign(data_seed=runs.seed)
+
+    def verdict(runs):
+        lines = [Line("", runs)]
+        (sentence,) = findings.sections(lines, lines)[0].findings
+        return sentence
+
+    assert "8 of the 10 global societies underfit" in verdict(runs)
+    assert "underfit" not in verdict(runs.assign(train_accuracy=1.0))
 
 
 def test_world_0_has_the_authors_split():
