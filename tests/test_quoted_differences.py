@@ -121,6 +121,9 @@ QUOTED = {
         "| The Transformer rises first |... their RNN by {}": of(
             VERTICAL, "model == 'transformer'", "model == 'rnn'", MIDDLE, other="entropy/rnn"
         ),
+        "| The Transformer rises first |... the CNN leads, by {}": models(
+            HORIZONTAL, "cnn", "transformer", f"{MIDDLE} and seed in (830, 231, 42)"
+        ),
         "| Absolute positions beat ... relative {}": models(
             POSITIONS, "transformer_relative", "transformer"
         ),
@@ -135,6 +138,9 @@ QUOTED = {
         ),
         "| Accuracy also rises as verbs ... to 2: CNN {}": horizontal_rise("cnn"),
         "| Accuracy also rises as verbs ... and Transformer {}": horizontal_rise("transformer"),
+        "| Accuracy also rises as verbs ... the Transformer gain {}": of(
+            FRESH, "entropy == 2", "entropy == 1", "scaling == 'horizontal'"
+        ),
         "| Models keep rule 1 ... Transformer {}": above_chance("transformer"),
         "| Models keep rule 1 ... LSTM {}": above_chance("lstm"),
         "| Models keep rule 1 ... xLSTM {}": above_chance("xlstm"),
@@ -281,6 +287,24 @@ def test_the_table_of_horizontal_scaling(model, title):
     lines = (f"| {name} | {' | '.join(cells)} |\n" for name, cells in rows.items())
     assert "".join(lines) in (STUDIES / "entropy-records.md").read_text()
     assert levels.id_accuracy.mean().min() >= 0.995
+
+
+@pytest.mark.parametrize(
+    ("model", "entropy", "words"),
+    [("cnn", 1, "our CNN differs from theirs by {}"), ("transformer", 2, "our Transformer by {}")],
+)
+def test_the_departures_from_the_published_horizontal_curves(model, entropy, words):
+    condition = f"model == '{model}' and entropy == {entropy}"
+    ours, _ = means(HORIZONTAL, condition, "ood_accuracy_test_selected")
+    published = pd.read_csv(ROOT / "sgjax/families/entropy/published.csv")
+    (theirs,) = published.query(f"scaling == 'horizontal' and {condition}").itertuples()
+    # Welch's test needs only the mean and the spread of their five seeds.
+    like_theirs = theirs.accuracy + theirs.std * stats.zscore(np.arange(5), ddof=1)
+    test = stats.ttest_ind(ours, like_theirs, equal_var=False)
+    low, high = test.confidence_interval()
+    figure = f"{(high + low) / 2:.2f} ± {(high - low) / 2:.2f}".replace("-", "−")
+    assert quoted("entropy-records", words) == figure
+    assert test.pvalue > 0.05 / 4
 
 
 def test_half_the_examples():
