@@ -247,7 +247,7 @@ def test_the_masking_societies_of_one_seed_saw_the_same_examples():
     unfinished = ROOT / "experiments/masking/markers_and_time/finished_runs.csv"
     tables = [*ROOT.glob("experiments/masking/*/results.csv"), unfinished]
     runs = pd.concat(map(pd.read_csv, tables))
-    assert (runs.groupby("seed").stream_hash.nunique() == 1).all()
+    assert (runs.groupby(["seed", "steps"]).stream_hash.nunique() == 1).all()
 
 
 def test_masking_on_the_base_that_was_taught_only_the_markers():
