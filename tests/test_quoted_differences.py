@@ -104,6 +104,13 @@ def arms(first, second):
     )
 
 
+def masking_gap(arm, steps):
+    """The restricted twin, which always has 20,000 steps, against a global arm."""
+    twin = arm.replace("global", "restricted")
+    return of(MARKERS, f"arm == '{twin}'", f"arm == '{arm}' and steps == {steps}")
+
+
+MARKERS = "masking/markers_and_time"
 VERTICAL = "entropy/vertical"
 POSITIONS = "entropy/positions_at_scale"
 FRESH = "entropy/scaling_and_width"
@@ -152,6 +159,16 @@ QUOTED = {
             "rules/parity", "lstm", "xlstm", "language == 'L1'", "ood_r1"
         ),
         "| Restricted societies generalize better ...{}": arms("restricted", "global"),
+        "| Marking a cell's slot ...{} with markers": masking_gap("global_marked", 20_000),
+        "with markers, and {} without": masking_gap("global", 20_000),
+    },
+    "masking": {
+        "twins in `ood_accuracy` by {}": masking_gap("global", 20_000),
+        "the marked arms the gap is {}": masking_gap("global_marked", 20_000),
+        "On the default base the lead is {}": of(
+            "masking/base_or_budget", "arm == 'restricted'", "arm == 'global'"
+        ),
+        "the lead is still {}": masking_gap("global", 80_000),
     },
     "entropy": {
         "they differ by {}": of(
@@ -244,21 +261,51 @@ def test_the_means_of_masking(split, depth):
 
 
 def test_the_masking_societies_of_one_seed_saw_the_same_examples():
-    unfinished = ROOT / "experiments/masking/markers_and_time/finished_runs.csv"
-    tables = [*ROOT.glob("experiments/masking/*/results.csv"), unfinished]
-    runs = pd.concat(map(pd.read_csv, tables))
+    runs = pd.concat(map(pd.read_csv, ROOT.glob("experiments/masking/*/results.csv")))
     assert (runs.groupby(["seed", "steps"]).stream_hash.nunique() == 1).all()
 
 
 def test_masking_on_the_base_that_was_taught_only_the_markers():
-    record, page = ROOT / "experiments/masking/markers_and_time", STUDIES / "masking.md"
-    runs = pd.read_csv(record / "finished_runs.csv").query("steps == 20_000")
-    twins = runs.pivot(index="seed", columns="arm")
-    lead = twins.ood_accuracy["restricted"] - twins.ood_accuracy["global"]
-    assert quoted("masking", "twins in `ood_accuracy` by {}") == with_interval(lead)
-    assert f"is {twins.train_accuracy_depth3['global'].max():.2f} at most" in page.read_text()
-    (followed,) = pd.read_csv(record / "markers_check.csv").marker_followed_accuracy
-    assert f"`marker_followed_accuracy` of {followed:.2f}" in page.read_text()
+    record, page = ROOT / "experiments" / MARKERS, (STUDIES / "masking.md").read_text()
+    runs = pd.read_csv(record / "results.csv").groupby(["arm", "steps"])
+    columns = [
+        runs.get_group(key)
+        for key in [
+            ("restricted", 20_000),
+            ("global", 20_000),
+            ("global", 80_000),
+            ("restricted_marked", 20_000),
+            ("global_marked", 20_000),
+        ]
+    ]
+    heading = "On a base that was taught only the markers"
+    for depth in (2, 3):
+        for metric in (f"train_accuracy_depth{depth}", f"accuracy_depth{depth}"):
+            cells = [f"{own[metric].mean():.2f}" for own in columns]
+            assert row_of("masking", heading, f"`{metric}`") == cells
+    _, _, longer, restricted_marked, global_marked = columns
+    fit = longer.train_accuracy_depth3
+    assert f"fit only {fit.min():.2f} to {fit.max():.2f} at depth 3" in page
+    followed = global_marked.marker_followed_accuracy.mean()
+    assert f"markers with an accuracy of {followed:.2f}" in page
+    default = pd.read_csv(ROOT / "experiments/masking/base_or_budget/results.csv")
+    unmasked = (
+        own.filter(regex="^crossed_accuracy").mean(axis=None)
+        for own in (restricted_marked, default.query("arm == 'restricted_marked'"))
+    )
+    assert "score {:.2f} with their mask removed, against {:.2f}".format(*unmasked) in page
+    claims = (STUDIES / "claims.md").read_text()
+    assert f"fit depth 2 and score {longer.accuracy_depth2.mean():.2f} on its tests" in claims
+    (checked,) = pd.read_csv(record / "markers_check.csv").marker_followed_accuracy
+    assert f"`marker_followed_accuracy` of {checked:.2f}" in page
+
+    # The flagfile's conditions, which leave time open and let marking be judged.
+    assert is_settled(differences(masking_gap("global", 20_000)), 2)
+    assert is_settled(0.25 - differences(masking_gap("global_marked", 20_000)), 2)
+    assert not is_settled(0.25 - differences(masking_gap("global", 80_000)), 2)
+    assert longer.train_accuracy.mean() < 0.95
+    assert min(restricted_marked.train_accuracy.mean(), global_marked.train_accuracy.mean()) >= 0.95
+    assert followed >= 0.9
 
 
 @pytest.mark.parametrize("language", ["L1", "L2", "L3", "L4", "L5", "L6"])
@@ -350,7 +397,7 @@ def verdicts():
 def test_the_count_of_open_claims():
     total, counts = len(verdicts()), verdicts().value_counts()
     unsettled = counts["Open"], counts["Not tested"]
-    sentence = "Of the {} claims, {} are open and {} are not tested".format(total, *unsettled)
+    sentence = "Of the {} claims, {} are open and {} is not tested".format(total, *unsettled)
     assert sentence in (STUDIES / "claims.md").read_text()
     sentence = f"Of the {total} claims, {sum(unsettled)} are open or not tested"
     assert sentence in (ROOT / "README.md").read_text()
