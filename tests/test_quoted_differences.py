@@ -34,6 +34,13 @@ def with_interval(values, digits=2):
     return f"{values.mean():.{digits}f} ± {half:.{digits}f}".replace("-", "−")
 
 
+def interval_of(test):
+    """A t test's difference and its interval, as the manual writes them."""
+    low, high = test.confidence_interval()
+    mean, half = (round(x / 2, 2) + 0 for x in (high + low, high - low))
+    return f"{mean:.2f} ± {half:.2f}".replace("-", "−")
+
+
 def quoted(page, words):
     """The figure that a study's page has at the `{}` of `words`, which must occur there once.
 
@@ -240,9 +247,7 @@ def test_the_manual_quotes_it(page, words):
     (first, count), (second, other_count) = (means(*side) for side in QUOTED[page][words])
     assert first.index.equals(second.index)
     assert count == other_count
-    low, high = stats.ttest_rel(first, second).confidence_interval()
-    mean, half = (round(x / 2, 2) + 0 for x in (high + low, high - low))
-    assert quoted(page, words) == f"{mean:.2f} ± {half:.2f}".replace("-", "−")
+    assert quoted(page, words) == interval_of(stats.ttest_rel(first, second))
 
 
 @pytest.mark.parametrize("depth", [2, 3])
@@ -348,9 +353,7 @@ def test_the_departures_from_the_published_horizontal_curves(model, entropy, wor
     # Welch's test needs only the mean and the spread of their five seeds.
     like_theirs = theirs.accuracy + theirs.std * stats.zscore(np.arange(5), ddof=1)
     test = stats.ttest_ind(ours, like_theirs, equal_var=False)
-    low, high = test.confidence_interval()
-    figure = f"{(high + low) / 2:.2f} ± {(high - low) / 2:.2f}".replace("-", "−")
-    assert quoted("entropy-records", words) == figure
+    assert quoted("entropy-records", words) == interval_of(test)
     assert test.pvalue > 0.05 / 4
 
 
@@ -459,11 +462,8 @@ def test_the_effects_of_size():
     assert quoted("claims", "of five seeds: {}") == with_interval(pd.concat([fresh, earlier]))
     large, _ = means(VERTICAL, f"model == 'transformer' and {MIDDLE}")
     small, _ = means(FRESH, "scaling == 'vertical' and width == 32")
-    low, high = stats.ttest_ind(large, small, equal_var=False).confidence_interval()
-    assert (
-        quoted("claims", "beats width 32 by {}")
-        == f"{(high + low) / 2:.2f} ± {(high - low) / 2:.2f}"
-    )
+    test = stats.ttest_ind(large, small, equal_var=False)
+    assert quoted("claims", "beats width 32 by {}") == interval_of(test)
     published = pd.read_csv(ROOT / "sgjax/families/entropy/published.csv")
     theirs = published.query("train_size == 3086 and entropy in (1, 1.5)").accuracy.mean()
     ours, _ = means("entropy/sample_size_fresh", "train_size == 3000")
